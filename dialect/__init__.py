@@ -1,0 +1,13 @@
+"""The `kiln` dialect: statically shaped tensor ops with one meaning each."""
+
+from netkiln.dialect import ops
+from netkiln.dialect.builder import Builder
+from netkiln.dialect.evaluator import evaluate
+from netkiln.dialect.layout import Layout
+from netkiln.dialect.op import Op
+from netkiln.dialect.program import Program
+from netkiln.dialect.value import Value
+from netkiln.dialect.verifier import verify
+from netkiln.dialect.window import Window
+
+__all__ = ["Builder", "Layout", "Op", "Program", "Value", "Window", "evaluate", "ops", "verify"]

@@ -1,0 +1,135 @@
+"""Between an op's Python fields and MLIR attributes, guided by the fields' annotations."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, concerning, quoted, require
+from netkiln._mlir import ir
+from netkiln._specs import Array, DType, TensorSpec
+from netkiln.dialect.types import dtype_of, element_type, spec_of, tensor_type
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Codec:
+    kind: str  # the builtin attribute that holds it, as IRDL names it
+    holder: type
+    encode: Callable[[Any], ir.Attribute]
+    read: Callable[[Any], Any]
+    choices: tuple[str, ...] = ()
+
+    def decode(self, attribute: ir.Attribute) -> Any:
+        if not isinstance(attribute, self.holder):
+            raise NetkilnError(f"expected a builtin.{self.kind} attribute, not {attribute}")
+        value = self.read(attribute)
+        if self.choices and value not in self.choices:
+            raise NetkilnError(f"expected one of {quoted(self.choices)}, not {value!r}")
+        return value
+
+
+def _encode_array(array: Array) -> ir.Attribute:
+    tensor = tensor_type(TensorSpec.of(array))
+    return ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=tensor)
+
+
+def _read_array(attribute: ir.DenseElementsAttr) -> Array:
+    spec = spec_of(attribute.type)
+    if not spec.size:
+        return np.empty(spec.shape, spec.dtype)
+    return np.array(attribute).view(spec.dtype).reshape(spec.shape)
+
+
+_SIMPLE: dict[object, Codec] = {
+    bool: Codec("integer", ir.BoolAttr, ir.BoolAttr.get, lambda a: a.value),
+    int: Codec(
+        "integer",
+        ir.IntegerAttr,
+        lambda value: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value)),
+        lambda a: a.value,
+    ),
+    float: Codec("float", ir.FloatAttr, ir.FloatAttr.get_f64, lambda a: a.value),
+    str: Codec("string", ir.StringAttr, ir.StringAttr.get, lambda a: a.value),
+    DType: Codec(
+        "type", ir.TypeAttr, lambda d: ir.TypeAttr.get(element_type(d)), lambda a: dtype_of(a.value)
+    ),
+    TensorSpec: Codec(
+        "type", ir.TypeAttr, lambda s: ir.TypeAttr.get(tensor_type(s)), lambda a: spec_of(a.value)
+    ),
+    Array: Codec("dense_typed_elements", ir.DenseElementsAttr, _encode_array, _read_array),
+}
+
+
+@functools.cache
+def codec_for(annotation: Any) -> Codec:
+    if annotation in _SIMPLE:
+        return _SIMPLE[annotation]
+    if typing.get_origin(annotation) is Literal:
+        return dataclasses.replace(_SIMPLE[str], choices=typing.get_args(annotation))
+    if typing.get_origin(annotation) is tuple:
+        item = codec_for(typing.get_args(annotation)[0])
+        return Codec(
+            "array",
+            ir.ArrayAttr,
+            lambda values: ir.ArrayAttr.get([item.encode(value) for value in values]),
+            lambda attribute: tuple(item.decode(element) for element in attribute),
+        )
+    fields = fields_of(annotation)
+    return Codec(
+        "dictionary",
+        ir.DictAttr,
+        lambda record: ir.DictAttr.get(encode_fields(record, fields)),
+        lambda entries: annotation(**decode_fields({e.name: e.attr for e in entries}, fields)),
+    )
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    annotation: Any
+    default: Any
+
+    @property
+    def required(self) -> bool:
+        return self.default is dataclasses.MISSING
+
+    @property
+    def codec(self) -> Codec:
+        return codec_for(self.annotation)
+
+
+def fields_of(record_type: type) -> tuple[Field, ...]:
+    """A dataclass's fields, in the order of its constructor's parameters."""
+    annotations = typing.get_type_hints(record_type)
+    ordered = sorted(dataclasses.fields(record_type), key=lambda field: field.kw_only is True)
+    return tuple(Field(field.name, annotations[field.name], field.default) for field in ordered)
+
+
+def encode_fields(record: object, fields: tuple[Field, ...]) -> dict[str, ir.Attribute]:
+    """Leaves out what is at its default, to keep the IR short."""
+    values = ((field, getattr(record, field.name)) for field in fields)
+    return {
+        field.name: field.codec.encode(value)
+        for field, value in values
+        if field.required or value != field.default
+    }
+
+
+def decode_fields(attributes: dict[str, ir.Attribute], fields: tuple[Field, ...]) -> dict[str, Any]:
+    if unknown := attributes.keys() - {field.name for field in fields}:
+        raise NetkilnError(f"unknown attribute {quoted(sorted(unknown))}")
+    values = {}
+    for field in fields:
+        if field.name in attributes:
+            with concerning(f"attribute {field.name!r}"):
+                values[field.name] = field.codec.decode(attributes[field.name])
+        else:
+            require(not field.required, f"attribute {field.name!r} is missing")
+    return values

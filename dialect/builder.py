@@ -1,0 +1,256 @@
+"""The one way that ops enter the IR."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from netkiln._errors import require
+from netkiln._mlir import ir
+from netkiln._specs import Array, DType, Shape, TensorSpec
+from netkiln.dialect import ops
+from netkiln.dialect.op import OPS, Op
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.value import Operand, Value
+
+_MOST_INLINE_ELEMENTS = 32
+# Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
+_MOST_FOLDING_GROWTH = 2
+_ALWAYS_FOLDED_BYTES = 4096
+
+P = ParamSpec("P")
+
+
+def compute(op: Op, operands: dict[str, Array], result: TensorSpec) -> Array:
+    """Applies an op's NumPy meaning, and holds it to the op's shape rule."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(op.evaluate(**operands))
+    assert TensorSpec.of(array) == result, f"{op} gave {TensorSpec.of(array)}, not {result}"
+    return array
+
+
+def _emits(op: Callable[P, Op]) -> Callable[Concatenate["Builder", P], Value]:
+    return lambda builder, /, *args, **kwargs: builder.emit(op(*args, **kwargs))
+
+
+def _broadcasts(op: Callable[[Value, Value], Op]) -> Callable[["Builder", Operand, Operand], Value]:
+    return lambda builder, lhs, rhs: builder.emit(op(*builder.aligned(lhs, rhs)))
+
+
+class Builder:
+    """Emits at MLIR's current insertion point and location.
+
+    `emit` takes any op. The other methods are shorthands that also accept what the ops themselves
+    do not: negative axes, plain numbers, and operands of unequal rank.
+    """
+
+    def __init__(self, weights: dict[str, Array]) -> None:
+        self.weights = weights
+
+    def emit(self, op: Op) -> Value:
+        """Checks an op, and returns its result: folded if it can be, or else newly created."""
+        result = op.infer()
+        folded = self.fold(op, result)
+        return self.create(op, result) if folded is None else folded
+
+    def create(self, op: Op, result: TensorSpec) -> Value:
+        return Value(op.to_ir(result), self)
+
+    def fold(self, op: Op, result: TensorSpec) -> Value | None:
+        if not op.operands:
+            return None
+        if (simpler := op.simplify()) is not None:
+            return self.emit(simpler) if isinstance(simpler, Op) else simpler
+        if not result.size:
+            return self.constant(np.empty(result.shape, result.dtype))
+        arrays = {name: v.constant for name, v in op.operands.items() if v.constant is not None}
+        if len(arrays) < len(op.operands):
+            return None
+        budget = _MOST_FOLDING_GROWTH * sum(array.nbytes for array in arrays.values())
+        packs_weights = isinstance(op, ops.LayoutTransform)  # its padding is wanted
+        if result.nbytes > max(budget, _ALWAYS_FOLDED_BYTES) and not packs_weights:
+            return None
+        return self.constant(compute(op, arrays, result))
+
+    def read(self, operation: ir.OpView) -> Op | None:
+        """Describes an operation, if it is one of the dialect's."""
+        op = OPS.get(operation.operation.name)
+        if op is None:
+            return None
+        operands = [Value(operand, self) for operand in operation.operands]
+        return op.from_ir(operands, dict(operation.attributes))
+
+    def contents(self, value: Value) -> Array | None:
+        handle = value.handle
+        if not isinstance(handle, ir.OpResult) or len(handle.owner.operands):
+            return None
+        match value.producer:
+            case ops.Constant(array):
+                return array
+            case ops.Weight(name):
+                return self.weights.get(name)
+        return None
+
+    def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        """Small constants are inline. Large ones go to the table of weights."""
+        with np.errstate(over="ignore"):
+            array = np.asarray(contents, dtype)
+        if array.size <= _MOST_INLINE_ELEMENTS:
+            return self.emit(ops.Constant(array))
+        name = self._fresh_weight_name()
+        self.weights[name] = array
+        return self.emit(ops.Weight(name, TensorSpec.of(array)))
+
+    def _fresh_weight_name(self) -> str:
+        location = ir.Location.current
+        stem = name = location.name_str if isinstance(location, ir.NameLoc) else "weight"
+        serial = len(self.weights)
+        while name in self.weights:
+            name, serial = f"{stem}.{serial}", serial + 1
+        return name
+
+    def aligned(self, *operands: Operand) -> list[Value]:
+        """Makes operands ready for an elementwise op, lining their axes up as NumPy does."""
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
+        values = [v if isinstance(v, Value) else self._number(v, dtype) for v in operands]
+        rank = max(value.rank for value in values)
+        return [self.with_rank(value, rank) if value.rank else value for value in values]
+
+    def _number(self, number: Array | float, dtype: DType) -> Value:
+        with np.errstate(all="ignore"):
+            array = np.asarray(number).astype(dtype)
+        require(dtype.kind == "f" or np.array_equal(array, number), f"{dtype} cannot hold {number}")
+        return self.constant(array)
+
+    abs = _emits(ops.Abs)
+    ceil = _emits(ops.Ceil)
+    cos = _emits(ops.Cos)
+    erf = _emits(ops.Erf)
+    exp = _emits(ops.Exp)
+    floor = _emits(ops.Floor)
+    log = _emits(ops.Log)
+    log1p = _emits(ops.Log1p)
+    logical_not = _emits(ops.Not)
+    neg = _emits(ops.Neg)
+    round = _emits(ops.Round)
+    sin = _emits(ops.Sin)
+    sqrt = _emits(ops.Sqrt)
+    tanh = _emits(ops.Tanh)
+    layout_transform = _emits(ops.LayoutTransform)
+
+    add = _broadcasts(ops.Add)
+    sub = _broadcasts(ops.Sub)
+    mul = _broadcasts(ops.Mul)
+    div = _broadcasts(ops.Div)
+    rem = _broadcasts(ops.Rem)
+    pow = _broadcasts(ops.Pow)
+    maximum = _broadcasts(ops.Maximum)
+    minimum = _broadcasts(ops.Minimum)
+    bitwise_and = _broadcasts(ops.And)
+    bitwise_or = _broadcasts(ops.Or)
+    bitwise_xor = _broadcasts(ops.Xor)
+    equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "eq"))
+    not_equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "ne"))
+    less = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "lt"))
+    less_equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "le"))
+
+    def select(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+        return self.emit(ops.Select(*self.aligned(condition, *self.aligned(chosen, otherwise))))
+
+    def clamp(self, x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+        return self.emit(ops.Clamp(x, float(low), float(high)))
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return self.emit(ops.Cast(x, np.dtype(dtype)))
+
+    def full(self, shape: Shape, number: Any, dtype: DTypeLike) -> Value:
+        return self.broadcast(self.constant(number, dtype), shape)
+
+    def reshape(self, x: Value, shape: Iterable[int]) -> Value:
+        """One size may be -1, for whatever remains."""
+        sizes = [int(size) for size in shape]
+        if sizes.count(-1) == 1:
+            known = -math.prod(sizes)
+            require(known > 0 and x.size % known == 0, f"cannot reshape {x} to {tuple(sizes)}")
+            sizes[sizes.index(-1)] = x.size // known
+        return self.emit(ops.Reshape(x, tuple(sizes)))
+
+    def with_rank(self, x: Value, rank: int) -> Value:
+        """Adds leading axes of size 1."""
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """Shapes a vector so that it broadcasts along one axis of a tensor of `rank`."""
+        return self.reshape(vector, (vector.size if at == axis % rank else 1 for at in range(rank)))
+
+    def unsqueeze(self, x: Value, axis: int) -> Value:
+        axis = normalize_axis(axis, x.rank + 1)
+        return self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+    def transpose(self, x: Value, permutation: Iterable[int]) -> Value:
+        return self.emit(ops.Transpose(x, tuple(normalize_axis(a, x.rank) for a in permutation)))
+
+    def move_axis(self, x: Value, source: int, target: int) -> Value:
+        order = list(range(x.rank))
+        order.insert(normalize_axis(target, x.rank), order.pop(normalize_axis(source, x.rank)))
+        return self.transpose(x, order)
+
+    def broadcast(self, x: Value, shape: Iterable[int]) -> Value:
+        shape = tuple(shape)
+        return self.emit(ops.Broadcast(self.with_rank(x, len(shape)), shape))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        require(parts, "there is nothing to concatenate")
+        axis = normalize_axis(axis, parts[0].rank)
+        if len(parts) == 1:
+            return parts[0]
+        half = len(parts) // 2
+        lhs, rhs = self.concat(parts[:half], axis), self.concat(parts[half:], axis)
+        return self.emit(ops.Concat(lhs, rhs, axis))
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.unsqueeze(part, axis) for part in parts], axis)
+
+    def slice(self, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        axis = normalize_axis(axis, x.rank)
+        require(
+            0 <= start <= stop <= x.shape[axis], f"{start}:{stop} is outside axis {axis} of {x}"
+        )
+        starts, sizes, steps = [0] * x.rank, list(x.shape), [1] * x.rank
+        starts[axis], sizes[axis], steps[axis] = start, len(range(start, stop, step)), step
+        return self.emit(ops.Slice(x, tuple(starts), tuple(sizes), tuple(steps)))
+
+    def pad(self, x: Value, padding: Sequence[tuple[int, int]], fill: float = 0) -> Value:
+        before, after = (tuple(amounts[side] for amounts in padding) for side in (0, 1))
+        return self.emit(ops.Pad(x, before, after, float(fill)))
+
+    def pad_axis(self, x: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
+        axis = normalize_axis(axis, x.rank)
+        return self.pad(x, [(before, after) if a == axis else (0, 0) for a in range(x.rank)], fill)
+
+    def gather(self, table: Value, indices: Value | Array, axis: int = 0) -> Value:
+        if not isinstance(indices, Value):
+            indices = self.constant(indices, np.int32)
+        return self.emit(ops.Gather(table, indices, normalize_axis(axis, table.rank)))
+
+    def reduce(
+        self, kind: ops.Reduction, x: Value, axes: Iterable[int], *, keep: bool = True
+    ) -> Value:
+        reduced = tuple(sorted(normalize_axis(axis, x.rank) for axis in axes))
+        result = self.emit(ops.Reduce(x, kind, reduced))
+        if keep:
+            return result
+        return self.reshape(result, (n for axis, n in enumerate(x.shape) if axis not in reduced))
+
+    def softmax(self, x: Value, axis: int) -> Value:
+        return self.emit(ops.Softmax(x, normalize_axis(axis, x.rank)))
+
+    def matmul(self, lhs: Value, rhs: Value) -> Value:
+        """Batch axes broadcast as in NumPy."""
+        if rhs.rank > 2 and lhs.rank >= 2:
+            lhs, rhs = self.aligned(lhs, rhs)
+            batch = broadcast_shape(lhs.shape[:-2], rhs.shape[:-2])
+            lhs, rhs = (self.broadcast(x, batch + x.shape[-2:]) for x in (lhs, rhs))
+        return self.emit(ops.Matmul(lhs, rhs))

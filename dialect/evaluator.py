@@ -1,0 +1,32 @@
+"""Runs a program with NumPy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netkiln._errors import concerning
+from netkiln._specs import Array
+from netkiln.dialect.builder import compute
+from netkiln.dialect.program import Program, source_node
+from netkiln.dialect.value import Value
+
+
+def evaluate(program: Program, arguments: Sequence[Array]) -> dict[str, Array]:
+    *body, terminator = program.main.entry_block
+    arrays = dict(zip(program.main.arguments, arguments, strict=True))
+    last_reader = {operand: reader for reader in (*body, terminator) for operand in reader.operands}
+    with program.editing() as builder:
+        for operation in body:
+            value = Value(operation.result, builder)
+            if (result := value.constant) is None:
+                op = value.producer
+                assert op is not None
+                operands = {name: arrays[operand.handle] for name, operand in op.operands.items()}
+                with concerning(source_node(operation)):
+                    result = compute(op, operands, value.spec)
+            arrays[operation.result] = result
+            for operand in set(operation.operands):
+                if last_reader[operand] is operation:
+                    del arrays[operand]
+    results = (np.array(arrays[operand], order="C") for operand in terminator.operands)
+    return dict(zip(program.outputs, results, strict=True))

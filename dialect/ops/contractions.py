@@ -1,0 +1,151 @@
+"""Sums of products: convolution and matrix multiplication."""
+
+import math
+from dataclasses import field
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, Shape, TensorSpec
+from netkiln.dialect.attributes import Floats
+from netkiln.dialect.layout import reordering, spatial_axes
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import FLOATS, common_dtype
+from netkiln.dialect.ops.reductions import accumulator_dtype
+from netkiln.dialect.ops.windowed import Windowed
+from netkiln.dialect.value import Value
+
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Fusing(Op, abstract=True):
+    """A sum of products that goes on to add a bias per channel, add a residual, and clamp."""
+
+    bias: Value | None = field(default=None, kw_only=True)
+    residual: Value | None = field(default=None, kw_only=True)
+    clamp: Floats = field(default=UNBOUNDED, kw_only=True)
+
+    @property
+    def channel_axis(self) -> int:
+        raise NotImplementedError
+
+    def fused_spec(self, shape: Shape) -> TensorSpec:
+        channels = shape[self.channel_axis]
+        if self.bias is not None:
+            fits = self.bias.shape == (channels,)
+            require(fits, f"the bias must have {channels} values, but is {self.bias}")
+        if self.residual is not None:
+            fits = self.residual.shape == shape
+            require(fits, f"the residual must have the shape {shape}, but is {self.residual}")
+        require(len(self.clamp) == 2 and self.clamp[0] <= self.clamp[1], "clamp must be a range")
+        return TensorSpec(shape, common_dtype(*self.operands.values(), kinds=FLOATS))
+
+    def finish(
+        self, sums: Array, bias: Array | None = None, residual: Array | None = None
+    ) -> Array:
+        if bias is not None:
+            sums = sums + bias.reshape(-1, *[1] * (sums.ndim - 1 - self.channel_axis))
+        if residual is not None:
+            sums = sums + residual
+        low, high = self.clamp
+        return np.clip(sums, low, high).astype(common_dtype(*self.operands.values()))
+
+
+class Filtered(Windowed, abstract=True):
+    """A window with a filter, whose channels fall into `groups` independent parts."""
+
+    filter: Value
+    filter_layout: str = field(kw_only=True)
+    groups: int = field(default=1, kw_only=True)
+
+    @property
+    def taps_first(self) -> str:
+        """The filter layout that suits channels-last tensors."""
+        return f"{spatial_axes(self.window.rank)}IO"
+
+    def filter_channels(self) -> tuple[int, int]:
+        """The sizes of the filter's I and O axes."""
+        order = reordering(self.filter_layout, self.taps_first)
+        require(self.filter.rank == len(order), f"{self.filter} is no {self.filter_layout} filter")
+        *taps, inputs, outputs = (self.filter.shape[axis] for axis in order)
+        require(
+            tuple(taps) == self.window.size,
+            f"the window is {self.window.size}, but the filter {self.filter} has {tuple(taps)}",
+        )
+        require(self.groups > 0, "there must be at least one group")
+        return inputs, outputs
+
+    def with_taps_first(self, filter: Array) -> Array:
+        return filter.transpose(reordering(self.filter_layout, self.taps_first))
+
+
+class Convolving(Filtered, abstract=True):
+    def convolved_shape(self) -> Shape:
+        batch, *image, channels = self.input_sizes
+        inputs, outputs = self.filter_channels()
+        require(
+            channels == inputs * self.groups,
+            f"the input has {channels} channels, but the filter {self.filter} "
+            f"in {self.groups} group(s) reads {inputs * self.groups}",
+        )
+        require(outputs % self.groups == 0, f"{outputs} filters do not form {self.groups} groups")
+        return self.in_layout((batch, *self.window.output_shape(tuple(image)), outputs))
+
+    def convolve(self, input: Array, filter: Array) -> Array:
+        image, weights = self.to_channels_last(input), self.with_taps_first(filter)
+        positions = self.window.output_shape(image.shape[1:-1])
+        padded = np.pad(image, self.window.padding)
+        sums = sum(
+            grouped_product(padded[cells], weights[tap], self.groups)
+            for tap, cells in self.window.taps(positions)
+        )
+        return self.from_channels_last(np.asarray(sums))
+
+
+def grouped_product(pixels: Array, weights: Array, groups: int) -> Array:
+    """Multiplies each group of channels by its own columns of `weights`."""
+    depth, outputs = weights.shape
+    lhs = pixels.reshape(math.prod(pixels.shape[:-1]), groups, depth).transpose(1, 0, 2)
+    rhs = weights.reshape(depth, groups, outputs // groups).transpose(1, 0, 2)
+    product = np.ascontiguousarray(lhs) @ np.ascontiguousarray(rhs)
+    return np.asarray(product.transpose(1, 0, 2).reshape(*pixels.shape[:-1], outputs))
+
+
+class Conv(Convolving, Fusing):
+    """Cross-correlates a zero-padded image with a filter.
+
+    The filter's I axis spans the input channels of one group, and O all output channels.
+    """
+
+    def infer(self) -> TensorSpec:
+        return self.fused_spec(self.convolved_shape())
+
+    def evaluate(self, input: Array, filter: Array, **fused: Array) -> Array:
+        wide = accumulator_dtype(input.dtype)
+        return self.finish(self.convolve(input.astype(wide), filter.astype(wide)), **fused)
+
+
+class Multiplying(Op, abstract=True):
+    lhs: Value
+    rhs: Value
+
+    def product_shape(self) -> Shape:
+        lhs, rhs = self.lhs, self.rhs
+        require(min(lhs.rank, rhs.rank) >= 2, f"expected matrices, not {lhs} and {rhs}")
+        fits = lhs.shape[-1] == rhs.shape[-2] and rhs.shape[:-2] in ((), lhs.shape[:-2])
+        require(fits, f"cannot multiply {lhs} by {rhs}")
+        return (*lhs.shape[:-1], rhs.shape[-1])
+
+
+class Matmul(Multiplying, Fusing):
+    """Multiplies matrices. `rhs` is one matrix, or has the same batch axes as `lhs`."""
+
+    @property
+    def channel_axis(self) -> int:
+        return self.lhs.rank - 1
+
+    def infer(self) -> TensorSpec:
+        return self.fused_spec(self.product_shape())
+
+    def evaluate(self, lhs: Array, rhs: Array, **fused: Array) -> Array:
+        return self.finish(np.matmul(lhs, rhs, dtype=accumulator_dtype(lhs.dtype)), **fused)

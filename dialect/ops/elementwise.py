@@ -1,0 +1,285 @@
+"""Ops that compute each element from the matching elements of their operands."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, DType, TensorSpec
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import (
+    ANY,
+    BITS,
+    BOOLEANS,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    broadcast_shape,
+    common_dtype,
+)
+from netkiln.dialect.value import Value
+
+
+class Elementwise(Op, abstract=True):
+    """Operands have rank 0 or the result's rank, and axes of size 1 broadcast."""
+
+    kinds: ClassVar[str] = NUMBERS
+
+    def result_dtype(self) -> DType:
+        return common_dtype(*self.operands.values(), kinds=self.kinds)
+
+    def infer(self) -> TensorSpec:
+        shapes = [value.shape for value in self.operands.values()]
+        require(len({len(shape) for shape in shapes if shape}) <= 1, f"ranks differ: {shapes}")
+        return TensorSpec(broadcast_shape(*shapes), self.result_dtype())
+
+
+class Unary(Elementwise, abstract=True):
+    input: Value
+    kinds = FLOATS
+    function: ClassVar[Callable[..., Array]]
+
+    def evaluate(self, input: Array) -> Array:
+        return type(self).function(input)
+
+
+class Binary(Elementwise, abstract=True):
+    lhs: Value
+    rhs: Value
+    function: ClassVar[Callable[..., Array]]
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        return type(self).function(lhs, rhs)
+
+
+class Abs(Unary):
+    """The absolute value."""
+
+    kinds, function = NUMBERS, np.abs
+
+
+class Neg(Unary):
+    """The negation."""
+
+    kinds, function = NUMBERS, np.negative
+
+
+class Not(Unary):
+    """The logical negation."""
+
+    kinds, function = BOOLEANS, np.logical_not
+
+
+class Floor(Unary):
+    """Rounds down."""
+
+    function = np.floor
+
+
+class Ceil(Unary):
+    """Rounds up."""
+
+    function = np.ceil
+
+
+class Round(Unary):
+    """Rounds to the nearest whole number, ties to even."""
+
+    function = np.rint
+
+
+class Sqrt(Unary):
+    """The square root."""
+
+    function = np.sqrt
+
+
+class Exp(Unary):
+    """The exponential."""
+
+    function = np.exp
+
+
+class Log(Unary):
+    """The natural logarithm."""
+
+    function = np.log
+
+
+class Log1p(Unary):
+    """`log(1 + x)`, accurate near zero."""
+
+    function = np.log1p
+
+
+class Sin(Unary):
+    """The sine."""
+
+    function = np.sin
+
+
+class Cos(Unary):
+    """The cosine."""
+
+    function = np.cos
+
+
+class Tanh(Unary):
+    """The hyperbolic tangent."""
+
+    function = np.tanh
+
+
+class Erf(Unary):
+    """The error function."""
+
+    def evaluate(self, input: Array) -> Array:
+        return np.asarray(np.frompyfunc(math.erf, 1, 1)(input), input.dtype)
+
+
+class Clamp(Unary):
+    """Limits values to a range, and keeps NaN. A ReLU is a clamp with `low = 0`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def infer(self) -> TensorSpec:
+        require(self.low <= self.high, f"the range {self.low} to {self.high} is empty")
+        return super().infer()
+
+    def evaluate(self, input: Array) -> Array:
+        return np.clip(input, self.low, self.high)
+
+    def simplify(self) -> Value | None:
+        return self.input if (self.low, self.high) == (-math.inf, math.inf) else None
+
+
+class Cast(Unary):
+    """Converts to another element type.
+
+    Integers wrap. A float becomes an integer by rounding toward zero, saturating at the range of
+    int32 (int64 for a type that int32 does not cover), then wrapping; NaN becomes 0.
+    """
+
+    to: DType
+
+    def result_dtype(self) -> DType:
+        return self.to
+
+    def evaluate(self, input: Array) -> Array:
+        if input.dtype.kind == "f" and self.to.kind in INTEGERS:
+            wide, low, high = saturation(input.dtype, self.to)
+            input = np.clip(np.where(np.isnan(input), 0, input), low, high).astype(wide)
+        return input.astype(self.to)
+
+    def simplify(self) -> Value | None:
+        return self.input if self.input.dtype == self.to else None
+
+
+def saturation(source: DType, target: DType) -> tuple[DType, float, float]:
+    """The integer type through which a float is cast, and the extreme floats that fit in it."""
+    wide: DType = np.dtype("int32" if np.can_cast(target, np.int32) else "int64")
+    limit = min(-float(np.iinfo(wide).min), float(np.finfo(source).max))
+    if limit == float(np.finfo(source).max):
+        return wide, -limit, limit
+    return wide, -limit, float(np.nextafter(source.type(limit), source.type(0)))
+
+
+class Add(Binary):
+    """The sum. Integers wrap."""
+
+    function = np.add
+
+
+class Sub(Binary):
+    """The difference. Integers wrap."""
+
+    function = np.subtract
+
+
+class Mul(Binary):
+    """The product. Integers wrap."""
+
+    function = np.multiply
+
+
+class Div(Binary):
+    """The quotient. Integers round toward zero, and give 0 for a zero divisor."""
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        quotient = lhs / rhs if lhs.dtype.kind == "f" else (lhs - np.fmod(lhs, rhs)) // rhs
+        return np.asarray(quotient)
+
+
+class Rem(Binary):
+    """The integer remainder, with the dividend's sign; 0 for a zero divisor."""
+
+    kinds, function = INTEGERS, np.fmod
+
+
+class Pow(Binary):
+    """`lhs` to the power `rhs`, as C's `pow`."""
+
+    kinds, function = FLOATS, np.power
+
+
+class Maximum(Binary):
+    """The larger value, or NaN if either is."""
+
+    function = np.maximum
+
+
+class Minimum(Binary):
+    """The smaller value, or NaN if either is."""
+
+    function = np.minimum
+
+
+class And(Binary):
+    """The bitwise conjunction."""
+
+    kinds, function = BITS, np.bitwise_and
+
+
+class Or(Binary):
+    """The bitwise disjunction."""
+
+    kinds, function = BITS, np.bitwise_or
+
+
+class Xor(Binary):
+    """The bitwise exclusive or."""
+
+    kinds, function = BITS, np.bitwise_xor
+
+
+class Compare(Binary):
+    """Compares to a boolean. With NaN, only `ne` holds."""
+
+    predicate: Literal["eq", "ne", "lt", "le"]
+    kinds = ANY
+
+    def result_dtype(self) -> DType:
+        super().result_dtype()
+        return np.dtype(bool)
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        functions = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
+        return np.asarray(functions[self.predicate](lhs, rhs))
+
+
+class Select(Elementwise):
+    """`chosen` where the condition holds, and `otherwise` elsewhere."""
+
+    condition: Value
+    chosen: Value
+    otherwise: Value
+
+    def result_dtype(self) -> DType:
+        common_dtype(self.condition, kinds=BOOLEANS)
+        return common_dtype(self.chosen, self.otherwise)
+
+    def evaluate(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
+        return np.where(condition, chosen, otherwise)

@@ -1,0 +1,73 @@
+"""Ops that combine the elements along axes."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, DType, TensorSpec
+from netkiln.dialect.attributes import Ints
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import FLOATS, NUMBERS, check_axis, common_dtype
+from netkiln.dialect.value import Value
+
+Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
+UFUNCS: dict[Reduction, np.ufunc] = {
+    "sum": np.add,
+    "product": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def identity(kind: Reduction, dtype: DType) -> float:
+    """What a reduction of no elements gives."""
+    if kind in ("sum", "product"):
+        return int(kind == "product")
+    if dtype.kind == "f":
+        return -np.inf if kind == "max" else np.inf
+    return int(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max)
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    """Half precision is too coarse to add up in."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+class Reduce(Op):
+    """Combines the elements along `axes`, which stay in the result with size 1."""
+
+    input: Value
+    kind: Reduction
+    axes: Ints
+
+    def infer(self) -> TensorSpec:
+        for axis in self.axes:
+            check_axis(axis, self.input.rank)
+        require(len(set(self.axes)) == len(self.axes), f"the axes {self.axes} repeat")
+        shape = (1 if axis in self.axes else size for axis, size in enumerate(self.input.shape))
+        return TensorSpec(shape, common_dtype(self.input, kinds=NUMBERS))
+
+    def evaluate(self, input: Array) -> Array:
+        wide = np.dtype(np.float64) if input.dtype.kind == "f" else input.dtype
+        initial = identity(self.kind, wide)
+        result = UFUNCS[self.kind].reduce(input, self.axes, wide, keepdims=True, initial=initial)
+        return np.asarray(result, input.dtype)
+
+    def simplify(self) -> Value | None:
+        return self.input if all(self.input.shape[axis] == 1 for axis in self.axes) else None
+
+
+class Softmax(Op):
+    """`exp(x)`, scaled to sum to 1 along an axis."""
+
+    input: Value
+    axis: int
+
+    def infer(self) -> TensorSpec:
+        check_axis(self.axis, self.input.rank)
+        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=FLOATS))
+
+    def evaluate(self, input: Array) -> Array:
+        powers = np.exp(input - input.max(self.axis, keepdims=True), dtype=np.float64)
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True), input.dtype)

@@ -1,0 +1,86 @@
+"""Ops that slide a window over an image."""
+
+import functools
+from dataclasses import field
+from typing import Literal
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, Shape, TensorSpec
+from netkiln.dialect.layout import channels_last, reordering
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import FLOATS, NUMBERS, common_dtype
+from netkiln.dialect.ops.reductions import UFUNCS, Reduction, accumulator_dtype, identity
+from netkiln.dialect.value import Value
+from netkiln.dialect.window import Window
+
+
+class Windowed(Op, abstract=True):
+    """`layout` orders the axes of both the input and the result."""
+
+    input: Value
+    window: Window = field(kw_only=True)
+    layout: str = field(kw_only=True)
+
+    @property
+    def channels_last(self) -> str:
+        return channels_last(self.window.rank)
+
+    @property
+    def channel_axis(self) -> int:
+        return self.layout.index("C")
+
+    @property
+    def input_sizes(self) -> Shape:
+        """The input's shape, were it channels-last."""
+        order = reordering(self.layout, self.channels_last)
+        require(self.input.rank == len(order), f"the input {self.input} is not {self.layout}")
+        return tuple(self.input.shape[axis] for axis in order)
+
+    def in_layout(self, sizes: Shape) -> Shape:
+        return tuple(sizes[axis] for axis in reordering(self.channels_last, self.layout))
+
+    def to_channels_last(self, array: Array) -> Array:
+        return array.transpose(reordering(self.layout, self.channels_last))
+
+    def from_channels_last(self, array: Array) -> Array:
+        return array.transpose(reordering(self.channels_last, self.layout))
+
+
+class Pooling(Windowed, abstract=True):
+    def pooled_shape(self) -> Shape:
+        batch, *image, channels = self.input_sizes
+        return self.in_layout((batch, *self.window.output_shape(tuple(image)), channels))
+
+    def pool(self, kind: Reduction, input: Array) -> Array:
+        image = self.to_channels_last(input)
+        padded = np.pad(image, self.window.padding, constant_values=identity(kind, input.dtype))
+        taps = self.window.taps(self.window.output_shape(image.shape[1:-1]))
+        pooled = functools.reduce(UFUNCS[kind], (padded[cells] for _, cells in taps))
+        return self.from_channels_last(pooled)
+
+
+class Pool(Pooling):
+    """Combines the cells under a window, per channel. Padding takes no part, not even in a mean."""
+
+    kind: Literal["max", "sum", "mean"]
+
+    @property
+    def reduction(self) -> Reduction:
+        return "max" if self.kind == "max" else "sum"
+
+    def infer(self) -> TensorSpec:
+        dtype = common_dtype(self.input, kinds=FLOATS if self.kind == "mean" else NUMBERS)
+        return TensorSpec(self.pooled_shape(), dtype)
+
+    def evaluate(self, input: Array) -> Array:
+        pooled = self.pool(self.reduction, input.astype(accumulator_dtype(input.dtype)))
+        if self.kind == "mean":
+            pooled = pooled / self.cell_counts()
+        return pooled.astype(input.dtype)
+
+    def cell_counts(self) -> Array:
+        """A mean's divisors, shaped to broadcast against the result."""
+        counts = self.window.cells_inside(self.input_sizes[1:-1])
+        return self.from_channels_last(counts[None, ..., None])

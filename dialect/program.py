@@ -1,0 +1,123 @@
+"""A module of kiln IR together with its weights."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+from netkiln._artifact import ENTRY_POINT
+from netkiln._errors import NetkilnError
+from netkiln._mlir import func, ir
+from netkiln._specs import Array, TensorSpec
+from netkiln.dialect import ops
+from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.builder import Builder
+from netkiln.dialect.types import spec_of, tensor_type
+from netkiln.dialect.value import Value
+
+_NAMES = codec_for(tuple[str, ...])
+
+
+class Program:
+    """Owns its MLIR context, so that dropping it frees everything a compilation made."""
+
+    def __init__(self, source: str | bytes = "", weights: Mapping[str, Array] = {}) -> None:
+        self.context = ir.Context()
+        self.context.allow_unregistered_dialects = True
+        self.context.enable_multithreading(False)  # worker threads deadlock on Python callbacks
+        self.weights = dict(weights)
+        try:
+            self.module = ir.Module.parse(source, self.context)
+        except ir.MLIRError as error:
+            raise NetkilnError(str(error)) from error
+
+    def __str__(self) -> str:
+        return str(self.module.operation.get_asm(large_resource_limit=0))
+
+    def clone(self) -> Self:
+        bytecode = io.BytesIO()
+        self.module.operation.write_bytecode(bytecode)
+        return type(self)(bytecode.getvalue(), self.weights)
+
+    @contextmanager
+    def editing(self) -> Iterator[Builder]:
+        with self.context, ir.Location.unknown():
+            yield Builder(self.weights)
+
+    @property
+    def functions(self) -> list[func.FuncOp]:
+        return [op for op in self.module.body if isinstance(op, func.FuncOp) and op.body.blocks]
+
+    @property
+    def main(self) -> func.FuncOp:
+        return ir.SymbolTable(self.module.operation)[ENTRY_POINT]
+
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return self._named("kiln.inputs", self.main.type.inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return self._named("kiln.outputs", self.main.type.results)
+
+    def _named(self, attribute: str, types: Sequence[ir.Type]) -> dict[str, TensorSpec]:
+        names = _NAMES.decode(self.main.attributes[attribute])
+        return {name: spec_of(tensor) for name, tensor in zip(names, types, strict=True)}
+
+    @contextmanager
+    def defining(self, inputs: Mapping[str, TensorSpec]) -> Iterator["Definition"]:
+        """Adds the entry point, and directs the builder into its body."""
+        with self.editing() as builder:
+            with ir.InsertionPoint(self.module.body):
+                main = func.FuncOp(ENTRY_POINT, ([tensor_type(s) for s in inputs.values()], []))
+            main.attributes["kiln.inputs"] = _NAMES.encode(inputs)
+            with ir.InsertionPoint(main.add_entry_block()):
+                arguments = (Value(argument, builder) for argument in main.arguments)
+                yield Definition(builder, dict(zip(inputs, arguments, strict=True)), main)
+        self.erase_dead_code()
+
+    def erase_dead_code(self) -> None:
+        """Erases unused kiln ops, which MLIR does not know to be pure, and their weights."""
+        live_weights = set()
+        for function in self.functions:
+            for operation in reversed(list(function.entry_block)):
+                if is_dead(operation):
+                    operation.erase()
+                elif operation.operation.name == ops.Weight.mnemonic:
+                    live_weights.add(operation.attributes["name"].value)
+        for name in self.weights.keys() - live_weights:
+            del self.weights[name]
+
+
+class Definition:
+    """The entry point while an importer fills it in."""
+
+    def __init__(self, builder: Builder, inputs: dict[str, Value], main: func.FuncOp) -> None:
+        self.builder = builder
+        self.inputs = inputs
+        self._main = main
+
+    def finish(self, outputs: Mapping[str, Value]) -> None:
+        results = [value.handle for value in outputs.values()]
+        func.return_(results)
+        signature = ir.FunctionType.get(self._main.type.inputs, [r.type for r in results])
+        self._main.function_type = ir.TypeAttr.get(signature)
+        self._main.attributes["kiln.outputs"] = _NAMES.encode(outputs)
+
+
+def is_kiln(operation: ir.OpView) -> bool:
+    return bool(operation.operation.name.startswith("kiln."))
+
+
+def is_dead(operation: ir.OpView) -> bool:
+    return is_kiln(operation) and next(iter(operation.result.uses), None) is None
+
+
+def source_node(operation: ir.OpView) -> str:
+    """The model's node that an op came from, or the op's place in a `.mlir` file."""
+    location = operation.location
+    if isinstance(location, ir.NameLoc):
+        return f"node {location.name_str!r}"
+    if isinstance(location, ir.FileLineColLoc):
+        return f"line {location.start_line}"
+    return "an unnamed node"

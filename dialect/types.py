@@ -1,0 +1,25 @@
+"""Between NumPy's types and MLIR's."""
+
+from netkiln._errors import require
+from netkiln._mlir import ir
+from netkiln._specs import DTYPE_NAMES, DTYPES, DType, TensorSpec
+
+
+def element_type(dtype: DType) -> ir.Type:
+    return ir.Type.parse(DTYPE_NAMES[dtype])
+
+
+def tensor_type(spec: TensorSpec) -> ir.Type:
+    return ir.RankedTensorType.get(spec.shape, element_type(spec.dtype))
+
+
+def dtype_of(element: ir.Type) -> DType:
+    name = str(element)
+    require(name in DTYPES, f"the element type {name} is not supported")
+    return DTYPES[name]
+
+
+def spec_of(tensor: ir.Type) -> TensorSpec:
+    static = isinstance(tensor, ir.RankedTensorType) and tensor.has_static_shape
+    require(static, "every value must be a statically shaped tensor")
+    return TensorSpec(tensor.shape, dtype_of(tensor.element_type))

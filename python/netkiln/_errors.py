@@ -1,0 +1,31 @@
+"""The error that users see, and helpers to word it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class NetkilnError(Exception):
+    """A failure that the user can mend. The message names the cause and the way out."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise NetkilnError(message)
+
+
+@contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Prefixes errors with the file or node that they are about."""
+    try:
+        yield
+    except NetkilnError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    """Lists names for a message."""
+    shown = [repr(name) for name in names]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and {len(shown) - most} more"
+    return ", ".join(shown) or "none"

@@ -1,0 +1,64 @@
+"""Reading and writing users' files, with errors that name them."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from netkiln._errors import NetkilnError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def accessing(path: PathLike, action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NetkilnError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with accessing(path, "read"):
+        data = path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise NetkilnError(
+            f"{path} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
+        )
+    return data
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise NetkilnError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except ValueError as error:
+        raise NetkilnError(f"{path} is not valid JSON: {error}") from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` only once it is complete."""
+    with accessing(path, "write"):
+        destination = Path(path)
+        if destination.exists() and not destination.is_file():
+            with destination.open("wb") as device:  # a device or a pipe must not be renamed over
+                yield device
+            return
+        destination = destination.resolve()
+        draft = destination.with_name(f".netkiln-{uuid.uuid4().hex}")
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)

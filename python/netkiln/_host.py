@@ -1,0 +1,23 @@
+"""What this machine's processor can run."""
+
+import functools
+import platform
+import subprocess
+from pathlib import Path
+
+from iree.runtime import benchmark_exe
+
+
+def architecture() -> str:
+    """The architecture, as LLVM's triples spell it."""
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The LLVM feature names that IREE's runtime detects."""
+    tool = Path(benchmark_exe()).with_stem("iree-cpuinfo")
+    report = subprocess.run([tool], capture_output=True, text=True, check=True).stdout
+    rows = (line.split() for line in report.splitlines())
+    return frozenset(row[0] for row in rows if row[1:] == ["1"])

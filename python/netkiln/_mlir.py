@@ -1,0 +1,37 @@
+"""IREE's MLIR bindings, gathered so that an upgrade touches one place."""
+
+from iree.compiler import ir, passmanager, rewrite
+from iree.compiler.dialects import (
+    arith,
+    builtin,
+    cf,
+    flow,
+    func,
+    linalg,
+    math,
+    memref,
+    scf,
+    stream,
+    tensor,
+    vector,
+)
+from iree.compiler.tools.binaries import find_tool
+
+__all__ = [
+    "arith",
+    "builtin",
+    "cf",
+    "find_tool",
+    "flow",
+    "func",
+    "ir",
+    "linalg",
+    "math",
+    "memref",
+    "passmanager",
+    "rewrite",
+    "scf",
+    "stream",
+    "tensor",
+    "vector",
+]

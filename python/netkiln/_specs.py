@@ -1,0 +1,112 @@
+"""Shapes and element types."""
+
+import enum
+import math
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from netkiln._errors import NetkilnError, quoted, require
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+# Every element type, under its MLIR name.
+DTYPES: Final[dict[str, DType]] = {
+    "i1": np.dtype(np.bool_),
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+DTYPE_NAMES: Final = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class Seeded(enum.Enum):
+    """Stands in for a weights file: draw the weights from a fixed seed."""
+
+    SEEDED = enum.auto()
+
+
+SEEDED: Final = Seeded.SEEDED
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """The shape and element type of a tensor."""
+
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, shape: Iterable[int], dtype: DTypeLike = np.float32) -> None:
+        try:
+            sizes = tuple(operator.index(size) for size in shape)
+            element = np.dtype(dtype).newbyteorder("=")
+        except TypeError as error:
+            raise NetkilnError(f"{shape!r} and {dtype!r} are not a shape and a type") from error
+        require(all(size >= 0 for size in sizes), f"the shape {sizes} has a negative size")
+        if element not in DTYPE_NAMES:
+            raise NetkilnError(f"tensors of {element} are not supported")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", element)
+
+    def __str__(self) -> str:
+        return "x".join([*map(str, self.shape), DTYPE_NAMES[self.dtype]])
+
+    def __repr__(self) -> str:
+        return f"TensorSpec({self.shape}, {self.dtype.name!r})"
+
+    @classmethod
+    def of(cls, array: Array | np.generic) -> Self:
+        return cls(array.shape, array.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def parse_spec(text: str) -> TensorSpec | Shape:
+    """Reads `1x3x8x8xf32`, or `1x3x8x8`, which leaves the type open."""
+    *sizes, last = text.split("x")
+    dtype = {**DTYPES, **{dtype.name: dtype for dtype in DTYPES.values()}}.get(last)
+    if dtype is None:
+        sizes.append(last)
+    if not all(re.fullmatch("[0-9]+", size) for size in sizes):
+        raise NetkilnError(
+            f"{text!r} is not a shape such as 1x3x224x224 or 1x128xi64; "
+            f"the types are {', '.join(DTYPES)}"
+        )
+    shape = tuple(map(int, sizes))
+    return shape if dtype is None else TensorSpec(shape, dtype)
+
+
+def ordered_feeds(inputs: Mapping[str, TensorSpec], feeds: Mapping[str, ArrayLike]) -> list[Array]:
+    """Checks a caller's arrays against a model's inputs, and puts them in the model's order."""
+    if not isinstance(feeds, Mapping):
+        raise NetkilnError(f"pass a dict from input names to arrays; the inputs: {quoted(inputs)}")
+    if feeds.keys() != inputs.keys():
+        raise NetkilnError(f"the model's inputs are {quoted(inputs)}, but got {quoted(feeds)}")
+    arrays = []
+    for name, spec in inputs.items():
+        array = np.asarray(feeds[name])
+        if array.shape != spec.shape:
+            raise NetkilnError(
+                f"input {name!r} must have the shape {spec.shape}, not {array.shape}; "
+                "shapes are fixed when the model is loaded"
+            )
+        if array.dtype.newbyteorder("=") != spec.dtype:
+            raise NetkilnError(
+                f"input {name!r} must be {spec.dtype}, not {array.dtype}; "
+                f"convert it with .astype('{spec.dtype}')"
+            )
+        arrays.append(np.asarray(array, spec.dtype, order="C"))
+    return arrays
