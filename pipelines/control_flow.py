@@ -1,0 +1,36 @@
+"""`scf` as Python statements. A body runs once, and what it creates lands in the op's region."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from netkiln._mlir import ir, scf
+from netkiln.pipelines.scalar import Index, Scalar, index
+
+
+def loop(stop: Index, *, start: Index = 0, carrying: list[Scalar] | None = None) -> Iterator[Index]:
+    """`for i in loop(n)` emits an `scf.for`.
+
+    The body updates the list `carrying` in place, and afterwards it holds the loop's results.
+    """
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+        yield from range(start, stop)
+        return
+    carried = [] if carrying is None else carrying
+    bounds = (index(bound).handle for bound in (start, stop, 1))
+    operation = scf.ForOp(*bounds, [value.handle for value in carried])
+    with ir.InsertionPoint(operation.body):
+        carried[:] = map(_rebound, carried, operation.inner_iter_args)
+        yield Scalar(operation.induction_variable)
+        scf.yield_([value.handle for value in carried])
+    carried[:] = map(_rebound, carried, operation.results)
+
+
+def _rebound(value: Scalar, handle: ir.Value) -> Scalar:
+    return Scalar(handle, value.dtype)
+
+
+@contextmanager
+def when(condition: Scalar) -> Iterator[None]:
+    with ir.InsertionPoint(scf.IfOp(condition.handle).then_block):
+        yield
+        scf.yield_([])

@@ -1,0 +1,73 @@
+"""Convolution and matrix multiplication."""
+
+from collections.abc import Callable
+
+from netkiln._specs import DType, TensorSpec
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.contractions import Convolving, Multiplying
+from netkiln.dialect.ops.reductions import accumulator_dtype
+from netkiln.pipelines.legalize.loops import loop_variables, reduce_over
+from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.reductions import under_window
+from netkiln.pipelines.scalar import Scalar
+
+Step = Callable[[Scalar, Scalar, Scalar], Scalar]
+
+
+@LOWERINGS.on(ops.Conv)
+def lower_conv(b: Builder, op: ops.Conv) -> Value:
+    wide = accumulator_dtype(op.input.dtype)
+    return _finish(b, op, convolve(b, op, wide, _multiply_add(wide)))
+
+
+@LOWERINGS.on(ops.Matmul)
+def lower_matmul(b: Builder, op: ops.Matmul) -> Value:
+    wide = accumulator_dtype(op.lhs.dtype)
+    return _finish(b, op, multiply(b, op, wide, _multiply_add(wide)))
+
+
+def _multiply_add(dtype: DType) -> Step:
+    return lambda total, lhs, rhs: total + lhs.convert(dtype) * rhs.convert(dtype)
+
+
+def _finish(b: Builder, op: ops.Fusing, sums: Value) -> Value:
+    if op.bias is not None:
+        sums += b.along(b.cast(op.bias, sums.dtype), -1, sums.rank)
+    if op.residual is not None:
+        sums += b.cast(op.residual, sums.dtype)
+    return b.cast(b.clamp(sums, *op.clamp), op.infer().dtype)
+
+
+def convolve(b: Builder, op: Convolving, dtype: DType, step: Step, padding: float = 0) -> Value:
+    """Groups are an axis of their own. IREE drops whichever channel axes have size 1."""
+    window, shape = op.window, op.convolved_shape()
+    if not op.filter.size:
+        return b.full(shape, 0, dtype)
+    *taps, inputs, outputs = op.filter.shape
+    padded = b.pad(op.input, window.padding, padding)
+    image = b.reshape(padded, (*padded.shape[:-1], op.groups, inputs))
+    weights = b.reshape(op.filter, (*taps, inputs, op.groups, outputs // op.groups))
+    batch, *position, group, output = loop_variables(image.rank)
+    *tap, input = loop_variables(window.rank + 1, image.rank)
+    sums = reduce_over(
+        b,
+        TensorSpec((*shape[:-1], *weights.shape[-2:]), dtype),
+        [
+            (image, [batch, *under_window(window, position, tap), group, input]),
+            (weights, [*tap, input, group, output]),
+        ],
+        loops=window.rank + 1,
+        initial=0,
+        step=step,
+    )
+    return b.reshape(sums, shape)
+
+
+def multiply(b: Builder, op: Multiplying, dtype: DType, step: Step) -> Value:
+    result = TensorSpec(op.product_shape(), dtype)
+    if not op.lhs.size:
+        return b.full(result.shape, 0, dtype)
+    *batch, row, column, inner = loop_variables(op.lhs.rank + 1)
+    rhs_batch = batch if op.rhs.rank > 2 else []
+    reads = [(op.lhs, [*batch, row, inner]), (op.rhs, [*rhs_batch, inner, column])]
+    return reduce_over(b, result, reads, loops=1, initial=0, step=step)

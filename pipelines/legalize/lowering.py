@@ -1,0 +1,55 @@
+"""What every lowering is written with."""
+
+from netkiln._mlir import builtin, ir, tensor
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Builder, Op, Value
+from netkiln.dialect.types import element_type, tensor_type
+from netkiln.pipelines.patterns import Patterns
+from netkiln.pipelines.scalar import signless
+
+LOWERINGS: Patterns[Builder] = Patterns()
+
+
+class Legalizer(Builder):
+    """Lowers each op as it is emitted, so that one lowering can be written with other kiln ops.
+
+    Constants stay as they are until the end, where lowerings can still read them.
+    """
+
+    def create(self, op: Op, result: TensorSpec) -> Value:
+        if not op.operands:
+            return super().create(op, result)
+        lowered = LOWERINGS.replacement(self, op)
+        assert lowered is not None, f"{op.mnemonic} has no lowering"
+        return lowered
+
+
+@LOWERINGS.on(Op)
+def fold_first(b: Builder, op: Op) -> Value | None:
+    """Lets the lowerings assume an op that is neither trivial nor empty."""
+    return b.fold(op, op.infer())
+
+
+def signless_type(spec: TensorSpec) -> ir.Type:
+    return tensor_type(TensorSpec(spec.shape, signless(spec.dtype)))
+
+
+def empty(spec: TensorSpec) -> ir.Value:
+    return tensor.empty(spec.shape, element_type(signless(spec.dtype)))
+
+
+def unwrap(value: Value) -> ir.Value:
+    """A kiln value as linalg takes it. The casts of `wrap` and `unwrap` cancel in the end."""
+    return cast_to(value.handle, signless_type(value.spec))
+
+
+def wrap(b: Builder, handle: ir.Value, spec: TensorSpec) -> Value:
+    return Value(cast_to(handle, tensor_type(spec)), b)
+
+
+def cast_to(handle: ir.Value, wanted: ir.Type) -> ir.Value:
+    if handle.type == wanted:
+        return handle
+    if isinstance(handle.owner, builtin.UnrealizedConversionCastOp):
+        return cast_to(handle.owner.operands[0], wanted)
+    return builtin.unrealized_conversion_cast([wanted], [handle])

@@ -1,0 +1,91 @@
+"""Data movement: the tensor dialect, and copying generics."""
+
+from netkiln._mlir import ir, tensor
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.layout import inverse, reordering
+from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
+from netkiln.pipelines.legalize.lowering import LOWERINGS, signless_type, unwrap, wrap
+from netkiln.pipelines.scalar import Scalar
+
+
+@LOWERINGS.on(ops.Reshape)
+def lower_reshape(b: Builder, op: ops.Reshape) -> Value:
+    """Goes through the flat shape. MLIR's canonicalizer merges the two steps where it can."""
+    x, result = unwrap(op.input), op.infer()
+    flat = TensorSpec([result.size] if op.input.rank and op.shape else [], result.dtype)
+    if op.input.shape != flat.shape:
+        x = tensor.collapse_shape(signless_type(flat), x, _one_group(op.input.rank, flat))
+    if op.shape != flat.shape:
+        groups = _one_group(len(op.shape), flat)
+        x = tensor.expand_shape(signless_type(result), x, groups, [], op.shape)
+    return wrap(b, x, result)
+
+
+def _one_group(rank: int, flat: TensorSpec) -> list[list[int]]:
+    return [list(range(rank))] if flat.shape else []
+
+
+@LOWERINGS.on(ops.Transpose)
+def lower_transpose(b: Builder, op: ops.Transpose) -> Value:
+    result = op.infer()
+    moved = [axis for axis in op.permutation if op.input.shape[axis] != 1]
+    if moved == sorted(moved):
+        return b.reshape(op.input, result.shape)
+    loops = loop_variables(op.input.rank)
+    return map_over(b, result, [(op.input, [loops[a] for a in inverse(op.permutation)])], _copy)
+
+
+@LOWERINGS.on(ops.LayoutTransform)
+def lower_layout_transform(b: Builder, op: ops.LayoutTransform) -> Value:
+    source, target = op.layouts
+    sizes = source.sizes(op.input.shape)
+    plain = b.reshape(b.transpose(op.input, source.unblocking_order()), sizes.values())
+    plain = b.transpose(plain, reordering(source.axes, target.axes))
+    shape, order = target.shape(sizes), target.unblocking_order()
+    padded = b.pad(plain, [(0, whole - sizes[axis]) for axis, whole in target.sizes(shape).items()])
+    return b.transpose(b.reshape(padded, (shape[axis] for axis in order)), inverse(order))
+
+
+@LOWERINGS.on(ops.Broadcast)
+def lower_broadcast(b: Builder, op: ops.Broadcast) -> Value:
+    return map_elements(b, op.infer(), op.input, body=_copy)
+
+
+def _copy(element: Scalar) -> Scalar:
+    return element
+
+
+@LOWERINGS.on(ops.Concat)
+def lower_concat(b: Builder, op: ops.Concat) -> Value:
+    """A tree of joins becomes one op, so that each part is copied once."""
+    parts: list[ir.Value] = []
+    for operand in op.lhs, op.rhs:
+        part = unwrap(operand)
+        joined = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim.value == op.axis
+        parts += part.owner.inputs if joined and not _is_shared(operand) else [part]
+    result = op.infer()
+    return wrap(b, tensor.concat(signless_type(result), op.axis, parts), result)
+
+
+def _is_shared(value: Value) -> bool:
+    return len(list(value.handle.uses)) > 1
+
+
+@LOWERINGS.on(ops.Slice)
+def lower_slice(b: Builder, op: ops.Slice) -> Value:
+    result, ranges = op.infer(), (op.starts, op.sizes, op.steps)
+    sliced = tensor.extract_slice(signless_type(result), unwrap(op.input), [], [], [], *ranges)
+    return wrap(b, sliced, result)
+
+
+@LOWERINGS.on(ops.Pad)
+def lower_pad(b: Builder, op: ops.Pad) -> Value:
+    result = op.infer()
+    if not op.input.size:
+        return b.full(result.shape, op.fill, result.dtype)
+    fill = Scalar.constant(op.fill, result.dtype)
+    pad = tensor.PadOp(signless_type(result), unwrap(op.input), [], [], op.before, op.after)
+    with ir.InsertionPoint(pad.region.blocks.append(*[ir.IndexType.get()] * op.input.rank)):
+        tensor.yield_(fill.handle)
+    return wrap(b, pad.result, result)

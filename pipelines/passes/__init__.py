@@ -1,0 +1,8 @@
+"""Passes from kiln IR to better kiln IR."""
+
+from netkiln.pipelines.passes.folding import fold
+from netkiln.pipelines.passes.fusion import fuse
+from netkiln.pipelines.passes.layouts import assign_layouts
+from netkiln.pipelines.passes.redundancy import cse
+
+__all__ = ["assign_layouts", "cse", "fold", "fuse"]

@@ -1,0 +1,93 @@
+"""Moves what follows a convolution or a matrix product into it.
+
+Batch normalization needs no pattern of its own: with constant statistics it has folded to a scale
+and a shift by the time it gets here.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.pipelines.passes.folding import FOLDING
+from netkiln.pipelines.patterns import Patterns
+
+FUSION = Patterns(FOLDING)
+
+
+def fuse(program: Program) -> None:
+    with program.editing() as builder:
+        FUSION.apply_greedily(program, builder)
+
+
+@FUSION.on(ops.Mul)
+def scale_into_weights(b: Builder, op: ops.Mul) -> Value | None:
+    for product, scale in _per_channel_operands(op):
+        name, axis = _weights_of(product)
+        weights = product.operands[name]
+        if product.residual is not None or not _folds_safely(weights, scale):
+            continue
+        bias = None if product.bias is None else product.bias * b.reshape(scale, [-1])
+        scaled = weights * b.along(scale, axis, weights.rank)
+        return b.emit(product.replace(**{name: scaled}, bias=bias))
+    return None
+
+
+@FUSION.on(ops.Add)
+def shift_into_bias(b: Builder, op: ops.Add) -> Value | None:
+    for product, shift in _per_channel_operands(op):
+        channels = product.infer().shape[product.channel_axis]
+        bias = b.broadcast(b.reshape(shift, [-1]), [channels])
+        return b.emit(product.replace(bias=bias if product.bias is None else product.bias + bias))
+    return None
+
+
+@FUSION.on(ops.Add)
+def add_as_residual(b: Builder, op: ops.Add) -> Value | None:
+    for product, other in _product_operands(op):
+        if product.residual is None and op.lhs.shape == op.rhs.shape:
+            return b.emit(product.replace(residual=other))
+    return None
+
+
+@FUSION.on(ops.Clamp)
+def clamp_as_activation(b: Builder, op: ops.Clamp) -> Value | None:
+    if product := _open_product(op.input):
+        return b.emit(product.replace(clamp=(op.low, op.high)))
+    return None
+
+
+def _open_product(value: Value) -> ops.Fusing | None:
+    """The op behind a value, if more can be fused into it."""
+    op = value.producer
+    if isinstance(op, ops.Fusing) and op.clamp == ops.UNBOUNDED and value.has_one_use:
+        return op
+    return None
+
+
+def _product_operands(op: ops.Binary) -> Iterator[tuple[ops.Fusing, Value]]:
+    """Each way to see a commutative op as an open product and another operand."""
+    for value, other in (op.lhs, op.rhs), (op.rhs, op.lhs):
+        if value.shape == op.infer().shape and (product := _open_product(value)):
+            yield product, other
+
+
+def _per_channel_operands(op: ops.Binary) -> Iterator[tuple[ops.Fusing, Value]]:
+    for product, other in _product_operands(op):
+        if all(n == 1 or axis == product.channel_axis for axis, n in enumerate(other.shape)):
+            yield product, other
+
+
+def _weights_of(product: ops.Fusing) -> tuple[str, int]:
+    """The operand that holds the weights, and its axis of output channels."""
+    if isinstance(product, ops.Conv):
+        return "filter", product.filter_layout.index("O")
+    return "rhs", -1
+
+
+def _folds_safely(weights: Value, scale: Value) -> bool:
+    """Both must be known, and weights that overflow would turn an infinite result into NaN."""
+    if weights.constant is None or scale.constant is None:
+        return False
+    weight, factor = (float(np.abs(a).max(initial=0)) for a in (weights.constant, scale.constant))
+    return weight * factor <= float(np.finfo(weights.dtype).max)

@@ -1,0 +1,86 @@
+"""Layout assignment.
+
+Windowed ops request channels-last operands, and a transform returns their result to the model's
+layout. Ops that work in any layout then inherit channels-last, which pushes that transform down
+the graph until it meets its inverse and cancels, or reaches an op that needs it.
+"""
+
+from typing import Any
+
+from netkiln.dialect import Builder, Op, Program, Value, ops
+from netkiln.dialect.layout import reordering
+from netkiln.pipelines.passes.folding import FOLDING
+from netkiln.pipelines.patterns import Patterns
+
+LAYOUTS = Patterns(FOLDING)
+
+
+def assign_layouts(program: Program) -> None:
+    with program.editing() as builder:
+        LAYOUTS.apply_greedily(program, builder)
+
+
+def in_preferred_layout(op: ops.Windowed) -> bool:
+    taps_first = not isinstance(op, ops.Filtered) or op.filter_layout == op.taps_first
+    return op.layout == op.channels_last and taps_first
+
+
+@LAYOUTS.on(ops.Windowed)
+def request_channels_last(b: Builder, op: ops.Windowed) -> Value | None:
+    if in_preferred_layout(op):
+        return None
+    changes: dict[str, Any] = {
+        name: b.layout_transform(value, op.layout, op.channels_last)
+        for name, value in op.operands.items()
+        if name in ("input", "residual")
+    }
+    if isinstance(op, ops.Filtered):
+        changes["filter"] = b.layout_transform(op.filter, op.filter_layout, op.taps_first)
+        changes["filter_layout"] = op.taps_first
+    result = b.emit(op.replace(layout=op.channels_last, **changes))
+    return b.layout_transform(result, op.channels_last, op.layout)
+
+
+@LAYOUTS.on(ops.Elementwise, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.Softmax)
+def inherit_layout(b: Builder, op: Op) -> Value | None:
+    return _sink_transform(b, op, {name: v for name, v in op.operands.items() if v.rank})
+
+
+@LAYOUTS.on(ops.Gather)
+def inherit_table_layout(b: Builder, op: ops.Gather) -> Value | None:
+    return _sink_transform(b, op, {"table": op.table}) if op.indices.rank == 1 else None
+
+
+def _sink_transform(b: Builder, op: Op, tensors: dict[str, Value]) -> Value | None:
+    """Rewrites `op(transform(x))` as `transform(op(x))`."""
+    transform = next(filter(None, map(_from_channels_last, tensors.values())), None)
+    if transform is None:
+        return None
+    inherited, stated = transform.source, transform.target
+    operands = {name: b.layout_transform(v, stated, inherited) for name, v in tensors.items()}
+    attributes = _transposed_attributes(op, reordering(stated, inherited))
+    return b.layout_transform(b.emit(op.replace(**operands, **attributes)), inherited, stated)
+
+
+def _from_channels_last(value: Value) -> ops.LayoutTransform | None:
+    """Only these transforms sink. Were their inverses to sink too, the pass would never end."""
+    op = value.producer
+    if isinstance(op, ops.LayoutTransform) and op.permutation:
+        return op if op.source.endswith("C") and not op.target.endswith("C") else None
+    return None
+
+
+def _transposed_attributes(op: Op, order: tuple[int, ...]) -> dict[str, Any]:
+    def per_axis(*names: str) -> dict[str, Any]:
+        return {name: tuple(getattr(op, name)[axis] for axis in order) for name in names}
+
+    match op:
+        case ops.Concat() | ops.Softmax() | ops.Gather():
+            return {"axis": order.index(op.axis)}
+        case ops.Reduce():
+            return {"axes": tuple(sorted(map(order.index, op.axes)))}
+        case ops.Slice():
+            return per_axis("starts", "sizes", "steps")
+        case ops.Pad():
+            return per_axis("before", "after")
+    return {}

@@ -1,0 +1,78 @@
+"""Typed rewrite patterns, run by MLIR's own drivers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from netkiln._errors import concerning
+from netkiln._mlir import ir, rewrite
+from netkiln.dialect import Builder, Op, Program, Value
+from netkiln.dialect.op import OPS
+from netkiln.dialect.program import is_dead, source_node
+
+B = TypeVar("B", bound=Builder)
+F = TypeVar("F", bound=Callable[..., Value | None])
+
+# Returns the op's replacement, or None before it has built anything.
+Pattern: TypeAlias = Callable[[B, Any], Value | None]
+
+_MOST_SWEEPS = 64
+
+
+class Patterns(Generic[B]):
+    """A set of patterns, each rooted at op classes and their subclasses."""
+
+    def __init__(self, *included: "Patterns[B]") -> None:
+        self._rooted: list[tuple[tuple[type[Op], ...], Pattern[B]]] = [
+            entry for patterns in included for entry in patterns._rooted
+        ]
+
+    def on(self, *roots: type[Op]) -> Callable[[F], F]:
+        def register(pattern: F) -> F:
+            self._rooted.append((roots, pattern))
+            return pattern
+
+        return register
+
+    def replacement(self, builder: B, op: Op) -> Value | None:
+        """Tries the patterns in the order of their definition."""
+        for roots, pattern in self._rooted:
+            if isinstance(op, roots) and (replacement := pattern(builder, op)) is not None:
+                return replacement
+        return None
+
+    def apply_once(self, program: Program, builder: B) -> None:
+        """Visits each op once, in order."""
+        rewrite.walk_and_apply_patterns(program.module.operation, self._freeze(builder))
+        program.erase_dead_code()
+
+    def apply_greedily(self, program: Program, builder: B) -> None:
+        """Rewrites until nothing matches."""
+        config = rewrite.GreedyRewriteConfig()
+        config.use_top_down_traversal = True
+        config.max_iterations = _MOST_SWEEPS
+        rewrite.apply_patterns_and_fold_greedily(program.module, self._freeze(builder), config)
+        program.erase_dead_code()
+
+    def _freeze(self, builder: B) -> rewrite.FrozenRewritePatternSet:
+        patterns = rewrite.RewritePatternSet()
+        for mnemonic in OPS:
+            patterns.add(mnemonic, partial(self._fails_on, builder))
+        return patterns.freeze()
+
+    def _fails_on(
+        self, builder: B, operation: ir.OpView, rewriter: rewrite.PatternRewriter
+    ) -> bool:
+        # Erasing at once keeps use counts true for the patterns that depend on them.
+        if is_dead(operation):
+            rewriter.erase_op(operation)
+            return False
+        op = builder.read(operation)
+        assert op is not None
+        with rewriter.ip, operation.location, concerning(source_node(operation)):
+            replacement = self.replacement(builder, op)
+        if replacement is None:
+            return True
+        assert replacement.handle.type == operation.result.type, f"{op} became {replacement}"
+        rewriter.replace_op(operation, [replacement.handle])
+        return False

@@ -1,0 +1,207 @@
+"""Arithmetic inside loops. One class serves indices, tensor elements and vector registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netkiln._mlir import arith, ir, vector
+from netkiln._specs import DType
+from netkiln.dialect.types import element_type
+
+BOOL = np.dtype(bool)
+
+
+def signless(dtype: DType) -> DType:
+    """Below the dialect, signedness belongs to operations and not to types."""
+    return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+
+
+class Scalar:
+    """An SSA value that knows its signedness. A `dtype` of None is MLIR's `index`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, handle: ir.Value, dtype: DType | None = None) -> None:
+        self.handle = handle
+        self.dtype = dtype
+
+    @staticmethod
+    def constant(number: Any, dtype: DType | None = None) -> Scalar:
+        if dtype is None:
+            return Scalar(arith.constant(ir.IndexType.get(), int(number)))
+        with np.errstate(over="ignore"):
+            bits = np.array(number, dtype).view(signless(dtype)).item()
+        return Scalar(arith.constant(element_type(signless(dtype)), bits), dtype)
+
+    def splat(self, lanes: int) -> Scalar:
+        lanes_type = ir.VectorType.get([lanes], self.handle.type)
+        return Scalar(vector.broadcast(lanes_type, self.handle), self.dtype)
+
+    def like(self, other: Number) -> Scalar:
+        """Turns a Python number into a constant of this value's type."""
+        if isinstance(other, Scalar):
+            return other
+        constant, own_type = Scalar.constant(other, self.dtype), self.handle.type
+        return constant.splat(*own_type.shape) if isinstance(own_type, ir.VectorType) else constant
+
+    @property
+    def kind(self) -> str:
+        """'f', 'i' or 'u', which covers booleans."""
+        return "i" if self.dtype is None else self.dtype.kind.replace("b", "u")
+
+    def apply(self, create: Callable[..., ir.Value], *others: Number) -> Scalar:
+        """Creates an op whose result has this value's type."""
+        return Scalar(create(self.handle, *(self.like(o).handle for o in others)), self.dtype)
+
+    def _by_kind(self, other: Number, *, f: Any = None, i: Any, u: Any = None) -> Scalar:
+        return self.apply({"f": f, "i": i, "u": u or i}[self.kind], other)
+
+    def _is_index_and(self, other: Number, number: int) -> bool:
+        return self.dtype is None and not isinstance(other, Scalar) and other == number
+
+    def __add__(self, other: Number) -> Scalar:
+        if self._is_index_and(other, 0):
+            return self
+        return self._by_kind(other, f=arith.addf, i=arith.addi)
+
+    def __mul__(self, other: Number) -> Scalar:
+        if self._is_index_and(other, 1):
+            return self
+        return self._by_kind(other, f=arith.mulf, i=arith.muli)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Number) -> Scalar:
+        if self._is_index_and(other, 0):
+            return self
+        return self._by_kind(other, f=arith.subf, i=arith.subi)
+
+    def __rsub__(self, other: Number) -> Scalar:
+        return self.like(other) - self
+
+    def __neg__(self) -> Scalar:
+        return self.apply(arith.negf) if self.kind == "f" else 0 - self
+
+    def __truediv__(self, other: Number) -> Scalar:
+        """Integers round toward zero."""
+        return self._by_kind(other, f=arith.divf, i=arith.divsi, u=arith.divui)
+
+    def __floordiv__(self, other: Number) -> Scalar:
+        """For indices, which must not be negative."""
+        assert self.dtype is None
+        return self if self._is_index_and(other, 1) else self.apply(arith.divui, other)
+
+    def __mod__(self, other: Number) -> Scalar:
+        """Has the dividend's sign."""
+        signed = arith.remui if self.dtype is None else arith.remsi
+        return self._by_kind(other, i=signed, u=arith.remui)
+
+    def __lshift__(self, other: Number) -> Scalar:
+        return self.apply(arith.shli, other)
+
+    def __rshift__(self, other: Number) -> Scalar:
+        return self._by_kind(other, i=arith.shrsi, u=arith.shrui)
+
+    def __and__(self, other: Number) -> Scalar:
+        return self.apply(arith.andi, other)
+
+    def __or__(self, other: Number) -> Scalar:
+        return self.apply(arith.ori, other)
+
+    def __xor__(self, other: Number) -> Scalar:
+        return self.apply(arith.xori, other)
+
+    def __invert__(self) -> Scalar:
+        assert self.dtype == BOOL
+        return self ^ True
+
+    def compare(self, predicate: str, other: Number) -> Scalar:
+        """`predicate` is one of eq, ne, lt, le, gt and ge."""
+        operands = self.handle, self.like(other).handle
+        if self.kind == "f":
+            name = "UNE" if predicate == "ne" else f"O{predicate.upper()}"
+            return Scalar(arith.cmpf(arith.CmpFPredicate[name], *operands), BOOL)
+        sign = "" if predicate in ("eq", "ne") else self.kind.replace("i", "s")
+        return Scalar(arith.cmpi(arith.CmpIPredicate[sign + predicate], *operands), BOOL)
+
+    def __lt__(self, other: Number) -> Scalar:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Number) -> Scalar:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Number) -> Scalar:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Number) -> Scalar:
+        return self.compare("ge", other)
+
+    def equals(self, other: Number) -> Scalar:
+        return self.compare("eq", other)
+
+    def is_nan(self) -> Scalar:
+        return self.compare("ne", self)
+
+    def maximum(self, other: Number) -> Scalar:
+        return self._by_kind(other, f=arith.maximumf, i=arith.maxsi, u=arith.maxui)
+
+    def minimum(self, other: Number) -> Scalar:
+        return self._by_kind(other, f=arith.minimumf, i=arith.minsi, u=arith.minui)
+
+    def clamp(self, low: float, high: float) -> Scalar:
+        """Keeps NaN. On x86 each bound is one instruction, where `maximumf` takes several."""
+        x = self if low == -np.inf else where(self < low, low, self)
+        return x if high == np.inf else where(x > high, high, x)
+
+    def convert(self, dtype: DType | None) -> Scalar:
+        """As C converts: a float must fit the integer type."""
+        if dtype == BOOL:
+            return self.compare("ne", 0)
+        if self.dtype is None or dtype is None:
+            result = ir.IndexType.get() if dtype is None else element_type(signless(dtype))
+            cast = arith.index_castui if self.kind == "u" else arith.index_cast
+            return Scalar(cast(result, self.handle), dtype)
+        if signless(dtype) == signless(self.dtype):
+            return Scalar(self.handle, dtype)
+        widens = self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
+        if self.kind == "f":
+            to_float = arith.extf if widens else arith.truncf
+            create = {"f": to_float, "i": arith.fptosi, "u": arith.fptoui}[dtype.kind]
+        elif dtype.kind == "f":
+            create = arith.sitofp if self.kind == "i" else arith.uitofp
+        else:
+            extend = arith.extsi if self.kind == "i" else arith.extui
+            create = extend if widens else arith.trunci
+        return Scalar(create(element_type(signless(dtype)), self.handle), dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Scalar has no truth value at compile time")
+
+
+Number: TypeAlias = Scalar | float
+Index: TypeAlias = Scalar | int
+
+
+def index(position: Index) -> Scalar:
+    return position if isinstance(position, Scalar) else Scalar.constant(position)
+
+
+def where(condition: Scalar, chosen: Number, otherwise: Number) -> Scalar:
+    model = chosen if isinstance(chosen, Scalar) else otherwise
+    assert isinstance(model, Scalar)
+    arms = model.like(chosen).handle, model.like(otherwise).handle
+    return Scalar(arith.select(condition.handle, *arms), model.dtype)
+
+
+def combine(kind: str, lhs: Scalar, rhs: Scalar) -> Scalar:
+    """One step of a reduction."""
+    steps = {
+        "sum": Scalar.__add__,
+        "product": Scalar.__mul__,
+        "max": Scalar.maximum,
+        "min": Scalar.minimum,
+    }
+    return steps[kind](lhs, rhs)
