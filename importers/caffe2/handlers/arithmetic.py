@@ -1,0 +1,77 @@
+"""Functions of several tensors, element by element."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.importers.caffe2.node import Node
+from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.importers.compositions import relu
+
+Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
+
+_BROADCASTING: dict[str, Binary] = {
+    "Add": Builder.add,
+    "Sub": Builder.sub,
+    "Mul": Builder.mul,
+    "Div": Builder.div,
+    "EQ": Builder.equal,
+    "NE": Builder.not_equal,
+    "LT": Builder.less,
+    "LE": Builder.less_equal,
+    "GT": lambda b, x, y: x > y,
+    "GE": lambda b, x, y: x >= y,
+    "And": Builder.bitwise_and,
+    "Or": Builder.bitwise_or,
+    "Xor": Builder.bitwise_xor,
+}
+_VARIADIC: dict[str, Binary] = {"Sum": Builder.add, "Max": Builder.maximum, "Min": Builder.minimum}
+
+
+@handles_each(_BROADCASTING)
+def binary(function: Binary, b: Builder, node: Node) -> Value:
+    """Broadcasts as NumPy does, unless `broadcast=1` asks for the legacy rule."""
+    x, y = node.inputs(2)
+    return function(b, x, _lined_up(b, node, x, y) if node.flag("broadcast") else y)
+
+
+def _lined_up(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    """`y` matches a run of the axes of `x` that starts at `axis`, or by default ends with them."""
+    if y.size == 1:
+        return b.reshape(y, [])
+    axis = node.int("axis", -1)
+    if letter := node.string("axis_str", ""):
+        require(axis == -1 and letter in tuple(node.order), f"axis_str {letter!r} names no axis")
+        axis = node.order.index(letter)
+    start = x.rank - y.rank if axis == -1 else axis
+    shape = (1,) * start + y.shape + (1,) * (x.rank - y.rank - start)
+    fits = start >= 0 and len(shape) == x.rank
+    fits = fits and all(size in (1, full) for size, full in zip(shape, x.shape, strict=True))
+    require(fits, f"with broadcast=1, {y} does not line up with {x} from axis {start}")
+    return b.reshape(y, shape)
+
+
+@handles("Pow")
+def power(b: Builder, node: Node) -> Value:
+    if node.input_count == 1:
+        return b.pow(node.input(0), node.float("exponent"))
+    return binary(Builder.pow, b, node)
+
+
+@handles_each(_VARIADIC)
+def variadic(function: Binary, b: Builder, node: Node) -> Value:
+    inputs = node.inputs()
+    require(len({x.shape for x in inputs}) == 1, f"its inputs must have one shape, not {inputs}")
+    return functools.reduce(functools.partial(function, b), inputs)
+
+
+@handles("SumRelu")
+def sum_relu(b: Builder, node: Node) -> Value:
+    return relu(b, variadic(Builder.add, b, node))
+
+
+@handles("Mean")
+def mean(b: Builder, node: Node) -> Value:
+    return variadic(Builder.add, b, node) / node.input_count

@@ -1,0 +1,60 @@
+"""Convolution and pooling."""
+
+import math
+from typing import Any
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.importers.caffe2.node import Node
+from netkiln.importers.caffe2.registry import handles
+from netkiln.importers.caffe2.windows import image_of, layout_of, window_of
+from netkiln.importers.compositions import relu
+
+
+def conv_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
+    """The filter's axes follow the input's order."""
+    layout = layout_of(node, x)
+    require(filter.rank == x.rank, f"the filter {filter} must have the rank of the input {x}")
+    return {
+        "window": window_of(node, image_of(node, x), image_of(node, filter)),
+        "layout": layout,
+        "filter_layout": layout.replace("N", "O").replace("C", "I"),
+        "groups": node.count("group", 1),
+    }
+
+
+@handles("Conv", "Conv1D", "Conv2D", "Conv3D")
+def conv(b: Builder, node: Node) -> Value:
+    x, filter, bias = node.input(0), node.input(1), node.optional_input(2)
+    return b.emit(ops.Conv(x, filter, bias=bias, **conv_geometry(node, x, filter)))
+
+
+@handles("ConvRelu")
+def conv_relu(b: Builder, node: Node) -> Value:
+    return relu(b, conv(b, node))
+
+
+def pool_window(node: Node, x: Value) -> Window:
+    image = image_of(node, x)
+    if node.flag("global_pooling"):
+        return Window(image)
+    window = window_of(node, image)
+    require(not window.dilations, "pooling has no dilation")
+    window.output_shape(image)
+    require(window.cells_inside(image).all(), "a window lies wholly in the padding")
+    return window
+
+
+@handles("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D")
+def max_pool(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    return b.emit(ops.Pool(x, "max", window=pool_window(node, x), layout=layout_of(node, x)))
+
+
+@handles("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D")
+def average_pool(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    window, layout = pool_window(node, x), layout_of(node, x)
+    if node.flag("count_include_pad") and window.is_padded:
+        return b.emit(ops.Pool(x, "sum", window=window, layout=layout)) / math.prod(window.size)
+    return b.emit(ops.Pool(x, "mean", window=window, layout=layout))

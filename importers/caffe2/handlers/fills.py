@@ -1,0 +1,116 @@
+"""Fills. Random ones are drawn once, at compile time."""
+
+import math
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, Shape, TensorSpec
+from netkiln.dialect import Builder, Value
+from netkiln.importers.caffe2.blobs import Unavailable
+from netkiln.importers.caffe2.node import Node
+from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.importers.caffe2.schema import numpy_dtype
+
+_GIVEN_TYPES = {
+    "GivenTensorFill": "FLOAT",
+    "GivenTensorDoubleFill": "DOUBLE",
+    "GivenTensorIntFill": "INT32",
+    "GivenTensorInt16Fill": "INT16",
+    "GivenTensorInt64Fill": "INT64",
+    "GivenTensorBoolFill": "BOOL",
+}
+
+
+def fill_shape(node: Node) -> Shape:
+    if not node.input_count:
+        return TensorSpec(node.ints("shape", [])).shape
+    require(not node.ints("shape", []), "it takes either an input or the argument `shape`")
+    shape = node.constant_ints(0) if node.flag("input_as_shape") else node.input(0).shape
+    return TensorSpec([*shape, *node.ints("extra_shape", [])]).shape
+
+
+def shaped(node: Node, values: Array) -> Array:
+    shape = fill_shape(node)
+    require(values.size == math.prod(shape), f"{values.size} values do not fill the shape {shape}")
+    return values.reshape(shape)
+
+
+@handles_each(_GIVEN_TYPES)
+def given_tensor(data_type: str, b: Builder, node: Node) -> Value:
+    generic = node.type == "GivenTensorFill"
+    dtype = node.dtype("dtype", data_type) if generic else numpy_dtype(data_type)
+    values = node.argument("values", "floats" if dtype.kind == "f" else "ints", [])
+    return b.constant(shaped(node, np.asarray(values).astype(dtype, copy=False)))
+
+
+@handles("GivenTensorByteStringToUInt8Fill")
+def given_bytes(b: Builder, node: Node) -> Value:
+    strings = node.argument("values", "strings")
+    require(len(strings) == 1, "the argument `values` must be one string")
+    return b.constant(shaped(node, np.frombuffer(strings[0], np.uint8)))
+
+
+@handles("GivenTensorStringFill")
+def given_strings(b: Builder, node: Node) -> Unavailable:
+    return Unavailable("it holds strings")
+
+
+@handles("ConstantFill")
+def constant_fill(b: Builder, node: Node) -> Value:
+    dtype = node.dtype("dtype", "INT64" if node.has("value", "i") else "FLOAT")
+    if node.input_count == 2:
+        value = b.cast(b.reshape(node.input(1), []), dtype)
+    else:
+        number = node.float("value", 0) if dtype.kind == "f" else node.int("value", 0)
+        value = b.constant(np.asarray(number).astype(dtype))
+    shape = fill_shape(node)
+    # A filled tensor is as much a weight as a given one, so the folder must see its contents.
+    return (
+        b.broadcast(value, shape)
+        if value.constant is None
+        else b.constant(np.broadcast_to(value.constant, shape))
+    )
+
+
+def generator(node: Node) -> np.random.Generator:
+    """The same operator always draws the same values, wherever the net is cut."""
+    return np.random.default_rng([node.operator.position, *node.operator.name.encode()])
+
+
+def _uniform(node: Node, low: float, high: float) -> Array:
+    require(low <= high, f"the range {low} to {high} is empty")
+    draws = np.asarray(generator(node).random(fill_shape(node), np.float32))
+    draws *= high - low
+    draws += low
+    return draws
+
+
+def _gaussian(node: Node, mean: float, deviation: float) -> Array:
+    return np.asarray(
+        generator(node).standard_normal(fill_shape(node), np.float32) * deviation + mean
+    )
+
+
+@handles("UniformFill")
+def uniform_fill(b: Builder, node: Node) -> Value:
+    if node.input_count == 3:
+        return b.constant(_uniform(node, 0, 1)) * (node.input(2) - node.input(1)) + node.input(1)
+    return b.constant(_uniform(node, node.float("min", 0), node.float("max", 1)))
+
+
+@handles("GaussianFill")
+def gaussian_fill(b: Builder, node: Node) -> Value:
+    return b.constant(_gaussian(node, node.float("mean", 0), node.float("std", 1)))
+
+
+@handles("XavierFill")
+def xavier_fill(b: Builder, node: Node) -> Value:
+    bound = math.sqrt(3 / max(math.prod(fill_shape(node)[1:]), 1))
+    return b.constant(_uniform(node, -bound, bound))
+
+
+@handles("MSRAFill")
+def msra_fill(b: Builder, node: Node) -> Value:
+    shape = fill_shape(node)
+    return b.constant(_gaussian(node, 0, math.sqrt(2 / max(math.prod(shape[:1] + shape[2:]), 1))))

@@ -1,0 +1,71 @@
+"""From a pair of nets to a program."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln._specs import Seeded
+from netkiln.dialect import Program, Value
+from netkiln.importers.caffe2.blobs import Blob, plain
+from netkiln.importers.caffe2.files import find_net, read_net, read_value_info
+from netkiln.importers.caffe2.interface import Interface, find_interface, how_to_give_shape
+from netkiln.importers.caffe2.interpreter import check_supported, run_net
+from netkiln.importers.caffe2.net import Net
+from netkiln.importers.caffe2.seeded import seeded_init_net
+from netkiln.importers.request import Request
+
+
+def import_model(request: Request) -> Program:
+    predict_path, weights = _locate(request)
+    predict, declared = read_net(predict_path), read_value_info(predict_path.parent)
+    if isinstance(weights, Seeded):
+        init, listed = seeded_init_net(predict, predict_path.parent)
+        declared = listed | declared
+    else:
+        init = Net() if weights is None else read_net(weights)
+    require(
+        predict.free_blobs() or not init.free_blobs(),
+        f"{predict_path} looks like an init net, and {weights} like a predict net; swap them",
+    )
+    with concerning(predict_path):
+        interface = find_interface(predict, init, request, declared)
+    with concerning(weights):
+        init = init.needed_for(interface.weights)
+        check_supported(init)
+
+    program = Program()
+    with program.defining(interface.inputs) as main:
+        workspace: dict[str, Blob] = {}
+        with concerning(weights):
+            run_net(main.builder, init, workspace)
+        with concerning(predict_path), _suspecting_placeholders(interface, workspace):
+            workspace |= main.inputs
+            run_net(main.builder, interface.net, workspace)
+            main.finish({name: plain(workspace[name], name) for name in interface.outputs})
+    return program
+
+
+def _locate(request: Request) -> tuple[Path, Path | Seeded | None]:
+    if not request.model.is_dir():
+        return request.model, request.weights
+    predict = find_net(request.model, "predict_net")
+    if predict is None:
+        raise NetkilnError(f"{request.model} holds no predict_net.pb or predict_net.pbtxt")
+    return predict, request.weights or find_net(request.model, "init_net")
+
+
+@contextmanager
+def _suspecting_placeholders(interface: Interface, made: dict[str, Blob]) -> Iterator[None]:
+    """An init net may fill an input with one element, which then passes for a weight."""
+    blobs = ((name, made.get(name)) for name in interface.weights)
+    suspects = [name for name, blob in blobs if isinstance(blob, Value) and blob.size == 1]
+    try:
+        yield
+    except NetkilnError as error:
+        if interface.inputs or not suspects:
+            raise
+        raise NetkilnError(
+            f"{error}. The init net fills {suspects[0]!r} with one element; if that is an input, "
+            f"{how_to_give_shape(suspects[0])}"
+        ) from error

@@ -1,0 +1,88 @@
+"""Tells a predict net's inputs from its weights, which Caffe2 lists together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from netkiln._errors import NetkilnError, quoted, require
+from netkiln._specs import TensorSpec
+from netkiln.importers.caffe2.interpreter import check_supported
+from netkiln.importers.caffe2.net import Net, Operator
+from netkiln.importers.caffe2.registry import HANDLERS
+from netkiln.importers.request import Request
+
+
+@dataclass(frozen=True)
+class Interface:
+    net: Net  # the operators that the outputs need
+    inputs: dict[str, TensorSpec]
+    weights: list[str]
+    outputs: Sequence[str]
+
+
+def find_interface(
+    predict: Net, init: Net, request: Request, declared: dict[str, TensorSpec]
+) -> Interface:
+    """A blob read before it is written is an input if it has a shape, and otherwise a weight."""
+    made, written = init.written(), predict.written()
+    external = dict.fromkeys([*predict.external_inputs, *predict.free_blobs()])
+    outputs = request.outputs or predict.external_outputs or _implied_outputs(predict)
+    _check_outputs(outputs, written | made | external.keys())
+    net = predict.needed_for(outputs)
+    check_supported(net)
+
+    readers = net.free_blobs()
+    sources = dict.fromkeys([*readers, *(name for name in outputs if name not in written)])
+    unknown = [name for name in request.inputs if name not in external]
+    candidates = [name for name in predict.free_blobs() if name not in made]
+    require(not unknown, f"it has no input {quoted(unknown)}; it reads {quoted(candidates)}")
+
+    specs = request.input_specs(declared)
+    wanted = sources.keys() | request.inputs.keys()  # a named input stays, needed or not
+    inputs = {name: specs[name] for name in external if name in specs and name in wanted}
+    weights = [name for name in sources if name not in inputs]
+    if missing := [name for name in weights if name not in made]:
+        raise NetkilnError(_explain_missing(missing, readers, has_init=bool(init.operators)))
+    return Interface(net, inputs, weights, outputs)
+
+
+def how_to_give_shape(name: str) -> str:
+    return (
+        f"give its shape, as in inputs={{{name!r}: (1, 3, 224, 224)}} or --input NAME=1x3x224x224"
+    )
+
+
+def _implied_outputs(net: Net) -> list[str]:
+    """For a net that lists none: the results that nothing reads."""
+
+    def is_side_output(name: str, op: Operator) -> bool:
+        return name != op.outputs[0] and op.type in HANDLERS and HANDLERS[op.type].side_outputs
+
+    outputs = [name for name, op in net.unread_results().items() if not is_side_output(name, op)]
+    require(outputs, "the net computes nothing")
+    return outputs
+
+
+def _check_outputs(outputs: Sequence[str], blobs: set[str]) -> None:
+    for name in outputs:
+        if name not in blobs:
+            similar = get_close_matches(str(name), sorted(blobs))
+            hint = f" (similar: {quoted(similar)})" if similar else ""
+            raise NetkilnError(
+                f"nothing writes the output {name!r}{hint}; choose with outputs=[...] (--output)"
+            )
+
+
+def _explain_missing(missing: list[str], readers: dict[str, Operator], *, has_init: bool) -> str:
+    first = missing[0]
+    reader = f", read by {readers[first]}," if first in readers else ""
+    others = f" So does {quoted(missing[1:])}." if missing[1:] else ""
+    for_weights = (
+        "the init net lacks it, so check that the two files belong together and are whole"
+        if has_init
+        else "pass the init net as weights= (--weights)"
+    )
+    return (
+        f"{first!r}{reader} has no value or shape.{others} "
+        f"For an input, {how_to_give_shape(first)}. For a weight, {for_weights}."
+    )

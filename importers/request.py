@@ -1,0 +1,34 @@
+"""What an importer is asked, and what it must offer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from netkiln._specs import Seeded, Shape, TensorSpec
+from netkiln.dialect import Program
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    weights: Path | Seeded | None
+    inputs: dict[str, TensorSpec | Shape]  # a bare shape leaves the type to the model
+    outputs: tuple[str, ...]  # empty for the model's own
+
+    def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
+        """The inputs that the model declares, overridden by the user's."""
+        specs = dict(declared)
+        for name, given in self.inputs.items():
+            dtype = declared[name].dtype if name in declared else "float32"
+            specs[name] = given if isinstance(given, TensorSpec) else TensorSpec(given, dtype)
+        return specs
+
+
+class Format(Protocol):
+    """An importer's package."""
+
+    FILES: str  # how its files are named, for messages
+
+    def recognizes(self, path: Path) -> bool: ...
+
+    def import_model(self, request: Request) -> Program: ...
