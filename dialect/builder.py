@@ -138,6 +138,9 @@ class Builder:
     sin = _emits(ops.Sin)
     sqrt = _emits(ops.Sqrt)
     tanh = _emits(ops.Tanh)
+    check = _emits(ops.Check)
+    scatter = _emits(ops.Scatter)
+    segment_reduce = _emits(ops.SegmentReduce)
     layout_transform = _emits(ops.LayoutTransform)
 
     add = _broadcasts(ops.Add)
@@ -164,6 +167,9 @@ class Builder:
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.emit(ops.Cast(x, np.dtype(dtype)))
+
+    def bitcast(self, x: Value, dtype: DTypeLike) -> Value:
+        return self.emit(ops.Bitcast(x, np.dtype(dtype)))
 
     def full(self, shape: Shape, number: Any, dtype: DTypeLike) -> Value:
         return self.broadcast(self.constant(number, dtype), shape)
@@ -243,6 +249,9 @@ class Builder:
         if keep:
             return result
         return self.reshape(result, (n for axis, n in enumerate(x.shape) if axis not in reduced))
+
+    def cumsum(self, x: Value, axis: int = 0) -> Value:
+        return self.emit(ops.Cumsum(x, normalize_axis(axis, x.rank)))
 
     def softmax(self, x: Value, axis: int) -> Value:
         return self.emit(ops.Softmax(x, normalize_axis(axis, x.rank)))

@@ -1,8 +1,9 @@
 """Runs a program with NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netkiln._errors import concerning
 from netkiln._specs import Array
@@ -11,9 +12,10 @@ from netkiln.dialect.program import Program, source_node
 from netkiln.dialect.value import Value
 
 
-def evaluate(program: Program, arguments: Sequence[Array]) -> dict[str, Array]:
+def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    signature = program.signature
     *body, terminator = program.main.entry_block
-    arrays = dict(zip(program.main.arguments, arguments, strict=True))
+    arrays = dict(zip(program.main.arguments, signature.arguments(feeds), strict=True))
     last_reader = {operand: reader for reader in (*body, terminator) for operand in reader.operands}
     with program.editing() as builder:
         for operation in body:
@@ -28,5 +30,5 @@ def evaluate(program: Program, arguments: Sequence[Array]) -> dict[str, Array]:
             for operand in set(operation.operands):
                 if last_reader[operand] is operation:
                     del arrays[operand]
-    results = (np.array(arrays[operand], order="C") for operand in terminator.operands)
-    return dict(zip(program.outputs, results, strict=True))
+    results = [np.array(arrays[operand], order="C") for operand in terminator.operands]
+    return signature.named_outputs(results)

@@ -1,13 +1,14 @@
 """A module of kiln IR together with its weights."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
 from netkiln._artifact import ENTRY_POINT
 from netkiln._errors import NetkilnError
 from netkiln._mlir import func, ir
+from netkiln._signature import COUNT, Signature
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import ops
 from netkiln.dialect.attributes import codec_for
@@ -15,6 +16,7 @@ from netkiln.dialect.builder import Builder
 from netkiln.dialect.types import spec_of, tensor_type
 from netkiln.dialect.value import Value
 
+_INPUTS, _OUTPUTS, _TRIMMED = NAME_ATTRIBUTES = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
 _NAMES = codec_for(tuple[str, ...])
 
 
@@ -53,16 +55,21 @@ class Program:
         return ir.SymbolTable(self.module.operation)[ENTRY_POINT]
 
     @property
-    def inputs(self) -> dict[str, TensorSpec]:
-        return self._named("kiln.inputs", self.main.type.inputs)
+    def signature(self) -> Signature:
+        main = self.main
 
-    @property
-    def outputs(self) -> dict[str, TensorSpec]:
-        return self._named("kiln.outputs", self.main.type.results)
+        def names(attribute: str) -> tuple[str, ...]:
+            return (
+                tuple(_NAMES.decode(main.attributes[attribute]))
+                if attribute in main.attributes
+                else ()
+            )
 
-    def _named(self, attribute: str, types: Sequence[ir.Type]) -> dict[str, TensorSpec]:
-        names = _NAMES.decode(self.main.attributes[attribute])
-        return {name: spec_of(tensor) for name, tensor in zip(names, types, strict=True)}
+        return Signature(
+            dict(zip(names(_INPUTS), map(spec_of, main.type.inputs), strict=True)),
+            dict(zip(names(_OUTPUTS), map(spec_of, main.type.results), strict=False)),
+            names(_TRIMMED),
+        )
 
     @contextmanager
     def defining(self, inputs: Mapping[str, TensorSpec]) -> Iterator["Definition"]:
@@ -70,7 +77,7 @@ class Program:
         with self.editing() as builder:
             with ir.InsertionPoint(self.module.body):
                 main = func.FuncOp(ENTRY_POINT, ([tensor_type(s) for s in inputs.values()], []))
-            main.attributes["kiln.inputs"] = _NAMES.encode(inputs)
+            main.attributes[_INPUTS] = _NAMES.encode(inputs)
             with ir.InsertionPoint(main.add_entry_block()):
                 arguments = (Value(argument, builder) for argument in main.arguments)
                 yield Definition(builder, dict(zip(inputs, arguments, strict=True)), main)
@@ -97,12 +104,16 @@ class Definition:
         self.inputs = inputs
         self._main = main
 
-    def finish(self, outputs: Mapping[str, Value]) -> None:
-        results = [value.handle for value in outputs.values()]
+    def finish(self, outputs: Mapping[str, Value], counts: Mapping[str, Value] = {}) -> None:
+        """`counts` says how many rows are valid, for the outputs whose length depends on values."""
+        lengths = [self.builder.cast(count, COUNT.dtype) for count in counts.values()]
+        results = [value.handle for value in (*outputs.values(), *lengths)]
         func.return_(results)
         signature = ir.FunctionType.get(self._main.type.inputs, [r.type for r in results])
         self._main.function_type = ir.TypeAttr.get(signature)
-        self._main.attributes["kiln.outputs"] = _NAMES.encode(outputs)
+        self._main.attributes[_OUTPUTS] = _NAMES.encode(outputs)
+        if counts:
+            self._main.attributes[_TRIMMED] = _NAMES.encode(counts)
 
 
 def is_kiln(operation: ir.OpView) -> bool:

@@ -11,10 +11,10 @@ from netkiln.dialect import Program
 from netkiln.pipelines.iree import run_compiler
 from netkiln.pipelines.kernels import select_kernels
 from netkiln.pipelines.legalize import legalize
-from netkiln.pipelines.passes import assign_layouts, cse, fold, fuse
+from netkiln.pipelines.passes import assign_layouts, cse, decompose, fold, fuse
 from netkiln.pipelines.targets import Target
 
-_OPTIMIZE = ("cse", "fold", "fuse", "assign-layouts", "cse")
+_OPTIMIZE = ("cse", "fold", "decompose", "fuse", "assign-layouts", "cse")
 STAGES = {
     "kiln": (),
     "optimized": _OPTIMIZE,
@@ -28,6 +28,7 @@ def named_passes(target: Target) -> dict[str, Callable[[Program], None]]:
         "cse": cse,
         "dce": Program.erase_dead_code,
         "fold": fold,
+        "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
         "select-kernels": partial(select_kernels, vectors=target.vectors),
@@ -51,8 +52,7 @@ def compile_program(program: Program, target: Target, *, tuned: bool) -> Artifac
         target=target.name,
         architecture=target.architecture,
         cpu_features=target.features,
-        inputs=program.inputs,
-        outputs=program.outputs,
+        signature=program.signature,
     )
     lowered = lower(program, "kernels", target, tuned=tuned)
     with lowered.context:

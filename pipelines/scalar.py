@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln._mlir import arith, ir, vector
-from netkiln._specs import DType
+from netkiln._specs import DTYPES, DType
 from netkiln.dialect.types import element_type
 
-BOOL = np.dtype(bool)
+BOOL, I32, I64, F32, F64 = (DTYPES[name] for name in ("i1", "i32", "i64", "f32", "f64"))
 
 
 def signless(dtype: DType) -> DType:
@@ -176,6 +176,9 @@ class Scalar:
             extend = arith.extsi if self.kind == "i" else arith.extui
             create = extend if widens else arith.trunci
         return Scalar(create(element_type(signless(dtype)), self.handle), dtype)
+
+    def bitcast(self, dtype: DType) -> Scalar:
+        return Scalar(arith.bitcast(element_type(signless(dtype)), self.handle), dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("a Scalar has no truth value at compile time")

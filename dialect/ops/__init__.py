@@ -1,12 +1,20 @@
 """The ops, by family."""
 
 from netkiln.dialect.ops.constants import Constant, Weight
-from netkiln.dialect.ops.contractions import UNBOUNDED, Conv, Filtered, Fusing, Matmul
+from netkiln.dialect.ops.contractions import (
+    UNBOUNDED,
+    Conv,
+    ConvTranspose,
+    Filtered,
+    Fusing,
+    Matmul,
+)
 from netkiln.dialect.ops.elementwise import (
     Abs,
     Add,
     And,
     Binary,
+    Bitcast,
     Cast,
     Ceil,
     Clamp,
@@ -33,9 +41,10 @@ from netkiln.dialect.ops.elementwise import (
     Sqrt,
     Sub,
     Tanh,
+    Unary,
     Xor,
 )
-from netkiln.dialect.ops.indexing import Gather
+from netkiln.dialect.ops.indexing import Check, Gather, Scatter, SegmentReduce
 from netkiln.dialect.ops.movement import (
     Broadcast,
     Concat,
@@ -45,5 +54,17 @@ from netkiln.dialect.ops.movement import (
     Slice,
     Transpose,
 )
-from netkiln.dialect.ops.reductions import Reduce, Reduction, Softmax
+from netkiln.dialect.ops.quantized import (
+    Dequantize,
+    Quantize,
+    QuantizedAdd,
+    QuantizedConv,
+    QuantizedConvTranspose,
+    QuantizedMatmul,
+    QuantizedPool,
+    Requantize,
+    Rounding,
+)
+from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
+from netkiln.dialect.ops.regions import RoiAlign
 from netkiln.dialect.ops.windowed import Pool, Windowed

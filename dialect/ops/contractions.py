@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln._specs import Array, Shape, TensorSpec
-from netkiln.dialect.attributes import Floats
+from netkiln.dialect.attributes import Floats, Ints
 from netkiln.dialect.layout import reordering, spatial_axes
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import FLOATS, common_dtype
@@ -91,8 +91,9 @@ class Convolving(Filtered, abstract=True):
         require(outputs % self.groups == 0, f"{outputs} filters do not form {self.groups} groups")
         return self.in_layout((batch, *self.window.output_shape(tuple(image)), outputs))
 
-    def convolve(self, input: Array, filter: Array) -> Array:
-        image, weights = self.to_channels_last(input), self.with_taps_first(filter)
+    def convolve(self, input: Array, weights: Array) -> Array:
+        """`weights` has its taps first."""
+        image = self.to_channels_last(input)
         positions = self.window.output_shape(image.shape[1:-1])
         padded = np.pad(image, self.window.padding)
         sums = sum(
@@ -122,7 +123,60 @@ class Conv(Convolving, Fusing):
 
     def evaluate(self, input: Array, filter: Array, **fused: Array) -> Array:
         wide = accumulator_dtype(input.dtype)
-        return self.finish(self.convolve(input.astype(wide), filter.astype(wide)), **fused)
+        weights = self.with_taps_first(filter).astype(wide)
+        return self.finish(self.convolve(input.astype(wide), weights), **fused)
+
+
+class Spreading(Filtered, abstract=True):
+    extra: Ints = field(default=(), kw_only=True)
+
+    def spread_image(self) -> Shape:
+        extra = self.extra or (0,) * self.window.rank
+        require(len(extra) == self.window.rank and min(extra) >= 0, "bad `extra` sizes")
+        image = tuple(
+            (extent - 1) * axis.stride + axis.span - axis.before - axis.after + more
+            for axis, extent, more in zip(
+                self.window.axes, self.input_sizes[1:-1], extra, strict=True
+            )
+        )
+        require(min(image) > 0, "the padding crops the whole image away")
+        return image
+
+    def spread_shape(self) -> Shape:
+        (batch, *_, channels), (inputs, outputs) = self.input_sizes, self.filter_channels()
+        fits = channels == inputs and inputs % self.groups == 0
+        require(fits, f"{channels} channels in {self.groups} group(s) do not fit {self.filter}")
+        return self.in_layout((batch, *self.spread_image(), outputs * self.groups))
+
+    def spread(self, input: Array, weights: Array) -> Array:
+        """`weights` is [tap..., input channel of a group, output channel]."""
+        image, axes, size = self.to_channels_last(input), self.window.axes, self.spread_image()
+        uncropped = (axis.before + n + axis.after for axis, n in zip(axes, size, strict=True))
+        sums = np.zeros((len(image), *uncropped, weights.shape[-1]), input.dtype)
+        for tap, cells in self.window.taps(image.shape[1:-1]):
+            sums[cells] += grouped_product(image, weights[tap], self.groups)
+        kept = (slice(axis.before, axis.before + n) for axis, n in zip(axes, size, strict=True))
+        return self.from_channels_last(sums[:, *kept])
+
+    def by_output_channel(self, filter: Array) -> Array:
+        """The filter as `spread` takes it."""
+        return np.concatenate(np.split(self.with_taps_first(filter), self.groups, -2), -1)
+
+
+class ConvTranspose(Spreading):
+    """Adds a scaled copy of the filter per input pixel, the window's strides apart.
+
+    The window's padding is cropped from the result, and `extra` lengthens each axis at its end.
+    The filter's I axis spans all input channels, and O the output channels of one group.
+    """
+
+    def infer(self) -> TensorSpec:
+        return TensorSpec(self.spread_shape(), common_dtype(self.input, self.filter, kinds=FLOATS))
+
+    def evaluate(self, input: Array, filter: Array) -> Array:
+        wide = accumulator_dtype(input.dtype)
+        weights = self.by_output_channel(filter).astype(wide)
+        return self.spread(input.astype(wide), weights).astype(input.dtype)
 
 
 class Multiplying(Op, abstract=True):

@@ -178,6 +178,21 @@ class Cast(Unary):
         return self.input if self.input.dtype == self.to else None
 
 
+class Bitcast(Unary):
+    """The same bits as another element type of equal width."""
+
+    to: DType
+
+    def result_dtype(self) -> DType:
+        source = common_dtype(self.input, kinds=NUMBERS)
+        fits = self.to.kind in NUMBERS and self.to.itemsize == source.itemsize
+        require(fits, f"cannot see {source} as {self.to}")
+        return self.to
+
+    def evaluate(self, input: Array) -> Array:
+        return input.view(self.to)
+
+
 def saturation(source: DType, target: DType) -> tuple[DType, float, float]:
     """The integer type through which a float is cast, and the extreme floats that fit in it."""
     wide: DType = np.dtype("int32" if np.can_cast(target, np.int32) else "int64")

@@ -1,11 +1,22 @@
-"""Ops whose reads depend on the values of a tensor."""
+"""Ops whose reads and writes depend on values. Each is defined for any index, however wild."""
+
+from typing import Literal
 
 import numpy as np
 
-from netkiln._errors import require
+from netkiln._errors import NetkilnError, require
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import INTEGERS, check_axis, common_dtype, with_size
+from netkiln.dialect.ops.checks import (
+    ANY,
+    BOOLEANS,
+    INTEGERS,
+    NUMBERS,
+    check_axis,
+    common_dtype,
+    with_size,
+)
+from netkiln.dialect.ops.reductions import UFUNCS, Reduction, accumulator_dtype, identity
 from netkiln.dialect.value import Value
 
 
@@ -25,3 +36,82 @@ class Gather(Op):
 
     def evaluate(self, table: Array, indices: Array) -> Array:
         return np.take(table, indices.astype(np.int64), self.axis, mode="clip")
+
+
+class Scatter(Op):
+    """Puts `updates[i]` into row `indices[i]` of a copy of `target`, in order.
+
+    An update whose index is outside the target is dropped.
+    """
+
+    target: Value
+    indices: Value
+    updates: Value
+    combine: Literal["replace", "add"]
+
+    def infer(self) -> TensorSpec:
+        target, indices, updates = self.target, self.indices, self.updates
+        common_dtype(indices, kinds=INTEGERS)
+        common_dtype(target, updates, kinds=NUMBERS if self.combine == "add" else ANY)
+        fits = (
+            target.rank and indices.rank == 1 and updates.shape == indices.shape + target.shape[1:]
+        )
+        require(fits, f"cannot put {updates} into the rows {indices} of {target}")
+        return target.spec
+
+    def evaluate(self, target: Array, indices: Array, updates: Array) -> Array:
+        result, inside = target.copy(), (indices >= 0) & (indices < len(target))
+        if self.combine == "add":
+            np.add.at(result, indices[inside], updates[inside])
+        else:
+            result[indices[inside]] = updates[inside]
+        return result
+
+    def simplify(self) -> Value | None:
+        return None if self.indices.size else self.target
+
+
+class SegmentReduce(Op):
+    """Row i combines the input's rows from `starts[i]` up to `stops[i]`, as far as they exist."""
+
+    input: Value
+    starts: Value
+    stops: Value
+    kind: Reduction
+
+    def infer(self) -> TensorSpec:
+        input, starts, stops = self.input, self.starts, self.stops
+        common_dtype(starts, stops, kinds=INTEGERS)
+        fits = input.rank and starts.rank == 1 and starts.shape == stops.shape
+        require(fits, f"{starts} and {stops} do not delimit rows of {input}")
+        return TensorSpec(starts.shape + input.shape[1:], common_dtype(input, kinds=NUMBERS))
+
+    def evaluate(self, input: Array, starts: Array, stops: Array) -> Array:
+        wide = accumulator_dtype(input.dtype)
+        segments = (
+            input[max(start, 0) : max(stop, 0)] for start, stop in zip(starts, stops, strict=True)
+        )
+        initial = identity(self.kind, wide)
+        rows = [UFUNCS[self.kind].reduce(segment, 0, wide, initial=initial) for segment in segments]
+        return np.array(rows, input.dtype)
+
+
+class Check(Op):
+    """Passes its input on. The run fails with `message` unless all of `condition` holds."""
+
+    input: Value
+    condition: Value
+    message: str
+
+    def infer(self) -> TensorSpec:
+        common_dtype(self.condition, kinds=BOOLEANS)
+        return self.input.spec
+
+    def evaluate(self, input: Array, condition: Array) -> Array:
+        if not condition.all():
+            raise NetkilnError(self.message)
+        return input
+
+    def simplify(self) -> Value | None:
+        known = self.condition.constant
+        return self.input if known is not None and known.all() else None

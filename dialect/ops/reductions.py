@@ -8,7 +8,7 @@ from netkiln._errors import require
 from netkiln._specs import Array, DType, TensorSpec
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import FLOATS, NUMBERS, check_axis, common_dtype
+from netkiln.dialect.ops.checks import FLOATS, NUMBERS, check_axis, common_dtype, with_size
 from netkiln.dialect.value import Value
 
 Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
@@ -71,3 +71,44 @@ class Softmax(Op):
     def evaluate(self, input: Array) -> Array:
         powers = np.exp(input - input.max(self.axis, keepdims=True), dtype=np.float64)
         return np.asarray(powers / powers.sum(self.axis, keepdims=True), input.dtype)
+
+
+class Cumsum(Op):
+    """The running sum along an axis, each element included."""
+
+    input: Value
+    axis: int
+
+    def infer(self) -> TensorSpec:
+        check_axis(self.axis, self.input.rank)
+        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=NUMBERS))
+
+    def evaluate(self, input: Array) -> Array:
+        return np.cumsum(input, self.axis, input.dtype)
+
+    def simplify(self) -> Value | None:
+        return self.input if self.input.shape[self.axis] == 1 else None
+
+
+class TopK(Op):
+    """The int64 positions of the `k` largest or smallest elements along an axis, best first.
+
+    Ties go to the lower position, and NaN beats every number.
+    """
+
+    input: Value
+    axis: int
+    k: int
+    largest: bool = True
+
+    def infer(self) -> TensorSpec:
+        check_axis(self.axis, self.input.rank)
+        common_dtype(self.input, kinds=NUMBERS)
+        extent = self.input.shape[self.axis]
+        require(0 < self.k <= extent, f"cannot pick {self.k} of {extent} elements")
+        return TensorSpec(with_size(self.input.shape, self.axis, self.k), np.int64)
+
+    def evaluate(self, input: Array) -> Array:
+        descending = -input if input.dtype.kind == "f" else ~input
+        order = np.lexsort([descending if self.largest else input, ~np.isnan(input)], self.axis)
+        return order.take(range(self.k), self.axis).astype(np.int64)

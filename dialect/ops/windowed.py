@@ -60,6 +60,11 @@ class Pooling(Windowed, abstract=True):
         pooled = functools.reduce(UFUNCS[kind], (padded[cells] for _, cells in taps))
         return self.from_channels_last(pooled)
 
+    def cell_counts(self) -> Array:
+        """A mean's divisors, shaped to broadcast against the result."""
+        counts = self.window.cells_inside(self.input_sizes[1:-1])
+        return self.from_channels_last(counts[None, ..., None])
+
 
 class Pool(Pooling):
     """Combines the cells under a window, per channel. Padding takes no part, not even in a mean."""
@@ -79,8 +84,3 @@ class Pool(Pooling):
         if self.kind == "mean":
             pooled = pooled / self.cell_counts()
         return pooled.astype(input.dtype)
-
-    def cell_counts(self) -> Array:
-        """A mean's divisors, shaped to broadcast against the result."""
-        counts = self.window.cells_inside(self.input_sizes[1:-1])
-        return self.from_channels_last(counts[None, ..., None])

@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from netkiln._specs import Shape
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
@@ -22,9 +20,8 @@ from netkiln.pipelines.kernels.kernel import (
     share,
 )
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
-from netkiln.pipelines.scalar import Index, Scalar, combine, index
+from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, index
 
-F32, I32 = np.dtype(np.float32), np.dtype(np.int32)
 _TILE_COLUMNS = 7
 _LEAST_WORKGROUPS = 8
 

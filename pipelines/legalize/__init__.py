@@ -2,18 +2,40 @@
 
 from netkiln._mlir import passmanager
 from netkiln.dialect import Program
-from netkiln.pipelines.legalize import contractions, elementwise, indexing, movement, reductions
-from netkiln.pipelines.legalize.boundary import EMBEDDING, make_signature_signless
+from netkiln.pipelines.legalize import (
+    contractions,
+    elementwise,
+    indexing,
+    movement,
+    quantized,
+    reductions,
+    regions,
+    sequential,
+)
+from netkiln.pipelines.legalize.boundary import EMBEDDING, lower_signature
+from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
 
-__all__ = ["contractions", "elementwise", "indexing", "legalize", "movement", "reductions"]
+__all__ = [
+    "contractions",
+    "elementwise",
+    "indexing",
+    "legalize",
+    "movement",
+    "quantized",
+    "reductions",
+    "regions",
+    "sequential",
+]
 
 
 def legalize(program: Program) -> None:
     with program.editing() as builder:
+        for function in program.functions:
+            lower_checks(builder, function)
         LOWERINGS.apply_once(program, Legalizer(program.weights))
         EMBEDDING.apply_once(program, builder)
         for function in program.functions:
-            make_signature_signless(function)
+            lower_signature(function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")
         cleanup.run(program.module.operation)

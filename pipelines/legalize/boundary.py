@@ -1,10 +1,11 @@
-"""The last of kiln IR to go: constants, and the signedness of a function's signature."""
+"""The last of kiln IR to go: constants, and the names and signedness in a signature."""
 
 import numpy as np
 
 from netkiln._errors import NetkilnError
 from netkiln._mlir import arith, builtin, func, ir
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.program import NAME_ATTRIBUTES
 from netkiln.dialect.types import spec_of
 from netkiln.pipelines.legalize.lowering import cast_to, signless_type, wrap
 from netkiln.pipelines.patterns import Patterns
@@ -27,7 +28,9 @@ def embed(b: Builder, op: ops.Constant | ops.Weight) -> Value:
     return wrap(b, arith.constant(tensor, attribute), spec)
 
 
-def make_signature_signless(function: func.FuncOp) -> None:
+def lower_signature(function: func.FuncOp) -> None:
+    for name in filter(function.attributes.__contains__, NAME_ATTRIBUTES):
+        del function.attributes[name]
     block = function.entry_block
     for argument in block.arguments:
         declared, wanted = argument.type, signless_type(spec_of(argument.type))

@@ -1,17 +1,22 @@
 """Convolution and matrix multiplication."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from netkiln._specs import DType, TensorSpec
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.contractions import Convolving, Multiplying
+from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.pipelines.legalize.loops import loop_variables, reduce_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.legalize.reductions import under_window
+from netkiln.pipelines.passes.decomposition import transposed_as_convolution
 from netkiln.pipelines.scalar import Scalar
 
-Step = Callable[[Scalar, Scalar, Scalar], Scalar]
+# Takes the sum so far, an element of each factor, and one of each `per_channel` vector.
+Step: TypeAlias = Callable[..., Scalar]
+
+LOWERINGS.on(Spreading)(transposed_as_convolution)
 
 
 @LOWERINGS.on(ops.Conv)
@@ -38,7 +43,14 @@ def _finish(b: Builder, op: ops.Fusing, sums: Value) -> Value:
     return b.cast(b.clamp(sums, *op.clamp), op.infer().dtype)
 
 
-def convolve(b: Builder, op: Convolving, dtype: DType, step: Step, padding: float = 0) -> Value:
+def convolve(
+    b: Builder,
+    op: Convolving,
+    dtype: DType,
+    step: Step,
+    per_channel: Sequence[Value] = (),
+    padding: float = 0,
+) -> Value:
     """Groups are an axis of their own. IREE drops whichever channel axes have size 1."""
     window, shape = op.window, op.convolved_shape()
     if not op.filter.size:
@@ -55,6 +67,7 @@ def convolve(b: Builder, op: Convolving, dtype: DType, step: Step, padding: floa
         [
             (image, [batch, *under_window(window, position, tap), group, input]),
             (weights, [*tap, input, group, output]),
+            *((b.reshape(vector, weights.shape[-2:]), [group, output]) for vector in per_channel),
         ],
         loops=window.rank + 1,
         initial=0,
@@ -63,11 +76,14 @@ def convolve(b: Builder, op: Convolving, dtype: DType, step: Step, padding: floa
     return b.reshape(sums, shape)
 
 
-def multiply(b: Builder, op: Multiplying, dtype: DType, step: Step) -> Value:
+def multiply(
+    b: Builder, op: Multiplying, dtype: DType, step: Step, per_channel: Sequence[Value] = ()
+) -> Value:
     result = TensorSpec(op.product_shape(), dtype)
     if not op.lhs.size:
         return b.full(result.shape, 0, dtype)
     *batch, row, column, inner = loop_variables(op.lhs.rank + 1)
     rhs_batch = batch if op.rhs.rank > 2 else []
     reads = [(op.lhs, [*batch, row, inner]), (op.rhs, [*rhs_batch, inner, column])]
+    reads += [(vector, [column]) for vector in per_channel]
     return reduce_over(b, result, reads, loops=1, initial=0, step=step)

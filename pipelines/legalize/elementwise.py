@@ -12,12 +12,10 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.elementwise import saturation
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import LOWERINGS
-from netkiln.pipelines.scalar import Scalar, where
-
-F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+from netkiln.pipelines.scalar import F32, F64, Scalar, where
 
 
-@LOWERINGS.on(ops.Elementwise)
+@LOWERINGS.on(ops.Unary, ops.Binary, ops.Select)
 def lower_elementwise(b: Builder, op: ops.Elementwise) -> Value:
     result = op.infer()
     if type(op) in _APPROXIMATED:
@@ -34,6 +32,8 @@ def _body(op: ops.Elementwise) -> Callable[..., Scalar]:
             return lambda x: x.clamp(op.low, op.high)
         case ops.Cast():
             return lambda x: _cast(x, op.input.dtype, op.to)
+        case ops.Bitcast():
+            return lambda x: x.bitcast(op.to)
         case ops.Compare():
             return lambda lhs, rhs: lhs.compare(op.predicate, rhs)
     if function := _APPROXIMATED.get(type(op)):

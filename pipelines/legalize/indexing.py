@@ -1,13 +1,11 @@
 """Reads at computed positions."""
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.reductions import accumulator_dtype, identity
+from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS
-from netkiln.pipelines.scalar import Scalar
-
-I64 = np.dtype(np.int64)
+from netkiln.pipelines.scalar import I64, Scalar, combine
 
 
 @LOWERINGS.on(ops.Gather)
@@ -17,12 +15,30 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
     def look_up(position: Scalar) -> Scalar:
         before = [loop_position(axis) for axis in range(first)]
         after = [loop_position(axis) for axis in range(last, len(result.shape))]
-        row = _within(position, op.table.shape[op.axis] - 1)
+        row = within(position, op.table.shape[op.axis] - 1)
         return element_of(op.table, [*before, row, *after])
 
     return map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
 
 
-def _within(position: Scalar, last: int) -> Scalar:
+@LOWERINGS.on(ops.SegmentReduce)
+def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
+    x, result = op.input, op.infer()
+    wide = accumulator_dtype(x.dtype)
+    if not x.size:
+        return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
+
+    def reduce(start: Scalar, stop: Scalar) -> Scalar:
+        column = [loop_position(axis) for axis in range(1, x.rank)]
+        total = [Scalar.constant(identity(op.kind, wide), wide)]
+        for row in loop(within(stop, x.shape[0]), start=within(start, x.shape[0]), carrying=total):
+            total[0] = combine(op.kind, total[0], element_of(x, [row, *column]).convert(wide))
+        return total[0].convert(x.dtype)
+
+    segment = loop_variables(1)
+    return map_over(b, result, [(op.starts, segment), (op.stops, segment)], reduce)
+
+
+def within(position: Scalar, last: int) -> Scalar:
     """An index from 0 to `last`. IREE does not check reads."""
     return position.convert(I64).maximum(0).minimum(last).convert(None)

@@ -49,8 +49,11 @@ def reduce_over(
     step: Callable[..., Scalar],
 ) -> Value:
     """`result[i...] = step(result[i...], *elements)`, over `loops` further loops."""
-    start = linalg.fill(Scalar.constant(initial, result.dtype).handle, outs=[empty(result)])
-    return _generic(b, result, reads, start, loops, step)
+    return _generic(b, result, reads, filled(result, initial), loops, step)
+
+
+def filled(spec: TensorSpec, number: float) -> ir.Value:
+    return linalg.fill(Scalar.constant(number, spec.dtype).handle, outs=[empty(spec)])
 
 
 def extent_of(b: Builder, shape: Shape, like: Value) -> Value:

@@ -1,8 +1,9 @@
 """Passes from kiln IR to better kiln IR."""
 
+from netkiln.pipelines.passes.decomposition import decompose
 from netkiln.pipelines.passes.folding import fold
 from netkiln.pipelines.passes.fusion import fuse
 from netkiln.pipelines.passes.layouts import assign_layouts
 from netkiln.pipelines.passes.redundancy import cse
 
-__all__ = ["assign_layouts", "cse", "fold", "fuse"]
+__all__ = ["assign_layouts", "cse", "decompose", "fold", "fuse"]

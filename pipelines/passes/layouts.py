@@ -51,6 +51,12 @@ def inherit_table_layout(b: Builder, op: ops.Gather) -> Value | None:
     return _sink_transform(b, op, {"table": op.table}) if op.indices.rank == 1 else None
 
 
+@LAYOUTS.on(ops.Gather)
+def inherit_index_layout(b: Builder, op: ops.Gather) -> Value | None:
+    """A look-up in a flat table is elementwise in its indices."""
+    return _sink_transform(b, op, {"indices": op.indices}) if op.table.rank == 1 else None
+
+
 def _sink_transform(b: Builder, op: Op, tensors: dict[str, Value]) -> Value | None:
     """Rewrites `op(transform(x))` as `transform(op(x))`."""
     transform = next(filter(None, map(_from_channels_last, tensors.values())), None)
@@ -75,6 +81,8 @@ def _transposed_attributes(op: Op, order: tuple[int, ...]) -> dict[str, Any]:
         return {name: tuple(getattr(op, name)[axis] for axis in order) for name in names}
 
     match op:
+        case ops.Gather() if op.table.rank == 1:
+            return {}
         case ops.Concat() | ops.Softmax() | ops.Gather():
             return {"axis": order.index(op.axis)}
         case ops.Reduce():

@@ -6,11 +6,15 @@ from typing import Any, Self
 
 from netkiln._errors import NetkilnError, require
 from netkiln._files import PathLike, replacing
+from netkiln._signature import Signature
 from netkiln._specs import TensorSpec
 
 FORMAT_VERSION = 1
 ENTRY_POINT = "main"
 REFLECTION_KEY = "netkiln"
+INVALID_INPUT = (
+    "invalid input <{}> for this model"  # how a failed check in an artifact words itself
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,21 @@ class Record:
     target: str
     architecture: str
     cpu_features: tuple[str, ...]
-    inputs: dict[str, TensorSpec]
-    outputs: dict[str, TensorSpec]
+    signature: Signature
 
     def to_json(self) -> str:
-        tensors = {"inputs": _tensor_list(self.inputs), "outputs": _tensor_list(self.outputs)}
-        return json.dumps({"format_version": FORMAT_VERSION, **vars(self), **tensors})
+        return json.dumps(
+            {
+                "format_version": FORMAT_VERSION,
+                "iree_version": self.iree_version,
+                "target": self.target,
+                "architecture": self.architecture,
+                "cpu_features": self.cpu_features,
+                "inputs": _tensor_list(self.signature.inputs),
+                "outputs": _tensor_list(self.signature.outputs),
+                "trimmed": self.signature.trimmed,
+            }
+        )
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -55,8 +68,11 @@ class Record:
                 fields["target"],
                 fields["architecture"],
                 tuple(fields["cpu_features"]),
-                _tensor_dict(fields["inputs"]),
-                _tensor_dict(fields["outputs"]),
+                Signature(
+                    _tensor_dict(fields["inputs"]),
+                    _tensor_dict(fields["outputs"]),
+                    tuple(fields["trimmed"]),
+                ),
             )
         except (ValueError, KeyError, TypeError) as error:
             raise NetkilnError("its netkiln record is damaged; compile it again") from error

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from netkiln._artifact import Artifact
 from netkiln._errors import concerning, require
 from netkiln._files import PathLike
-from netkiln._specs import Array, Seeded, Shape, TensorSpec, ordered_feeds
+from netkiln._specs import Array, Seeded, Shape, TensorSpec
 from netkiln.dialect import Program, evaluate
 from netkiln.importers import Request, import_model
 from netkiln.pipelines import Target, compile_program, lower
@@ -27,11 +27,11 @@ class Model:
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
-        return self._program.inputs
+        return self._program.signature.inputs
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return self._program.outputs
+        return self._program.signature.outputs
 
     def mlir(self, stage: str = "kiln", *, target: str = "cpu", tuned: bool = True) -> str:
         """The IR as text, without the weights, at one stage of compilation.
@@ -45,7 +45,7 @@ class Model:
 
     def evaluate(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Computes the outputs with NumPy: the slow reference for compiled code."""
-        return evaluate(self._program, ordered_feeds(self.inputs, feeds))
+        return evaluate(self._program, feeds)
 
     def compile(self, target: str = "cpu", *, tuned: bool = True) -> Artifact:
         """Compiles for `target`. `tuned=False` leaves every op to IREE's own code generator."""

@@ -1,5 +1,6 @@
 """Runs artifacts. Needs only NumPy and IREE's runtime."""
 
+import re
 import threading
 import zipfile
 from collections.abc import Mapping
@@ -13,10 +14,10 @@ from iree.runtime.dtypes import map_dtype_to_hal_element_type
 from numpy.typing import ArrayLike
 
 from netkiln import _host
-from netkiln._artifact import ENTRY_POINT, REFLECTION_KEY, Artifact, Record
+from netkiln._artifact import ENTRY_POINT, INVALID_INPUT, REFLECTION_KEY, Artifact, Record
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._files import PathLike, accessing
-from netkiln._specs import Array, TensorSpec, ordered_feeds
+from netkiln._specs import Array, TensorSpec
 
 _MOST_THREADS = 64  # IREE's limit on the workers of one executor
 _FLAGS_LOCK = threading.Lock()
@@ -41,27 +42,28 @@ class Session:
                 function and REFLECTION_KEY in function.reflection,
                 "this IREE module was not compiled by netkiln",
             )
-            self._record = Record.from_json(function.reflection[REFLECTION_KEY])
-            _check_host(self._record)
+            record = Record.from_json(function.reflection[REFLECTION_KEY])
+            _check_host(record)
+            self._signature = record.signature
             self._executor: _Executor | None = _Executor(instance, module, threads)
         self._lock = threading.Lock()
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
-        return dict(self._record.inputs)
+        return dict(self._signature.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return dict(self._record.outputs)
+        return dict(self._signature.outputs)
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Computes the outputs, in the model's order. The caller owns the arrays."""
-        arguments = ordered_feeds(self._record.inputs, feeds)
+        arguments = self._signature.arguments(feeds)
         with self._lock:
             if self._executor is None:
                 raise NetkilnError("the session is closed")
-            results = self._executor.call(arguments, list(self._record.outputs.values()))
-        return dict(zip(self._record.outputs, results, strict=True))
+            results = self._executor.call(arguments, self._signature.result_specs)
+        return self._signature.named_outputs(results)
 
     def close(self) -> None:
         """Releases the worker threads and memory now, rather than at garbage collection."""
@@ -95,7 +97,8 @@ class _Executor:
         try:
             self._context.invoke(self._function, inputs, outputs)
         except (RuntimeError, ValueError) as error:
-            raise NetkilnError(f"the run failed: {error}") from error
+            check = re.search(INVALID_INPUT.format("(.*)"), str(error))
+            raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
         return [
             _download(outputs.get_as_object(position, rt.HalBufferView), spec)
             for position, spec in enumerate(result_specs)

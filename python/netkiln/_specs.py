@@ -4,14 +4,14 @@ import enum
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from netkiln._errors import NetkilnError, quoted, require
+from netkiln._errors import NetkilnError, require
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -87,26 +87,3 @@ def parse_spec(text: str) -> TensorSpec | Shape:
         )
     shape = tuple(map(int, sizes))
     return shape if dtype is None else TensorSpec(shape, dtype)
-
-
-def ordered_feeds(inputs: Mapping[str, TensorSpec], feeds: Mapping[str, ArrayLike]) -> list[Array]:
-    """Checks a caller's arrays against a model's inputs, and puts them in the model's order."""
-    if not isinstance(feeds, Mapping):
-        raise NetkilnError(f"pass a dict from input names to arrays; the inputs: {quoted(inputs)}")
-    if feeds.keys() != inputs.keys():
-        raise NetkilnError(f"the model's inputs are {quoted(inputs)}, but got {quoted(feeds)}")
-    arrays = []
-    for name, spec in inputs.items():
-        array = np.asarray(feeds[name])
-        if array.shape != spec.shape:
-            raise NetkilnError(
-                f"input {name!r} must have the shape {spec.shape}, not {array.shape}; "
-                "shapes are fixed when the model is loaded"
-            )
-        if array.dtype.newbyteorder("=") != spec.dtype:
-            raise NetkilnError(
-                f"input {name!r} must be {spec.dtype}, not {array.dtype}; "
-                f"convert it with .astype('{spec.dtype}')"
-            )
-        arrays.append(np.asarray(array, spec.dtype, order="C"))
-    return arrays

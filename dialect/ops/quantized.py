@@ -1,0 +1,221 @@
+"""Integer arithmetic on codes, where `real = scale * (code - zero_point)`.
+
+Scales and zero points that may vary by channel are operands, and broadcast like any other.
+"""
+
+import math
+from dataclasses import field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, DType, Shape, TensorSpec
+from netkiln.dialect.attributes import Floats, Ints
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import INTEGERS, common_dtype
+from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
+from netkiln.dialect.ops.elementwise import Elementwise
+from netkiln.dialect.ops.windowed import Pooling
+from netkiln.dialect.value import Value
+
+Rounding: TypeAlias = Literal["float", "fixed", "fixed_twice"]
+
+
+def _code_dtype(*codes: Value) -> DType:
+    dtype = common_dtype(*codes, kinds=INTEGERS)
+    require(dtype.itemsize == 1, f"expected 8-bit codes, not {codes[0]}")
+    return dtype
+
+
+def _check_zero_points(zero_points: Ints, codes: Value, channels: int = 1) -> None:
+    limits = np.iinfo(_code_dtype(codes))
+    require(len(zero_points) in (1, channels), f"expected 1 or {channels} zero points")
+    fits = limits.min <= min(zero_points) and max(zero_points) <= limits.max
+    require(fits, f"a zero point is outside the range of {codes.dtype}")
+
+
+def _check_float32(*values: Value) -> None:
+    require(common_dtype(*values) == np.float32, f"expected float32, not {values[0]}")
+
+
+def _saturated(whole_numbers: Array, dtype: DType) -> Array:
+    limits = np.iinfo(dtype)
+    return np.asarray(np.clip(np.nan_to_num(whole_numbers), limits.min, limits.max), dtype)
+
+
+def _halved(x: Array, times: Array | int) -> Array:
+    """`x / 2**times` to nearest, ties away from zero."""
+    return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << times) >> 1)) >> times))
+
+
+class Quantize(Elementwise):
+    """`round(x / scale) + zero_point` in float32, ties to even, saturating.
+
+    The result has the zero point's type.
+    With `offset_first` it is `round(x * (1 / scale) + zero_point)`, where the product is not
+    rounded before the sum. NaN becomes 0.
+    """
+
+    input: Value
+    scale: Value
+    zero_point: Value
+    offset_first: bool = False
+
+    def result_dtype(self) -> DType:
+        _check_float32(self.input, self.scale)
+        return _code_dtype(self.zero_point)
+
+    def evaluate(self, input: Array, scale: Array, zero_point: Array) -> Array:
+        if self.offset_first:
+            codes = np.rint(np.float32(input.astype(np.float64) * (1 / scale) + zero_point))
+        else:
+            codes = np.rint(input / scale) + zero_point
+        return _saturated(np.asarray(codes), zero_point.dtype)
+
+
+class Dequantize(Elementwise):
+    """`(code - zero_point) * scale`, in float32."""
+
+    input: Value
+    scale: Value
+    zero_point: Value
+
+    def result_dtype(self) -> DType:
+        common_dtype(self.input, self.zero_point, kinds=INTEGERS)
+        _check_float32(self.scale)
+        return self.scale.dtype
+
+    def evaluate(self, input: Array, scale: Array, zero_point: Array) -> Array:
+        return np.asarray((input.astype(np.int32) - zero_point).astype(np.float32) * scale)
+
+
+class Requantize(Elementwise):
+    """`round(sum * multiplier) + zero_point` for int32 sums, saturating at the zero point's type.
+
+    `float` multiplies in float32, and sends ties to even. `fixed` multiplies exactly, and sends
+    ties away from zero. `fixed_twice` first multiplies by the multiplier's fraction in [0.5, 1),
+    rounding ties up, and then divides by its power of two as `fixed` does. The fixed rules are for
+    multipliers from 2**-32 to below 256 and 1 respectively.
+    """
+
+    input: Value
+    multiplier: Value
+    zero_point: Value
+    rounding: Rounding
+
+    def result_dtype(self) -> DType:
+        require(self.input.dtype == np.int32, f"expected int32 sums, not {self.input}")
+        _check_float32(self.multiplier)
+        return _code_dtype(self.zero_point)
+
+    def evaluate(self, input: Array, multiplier: Array, zero_point: Array) -> Array:
+        fraction, exponent = np.frexp(multiplier)
+        product, shift = (
+            input * np.asarray(fraction * 2**24, np.int64),
+            -np.asarray(exponent, np.int64),
+        )
+        match self.rounding:
+            case "float":
+                steps = np.rint(input.astype(np.float32) * multiplier)
+            case "fixed":
+                steps = _halved(product, np.clip(shift + 24, 0, 62))
+            case "fixed_twice":
+                steps = _halved((product + (1 << 23)) >> 24, np.clip(shift, 0, 62))
+        return _saturated(steps + zero_point, zero_point.dtype)
+
+
+class QuantizedAdd(Elementwise):
+    """Adds codes of different scales, in 32-bit fixed point with ties away from zero.
+
+    `ratios` are the operands' scales over the result's. `zero_points` ends with the result's.
+    """
+
+    lhs: Value
+    rhs: Value
+    ratios: Floats
+    zero_points: Ints
+
+    @property
+    def fixed_point(self) -> tuple[list[int], int]:
+        """The operands' integer multipliers, of at most 22 bits, and their common shift."""
+        shift = 22 - math.frexp(max(self.ratios))[1]
+        return [round(ratio * 2**shift) for ratio in self.ratios], shift
+
+    def result_dtype(self) -> DType:
+        require(len(self.ratios) == 2 and len(self.zero_points) == 3, "expected 2 ratios, 3 zeros")
+        usable = min(self.ratios) > 0 and 2**-14 <= max(self.ratios) < 2**8
+        require(usable, "the larger input scale must be 2**-14 to 2**8 times the result's")
+        _check_zero_points(self.zero_points, self.lhs, channels=3)
+        return _code_dtype(self.lhs, self.rhs)
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        (left, right), shift = self.fixed_point
+        lhs_zero, rhs_zero, zero = self.zero_points
+        total = (lhs.astype(np.int64) - lhs_zero) * left + (rhs.astype(np.int64) - rhs_zero) * right
+        return _saturated(_halved(total, shift) + zero, lhs.dtype)
+
+
+class Accumulating(Op, abstract=True):
+    """A sum of products of `code - zero_point`, in int32. Padding stands for zero."""
+
+    input_zero_point: int = field(kw_only=True)
+    weight_zero_points: Ints = field(kw_only=True)  # one, or one per output channel
+
+    def sums_spec(self, shape: Shape, channel_axis: int) -> TensorSpec:
+        input, weights = self.operands.values()
+        _check_zero_points((self.input_zero_point,), input)
+        _check_zero_points(self.weight_zero_points, weights, shape[channel_axis])
+        return TensorSpec(shape, np.int32)
+
+    def centered(self, input: Array, weights: Array) -> tuple[Array, Array]:
+        """In float64, which holds these sums exactly and which BLAS multiplies quickly."""
+        zero_points = np.array(self.weight_zero_points, np.float64)
+        return input.astype(np.float64) - self.input_zero_point, weights - zero_points
+
+
+def _wrapped(sums: Array) -> Array:
+    return sums.astype(np.int64).astype(np.int32)
+
+
+class QuantizedConv(Convolving, Accumulating):
+    """`conv` of `code - zero_point`, summed in int32. Padding stands for zero."""
+
+    def infer(self) -> TensorSpec:
+        return self.sums_spec(self.convolved_shape(), self.channel_axis)
+
+    def evaluate(self, input: Array, filter: Array) -> Array:
+        return _wrapped(self.convolve(*self.centered(input, self.with_taps_first(filter))))
+
+
+class QuantizedConvTranspose(Spreading, Accumulating):
+    """`conv_transpose` of `code - zero_point`, summed in int32."""
+
+    def infer(self) -> TensorSpec:
+        return self.sums_spec(self.spread_shape(), self.channel_axis)
+
+    def evaluate(self, input: Array, filter: Array) -> Array:
+        return _wrapped(self.spread(*self.centered(input, self.by_output_channel(filter))))
+
+
+class QuantizedMatmul(Multiplying, Accumulating):
+    """`matmul` of `code - zero_point`, summed in int32."""
+
+    def infer(self) -> TensorSpec:
+        return self.sums_spec(self.product_shape(), -1)
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        return _wrapped(np.matmul(*self.centered(lhs, rhs)))
+
+
+class QuantizedPool(Pooling):
+    """The int32 sum of `code - zero_point` under a window. A maximum of codes is a plain `pool`."""
+
+    zero_point: int
+
+    def infer(self) -> TensorSpec:
+        _check_zero_points((self.zero_point,), self.input)
+        return TensorSpec(self.pooled_shape(), np.int32)
+
+    def evaluate(self, input: Array) -> Array:
+        return self.pool("sum", input.astype(np.int32) - self.zero_point)

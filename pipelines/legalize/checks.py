@@ -1,0 +1,31 @@
+"""Checks become `cf.assert`s after the computation, which is safe to finish on any input."""
+
+import functools
+
+import numpy as np
+
+from netkiln._artifact import INVALID_INPUT
+from netkiln._mlir import cf, func, ir
+from netkiln.dialect import Builder, ops
+from netkiln.dialect.program import source_node
+from netkiln.pipelines.legalize.loops import element_of
+
+
+def lower_checks(b: Builder, function: func.FuncOp) -> None:
+    """One number says which check failed first, since each read from the device is a wait."""
+    *body, terminator = function.entry_block
+    checks = [operation for operation in body if operation.operation.name == ops.Check.mnemonic]
+    if not checks:
+        return
+    with ir.InsertionPoint(terminator):
+        verdicts, messages = [], []
+        for number, operation in enumerate(checks):
+            check = b.read(operation)
+            assert isinstance(check, ops.Check)
+            verdict = b.select(check.condition, b.constant(len(checks), np.int32), number)
+            verdicts.append(b.reduce("min", verdict, range(verdict.rank), keep=False))
+            messages.append(INVALID_INPUT.format(f"{source_node(operation)}: {check.message}"))
+            operation.result.replace_all_uses_with(check.input.handle)
+        first_failure = element_of(functools.reduce(b.minimum, verdicts), [])
+        for number, message in enumerate(messages):
+            cf.assert_(first_failure.compare("ne", number).handle, message)

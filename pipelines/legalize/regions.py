@@ -1,0 +1,64 @@
+"""Regions of interest: loops whose bounds are values, inside a `linalg.generic`."""
+
+import itertools
+
+import numpy as np
+
+from netkiln._mlir import math
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.legalize.indexing import within
+from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
+from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.scalar import F32, I32, Index, Scalar, index, where
+
+
+@LOWERINGS.on(ops.RoiAlign)
+def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
+    result = op.infer()
+
+    def bin_sum() -> Scalar:
+        region, channel = loop_position(0), loop_position(3)
+        image = within(element_of(op.images, [region]), op.input.shape[0] - 1)
+        counts = [
+            element_of(op.samples, [region, axis]).maximum(0).convert(None) for axis in (0, 1)
+        ]
+        total = [Scalar.constant(0, result.dtype)]
+        for row in loop(counts[0], carrying=total):
+            rows = _neighbours(op, region, 0, row)
+            for column in loop(counts[1], carrying=total):
+                columns = _neighbours(op, region, 1, column)
+                for (y, y_weight), (x, x_weight) in itertools.product(rows, columns):
+                    pixel, weight = (
+                        element_of(op.input, [image, y, x, channel]),
+                        y_weight * x_weight,
+                    )
+                    if pixel.dtype == np.uint8:
+                        weight = (weight * CODE_WEIGHT_UNIT).apply(math.roundeven).convert(I32)
+                    total[0] += weight * pixel.convert(result.dtype)
+        return total[0]
+
+    return map_over(b, result, [], bin_sum)
+
+
+def _neighbours(
+    op: ops.RoiAlign, region: Scalar, axis: int, sample: Index
+) -> list[tuple[Scalar, Scalar]]:
+    """Along one axis: the two pixels around a sample, with their weights."""
+    extent = op.input.shape[1 + axis]
+    corner, bin, count = (element_of(v, [region, axis]) for v in (op.corners, op.bins, op.samples))
+    start = corner + _as_float(loop_position(1 + axis)) * bin
+    position = start + (_as_float(index(sample)) + 0.5) * bin / count.convert(F32)
+    inside = (position >= -1) & (position <= extent)
+    position = where(inside, position.clamp(0, extent - 1), 0)
+    low = position.convert(I32)
+    beyond = position - low.convert(F32)
+    return [
+        (low.convert(None), where(inside, 1 - beyond, 0)),
+        ((low + 1).minimum(extent - 1).convert(None), beyond),
+    ]
+
+
+def _as_float(position: Scalar) -> Scalar:
+    return position.convert(I32).convert(F32)

@@ -1,0 +1,81 @@
+"""Ops whose steps depend on each other.
+
+In linalg alone they would take quadratic time, so they use IREE's extension of it, which every
+IREE back end compiles.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from netkiln._mlir import ir
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.ops.checks import with_size
+from netkiln.dialect.ops.reductions import identity
+from netkiln.pipelines.legalize.loops import filled
+from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, unwrap, wrap
+from netkiln.pipelines.scalar import Scalar
+
+_INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode
+
+
+@LOWERINGS.on(ops.Cumsum)
+def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
+    x = op.input
+    totals = filled(TensorSpec(with_size(x.shape, op.axis), x.dtype), 0)
+    attributes = {"dimension": _INTEGER(op.axis), "inclusive": _BOOLEAN(True)}
+    sums, _ = _create("scan", [x], [empty(x.spec), totals], attributes, Scalar.__add__)
+    return wrap(b, sums, x.spec)
+
+
+@LOWERINGS.on(ops.TopK)
+def lower_top_k(b: Builder, op: ops.TopK) -> Value:
+    x, shape = op.input, op.infer().shape
+
+    def beats(lhs: Scalar, rhs: Scalar) -> Scalar:
+        better = lhs > rhs if op.largest else lhs < rhs
+        return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
+
+    # Ties go to the lower position, so any element displaces these.
+    worst = filled(TensorSpec(shape, x.dtype), identity("max" if op.largest else "min", x.dtype))
+    positions = TensorSpec(shape, np.int32)
+    nowhere = filled(positions, np.iinfo(np.int32).max)
+    _, best = _create("topk", [x], [worst, nowhere], {"dimension": _INTEGER(op.axis)}, beats)
+    return b.cast(wrap(b, best, positions), np.int64)
+
+
+@LOWERINGS.on(ops.Scatter)
+def lower_scatter(b: Builder, op: ops.Scatter) -> Value:
+    """Stray updates go to a spare row."""
+    rows, indices = op.target.shape[0], b.cast(op.indices, np.int64)
+    indices = b.cast(b.select((indices >= 0) & (indices < rows), indices, rows), np.int32)
+    target = b.pad_axis(op.target, 0, 0, 1)
+    (result,) = _create(
+        "scatter",
+        [op.updates, b.unsqueeze(indices, 1)],
+        [unwrap(target)],
+        {"dimension_map": ir.DenseI64ArrayAttr.get([0]), "unique_indices": _BOOLEAN(False)},
+        Scalar.__add__ if op.combine == "add" else lambda update, _: update,
+    )
+    return b.slice(wrap(b, result, target.spec), 0, 0, rows)
+
+
+def _create(
+    name: str,
+    inputs: Sequence[Value],
+    outputs: Sequence[ir.Value],
+    attributes: dict[str, ir.Attribute],
+    body: Callable[[Scalar, Scalar], Scalar],
+) -> list[ir.Value]:
+    """The dialect has no Python builders. A body takes two elements of the first input's type."""
+    operands, types = [*map(unwrap, inputs), *outputs], [output.type for output in outputs]
+    operation = ir.Operation.create(
+        f"iree_linalg_ext.{name}", types, operands, attributes, regions=1
+    )
+    block = operation.regions[0].blocks.append(*[operands[0].type.element_type] * 2)
+    with ir.InsertionPoint(block):
+        result = body(*(Scalar(argument, inputs[0].dtype) for argument in block.arguments))
+        ir.Operation.create("iree_linalg_ext.yield", operands=[result.handle])
+    return list(operation.results)
