@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import openvino
-from networks import IMAGE_SHAPE, NETWORKS, build_network
-from onnx_twin import onnx_twin
-from timing import interleaved_medians
 
 import netkiln
 from netkiln._specs import Array
+from networks import IMAGE_SHAPE, NETWORKS, build_network
+from onnx_twin import onnx_twin
+from timing import interleaved_medians
 
 _TOLERANCE = 1e-4  # of the largest logit
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from caffe2_writer import Caffe2Writer
 
 IMAGE_SHAPE = (3, 224, 224)

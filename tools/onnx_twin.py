@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from caffe2_writer import Caffe2Writer
 from onnx import helper, numpy_helper
+
+from caffe2_writer import Caffe2Writer
 
 _RENAMED = {"SpatialBN": "BatchNormalization", "Sum": "Add"}
 

@@ -1,10 +1,55 @@
 """What a name in the workspace can stand for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from netkiln._errors import NetkilnError
+import numpy as np
+
+from netkiln._errors import NetkilnError, require
+from netkiln._specs import Array
 from netkiln.dialect import Value
+
+# Glow keeps a weight's per-channel scales and zero points in blobs named after it.
+COMPANION_SUFFIXES = "_loaded_scales", "_loaded_offsets"
+
+
+@dataclass(frozen=True)
+class Int8:
+    """Codes that stand for `scale * (code - zero_point)`. Only weights have several scales."""
+
+    codes: Value
+    scales: Array
+    zero_points: Array
+
+    def __post_init__(self) -> None:
+        require(self.codes.dtype.kind in "iu", f"quantized codes must be integers: {self.codes}")
+        limits = np.iinfo(self.codes.dtype)
+        require(np.all((self.scales > 0) & np.isfinite(self.scales)), "a scale must be positive")
+        inside = (self.zero_points >= limits.min) & (self.zero_points <= limits.max)
+        require(inside.all(), f"a zero point must be from {limits.min} to {limits.max}")
+
+    @property
+    def scale(self) -> np.float32:
+        require(self.scales.size == 1, "only weights may have several scales")
+        return np.float32(self.scales.item())
+
+    @property
+    def zero_point(self) -> int:
+        require(self.zero_points.size == 1, "only weights may have several zero points")
+        return int(self.zero_points.item())
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A tensor at its greatest length, of which the first `count` rows are real; None for all."""
+
+    values: Value
+    count: Value | None
+
+    def holding(self, values: Value) -> "Blob":
+        """Other values with as many real rows."""
+        return values if self.count is None else Bounded(values, self.count)
 
 
 @dataclass(frozen=True)
@@ -14,10 +59,24 @@ class Unavailable:
     reason: str
 
 
-Blob: TypeAlias = Value | Unavailable
+Blob: TypeAlias = Value | Int8 | Bounded | Unavailable
 
 
 def plain(blob: Blob, name: str) -> Value:
-    if isinstance(blob, Unavailable):
-        raise NetkilnError(f"the blob {name!r} is not available: {blob.reason}")
-    return blob
+    match blob:
+        case Value():
+            return blob
+        case Int8():
+            problem = "is quantized; Int8Dequantize makes floats of it"
+        case Bounded():
+            problem = (
+                "has a length that depends on values, which only look-ups and elementwise "
+                f"functions accept; cut the net with outputs=[{name!r}] (--output NAME)"
+            )
+        case Unavailable():
+            problem = f"is not available: {blob.reason}"
+    raise NetkilnError(f"the blob {name!r} {problem}")
+
+
+def with_companions(weights: Iterable[str]) -> list[str]:
+    return [name + suffix for name in weights for suffix in ("", *COMPANION_SUFFIXES)]

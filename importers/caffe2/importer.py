@@ -7,12 +7,14 @@ from pathlib import Path
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
-from netkiln.importers.caffe2.blobs import Blob, plain
+from netkiln.dialect.program import Definition
+from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain, with_companions
 from netkiln.importers.caffe2.files import find_net, read_net, read_value_info
 from netkiln.importers.caffe2.interface import Interface, find_interface, how_to_give_shape
 from netkiln.importers.caffe2.interpreter import check_supported, run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.seeded import seeded_init_net
+from netkiln.importers.caffe2.shape_info import read_shape_info
 from netkiln.importers.request import Request
 
 
@@ -29,9 +31,12 @@ def import_model(request: Request) -> Program:
         f"{predict_path} looks like an init net, and {weights} like a predict net; swap them",
     )
     with concerning(predict_path):
+        described, quantization = read_shape_info(predict)
+        made = init.written()
+        declared = {name: spec for name, spec in described.items() if name not in made} | declared
         interface = find_interface(predict, init, request, declared)
     with concerning(weights):
-        init = init.needed_for(interface.weights)
+        init = init.needed_for(with_companions(interface.weights))
         check_supported(init)
 
     program = Program()
@@ -40,10 +45,27 @@ def import_model(request: Request) -> Program:
         with concerning(weights):
             run_net(main.builder, init, workspace)
         with concerning(predict_path), _suspecting_placeholders(interface, workspace):
-            workspace |= main.inputs
+            workspace |= {
+                name: Int8(value, *quantization[name]) if name in quantization else value
+                for name, value in main.inputs.items()
+            }
             run_net(main.builder, interface.net, workspace)
-            main.finish({name: plain(workspace[name], name) for name in interface.outputs})
+            _return(main, {name: workspace[name] for name in interface.outputs})
     return program
+
+
+def _return(main: Definition, outputs: dict[str, Blob]) -> None:
+    """An Int8 blob leaves as its codes."""
+    values, counts = {}, {}
+    for name, blob in outputs.items():
+        match blob:
+            case Int8():
+                values[name] = blob.codes
+            case Bounded(rows, Value() as count):
+                values[name], counts[name] = rows, count
+            case _:
+                values[name] = plain(blob, name)
+    main.finish(values, counts)
 
 
 def _locate(request: Request) -> tuple[Path, Path | Seeded | None]:

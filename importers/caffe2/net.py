@@ -61,6 +61,7 @@ class Net:
     operators: tuple[Operator, ...] = ()
     external_inputs: tuple[str, ...] = ()
     external_outputs: tuple[str, ...] = ()
+    arguments: tuple[Any, ...] = ()
 
     @classmethod
     def from_proto(cls, proto: Any) -> Self:
@@ -69,6 +70,7 @@ class Net:
             tuple(op for op in numbered if op.type != "Free"),  # "writes" the blob that it releases
             tuple(map(str, proto.external_input)),
             tuple(map(str, proto.external_output)),
+            tuple(proto.arg),
         )
 
     def walk(self) -> Iterator[Operator]:

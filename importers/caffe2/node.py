@@ -1,7 +1,8 @@
 """What a handler sees of an operator: its inputs as values, and its arguments, strictly typed."""
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from netkiln._errors import NetkilnError, quoted, require
 from netkiln._specs import Array, DType
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers.caffe2.blobs import Blob, plain
+from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain
 from netkiln.importers.caffe2.net import Operator
 from netkiln.importers.caffe2.schema import numpy_dtype
 
@@ -22,9 +23,12 @@ Float: TypeAlias = builtins.float
 class Node:
     """An argument without a `default` is required."""
 
-    def __init__(self, operator: Operator, workspace: Mapping[str, Blob]) -> None:
+    def __init__(
+        self, operator: Operator, workspace: MutableMapping[str, Blob], guard: Value | None
+    ) -> None:
         self.operator = operator
         self.workspace = workspace
+        self.guard = guard  # within an If: whether the run takes this branch
         self._arguments: dict[str, Any] = {}
         for argument in operator.proto.arg:
             first = self._arguments.setdefault(argument.name, argument)
@@ -42,6 +46,12 @@ class Node:
     def output_count(self) -> Int:
         return len(self.operator.outputs)
 
+    @property
+    def engine(self) -> str:
+        """The first of its engines that changes results, or else ""."""
+        engines = str(self.operator.proto.engine).split(",")
+        return next((engine for engine in engines if engine.startswith("DNNLOWP")), "")
+
     def blob(self, position: Int) -> Blob:
         require(position < self.input_count, f"it needs at least {position + 1} input(s)")
         name = self.operator.inputs[position]
@@ -54,6 +64,32 @@ class Node:
             name = self.operator.inputs[position]
             raise NetkilnError(f"its input {name!r} must have rank {rank}, but is {value}")
         return value
+
+    def rows(self, position: Int, rank: Int | None = None) -> Bounded:
+        """An input whose length may depend on values."""
+        blob = self.blob(position)
+        rows = blob if isinstance(blob, Bounded) else Bounded(self.input(position), None)
+        self.rebound({position: rows.values}).input(position, rank)
+        return rows
+
+    def int8(self, position: Int) -> Int8:
+        blob, name = self.blob(position), self.operator.inputs[position]
+        if not isinstance(blob, Int8):
+            raise NetkilnError(
+                f"its input {name!r} has no scale; it must come from an Int8 operator, or be "
+                "described in the net's `input_qshape_info`"
+            )
+        return blob
+
+    def rebound(self, blobs: Mapping[Int, Blob]) -> "Node":
+        """The same operator on other inputs."""
+        changes = {self.operator.inputs[position]: blob for position, blob in blobs.items()}
+        return Node(self.operator, ChainMap(changes, self.workspace), self.guard)
+
+    def check(self, value: Value, condition: Value, message: str) -> Value:
+        """Makes a run that needs `value` fail unless all of `condition` holds."""
+        guarded = condition if self.guard is None else condition | ~self.guard
+        return value.builder.check(value, guarded, f"{self.type}: {message}")
 
     def inputs(self, count: Int | None = None) -> list[Value]:
         """All of them, of which there must be `count`, or else at least one."""
@@ -78,6 +114,13 @@ class Node:
         name = self.operator.inputs[position]
         require(array.dtype.kind in "iu", f"its input {name!r} must hold integers")
         return list(array.ravel().tolist())
+
+    def constant_int(self, position: Int) -> Int:
+        numbers = self.constant_ints(position)
+        require(
+            len(numbers) == 1, f"its input {self.operator.inputs[position]!r} must be one number"
+        )
+        return numbers[0]
 
     def has(self, name: str, field: str | None = None) -> bool:
         """Whether an argument is given and, if `field` is, in that field."""

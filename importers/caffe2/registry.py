@@ -9,7 +9,7 @@ from netkiln.dialect import Builder
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 
-Results: TypeAlias = Blob | Sequence[Blob]
+Results: TypeAlias = Blob | Sequence[Blob] | dict[str, Blob]  # by position, or by name
 F = TypeVar("F", bound=Callable[..., Results])
 
 

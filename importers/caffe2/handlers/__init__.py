@@ -5,19 +5,15 @@ from netkiln.importers.caffe2.handlers import (
     arithmetic,
     control,
     convolution,
+    detection,
     fills,
+    images,
+    int8,
+    int8_products,
+    lookups,
     normalization,
     products,
+    reductions,
+    segments,
     shapes,
 )
-
-__all__ = [
-    "activations",
-    "arithmetic",
-    "control",
-    "convolution",
-    "fills",
-    "normalization",
-    "products",
-    "shapes",
-]

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions
+from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
-from netkiln.importers.caffe2.registry import handles_each
+from netkiln.importers.caffe2.registry import handles, handles_each
 
 _PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
     "Abs": Builder.abs,
@@ -15,34 +19,105 @@ _PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
     "Erf": Builder.erf,
     "Exp": Builder.exp,
     "Floor": Builder.floor,
+    "HalfToFloat": lambda b, x: b.cast(x, np.float32),
     "Log": Builder.log,
+    "Log1p": Builder.log1p,
+    "Mish": lambda b, x: x * b.tanh(compositions.softplus(b, x)),
+    "Neg": Builder.neg,
     "Negative": Builder.neg,
     "Not": Builder.logical_not,
     "Reciprocal": lambda b, x: 1 / x,
     "Relu": compositions.relu,
     "Rsqrt": lambda b, x: 1 / b.sqrt(x),
     "Sigmoid": compositions.sigmoid,
+    "Sign": compositions.sign,
     "Sin": Builder.sin,
+    "Softplus": compositions.softplus,
+    "Softsign": lambda b, x: x / (1 + b.abs(x)),
     "Sqr": lambda b, x: x * x,
     "Sqrt": Builder.sqrt,
+    "Swish": lambda b, x: x * compositions.sigmoid(b, x),
     "Tanh": Builder.tanh,
 }
 
+
+def _clip(b: Builder, x: Value, node: Node) -> Value:
+    low, high = node.float("min", -math.inf), node.float("max", math.inf)
+    return b.clamp(x, min(low, high), high)
+
+
+def _hard_sigmoid(b: Builder, x: Value, node: Node) -> Value:
+    return b.clamp(x * node.float("alpha", 0.2) + node.float("beta", 0.5), 0, 1)
+
+
+def _selu(b: Builder, x: Value, node: Node) -> Value:
+    alpha, scale = node.float("alpha", 1.6732632423543772), node.float("scale", 1.0507009873554805)
+    return scale * compositions.elu(b, x, alpha)
+
+
+def _logit(b: Builder, x: Value, node: Node) -> Value:
+    margin = node.float("eps", 1e-6)
+    x = b.clamp(x, margin, 1 - margin)
+    return b.log(x / (1 - x))
+
+
+def _mod(b: Builder, x: Value, node: Node) -> Value:
+    divisor = node.int("divisor")
+    require(divisor, "the divisor must not be 0")
+    if node.flag("sign_follow_divisor"):
+        return compositions.floor_mod(b, x, divisor)
+    return b.rem(x, divisor)
+
+
+def _bucketize(b: Builder, x: Value, node: Node) -> Value:
+    """A value on a boundary falls in the lower bucket."""
+    below = b.less(node.floats("boundaries"), b.unsqueeze(x, -1))
+    return b.reduce("sum", b.cast(below, np.int32), [-1], keep=False)
+
+
+def _to_half(b: Builder, x: Value, node: Node) -> Value:
+    largest = float(np.finfo(np.float16).max) if node.flag("clip") else math.inf
+    return b.cast(b.clamp(x, -largest, largest), np.float16)
+
+
 _WITH_ARGUMENTS: dict[str, Callable[[Builder, Value, Node], Value]] = {
+    "Bucketize": _bucketize,
     "Cast": lambda b, x, node: b.cast(x, node.dtype("to", "FLOAT")),
-    "Clip": lambda b, x, node: b.clamp(
-        x, node.float("min", -math.inf), node.float("max", math.inf)
-    ),
+    "Clip": _clip,
+    "Elu": lambda b, x, node: compositions.elu(b, x, node.float("alpha", 1)),
+    "FloatToHalf": _to_half,
+    "Gelu": lambda b, x, node: compositions.gelu(b, x, tanh=node.flag("fast_gelu")),
+    "HardSigmoid": _hard_sigmoid,
+    "LeakyRelu": lambda b, x, node: compositions.leaky_relu(b, x, node.float("alpha", 0.01)),
+    "Logit": _logit,
+    "Mod": _mod,
     "ReluN": lambda b, x, node: b.clamp(x, 0, node.float("n", 6)),
+    "ReplaceNaN": lambda b, x, node: b.select(b.equal(x, x), x, node.float("value", 0)),
     "Scale": lambda b, x, node: x * node.float("scale", 1),
+    "Selu": _selu,
 }
 
 
 @handles_each(_PLAIN)
-def plain(function: Callable[[Builder, Value], Value], b: Builder, node: Node) -> Value:
-    return function(b, *node.inputs(1))
+def plain(function: Callable[[Builder, Value], Value], b: Builder, node: Node) -> Blob:
+    rows = node.rows(0)
+    return rows.holding(function(b, rows.values))
 
 
 @handles_each(_WITH_ARGUMENTS)
-def with_arguments(function: Callable[..., Value], b: Builder, node: Node) -> Value:
-    return function(b, *node.inputs(1), node)
+def with_arguments(function: Callable[..., Value], b: Builder, node: Node) -> Blob:
+    return plain(lambda b, x: function(b, x, node), b, node)
+
+
+@handles("PRelu")
+def prelu(b: Builder, node: Node) -> Value:
+    x, slopes = node.inputs(2)
+    return compositions.leaky_relu(b, x, b.along(slopes, node.channel_axis(x), x.rank))
+
+
+@handles("BatchBoxCox")
+def box_cox(b: Builder, node: Node) -> Value:
+    x, *parameters = node.inputs(3)
+    powers, shifts = (b.reshape(parameter, x.shape[1:]) for parameter in parameters)
+    shifted = b.maximum(x + shifts, 1e-6)
+    return b.select(b.equal(powers, 0), b.log(shifted), (b.pow(shifted, powers) - 1) / powers)

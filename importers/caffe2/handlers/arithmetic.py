@@ -8,7 +8,7 @@ from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
-from netkiln.importers.compositions import relu
+from netkiln.importers.compositions import relu, total
 
 Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
 
@@ -20,6 +20,7 @@ _BROADCASTING: dict[str, Binary] = {
     "EQ": Builder.equal,
     "NE": Builder.not_equal,
     "LT": Builder.less,
+    "Less": Builder.less,
     "LE": Builder.less_equal,
     "GT": lambda b, x, y: x > y,
     "GE": lambda b, x, y: x >= y,
@@ -75,3 +76,22 @@ def sum_relu(b: Builder, node: Node) -> Value:
 @handles("Mean")
 def mean(b: Builder, node: Node) -> Value:
     return variadic(Builder.add, b, node) / node.input_count
+
+
+@handles("WeightedSum")
+def weighted_sum(b: Builder, node: Node) -> Value:
+    """The inputs alternate between a tensor and its weight."""
+    inputs = node.inputs()
+    tensors, weights = inputs[::2], inputs[1::2]
+    require(len(tensors) == len(weights), "it takes pairs of a tensor and a weight")
+    require(len({x.shape for x in tensors}) == 1, f"the tensors must have one shape: {tensors}")
+    return total(x * b.reshape(w, []) for x, w in zip(tensors, weights, strict=True))
+
+
+@handles("Where")
+def where(b: Builder, node: Node) -> Value:
+    condition, chosen, otherwise = node.inputs(3)
+    if node.flag("broadcast_on_rows"):
+        require(chosen.rank, "there are no rows to broadcast on")
+        condition = b.along(condition, 0, chosen.rank)
+    return b.select(condition, chosen, otherwise)

@@ -7,7 +7,7 @@ from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-from netkiln.importers.caffe2.windows import image_of, layout_of, window_of
+from netkiln.importers.caffe2.windows import explicit_pads, image_of, layout_of, per_axis, window_of
 from netkiln.importers.compositions import relu
 
 
@@ -34,6 +34,31 @@ def conv_relu(b: Builder, node: Node) -> Value:
     return relu(b, conv(b, node))
 
 
+def transposed_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
+    """Under legacy_pad 1 and 2 alike nothing is cropped. Caffe2 has no dilation here."""
+    layout, ones = layout_of(node, x), (1,) * (x.rank - 2)
+    require(filter.rank == x.rank, f"the filter {filter} must have the rank of the input {x}")
+    size, strides = per_axis(node, "kernel", image_of(node, filter)), per_axis(node, "stride", ones)
+    return {
+        "window": Window(size, strides, ones, *explicit_pads(node, len(ones))),
+        "extra": per_axis(node, "adj", (0,) * len(ones)),
+        "layout": layout,
+        "filter_layout": layout.replace("N", "I").replace("C", "O"),
+        "groups": node.count("group", 1),
+    }
+
+
+@handles("ConvTranspose")
+def conv_transpose(b: Builder, node: Node) -> Value:
+    x, filter, bias = node.input(0), node.input(1), node.optional_input(2)
+    y = b.emit(ops.ConvTranspose(x, filter, **transposed_geometry(node, x, filter)))
+    if bias is None:
+        return y
+    axis = node.channel_axis(y)
+    require(bias.size == y.shape[axis], f"the bias must have {y.shape[axis]} values, not {bias}")
+    return y + b.along(bias, axis, y.rank)
+
+
 def pool_window(node: Node, x: Value) -> Window:
     image = image_of(node, x)
     if node.flag("global_pooling"):
@@ -58,3 +83,11 @@ def average_pool(b: Builder, node: Node) -> Value:
     if node.flag("count_include_pad") and window.is_padded:
         return b.emit(ops.Pool(x, "sum", window=window, layout=layout)) / math.prod(window.size)
     return b.emit(ops.Pool(x, "mean", window=window, layout=layout))
+
+
+@handles("LpPool")
+def lp_pool(b: Builder, node: Node) -> Value:
+    x, p = node.input(0), node.float("p", 2)
+    require(p > 0, "p must be positive")
+    geometry: dict[str, Any] = {"window": pool_window(node, x), "layout": layout_of(node, x)}
+    return b.pow(b.emit(ops.Pool(b.pow(b.abs(x), p), "sum", **geometry)), 1 / p)

@@ -15,6 +15,7 @@ from netkiln.importers.caffe2.schema import numpy_dtype
 _GIVEN_TYPES = {
     "GivenTensorFill": "FLOAT",
     "GivenTensorDoubleFill": "DOUBLE",
+    "GivenTensorFp16Fill": "FLOAT16",
     "GivenTensorIntFill": "INT32",
     "GivenTensorInt16Fill": "INT16",
     "GivenTensorInt64Fill": "INT64",
@@ -41,7 +42,7 @@ def given_tensor(data_type: str, b: Builder, node: Node) -> Value:
     generic = node.type == "GivenTensorFill"
     dtype = node.dtype("dtype", data_type) if generic else numpy_dtype(data_type)
     values = node.argument("values", "floats" if dtype.kind == "f" else "ints", [])
-    return b.constant(shaped(node, np.asarray(values).astype(dtype, copy=False)))
+    return b.constant(shaped(node, np.asarray(values)), dtype)
 
 
 @handles("GivenTensorByteStringToUInt8Fill")
@@ -54,6 +55,20 @@ def given_bytes(b: Builder, node: Node) -> Value:
 @handles("GivenTensorStringFill")
 def given_strings(b: Builder, node: Node) -> Unavailable:
     return Unavailable("it holds strings")
+
+
+@handles("Range")
+def range_(b: Builder, node: Node) -> Value:
+    """The inputs are the stop; the start and stop; or those and the step."""
+    require(
+        all(x.size == 1 for x in node.inputs()) and node.input_count <= 3, "expected 1 to 3 numbers"
+    )
+    given = [node.constant(position).ravel()[0] for position in range(node.input_count)]
+    start, stop, step = (*([0, *given] if len(given) == 1 else given), 1)[:3]
+    require(step and np.isfinite(given).all(), "the step must not be 0, and the bounds finite")
+    dtype = node.input(0).dtype
+    steps = np.arange(max(math.ceil((stop - start) / step), 0)).astype(dtype)
+    return b.constant(steps * step + start, dtype)
 
 
 @handles("ConstantFill")

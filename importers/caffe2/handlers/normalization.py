@@ -2,6 +2,7 @@
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import with_size
 from netkiln.importers import compositions
 from netkiln.importers.caffe2.handlers.shapes import as_matrix
 from netkiln.importers.caffe2.node import Node
@@ -50,3 +51,59 @@ def softmax(b: Builder, node: Node) -> Value:
     """Spans `axis` and every axis after it."""
     x = node.input(0)
     return b.reshape(b.softmax(as_matrix(b, x, node.axis(x.rank, 1)), 1), x.shape)
+
+
+@handles("LayerNorm", side_outputs=True)
+def layer_norm(b: Builder, node: Node) -> list[Value]:
+    x = node.input(0)
+    axis = node.axis(x.rank, 1)
+    rows = as_matrix(b, x, axis)
+    y, *moments = compositions.standardize(b, rows, [1], node.float("epsilon", 1e-5))
+    if node.flag("elementwise_affine"):
+        gain, bias = _vectors(b, node, 2, rows.shape[1])
+        y = y * gain + bias
+    return [b.reshape(y, x.shape), *(b.reshape(m, (*x.shape[:axis], 1)) for m in moments)]
+
+
+@handles("RMSNorm", side_outputs=True)
+def rms_norm(b: Builder, node: Node) -> list[Value]:
+    x = node.input(0)
+    axis = node.axis(x.rank, 1)
+    rows = as_matrix(b, x, axis)
+    gain, bias = _vectors(b, node, 2, rows.shape[1])
+    scale = 1 / b.sqrt(compositions.mean(b, rows * rows, [1]) + node.float("eps", 0))
+    return [b.reshape(rows * scale * gain + bias, x.shape), b.reshape(scale, x.shape[:axis])]
+
+
+@handles("InstanceNorm", "GroupNorm", side_outputs=True)
+def group_norm(b: Builder, node: Node) -> list[Value]:
+    """The side outputs are each group's mean and reciprocal deviation."""
+    x = node.input(0)
+    axis = node.channel_axis(x)
+    channels = x.shape[axis]
+    groups = node.count("group", 32) if node.type == "GroupNorm" else channels
+    require(groups and channels % groups == 0, f"{channels} channels do not form {groups} groups")
+    # Without a reshape, an instance norm inherits its input's layout.
+    grouped = (
+        x
+        if groups == channels
+        else b.reshape(x, with_size(x.shape, axis, groups, channels // groups))
+    )
+    within = [at for at in range(1, grouped.rank) if at != axis]
+    y, center, deviation = compositions.standardize(b, grouped, within, node.float("epsilon", 1e-5))
+    gain, bias = _vectors(b, node, 2, channels)
+    y = compositions.scale_and_shift(b, b.reshape(y, x.shape), gain, bias, axis)
+    return [y, *(b.reshape(moment, (x.shape[0], groups)) for moment in (center, 1 / deviation))]
+
+
+@handles("Normalize")
+def normalize_l2(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    return x / b.maximum(b.sqrt(b.reduce("sum", x * x, [node.axis(x.rank, -1)])), 1e-12)
+
+
+@handles("NormalizeL1")
+def normalize_l1(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    norm = b.reduce("sum", b.abs(x), [node.axis(x.rank, -1)])
+    return x / b.select(b.equal(norm, 0), 1, norm)

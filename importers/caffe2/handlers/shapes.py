@@ -1,5 +1,7 @@
 """Operators that reshape, reorder, join and cut."""
 
+import functools
+import itertools
 import math
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.layout import channels_first, channels_last
-from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
 from netkiln.importers import compositions
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
@@ -76,3 +78,86 @@ def channel_shuffle(b: Builder, node: Node) -> Value:
     axis = node.channel_axis(x)
     require(x.shape[axis] % groups == 0, f"the channels of {x} do not form {groups} groups")
     return compositions.channel_shuffle(b, x, groups, axis)
+
+
+@handles("FlattenToVec")
+def flatten_to_vector(b: Builder, node: Node) -> Value:
+    return b.reshape(node.input(0), [node.input(0).size])
+
+
+@handles("ResizeLike")
+def reshape_like(b: Builder, node: Node) -> Value:
+    return b.reshape(node.input(0), node.input(1).shape)
+
+
+@handles("Squeeze")
+def squeeze(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    axes = {normalize_axis(axis, x.rank) for axis in node.ints("dims")}
+    require(
+        all(x.shape[axis] == 1 for axis in axes), f"the axes {sorted(axes)} of {x} are not all 1"
+    )
+    return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+
+
+@handles("ExpandDims")
+def expand_dims(b: Builder, node: Node) -> Value:
+    axes = sorted(set(node.ints("dims")))
+    require(min(axes, default=0) >= 0, "`dims` must not be negative")
+    return functools.reduce(b.unsqueeze, axes, node.input(0))
+
+
+@handles("PrependDim")
+def prepend_dim(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    return b.reshape(x, (node.count("dim_size"), -1, *x.shape[1:]))
+
+
+@handles("MergeDim")
+def merge_dim(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    return b.reshape(x, (math.prod(x.shape[:2]), *x.shape[2:]))
+
+
+@handles("Split", "DepthSplit")
+def split(b: Builder, node: Node) -> list[Value]:
+    x, count = node.input(0), node.output_count
+    axis, unstacks = _joining_axis(node, x.rank), node.has("axis") and node.flag("add_axis")
+    extent = x.shape[axis]
+    sizes = node.constant_ints(1) if node.input_count == 2 else node.ints("split", [])
+    sizes = sizes or [extent // count] * count
+    fits = len(sizes) == count and sum(sizes) == extent
+    require(fits, f"cannot split axis {axis} of {x} into {count} parts of sizes {sizes}")
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    parts = [b.slice(x, axis, start, stop) for start, stop in bounds]
+    return [b.reshape(part, with_size(x.shape, axis)) for part in parts] if unstacks else parts
+
+
+@handles("Slice")
+def slice_(b: Builder, node: Node) -> Value:
+    """A negative bound counts from one past the end, so that -1 is the end."""
+    x = node.input(0)
+    if node.input_count == 3:
+        starts, ends = node.constant_ints(1), node.constant_ints(2)
+    else:
+        starts, ends = node.ints("starts"), node.ints("ends")
+    require(len(starts) == len(ends) <= x.rank, f"expected a start and an end per axis of {x}")
+    for axis, bounds in enumerate(zip(starts, ends, strict=True)):
+        extent = x.shape[axis]
+        start, end = (min(bound + (extent + 1) * (bound < 0), extent) for bound in bounds)
+        x = b.slice(x, axis, start, end)
+    return x
+
+
+@handles("Tile")
+def tile(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    times = node.constant_int(1) if node.input_count > 1 else node.int("tiles")
+    axis = node.constant_int(2) if node.input_count > 2 else node.int("axis", 0)
+    return compositions.tile(b, x, times, normalize_axis(axis, x.rank))
+
+
+@handles("Expand")
+def expand(b: Builder, node: Node) -> Value:
+    x, sizes = node.input(0), tuple(1 if size == -1 else size for size in node.constant_ints(1))
+    return b.broadcast(x, broadcast_shape(x.shape, sizes))

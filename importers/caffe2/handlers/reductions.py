@@ -1,0 +1,112 @@
+"""Reductions and rankings."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.reductions import identity
+from netkiln.importers import compositions
+from netkiln.importers.caffe2.handlers.shapes import as_matrix
+from netkiln.importers.caffe2.indices import checked_lengths, fixed_integers
+from netkiln.importers.caffe2.node import Node
+from netkiln.importers.caffe2.registry import handles, handles_each
+
+Reducer: TypeAlias = Callable[[Builder, Value, Sequence[int], bool], Value]
+
+_ALONG_AXES: dict[str, Reducer] = {
+    "ReduceSum": lambda b, x, axes, keep: b.reduce("sum", x, axes, keep=keep),
+    "ReduceProd": lambda b, x, axes, keep: b.reduce("product", x, axes, keep=keep),
+    "ReduceMax": lambda b, x, axes, keep: b.reduce("max", x, axes, keep=keep),
+    "ReduceMin": lambda b, x, axes, keep: b.reduce("min", x, axes, keep=keep),
+    "ReduceMean": lambda b, x, axes, keep: compositions.mean(b, x, axes, keep=keep),
+    "ReduceSumSquare": lambda b, x, axes, keep: b.reduce("sum", x * x, axes, keep=keep),
+    "ReduceL1": lambda b, x, axes, keep: b.reduce("sum", b.abs(x), axes, keep=keep),
+    "ReduceL2": lambda b, x, axes, keep: b.sqrt(b.reduce("sum", x * x, axes, keep=keep)),
+}
+
+
+@handles_each(_ALONG_AXES)
+def along_axes(reducer: Reducer, b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    return reducer(b, x, node.ints("axes", []) or range(x.rank), node.flag("keepdims", True))
+
+
+@handles(*(f"Reduce{end}{kind}" for end in ("Front", "Back") for kind in ("Sum", "Mean", "Max")))
+def front_or_back(b: Builder, node: Node) -> Value:
+    """A second input limits how many elements count toward each result."""
+    x, count = node.input(0), node.int("num_reduce_dim", 1)
+    require(0 <= count <= x.rank, f"cannot reduce {count} axes of {x}")
+    axis = int("Back" in node.type)
+    split = x.rank - count if axis else count
+    matrix, shape = as_matrix(b, x, split), x.shape[:split] if axis else x.shape[split:]
+    kind: ops.Reduction = "max" if node.type.endswith("Max") else "sum"
+    lengths = b.constant(matrix.shape[axis], np.int64)
+    if node.input_count == 2:
+        lengths = b.along(fixed_integers(b, node, 1), 1 - axis, 2)
+        require(lengths.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
+        lengths = checked_lengths(node, lengths, matrix.shape[axis], node.operator.inputs[1])
+        limits = b.maximum(lengths, int(kind == "max"))  # a maximum of none is the first element
+        counted = compositions.positions(b, matrix, axis) < limits
+        matrix = b.select(counted, matrix, identity(kind, x.dtype))
+    reduced = b.reduce(kind, matrix, [axis])
+    if node.type.endswith("Mean"):
+        reduced /= b.cast(lengths, x.dtype)
+    return b.reshape(reduced, shape)
+
+
+def _overall(b: Builder, x: Value, *, average: bool) -> Value:
+    total = b.reduce("sum", x, range(x.rank), keep=False)
+    return total / max(x.size, 1) if average else total
+
+
+@handles("SumElements", "SumSqrElements", "AveragedLoss")
+def sum_elements(b: Builder, node: Node) -> Value:
+    x, average = node.input(0), node.type == "AveragedLoss" or node.flag("average")
+    return _overall(b, x * x if node.type == "SumSqrElements" else x, average=average)
+
+
+@handles("LpNorm")
+def lp_norm(b: Builder, node: Node) -> Value:
+    """Takes no root."""
+    x, p = node.input(0), node.int("p", 2)
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    return b.reshape(_overall(b, b.abs(x) if p == 1 else x * x, average=node.flag("average")), [1])
+
+
+@handles("SigmoidCrossEntropyWithLogits")
+def sigmoid_cross_entropy(b: Builder, node: Node) -> Value:
+    x, targets = node.inputs(2)
+    require(x.shape == targets.shape, f"the logits {x} and the targets {targets} differ in shape")
+    softplus = compositions.softplus(b, x)
+    if node.flag("unjoined_lr_loss"):
+        losses = (1 - targets) * softplus - x * targets
+    elif node.flag("log_D_trick"):
+        losses = (2 * targets - 1) * (softplus - x)
+    else:
+        losses = softplus - x * targets
+    return compositions.mean(b, losses, [-1], keep=False) if x.rank else losses
+
+
+@handles("ArgMax", "ArgMin")
+def arg_extreme(b: Builder, node: Node) -> Value:
+    x = node.input(0)
+    axis = node.axis(x.rank, -1)
+    best = b.emit(ops.TopK(x, axis, 1, largest=node.type == "ArgMax"))
+    return best if node.flag("keepdims", True) else b.reshape(best, np.delete(x.shape, axis))
+
+
+@handles("TopK")
+def top_k(b: Builder, node: Node) -> list[Value]:
+    """The values, their positions along the axis, and their positions in the flattened input."""
+    x = node.input(0)
+    axis, k = (
+        node.axis(x.rank, -1),
+        node.constant_int(1) if node.input_count == 2 else node.int("k"),
+    )
+    best = b.emit(ops.TopK(x, axis, k))
+    flat = compositions.flat_positions(b, best, axis, x.shape)
+    return [b.gather(b.reshape(x, [x.size]), flat), best, b.reshape(flat, [flat.size])]
