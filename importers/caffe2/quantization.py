@@ -9,6 +9,7 @@ from netkiln.importers.caffe2.blobs import Int8
 from netkiln.importers.caffe2.node import Node
 
 UINT8: DType = np.dtype(np.uint8)
+_DNNLOWP_RELUS = "Int8ConvRelu", "Int8FCRelu", "Int8SumRelu"
 
 
 def is_dnnlowp(node: Node) -> bool:
@@ -27,6 +28,8 @@ def result_parameters(node: Node) -> tuple[np.float32, int]:
     require(
         0 < scale < np.inf and 0 <= zero_point <= 255, "Y_scale or Y_zero_point is out of range"
     )
+    if zero_point and is_dnnlowp(node) and node.type in _DNNLOWP_RELUS:
+        return scale * (255 - zero_point) / 255, 0  # it spends no codes on negative numbers
     return scale, zero_point
 
 

@@ -38,7 +38,7 @@ def lower_signature(function: func.FuncOp) -> None:
             argument.set_type(wanted)
             with ir.InsertionPoint.at_block_begin(block):
                 cast = builtin.unrealized_conversion_cast([declared], [argument])
-            argument.replace_all_uses_except(cast, cast.owner)
+            argument.replace_all_uses_except(cast, cast.owner.operation)
     terminator = block.operations[len(block.operations) - 1]
     with ir.InsertionPoint(terminator):
         for position, result in enumerate(terminator.operands):

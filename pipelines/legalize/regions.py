@@ -19,16 +19,16 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
     result = op.infer()
 
     def bin_sum() -> Scalar:
-        region, channel = loop_position(0), loop_position(3)
+        region, bin_row, bin_column, channel = map(loop_position, range(4))
         image = within(element_of(op.images, [region]), op.input.shape[0] - 1)
         counts = [
             element_of(op.samples, [region, axis]).maximum(0).convert(None) for axis in (0, 1)
         ]
         total = [Scalar.constant(0, result.dtype)]
         for row in loop(counts[0], carrying=total):
-            rows = _neighbours(op, region, 0, row)
+            rows = _neighbours(op, region, 0, bin_row, row)
             for column in loop(counts[1], carrying=total):
-                columns = _neighbours(op, region, 1, column)
+                columns = _neighbours(op, region, 1, bin_column, column)
                 for (y, y_weight), (x, x_weight) in itertools.product(rows, columns):
                     pixel, weight = (
                         element_of(op.input, [image, y, x, channel]),
@@ -43,12 +43,12 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
 
 
 def _neighbours(
-    op: ops.RoiAlign, region: Scalar, axis: int, sample: Index
+    op: ops.RoiAlign, region: Scalar, axis: int, number: Scalar, sample: Index
 ) -> list[tuple[Scalar, Scalar]]:
-    """Along one axis: the two pixels around a sample, with their weights."""
+    """Along one axis: the two pixels around a sample of a bin, with their weights."""
     extent = op.input.shape[1 + axis]
     corner, bin, count = (element_of(v, [region, axis]) for v in (op.corners, op.bins, op.samples))
-    start = corner + _as_float(loop_position(1 + axis)) * bin
+    start = corner + _as_float(number) * bin
     position = start + (_as_float(index(sample)) + 0.5) * bin / count.convert(F32)
     inside = (position >= -1) & (position <= extent)
     position = where(inside, position.clamp(0, extent - 1), 0)

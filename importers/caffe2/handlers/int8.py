@@ -24,7 +24,6 @@ from netkiln.importers.caffe2.quantization import (
 )
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.windows import layout_of
-from netkiln.importers.compositions import total
 
 Move = Callable[[Builder, Node], Value | Sequence[Value]]
 
@@ -77,7 +76,9 @@ def concat(b: Builder, node: Node) -> list[Blob]:
     parts = [unsigned(b, node.int8(position)) for position in range(max(node.input_count, 1))]
     if is_dnnlowp(node):
         parts = [_rescaled(b, node, part) for part in parts]
-    codes, sizes = shapes.concat(b, node.rebound(dict(enumerate(part.codes for part in parts))))
+    on_codes = node.rebound(dict(enumerate(part.codes for part in parts)))
+    by_order = node.has("order") or is_dnnlowp(node)
+    codes, sizes = shapes.concat(b, on_codes, default_axis=None if by_order else 0)
     return [replace(parts[0], codes=codes), sizes]
 
 
@@ -140,13 +141,21 @@ def add(b: Builder, node: Node) -> Int8:
     lhs, rhs = (unsigned(b, node.int8(position)) for position in (0, 1))
     require(lhs.codes.shape == rhs.codes.shape, f"{lhs.codes} and {rhs.codes} differ in shape")
     if is_dnnlowp(node) and node.type != "Int8AddRelu":  # this engine itself adds in float
-        return quantization.quantize(
-            b, node, total(quantization.dequantize(b, x) for x in (lhs, rhs))
-        )
+        return quantization.quantize(b, node, _fused_sum(b, lhs, rhs))
     scale, zero_point = result_parameters(node)
     ratios = float(lhs.scale / scale), float(rhs.scale / scale)
     zero_points = lhs.zero_point, rhs.zero_point, zero_point
     return as_result(b, node, b.emit(ops.QuantizedAdd(lhs.codes, rhs.codes, ratios, zero_points)))
+
+
+def _fused_sum(b: Builder, lhs: Int8, rhs: Int8) -> Value:
+    """Two fused multiply-adds in float32, whose products float64 holds exactly."""
+    offset = -lhs.zero_point * float(lhs.scale) - float(rhs.zero_point * rhs.scale)
+    total = b.constant(offset, np.float32)
+    for x in lhs, rhs:
+        exact = b.cast(x.codes, np.float64) * float(x.scale) + b.cast(total, np.float64)
+        total = b.cast(exact, np.float32)
+    return total
 
 
 @handles("Int8AveragePool", "Int8AveragePoolRelu")

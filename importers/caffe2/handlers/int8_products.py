@@ -118,7 +118,8 @@ def _finish(b: Builder, node: Node, sums: Value, x: Int8, weights: Int8, axis: i
     if node.flag("dequantize_output") and node.type == "Int8FC":
         if bias.dtype.kind == "f":
             return b.cast(sums, np.float32) * step + bias
-        return b.cast(sums + bias, np.float32) * step
+        # DNNLOWP leaves an int32 bias out of a dequantized result.
+        return b.cast(sums if is_dnnlowp(node) else sums + bias, np.float32) * step
     sums += b.cast(b.round(bias / step), np.int32) if bias.dtype.kind == "f" else bias
     multipliers = scales / result_parameters(node)[0]
     # The default engine aborts on a multiplier of 1 or more, for which Glow rounds a float.

@@ -58,17 +58,17 @@ def switch_order(b: Builder, node: Node) -> Value:
     return b.layout_transform(x, *(layouts if node.type == "NCHW2NHWC" else layouts[::-1]))
 
 
-def _joining_axis(node: Node, rank: int) -> int:
-    return node.axis(rank, node.order.index("C"))
+def _joining_axis(node: Node, rank: int, default: int | None = None) -> int:
+    return node.axis(rank, node.order.index("C") if default is None else default)
 
 
 @handles("Concat", "DepthConcat", side_outputs=True)
-def concat(b: Builder, node: Node) -> list[Value]:
+def concat(b: Builder, node: Node, default_axis: int | None = None) -> list[Value]:
     parts = node.inputs()
     if node.has("axis") and node.flag("add_axis"):
         axis = _joining_axis(node, parts[0].rank + 1)
         parts = [b.unsqueeze(part, axis) for part in parts]
-    axis = _joining_axis(node, parts[0].rank)
+    axis = _joining_axis(node, parts[0].rank, default_axis)
     return [b.concat(parts, axis), b.constant([part.shape[axis] for part in parts], np.int32)]
 
 

@@ -1,0 +1,40 @@
+"""What the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+
+import netkiln
+from netkiln._model import Model
+from netkiln.dialect import Program
+
+ROOT = Path(__file__).parents[2]
+PATHS = ["evaluator", "linalg", "kernels"]
+
+
+def runner(model, path):
+    """A function from feeds to outputs, by one of the three ways to run a model."""
+    if path == "evaluator":
+        return model.evaluate
+    return netkiln.Session(model.compile(tuned=path == "kernels")).run
+
+
+def build_model(feeds, define):
+    """`define` takes a builder and a value per feed, and returns the outputs."""
+    program = Program()
+    with program.defining({name: netkiln.TensorSpec.of(x) for name, x in feeds.items()}) as main:
+        outputs = define(main.builder, *main.inputs.values())
+        main.finish({f"y{number}": value for number, value in enumerate(outputs)})
+    return Model(program, Path("built"))
+
+
+def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
+    """Floats must be close, and everything else equal."""
+    assert list(actual) == list(expected)
+    for name, want in expected.items():
+        got = actual[name]
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), name
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, rtol, atol, equal_nan=True, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=name)

@@ -1,0 +1,17 @@
+"""Every way to run a net gives what the Caffe2 runtime gave. Int8 codes match exactly."""
+
+import numpy as np
+import pytest
+
+import netkiln
+from caffe2_cases import CASES
+from support import PATHS, ROOT, assert_same, runner
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("family", CASES)
+def test_matches_the_caffe2_runtime(family, path, tmp_path):
+    case = CASES[family]()
+    model = netkiln.load(case.write(tmp_path), inputs=case.feeds)
+    with np.load(ROOT / f"test/data/caffe2/{family}.npz") as recorded:
+        assert_same(runner(model, path)(case.feeds), dict(recorded))

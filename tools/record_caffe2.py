@@ -1,0 +1,65 @@
+"""Records what the real Caffe2 runtime computes for the nets in test/python/caffe2_cases.py.
+
+The runtime last shipped in torch 1.8.1, which needs Python 3.8; docs/architecture.md has the steps.
+"""
+
+import argparse
+import runpy
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from netkiln._specs import Array
+
+_TESTS = Path(__file__).parent.parent / "test"
+
+# Runs under the old interpreter, in a folder with a model and its inputs.
+_RUN_IN_CAFFE2 = """
+import os
+import numpy as np
+from caffe2.proto.caffe2_pb2 import NetDef
+from caffe2.python import workspace
+
+def read(name):
+    return NetDef.FromString(open(name, "rb").read())
+
+def fetch(name):
+    try:
+        return workspace.FetchBlob(name)
+    except TypeError:
+        return workspace.FetchInt8Blob(name).data
+
+if os.path.exists("init_net.pb"):
+    workspace.RunNetOnce(read("init_net.pb"))
+for name, array in np.load("inputs.npz").items():
+    workspace.FeedBlob(name, array)
+predict = read("predict_net.pb")
+outputs = list(predict.external_output)
+del predict.external_output[:]
+workspace.RunNetOnce(predict)
+np.savez("outputs.npz", **{name: fetch(name) for name in outputs})
+"""
+
+
+def run_in_caffe2(python: Path, folder: Path, feeds: dict[str, Array]) -> dict[str, Array]:
+    np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
+    subprocess.run([python, "-c", _RUN_IN_CAFFE2], cwd=folder, check=True)
+    with np.load(folder / "outputs.npz") as outputs:
+        return dict(outputs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", type=Path, help="an interpreter that can import caffe2")
+    python = parser.parse_args().python.absolute()
+    for name, build in runpy.run_path(str(_TESTS / "python/caffe2_cases.py"))["CASES"].items():
+        case = build()
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = run_in_caffe2(python, case.write(Path(folder)), case.feeds)
+        np.savez_compressed(_TESTS / f"data/caffe2/{name}.npz", allow_pickle=False, **outputs)
+
+
+if __name__ == "__main__":
+    main()
