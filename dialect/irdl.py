@@ -1,61 +1,33 @@
 """The dialect in IRDL, with which stock MLIR tools can check kiln IR.
 
 IRDL covers op names, operand counts, that values are tensors, and the kinds of required
-attributes. Shape rules are beyond it.
+attributes. Shape rules are beyond it. This writes text, as IREE's Python bindings do not load IRDL.
 """
 
-from netkiln._mlir import ir
+import textwrap
+
 from netkiln.dialect.op import OPS, Op
 
-_VARIADICITY = {True: "single", False: "optional"}
+_TENSOR = "!builtin.tensor"
 
 
 def irdl_definition() -> str:
-    with ir.Context(), ir.Location.unknown():
-        module = ir.Module.create()
-        with ir.InsertionPoint(module.body), _symbol("irdl.dialect", "kiln"):
-            for mnemonic, op in sorted(OPS.items()):
-                with _symbol("irdl.operation", mnemonic.removeprefix("kiln.")):
-                    _define(op)
-        module.operation.verify()
-        return str(module)
+    operations = "".join(_operation(op) for _, op in sorted(OPS.items()))
+    return f"irdl.dialect @kiln {{\n{textwrap.indent(operations, '  ')}}}"
 
 
-def _define(op: type[Op]) -> None:
-    _declare_tensors("irdl.operands", {field.name: field.required for field in op.operand_fields})
-    _declare_tensors("irdl.results", {"result": True})
+def _operation(op: type[Op]) -> str:
     # IRDL has no optional attributes, but accepts undeclared ones.
-    required = [field for field in op.attribute_fields if field.required]
-    ir.Operation.create(
-        "irdl.attributes",
-        operands=[_base(f"#builtin.{field.codec.kind}") for field in required],
-        attributes={"attributeValueNames": _strings([field.name for field in required])},
+    attributes = {f.name: f"#builtin.{f.codec.kind}" for f in op.attribute_fields if f.required}
+    # A constraint binds to one type, so independent values each need their own.
+    bases = {field.name: _TENSOR for field in op.operand_fields} | attributes | {"result": _TENSOR}
+    operands = (
+        f"{f.name}: {'' if f.required else 'optional '}%{f.name}" for f in op.operand_fields
     )
-
-
-def _declare_tensors(declaration: str, required: dict[str, bool]) -> None:
-    variadicity = ", ".join(_VARIADICITY[flag] for flag in required.values())
-    ir.Operation.create(
-        declaration,
-        # A constraint binds to one type, so independent values each need their own.
-        operands=[_base("!builtin.tensor") for _ in required],
-        attributes={
-            "names": _strings(list(required)),
-            "variadicity": ir.Attribute.parse(f"#irdl<variadicity_array[{variadicity}]>"),
-        },
-    )
-
-
-def _symbol(kind: str, name: str) -> ir.InsertionPoint:
-    symbol = ir.Operation.create(kind, attributes={"sym_name": ir.StringAttr.get(name)}, regions=1)
-    return ir.InsertionPoint(symbol.regions[0].blocks.append())
-
-
-def _base(name: str) -> ir.Value:
-    constraint = ir.Type.parse("!irdl.attribute")
-    attributes = {"base_name": ir.StringAttr.get(name)}
-    return ir.Operation.create("irdl.base", [constraint], attributes=attributes).result
-
-
-def _strings(values: list[str]) -> ir.Attribute:
-    return ir.ArrayAttr.get([ir.StringAttr.get(value) for value in values])
+    lines = [f'%{name} = irdl.base "{base}"' for name, base in bases.items()]
+    lines += [f"irdl.operands({', '.join(operands)})", "irdl.results(result: %result)"]
+    if attributes:
+        entries = ", ".join(f'"{name}" = %{name}' for name in attributes)
+        lines.append(f"irdl.attributes {{{entries}}}")
+    body = "".join(f"  {line}\n" for line in lines)
+    return f"irdl.operation @{op.mnemonic.removeprefix('kiln.')} {{\n{body}}}\n"

@@ -9,7 +9,7 @@ from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.pipelines.legalize.loops import loop_variables, reduce_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS
-from netkiln.pipelines.legalize.reductions import under_window
+from netkiln.pipelines.legalize.reductions import windowed_read
 from netkiln.pipelines.passes.decomposition import transposed_as_convolution
 from netkiln.pipelines.scalar import Scalar
 
@@ -56,16 +56,16 @@ def convolve(
     if not op.filter.size:
         return b.full(shape, 0, dtype)
     *taps, inputs, outputs = op.filter.shape
-    padded = b.pad(op.input, window.padding, padding)
-    image = b.reshape(padded, (*padded.shape[:-1], op.groups, inputs))
     weights = b.reshape(op.filter, (*taps, inputs, op.groups, outputs // op.groups))
-    batch, *position, group, output = loop_variables(image.rank)
-    *tap, input = loop_variables(window.rank + 1, image.rank)
+    batch, *position, group, output = loop_variables(window.rank + 3)
+    *tap, input = loop_variables(window.rank + 1, window.rank + 3)
+    image, cell = windowed_read(b, op, padding, position, tap)
+    image = b.reshape(image, (*image.shape[:-1], op.groups, inputs))
     sums = reduce_over(
         b,
         TensorSpec((*shape[:-1], *weights.shape[-2:]), dtype),
         [
-            (image, [batch, *under_window(window, position, tap), group, input]),
+            (image, [batch, *cell, group, input]),
             (weights, [*tap, input, group, output]),
             *((b.reshape(vector, weights.shape[-2:]), [group, output]) for vector in per_channel),
         ],

@@ -45,6 +45,8 @@ def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
     if source.kind == "f" and target.kind in "iu":
         wide, low, high = saturation(source, target)
         x = where(x.is_nan(), 0, x).clamp(low, high).convert(wide)
+    if source == F64 and target == np.float16:
+        x = x.convert(F32)  # IREE's direct conversion loses subnormal results
     return x.convert(target)
 
 

@@ -33,7 +33,7 @@ def map_elements(
     reads = []
     for operand in operands:
         # Without its broadcast axes, an operand's map is one that IREE vectorizes and fuses.
-        kept = [axis for axis, size in enumerate(operand.shape) if size == result.shape[axis]]
+        kept = [axis for axis, size in enumerate(operand.shape) if size > 1]
         squeezed = b.reshape(operand, (operand.shape[axis] for axis in kept))
         reads.append((squeezed, [loop_variables(rank)[axis] for axis in kept]))
     return map_over(b, result, reads, body)

@@ -4,6 +4,7 @@ from netkiln._mlir import ir, tensor
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse, reordering
+from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, signless_type, unwrap, wrap
 from netkiln.pipelines.scalar import Scalar
@@ -84,8 +85,26 @@ def lower_pad(b: Builder, op: ops.Pad) -> Value:
     result = op.infer()
     if not op.input.size:
         return b.full(result.shape, op.fill, result.dtype)
+    if _is_padded(unwrap(op.input)):
+        return _pad_by_joining(b, op)
     fill = Scalar.constant(op.fill, result.dtype)
     pad = tensor.PadOp(signless_type(result), unwrap(op.input), [], [], op.before, op.after)
     with ir.InsertionPoint(pad.region.blocks.append(*[ir.IndexType.get()] * op.input.rank)):
         tensor.yield_(fill.handle)
     return wrap(b, pad.result, result)
+
+
+def _is_padded(x: ir.Value) -> bool:
+    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
+    while isinstance(x.owner, views):
+        x = x.owner.operands[0]
+    return isinstance(x.owner, tensor.PadOp)
+
+
+def _pad_by_joining(b: Builder, op: ops.Pad) -> Value:
+    """IREE fails on a `tensor.pad` of a `tensor.pad` with another fill."""
+    x = op.input
+    for axis, amounts in enumerate(zip(op.before, op.after, strict=True)):
+        before, after = (b.full(with_size(x.shape, axis, n), op.fill, x.dtype) for n in amounts)
+        x = b.concat([before, x, after], axis)
+    return x

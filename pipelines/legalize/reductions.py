@@ -1,9 +1,15 @@
 """Reductions over axes and over windows."""
 
 from netkiln._specs import TensorSpec
-from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import accumulator_dtype, identity
-from netkiln.pipelines.legalize.loops import Subscripts, extent_of, loop_variables, reduce_over
+from netkiln.pipelines.legalize.loops import (
+    Read,
+    Subscripts,
+    extent_of,
+    loop_variables,
+    reduce_over,
+)
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.passes.layouts import request_channels_last
 from netkiln.pipelines.scalar import combine
@@ -44,12 +50,12 @@ def lower_pool(b: Builder, op: ops.Pool) -> Value:
     wide, neutral = accumulator_dtype(dtype), identity(op.reduction, dtype)
     batch, *position, channel = loop_variables(op.input.rank)
     tap = loop_variables(window.rank, op.input.rank)
-    padded = b.pad(op.input, window.padding, neutral)
+    image, cell = windowed_read(b, op, neutral, position, tap)
     pooled = reduce_over(
         b,
         TensorSpec(op.infer().shape, wide),
         [
-            (padded, [batch, *under_window(window, position, tap), channel]),
+            (image, [batch, *cell, channel]),
             (extent_of(b, window.size, op.input), tap),
         ],
         loops=window.rank,
@@ -59,9 +65,24 @@ def lower_pool(b: Builder, op: ops.Pool) -> Value:
     return b.cast(pooled / op.cell_counts() if op.kind == "mean" else pooled, dtype)
 
 
-def under_window(window: Window, position: Subscripts, tap: Subscripts) -> Subscripts:
-    """Where a cell of the window lies in the padded image."""
-    return [
-        at * axis.stride + cell * axis.dilation
-        for axis, at, cell in zip(window.axes, position, tap, strict=True)
-    ]
+def windowed_read(
+    b: Builder, op: ops.Windowed, fill: float, position: Subscripts, tap: Subscripts
+) -> Read:
+    """A padded image, and where along its spatial axes a cell of the window lies.
+
+    The image is cut to what the window visits. Once IREE has dropped loops of one step, it takes
+    an index like `2 * i` to cover its whole axis, and then fails or leaves a producer half done.
+    """
+    image, subscripts = b.pad(op.input, op.window.padding, fill), []
+    for at, axis in enumerate(op.window.axes):
+        count = axis.positions(op.input.shape[1 + at])
+        reach = (count - 1) * axis.stride + axis.span
+        if axis.size == 1:
+            step, subscript = axis.stride, position[at]
+        elif count == 1:
+            step, subscript = axis.dilation, tap[at]
+        else:
+            step, subscript = 1, position[at] * axis.stride + tap[at] * axis.dilation
+        image = b.slice(image, 1 + at, 0, reach, step)
+        subscripts.append(subscript)
+    return image, subscripts

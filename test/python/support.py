@@ -1,5 +1,7 @@
 """What the tests share."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from netkiln._model import Model
 from netkiln.dialect import Program
 
 ROOT = Path(__file__).parents[2]
+DIGITS = ROOT / "examples" / "digits"
 PATHS = ["evaluator", "linalg", "kernels"]
 
 
@@ -38,3 +41,9 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(got, want, rtol, atol, equal_nan=True, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+def tool(name, *arguments, **options):
+    """Runs a command of this environment."""
+    command = [Path(sys.executable).with_name(name), *arguments]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **options)

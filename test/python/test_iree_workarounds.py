@@ -1,0 +1,31 @@
+"""Graphs on which the plain lowering made IREE fail or miscompute."""
+
+import numpy as np
+import pytest
+
+from netkiln.dialect import Window, ops
+from support import assert_same, build_model, runner
+
+
+def pad_of_a_pad(b, x):
+    y = b.matmul(x, b.constant(np.ones((5, 9)), "f"))
+    return [b.pad_axis(b.pad_axis(y, 1, 1, 2, fill=0), 2, 1, 2, fill=1)]
+
+
+def strided_read_of_a_shared_value(b, x):
+    shared = b.tanh(x)
+    return [b.emit(ops.Pool(shared, "sum", window=Window((1,), (2,)), layout="NWC")), shared]
+
+
+def one_window_that_leaves_a_rest(b, x):
+    geometry = {"window": Window((3,), (2,)), "layout": "NWC", "filter_layout": "WIO"}
+    return [b.emit(ops.Conv(x, b.constant(np.ones((3, 5, 2)), "f"), **geometry))]
+
+
+@pytest.mark.parametrize(
+    "define", [pad_of_a_pad, strided_read_of_a_shared_value, one_window_that_leaves_a_rest]
+)
+def test_matches_the_evaluator(define):
+    feeds = {"x": np.random.default_rng(0).standard_normal((2, 4, 5), np.float32)}
+    model = build_model(feeds, define)
+    assert_same(runner(model, "linalg")(feeds), model.evaluate(feeds))

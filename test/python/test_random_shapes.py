@@ -1,0 +1,57 @@
+"""The kernels and the lowerings against the evaluator."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import netkiln
+from netkiln.dialect import Window, ops
+from netkiln.pipelines import Target, compile_program
+from netkiln.pipelines.targets import AVX2, AVX512, NEON
+from random_ops import RandomOps
+from support import assert_same, build_model, runner
+
+WITH_KERNELS = ["conv", "depthwise", "pool", "matmul", "conv_transpose"]
+QUANTIZED = ["quantized_conv", "quantized_conv_transpose", "quantized_matmul", "quantized_pool"]
+
+
+def with_vectors(model, unit):
+    """LLVM maps any vector width to this machine, so each tiling can run here."""
+    target = replace(Target.named("cpu"), vectors=unit)
+    return netkiln.Session(compile_program(model._program, target, tuned=True)).run
+
+
+@pytest.mark.parametrize("unit", [AVX512, AVX2, NEON], ids=["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("kind", WITH_KERNELS)
+def test_kernels(kind, unit):
+    drawn = RandomOps(seed=unit.lanes)
+    model = drawn.model([kind], count=10)
+    assert_same(with_vectors(model, unit)(drawn.feeds), model.evaluate(drawn.feeds), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [*WITH_KERNELS, *QUANTIZED, "reduce"])
+def test_lowerings(kind):
+    drawn = RandomOps(seed=0)
+    model = drawn.model([kind], count=10)
+    assert_same(runner(model, "linalg")(drawn.feeds), model.evaluate(drawn.feeds), atol=1e-4)
+
+
+@pytest.mark.parametrize("path", ["linalg", "kernels"])
+def test_nan_and_infinity_reach_only_their_own_windows(path):
+    x = np.ones((1, 6, 6, 20), np.float32)
+    x[0, 0, 0], x[0, 5, 5] = np.nan, np.inf
+    geometry = {"window": Window((3, 3), before=(1, 1), after=(1, 1)), "layout": "NHWC"}
+
+    def define(b, x):
+        for groups in 1, 20:
+            filter = b.constant(np.ones((3, 3, 20 // groups, 20)), "f")
+            yield b.clamp(
+                b.emit(ops.Conv(x, filter, groups=groups, filter_layout="HWIO", **geometry)), 0
+            )
+        yield b.emit(ops.Pool(x, "max", **geometry))
+
+    for y in runner(build_model({"x": x}, define), path)({"x": x}).values():
+        assert np.isnan(y[0, :2, :2]).all()
+        assert np.isposinf(y[0, 4:, 4:]).all()
+        assert np.isfinite(y).sum() == (36 - 8) * 20
