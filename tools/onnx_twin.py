@@ -41,7 +41,11 @@ def _nodes(op: Any) -> Iterator[onnx.NodeProto]:
             yield node("GlobalAveragePool", inputs)
         case "Conv" | "MaxPool" | "AveragePool":
             size, stride, pad = (given.pop(key) for key in ("kernel", "stride", "pad"))
-            window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+            window: dict[str, Any] = {
+                "kernel_shape": [size] * 2,
+                "strides": [stride] * 2,
+                "pads": [pad] * 4,
+            }
             yield node(op.type, inputs, **window, **given)
         case "FC":
             yield node("Flatten", inputs[:1], f"{name}.flat")

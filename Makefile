@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench docs
+
+demo: $(VENV)/.with-test
+	mkdir -p build
+	$(BIN)/netkiln compile examples/digits -o build/digits.vmfb
+	$(BIN)/python examples/digits/classify.py build/digits.vmfb
+
+test: $(VENV)/.with-test
+	$(BIN)/lit --succinct --verbose test/lit
+	$(BIN)/pytest --quiet --numprocesses auto
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --package netkiln
+	$(BIN)/mypy tools examples
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python tools/benchmark.py
+	$(BIN)/python tools/benchmark_embeddings.py
+
+docs: $(VENV)/.with-test
+	$(BIN)/python tools/generate_docs.py
+
+# The environment, with one of pyproject.toml's extras.
+$(VENV)/.with-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
