@@ -1,19 +1,21 @@
 """What a kernel is, and how it becomes a dispatch that IREE compiles and spreads over threads."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from netkiln._mlir import builtin, flow, func, ir, stream, vector
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Program, Value
 from netkiln.dialect.types import tensor_type
 from netkiln.pipelines.control_flow import when
-from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer
+from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
 from netkiln.pipelines.scalar import Index, Scalar, index
 from netkiln.pipelines.targets import VectorUnit
 
-Grid = tuple[int, int, int]
+Grid: TypeAlias = tuple[int, ...]
 
 
 class Kernel(ABC):
@@ -61,16 +63,14 @@ def _define_executable(symbol: str, kernel: Kernel, specs: dict[str, TensorSpec]
     with ir.InsertionPoint(executable.regions[0].blocks.append()):
         export = stream.ExecutableExportOp(symbol, symbol)
         with ir.InsertionPoint(export.regions[0].blocks.append()):
-            stream.ReturnOp([index(count).handle for count in kernel.grid])
+            # One flat axis, because IREE counts along its third in 16 bits.
+            stream.ReturnOp([index(count).handle for count in (math.prod(kernel.grid), 1, 1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
             function = func.FuncOp(symbol, ([ir.Type.parse("!stream.binding")] * len(specs), []))
         stream.ExecutableEndOp()
     with ir.InsertionPoint(function.add_entry_block()):
         buffers = map(Buffer, function.arguments, specs.values())
-        workgroup = [
-            0 if count == 1 else Scalar(stream.DispatchWorkgroupIDOp(axis).result)
-            for axis, count in enumerate(kernel.grid)
-        ]
+        workgroup = unravel(Scalar(stream.DispatchWorkgroupIDOp(0).result), kernel.grid[::-1])[::-1]
         kernel.emit(*workgroup, **dict(zip(specs, buffers, strict=True)))
         func.return_([])
 

@@ -106,7 +106,7 @@ class SlidingKernel(Kernel):
     @property
     def grid(self) -> Grid:
         lines = math.prod(self.result_shape[:-2])
-        return min(ceil_div(_LEAST_WORKGROUPS, lines), self._vectors.count), lines, 1
+        return min(ceil_div(_LEAST_WORKGROUPS, lines), self._vectors.count), lines
 
     def strips(self, input: Buffer, part: Index, line: Index) -> Iterator[Strip]:
         position = unravel(line, self.result_shape[:-2])
@@ -147,7 +147,6 @@ class DepthwiseKernel(SlidingKernel):
         self,
         part: Index,
         line: Index,
-        _: Index,
         *,
         input: Buffer,
         filter: Buffer,
@@ -177,7 +176,7 @@ class PoolKernel(SlidingKernel):
     def name(self) -> str:
         return f"{'mean' if self.mean else self.reduction}_pool"
 
-    def emit(self, part: Index, line: Index, _: Index, *, input: Buffer, result: Buffer) -> None:
+    def emit(self, part: Index, line: Index, *, input: Buffer, result: Buffer) -> None:
         neutral = Scalar.constant(identity(self.reduction, F32), F32).splat(self.width)
         for strip in self.strips(input, part, line):
             totals = [neutral] * len(strip.cells)

@@ -4,26 +4,27 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import accumulator_dtype, identity
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.scalar import I64, Scalar, combine
 
 
 @LOWERINGS.on(ops.Gather)
 def lower_gather(b: Builder, op: ops.Gather) -> Value:
     result, first, last = op.infer(), op.axis, op.axis + op.indices.rank
+    table = in_memory(b, op.table)
 
     def look_up(position: Scalar) -> Scalar:
         before = [loop_position(axis) for axis in range(first)]
         after = [loop_position(axis) for axis in range(last, len(result.shape))]
         row = within(position, op.table.shape[op.axis] - 1)
-        return element_of(op.table, [*before, row, *after])
+        return element_of(table, [*before, row, *after])
 
     return map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
 
 
 @LOWERINGS.on(ops.SegmentReduce)
 def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
-    x, result = op.input, op.infer()
+    x, result = in_memory(b, op.input), op.infer()
     wide = accumulator_dtype(x.dtype)
     if not x.size:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)

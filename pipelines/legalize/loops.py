@@ -68,7 +68,7 @@ def loop_position(axis: int) -> Scalar:
 
 
 def element_of(value: Value, subscripts: Sequence[Index]) -> Scalar:
-    """Within a body: reads at a computed position, which must be in bounds."""
+    """Within a body: reads a value that is `in_memory`. The position must be in bounds."""
     positions = [index(subscript).handle for subscript in subscripts]
     return Scalar(tensor.extract(unwrap(value), positions), value.dtype)
 

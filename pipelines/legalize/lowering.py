@@ -1,6 +1,6 @@
 """What every lowering is written with."""
 
-from netkiln._mlir import builtin, ir, tensor
+from netkiln._mlir import builtin, flow, ir, tensor
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Op, Value
 from netkiln.dialect.types import element_type, tensor_type
@@ -45,6 +45,17 @@ def unwrap(value: Value) -> ir.Value:
 
 def wrap(b: Builder, handle: ir.Value, spec: TensorSpec) -> Value:
     return Value(cast_to(handle, tensor_type(spec)), b)
+
+
+def in_memory(b: Builder, value: Value) -> Value:
+    """Keeps IREE from fusing a value's producer into its consumer. The clone itself is elided.
+
+    It is for consumers that do not read in order: windows, slices, transpositions and look-ups.
+    Fused, they can put a whole tensor on the stack or fail to compile.
+    """
+    if isinstance(value.handle, ir.BlockArgument) or value.constant is not None:
+        return value
+    return wrap(b, flow.TensorCloneOp(unwrap(value), []).result, value.spec)
 
 
 def cast_to(handle: ir.Value, wanted: ir.Type) -> ir.Value:

@@ -6,7 +6,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse, reordering
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS, signless_type, unwrap, wrap
+from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory, signless_type, unwrap, wrap
 from netkiln.pipelines.scalar import Scalar
 
 
@@ -34,7 +34,9 @@ def lower_transpose(b: Builder, op: ops.Transpose) -> Value:
     if moved == sorted(moved):
         return b.reshape(op.input, result.shape)
     loops = loop_variables(op.input.rank)
-    return map_over(b, result, [(op.input, [loops[a] for a in inverse(op.permutation)])], _copy)
+    return map_over(
+        b, result, [(in_memory(b, op.input), [loops[a] for a in inverse(op.permutation)])], _copy
+    )
 
 
 @LOWERINGS.on(ops.LayoutTransform)
@@ -76,7 +78,8 @@ def _is_shared(value: Value) -> bool:
 @LOWERINGS.on(ops.Slice)
 def lower_slice(b: Builder, op: ops.Slice) -> Value:
     result, ranges = op.infer(), (op.starts, op.sizes, op.steps)
-    sliced = tensor.extract_slice(signless_type(result), unwrap(op.input), [], [], [], *ranges)
+    whole = unwrap(in_memory(b, op.input))
+    sliced = tensor.extract_slice(signless_type(result), whole, [], [], [], *ranges)
     return wrap(b, sliced, result)
 
 

@@ -10,7 +10,7 @@ from netkiln.pipelines.legalize.loops import (
     loop_variables,
     reduce_over,
 )
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.passes.layouts import request_channels_last
 from netkiln.pipelines.scalar import combine
 
@@ -73,7 +73,7 @@ def windowed_read(
     The image is cut to what the window visits. Once IREE has dropped loops of one step, it takes
     an index like `2 * i` to cover its whole axis, and then fails or leaves a producer half done.
     """
-    image, subscripts = b.pad(op.input, op.window.padding, fill), []
+    image, subscripts = in_memory(b, b.pad(op.input, op.window.padding, fill)), []
     for at, axis in enumerate(op.window.axes):
         count = axis.positions(op.input.shape[1 + at])
         reach = (count - 1) * axis.stride + axis.span

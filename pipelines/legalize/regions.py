@@ -10,13 +10,14 @@ from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.indexing import within
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, index, where
 
 
 @LOWERINGS.on(ops.RoiAlign)
 def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
     result = op.infer()
+    op = op.replace(**{name: in_memory(b, value) for name, value in op.operands.items()})
 
     def bin_sum() -> Scalar:
         region, bin_row, bin_column, channel = map(loop_position, range(4))

@@ -22,8 +22,24 @@ def one_window_that_leaves_a_rest(b, x):
     return [b.emit(ops.Conv(x, b.constant(np.ones((3, 5, 2)), "f"), **geometry))]
 
 
+def look_up_in_a_slice(b, x):
+    return [b.gather(b.slice(x, 2, 1, 5, 2), np.array([3, 0, 1, 2]), 1)]
+
+
+def window_over_a_widened_value(b, x):
+    wide = b.cast(b.cast(b.broadcast(b.reshape(x, (1, 40, 1, 1)), (1, 40, 8, 133)), "i1"), "i")
+    return [b.emit(ops.Pool(wide, "sum", window=Window((1, 3), (3, 1)), layout="NHWC"))]
+
+
 @pytest.mark.parametrize(
-    "define", [pad_of_a_pad, strided_read_of_a_shared_value, one_window_that_leaves_a_rest]
+    "define",
+    [
+        pad_of_a_pad,
+        strided_read_of_a_shared_value,
+        one_window_that_leaves_a_rest,
+        look_up_in_a_slice,
+        window_over_a_widened_value,
+    ],
 )
 def test_matches_the_evaluator(define):
     feeds = {"x": np.random.default_rng(0).standard_normal((2, 4, 5), np.float32)}

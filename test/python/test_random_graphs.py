@@ -8,7 +8,7 @@ from netkiln.importers import compositions
 from support import assert_same, build_model, runner
 
 
-def random_graph(seed, length=14):
+def random_graph(seed, length=14, scale=1):
     random = np.random.default_rng(seed)
 
     def pick(*choices):
@@ -41,7 +41,9 @@ def random_graph(seed, length=14):
         lambda b, x, _: b.emit(ops.Pool(x, pick("max", "mean"), **window())),
         lambda b, x, y: x + y,
         lambda b, x, y: b.tanh(y) * x,
-        lambda b, x, y: b.concat([x, y, x], pick(0, 1, 1, 3)) if x.size < 4000 else x - y,
+        lambda b, x, y: (
+            b.concat([x, y, x], pick(0, 1, 1, 3)) if x.size < 4000 * scale**2 else x - y
+        ),
         lambda b, x, _: b.slice(
             x, axis := pick(1, 2, 3), x.shape[axis] // 3, x.shape[axis], pick(1, 2)
         ),
@@ -50,19 +52,23 @@ def random_graph(seed, length=14):
         lambda b, x, _: b.softmax(x, pick(1, 3)),
         lambda b, x, _: b.gather(x, random.permutation(x.shape[axis := pick(1, 2)]), axis),
         lambda b, x, _: b.transpose(x, pick([0, 2, 3, 1], [0, 1, 3, 2])),
+        lambda b, x, _: b.cumsum(x, pick(1, 3)) / 8,
         lambda b, x, _: b.reshape(x, x.shape[::-1]),
         lambda b, x, _: b.matmul(x, weights(b, x.shape[3], 6)),
     ]
 
-    def define(b, x):
-        values = [x]
+    def define(b, x, codes):
+        values = [x, b.emit(ops.Dequantize(codes, b.constant(0.01, "f"), b.constant(99, "u1")))]
         for _ in range(length):
             x = pick(*values[-1:] * 4, pick(*values))
             values.append(pick(*steps)(b, x, pick(*(v for v in values if v.shape == x.shape))))
-        return [value for value in values[1:] if not list(value.handle.uses) or pick(*[0] * 5, 1)]
+        return [value for value in values[2:] if not list(value.handle.uses) or pick(*[0] * 5, 1)]
 
-    shape = pick(1, 2), pick(3, 16, 20), pick(1, 7, 10), pick(5, 8)
-    feeds = {"x": random.standard_normal(shape, np.float32)}
+    shape = pick(1, 2), pick(3, 16, 20), pick(1, 7, 10) * scale, pick(5, 8) * scale
+    feeds = {
+        "x": random.standard_normal(shape, np.float32),
+        "codes": random.integers(0, 256, shape, "u1"),
+    }
     return build_model(feeds, define), feeds
 
 

@@ -55,3 +55,9 @@ def test_nan_and_infinity_reach_only_their_own_windows(path):
         assert np.isnan(y[0, :2, :2]).all()
         assert np.isposinf(y[0, 4:, 4:]).all()
         assert np.isfinite(y).sum() == (36 - 8) * 20
+
+
+def test_more_workgroups_than_fit_in_sixteen_bits():
+    feeds = {"x": np.random.default_rng(0).standard_normal((70_000, 2, 2), np.float32)}
+    model = build_model(feeds, lambda b, x: [b.matmul(x, x)])
+    assert_same(runner(model, "kernels")(feeds), model.evaluate(feeds))
