@@ -28,6 +28,7 @@ def find_interface(
     external = dict.fromkeys([*predict.external_inputs, *predict.free_blobs()])
     outputs = request.outputs or predict.external_outputs or _implied_outputs(predict)
     _check_outputs(outputs, written | made | external.keys())
+    _check_aliases(predict, outputs)
     net = predict.needed_for(outputs)
     check_supported(net)
 
@@ -71,6 +72,26 @@ def _check_outputs(outputs: Sequence[str], blobs: set[str]) -> None:
             raise NetkilnError(
                 f"nothing writes the output {name!r}{hint}; choose with outputs=[...] (--output)"
             )
+
+
+def _check_aliases(net: Net, outputs: Sequence[str]) -> None:
+    """Two names share storage after an Alias, so a write to one can change what the other holds."""
+    pairs = [
+        (position, {*op.inputs, *op.outputs})
+        for position, op in enumerate(net.operators)
+        if op.type == "Alias"
+    ]
+    for position, names in pairs:
+        later = enumerate(net.operators[position + 1 :], position + 2)
+        after, writer = next(((at, op) for at, op in later if names & op.may_write), (0, None))
+        if writer is None or writer.type == "Alias":
+            continue
+        rest = Net(net.operators[after:]).needed_for(outputs)
+        if stale := (names - writer.may_write) & {
+            *rest.free_blobs(),
+            *(set(outputs) - rest.written()),
+        }:
+            raise NetkilnError(f"{writer} overwrites an Alias of {quoted(stale)}; make that a Copy")
 
 
 def _explain_missing(missing: list[str], readers: dict[str, Operator], *, has_init: bool) -> str:

@@ -43,7 +43,7 @@ def _run_operator(b: Builder, node: Node) -> dict[str, Blob]:
     op = node.operator
     require(
         not node.engine or op.type.startswith("Int8"),
-        f"with the engine {node.engine} it picks scales as it runs; export it as Int8{op.type}",
+        f"with the engine {node.engine} it picks scales as it runs; calibrate the net first",
     )
     returned = HANDLERS[op.type].emit(b, node)
     if isinstance(returned, dict):

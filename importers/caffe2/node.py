@@ -19,6 +19,12 @@ from netkiln.importers.caffe2.schema import numpy_dtype
 Int: TypeAlias = builtins.int
 Float: TypeAlias = builtins.float
 
+# Other operators fall back to the default engine.
+_IN_DNNLOWP = """Add AveragePool BatchMatMul ChannelShuffle Concat Conv ConvRelu ElementwiseLinear
+    FC Gather GroupNorm Int8Add Int8AveragePool Int8ChannelShuffle Int8Concat Int8Conv Int8ConvRelu
+    Int8Dequantize Int8FC Int8FCRelu Int8MaxPool Int8Quantize Int8Relu Int8Sigmoid Int8Sum
+    Int8SumRelu MaxPool Mul Relu Sigmoid SpatialBN Sum SumRelu Tanh"""
+
 
 class Node:
     """An argument without a `default` is required."""
@@ -49,7 +55,9 @@ class Node:
     @property
     def engine(self) -> str:
         """The first of its engines that changes results, or else ""."""
-        engines = str(self.operator.proto.engine).split(",")
+        engines = (
+            str(self.operator.proto.engine).split(",") if self.type in _IN_DNNLOWP.split() else []
+        )
         return next((engine for engine in engines if engine.startswith("DNNLOWP")), "")
 
     def blob(self, position: Int) -> Blob:

@@ -34,7 +34,7 @@ def per_axis(node: Node, name: str, default: Shape, suffixes: str = "hw") -> Sha
     """
     values, spelled = node.ints(f"{name}s", []), [f"{name}_{suffix}" for suffix in suffixes]
     if node.has(name):
-        values = (values + [node.int(name)] * len(suffixes))[: len(suffixes)]
+        values = (values + [node.int(name)] * len(suffixes))[: min(len(suffixes), len(default))]
     elif all(map(node.has, spelled)):
         values += map(node.int, spelled)
     require(

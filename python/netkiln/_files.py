@@ -1,5 +1,6 @@
 """Reading and writing users' files, with errors that name them."""
 
+import io
 import json
 import os
 import uuid
@@ -33,7 +34,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode_text(data: bytes, path: Path) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise NetkilnError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from error
 

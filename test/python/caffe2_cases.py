@@ -104,6 +104,7 @@ def activations(c):
     c.expect("HardSigmoid", x, alpha=0.4, beta=0.3)
     c.expect("Logit", x, eps=0.1)
     c.expect("Clip", x, max=0.5)
+    c.expect("Clip", c.feed([-np.inf, np.inf], "f"))
     c.expect("Scale", x, scale=-2.5)
     c.expect("ReplaceNaN", c.feed([1, np.nan, -np.inf], "f"), value=4.0)
     c.expect("Bucketize", c.feed([-2, -1, 0, 0.5, 9], "f"), boundaries=[-1.0, 0.5])
@@ -177,6 +178,7 @@ def pooling(c):
         c.expect(type, x, kernel=3, stride=2, legacy_pad=2)
         for size, stride, pad in (3, 2, 0), (3, 2, 1), (2, 2, 1), (3, 3, 1):
             c.expect(type, x, kernel=size, stride=stride, pad=pad, legacy_pad=3)
+        c.expect(type, c.x(1, 2, 7), kernel=3, stride=2, pad=1)
         c.expect(type, c.x(1, 2, 10), kernels=[3], strides=[2], pads=[1, 1])
         c.expect(type, c.x(1, 2, 4, 5, 6), kernels=[2, 3, 2], pads=[1, 0, 1, 0, 1, 1])
     c.expect("AveragePool", x, kernel=3, stride=2, pad=1, legacy_pad=3, count_include_pad=1)
@@ -218,6 +220,7 @@ def products(c):
     for type in "DotProduct", "CosineSimilarity":
         c.expect(type, x, c.x(2, 3, 4))
         c.expect(type, c.x(3), c.x(3))
+    c.expect("BatchMatMul", c.x(1, 2, 3), c.x(3, 4))
     c.expect("ElementwiseLinear", x, c.w(12), c.w(12))
 
 
@@ -231,10 +234,14 @@ def reductions(c):
         c.expect(f"ReduceFront{kind}", x, num_reduce_dim=2)
         c.expect(f"ReduceBack{kind}", x)
         c.expect(f"ReduceFront{kind}", c.x(4, 3), c.feed([1, 4, 2], "int32"))
-        c.expect(f"ReduceBack{kind}", c.x(3, 4), c.feed([1, 4, 2], "int32"))
+        c.expect(f"ReduceBack{kind}", c.x(3, 4), c.feed([0, 4, 2], "int32"))
     for type in "SumElements", "SumSqrElements", "LpNorm":
         c.expect(type, x)
         c.expect(type, x, average=1)
+    c.expect("ReduceSum", x, axes=[2, -1])
+    c.expect("ReduceMean", c.x(0, 3), axes=[0])
+    c.expect("ReduceFrontMean", c.x(0, 3))
+    c.expect("TopK", c.x(2, 3), c.ints(2, dtype="int64"), results=3, k=5)
     c.expect("LpNorm", x, p=1)
     c.expect("AveragedLoss", x)
     targets = c.feed(c.random.rand(3, 4, 5), "f")
@@ -273,6 +280,8 @@ def shapes(c):
     c.expect("Slice", x, c.ints(0, 2), c.ints(-1, 99))
     c.expect("Tile", x, tiles=3, axis=1)
     c.expect("Expand", c.x(3, 1), c.ints(2, 1, 4, dtype="int64"))
+    c.expect("Expand", c.x(2, 1), c.ints(0, 3, dtype="int64"))
+    c.expect("Sub", x, x, engine="DNNLOWP")
     c.expect("ChannelShuffle", c.x(2, 6, 2, 3), group=2)
     c.expect("ChannelShuffle", c.x(2, 2, 3, 6), group=3, order="NHWC")
 
@@ -286,6 +295,7 @@ def fills(c):
     c.expect("GivenTensorDoubleFill", shape=[2], values=[0.1, 2.0])
     c.expect("GivenTensorInt16Fill", shape=[1, 2], values=[-3, 4])
     c.expect("Range", c.ints(5))
+    c.expect("Range", c.ints(5), c.ints(0), c.ints(-2))
     c.expect("Range", *(c.weight(np.float32(n)) for n in (4, -1, -1.5)))
 
 
@@ -350,7 +360,7 @@ def lookups(c):
     c.expect("Gather", table, c.feed([4, -1, -5], "int32"))
     c.expect("Gather", table, indices, axis=1)
     c.expect("Gather", c.x(2, 3, 4), indices, axis=1, match_outer=1)
-    c.expect("BatchGather", table, indices)
+    c.expect("BatchGather", table, indices, axis=2)  # which it ignores
     c.expect("BatchPermutation", table, c.feed([3, 0, 4, 1, 2], "int32"))
     c.expect("OneHot", c.feed([2, 0, 3], "int64"), c.weight(np.int64(4)))
     c.expect("BatchOneHot", indices, c.ints(2, 1), c.ints(1, 2, 0, dtype="int64"))
@@ -400,6 +410,7 @@ def value_dependent_lengths(c):
     c.expect("SparseLengthsWeightedSum", c.w(10, 3), weights, ids, lengths)
     c.expect("LengthsMean", c.expect("Gather", c.w(10, 2), ids), lengths)
     c.expect("SparseToDense", ids, weights, output_first_dim=10)
+    c.expect("Pow", weights, exponent=2.0)
     c.expect("LengthsRangeFill", c.ints(2, 0, 3))
 
 
@@ -451,7 +462,7 @@ def int8_products(c):
         **scaled(0.05, 128, **common),
     )
     for size, stride in (3, 2), (2, 2):
-        window = {"kernel": size, "stride": stride, "pad": size - 2, "order": "NHWC"}
+        window = {"kernel": size, "stride": stride, "pad": size - 2, **common}
         c.expect(
             "Int8ConvTranspose",
             *operands(8, size, size, 3, outputs=3),
@@ -488,6 +499,9 @@ def int8_functions(c):
     c.expect("Int8Reshape", x, results=2, shape=[0, -1, 3], **same)
     c.expect("Int8Flatten", x, axis=2, **same)
     c.expect("Int8Slice", x, starts=[0, 1, 0, 0], ends=[-1, -3, -1, -1], **same)
+    c.expect("Int8Slice", x, dim=2, start_idx=1, end_idx=3, **same)
+    c.expect("Int8ResizeNearest", x, output_size=[13, 21], **same)
+    c.expect("Int8Concat", x, x, axis=1, add_axis=1, **same)
     c.expect("Int8Transpose", x, axes=[0, 3, 1, 2], **same)
     c.expect("Int8ResizeNearest", x, height_scale=2.0, width_scale=1.5, **same)
     bins = {"spatial_scale": 0.5, "pooled_h": 2, "pooled_w": 3}

@@ -168,3 +168,22 @@ class RandomOps:
             "top_k": lambda b, value: b.emit(ops.TopK(value(x), axes[0], k)),
         }
         return emitters.get(kind, lambda b, value: b.reduce(kind, value(x), axes))
+
+    def indexing(self):
+        shape = [self.pick(1, 2, 9, 40) for _ in range(self.pick(1, 2, 3))]
+        count, dtype = self.pick(1, 2, 17, 300), self.pick("float32", "uint8", "int64", "float16")
+        x, updates = self.feed(shape, dtype), self.feed([count, *shape[1:]], dtype)
+        i, j = (self.feed([count], self.pick("int32", "int64")) for _ in range(2))
+        self.feeds |= {name: self.feeds[name] % (shape[0] + 2) - 1 for name in (i, j)}
+        axis, combine = self.pick(*range(len(shape))), "replace" if dtype == "float16" else "add"
+        return self.pick(
+            lambda b, value: b.gather(value(x), value(i), axis),
+            lambda b, value: b.gather(value(x) > 1, b.unsqueeze(value(i), 0), axis),
+            lambda b, value: b.scatter(value(x), value(i), value(updates), combine),
+            lambda b, value: b.scatter(value(x) > 1, value(i), value(updates) > 1, "replace"),
+            lambda b, value: b.segment_reduce(
+                value(x), value(i), b.cast(value(j), value(i).dtype), "sum"
+            ),
+            lambda b, value: b.cumsum(value(i)),
+            lambda b, value: b.emit(ops.TopK(value(x), axis, shape[axis], largest=False)),
+        )

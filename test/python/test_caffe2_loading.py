@@ -33,6 +33,7 @@ def load_pair(folder, **options):
         ("net.pbtxt", TEXT.encode()),
         ("NET.PBTXT", TEXT.encode("utf-8-sig")),
         ("net.prototxt", TEXT.replace("\n", "  \r\n\r\n").encode()),
+        ("net.pbtxt", TEXT.replace("\n", "\r").encode()),
         ("text in.pb", TEXT.encode()),
     ],
 )
@@ -142,6 +143,14 @@ def test_unsupported_operators_come_all_at_once_and_can_be_cut_off(tmp_path):
     assert model.evaluate({"x": np.float32([-1, 1])})["features"].tolist() == [0, 1]
 
 
+def test_a_write_through_an_alias(tmp_path):
+    net = Caffe2Writer()
+    net.op("Relu", net.op("Alias", net.op("Abs", "x", out="a"), out="b"), out="b")
+    assert list(netkiln.load(net.save(tmp_path, "b"), inputs={"x": [2]}).outputs) == ["b"]
+    with pytest.raises(NetkilnError, match="overwrites an Alias of 'a'"):
+        netkiln.load(tmp_path, inputs={"x": [2]}, outputs=["a"])
+
+
 def test_seeded_weights(folder, image):
     with pytest.raises(NetkilnError, match=r"shapes\.json"):
         netkiln.load(folder, netkiln.SEEDED)
@@ -183,6 +192,8 @@ def conv(c, **arguments):
         (lambda c: c.expect("MaxPool", c.x(1, 2, 8, 8)), "`kernel` is missing"),
         (lambda c: c.expect("MaxPool", c.x(1, 2, 8, 8), kernel=2, dilation=2), "no dilation"),
         (lambda c: c.expect("Add", c.x(2, 3), c.x(2), broadcast=1), "does not line up"),
+        (lambda c: c.expect("BatchMatMul", c.x(2, 2, 3), c.x(3, 4)), "need broadcast=1"),
+        (lambda c: c.expect("ConvTranspose", c.x(1, 1, 3, 3), c.w(1, 1, 2, 2), adj=1), "`adj`"),
         (lambda c: c.expect("Sum", c.x(2, 3), c.x(3)), "must have one shape"),
         (lambda c: c.expect("Dropout", c.x(3), is_test=0), "training mode"),
         (lambda c: c.expect("Dropout", c.x(3), results=2), "does not compute it at inference"),

@@ -30,7 +30,7 @@ def test_kernels(kind, unit):
     assert_same(with_vectors(model, unit)(drawn.feeds), model.evaluate(drawn.feeds), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [*WITH_KERNELS, *QUANTIZED, "reduce"])
+@pytest.mark.parametrize("kind", [*WITH_KERNELS, *QUANTIZED, "reduce", "indexing"])
 def test_lowerings(kind):
     drawn = RandomOps(seed=0)
     model = drawn.model([kind], count=10)

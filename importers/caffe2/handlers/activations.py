@@ -42,7 +42,8 @@ _PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
 
 
 def _clip(b: Builder, x: Value, node: Node) -> Value:
-    low, high = node.float("min", -math.inf), node.float("max", math.inf)
+    largest = float(np.finfo(np.float16 if x.dtype == np.float16 else np.float32).max)
+    low, high = node.float("min", -largest), node.float("max", largest)
     return b.clamp(x, min(low, high), high)
 
 

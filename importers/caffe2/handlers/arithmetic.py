@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.compositions import relu, total
@@ -55,9 +56,10 @@ def _lined_up(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 
 @handles("Pow")
-def power(b: Builder, node: Node) -> Value:
+def power(b: Builder, node: Node) -> Blob:
     if node.input_count == 1:
-        return b.pow(node.input(0), node.float("exponent"))
+        rows = node.rows(0)
+        return rows.holding(b.pow(rows.values, node.float("exponent")))
     return binary(Builder.pow, b, node)
 
 

@@ -1,6 +1,7 @@
 """Convolution and pooling."""
 
 import math
+import operator
 from typing import Any
 
 from netkiln._errors import require
@@ -39,9 +40,11 @@ def transposed_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
     layout, ones = layout_of(node, x), (1,) * (x.rank - 2)
     require(filter.rank == x.rank, f"the filter {filter} must have the rank of the input {x}")
     size, strides = per_axis(node, "kernel", image_of(node, filter)), per_axis(node, "stride", ones)
+    extra = per_axis(node, "adj", (0,) * len(ones))
+    require(all(map(operator.lt, extra, strides)), "`adj` must be less than the stride")
     return {
         "window": Window(size, strides, ones, *explicit_pads(node, len(ones))),
-        "extra": per_axis(node, "adj", (0,) * len(ones)),
+        "extra": extra,
         "layout": layout,
         "filter_layout": layout.replace("N", "I").replace("C", "O"),
         "groups": node.count("group", 1),

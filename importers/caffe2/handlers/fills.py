@@ -67,7 +67,9 @@ def range_(b: Builder, node: Node) -> Value:
     start, stop, step = (*([0, *given] if len(given) == 1 else given), 1)[:3]
     require(step and np.isfinite(given).all(), "the step must not be 0, and the bounds finite")
     dtype = node.input(0).dtype
-    steps = np.arange(max(math.ceil((stop - start) / step), 0)).astype(dtype)
+    # Counting down in integers, Caffe2 leaves a partial last step out.
+    whole = math.floor if dtype.kind == "i" and step < 0 else math.ceil
+    steps = np.arange(max(whole((stop - start) / step), 0)).astype(dtype)
     return b.constant(steps * step + start, dtype)
 
 

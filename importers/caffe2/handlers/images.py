@@ -1,5 +1,7 @@
 """Resizing, padding and repacking images."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from netkiln._errors import require
@@ -16,31 +18,36 @@ def _spatial_axes(order: str) -> tuple[int, int]:
     return order.index("H"), order.index("W")
 
 
-def _scales(node: Node) -> list[np.float32]:
+def scales_of(node: Node) -> list[float]:
     if node.input_count == 2:
-        scales = list(node.constant(1).ravel())
-    else:
-        scales = [node.float(f"{axis}_scale", 1) for axis in ("height", "width")]
+        return list(node.constant(1).ravel().tolist())
+    return [node.float(f"{axis}_scale", 1) for axis in ("height", "width")]
+
+
+def _scaled_axes(order: str, scales: Sequence[float]) -> Iterator[tuple[int, np.float32]]:
     require(
         len(scales) == 2 and all(0 < s < np.inf for s in scales), "expected two positive scales"
     )
-    return list(map(np.float32, scales))
+    return zip(_spatial_axes(order), map(np.float32, scales), strict=True)
 
 
-@handles("ResizeNearest")
-def resize_nearest(b: Builder, node: Node, order: str = "") -> Value:
-    x = node.input(0, rank=4)
-    for axis, scale in zip(_spatial_axes(order or node.order), _scales(node), strict=True):
+def nearest(b: Builder, x: Value, order: str, scales: Sequence[float]) -> Value:
+    for axis, scale in _scaled_axes(order, scales):
         cells = np.arange(int(x.shape[axis] * scale), dtype=np.float32)
         x = b.gather(x, (cells / scale).astype(np.int32), axis)
     return x
+
+
+@handles("ResizeNearest")
+def resize_nearest(b: Builder, node: Node) -> Value:
+    return nearest(b, node.input(0, rank=4), node.order, scales_of(node))
 
 
 @handles("UpsampleBilinear")
 def upsample_bilinear(b: Builder, node: Node) -> Value:
     """Aligns the corners."""
     x = node.input(0, rank=4)
-    for axis, scale in zip(_spatial_axes("NCHW"), _scales(node), strict=True):
+    for axis, scale in _scaled_axes("NCHW", scales_of(node)):
         size = int(x.shape[axis] * scale)
         step = np.float32(x.shape[axis] - 1) / np.float32(max(size - 1, 1))
         beyond, low = np.modf(np.arange(size, dtype=np.float32) * step)

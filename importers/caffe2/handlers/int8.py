@@ -27,6 +27,23 @@ from netkiln.importers.caffe2.windows import layout_of
 
 Move = Callable[[Builder, Node], Value | Sequence[Value]]
 
+
+def _resize_nearest(b: Builder, node: Node) -> Value:
+    """`output_size` stands for the whole-number scales that fit in it."""
+    x, size = node.input(0, rank=4), node.ints("output_size", [])
+    require(len(size) in (0, 2) and x.size, "expected an image, and a height and width to reach")
+    scales = [wanted // given for wanted, given in zip(size, x.shape[1:3], strict=False)]
+    return images.nearest(b, x, "NHWC", scales or images.scales_of(node))
+
+
+def _slice(b: Builder, node: Node) -> Value:
+    if not node.has("dim"):
+        return shapes.slice_(b, node)
+    return shapes.cut(
+        b, node.input(0), node.int("dim"), node.int("start_idx", 0), node.int("end_idx", -1)
+    )
+
+
 # These do to codes what their float namesakes do to numbers, and keep the input's scale.
 _MOVES: dict[str, Move] = {
     "Int8ChannelShuffle": shapes.channel_shuffle,
@@ -34,8 +51,8 @@ _MOVES: dict[str, Move] = {
     "Int8MaxPool": convolution.max_pool,
     "Int8MaxPoolRelu": convolution.max_pool,
     "Int8Reshape": shapes.reshape,
-    "Int8ResizeNearest": lambda b, node: images.resize_nearest(b, node, "NHWC"),
-    "Int8Slice": shapes.slice_,
+    "Int8ResizeNearest": _resize_nearest,
+    "Int8Slice": _slice,
     "Int8Transpose": shapes.transpose,
 }
 
@@ -74,11 +91,11 @@ def move_codes(move: Move, b: Builder, node: Node) -> list[Blob]:
 def concat(b: Builder, node: Node) -> list[Blob]:
     """The default engine copies codes whatever their scales. DNNLOWP rescales them."""
     parts = [unsigned(b, node.int8(position)) for position in range(max(node.input_count, 1))]
-    if is_dnnlowp(node):
-        parts = [_rescaled(b, node, part) for part in parts]
-    on_codes = node.rebound(dict(enumerate(part.codes for part in parts)))
-    by_order = node.has("order") or is_dnnlowp(node)
-    codes, sizes = shapes.concat(b, on_codes, default_axis=None if by_order else 0)
+    if not is_dnnlowp(node):
+        axis = node.int("axis", node.order.index("C") if node.has("order") else 0)
+        return [replace(parts[0], codes=b.concat([part.codes for part in parts], axis))]
+    parts = [_rescaled(b, node, part) for part in parts]
+    codes, sizes = shapes.concat(b, node.rebound(dict(enumerate(part.codes for part in parts))))
     return [replace(parts[0], codes=codes), sizes]
 
 
@@ -140,7 +157,7 @@ def add(b: Builder, node: Node) -> Int8:
     require(node.input_count == 2, "it takes two inputs")
     lhs, rhs = (unsigned(b, node.int8(position)) for position in (0, 1))
     require(lhs.codes.shape == rhs.codes.shape, f"{lhs.codes} and {rhs.codes} differ in shape")
-    if is_dnnlowp(node) and node.type != "Int8AddRelu":  # this engine itself adds in float
+    if is_dnnlowp(node):  # this engine itself adds in float
         return quantization.quantize(b, node, _fused_sum(b, lhs, rhs))
     scale, zero_point = result_parameters(node)
     ratios = float(lhs.scale / scale), float(rhs.scale / scale)
@@ -164,7 +181,7 @@ def average_pool(b: Builder, node: Node) -> Int8:
     x, scale = unsigned(b, node.int8(0)), result_parameters(node)[0]
     window, layout = convolution.pool_window(node, x.codes), layout_of(node, x.codes)
     pool = ops.QuantizedPool(x.codes, x.zero_point, window=window, layout=layout)
-    if is_dnnlowp(node) and node.type == "Int8AveragePool":
+    if is_dnnlowp(node):
         multipliers = x.scale / scale / pool.cell_counts().astype(np.float32)
         return requantize(b, node, b.emit(pool), b.constant(multipliers), "float")
     multiplier = x.scale / (scale * math.prod(window.size))

@@ -6,6 +6,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions
 from netkiln.importers.caffe2.blobs import Blob, Bounded
 from netkiln.importers.caffe2.indices import (
@@ -28,7 +29,7 @@ def row_count(x: Value) -> int:
 @handles("Gather", "BatchGather")
 def gather(b: Builder, node: Node) -> Blob:
     table = node.input(0)
-    axis = node.axis(table.rank, int(node.type == "BatchGather"))
+    axis = node.axis(table.rank, 0) if node.type == "Gather" else normalize_axis(1, table.rank)
     wrap = node.type == "Gather" and node.flag("wrap_indices", default=axis == 0)
     rows = checked_indices(b, node, 1, table.shape[axis], wrap=wrap)
     if axis == 0:

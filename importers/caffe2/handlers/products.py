@@ -52,7 +52,8 @@ def batch_matmul(b: Builder, node: Node) -> Value:
             return b.unsqueeze(x, new_axis)
         return b.move_axis(x, -1, -2) if node.flag(f"trans_{side}") else x
 
-    broadcasts = min(lhs.rank, rhs.rank) > 1 and lhs.shape[:-2] != rhs.shape[:-2]
+    batches = {((1,) * other.rank + x.shape)[:-2] for x, other in ((lhs, rhs), (rhs, lhs))}
+    broadcasts = min(lhs.rank, rhs.rank) > 1 and len(batches) > 1
     require(node.flag("broadcast") or not broadcasts, f"{lhs} and {rhs} need broadcast=1")
     product = b.matmul(matrices(lhs, "a", 0), matrices(rhs, "b", 1))
     *batch, rows, columns = product.shape

@@ -8,6 +8,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.ops.reductions import identity
 from netkiln.importers import compositions
 from netkiln.importers.caffe2.handlers.shapes import as_matrix
@@ -32,7 +33,10 @@ _ALONG_AXES: dict[str, Reducer] = {
 @handles_each(_ALONG_AXES)
 def along_axes(reducer: Reducer, b: Builder, node: Node) -> Value:
     x = node.input(0)
-    return reducer(b, x, node.ints("axes", []) or range(x.rank), node.flag("keepdims", True))
+    axes = {normalize_axis(axis, x.rank) for axis in node.ints("axes", []) or range(x.rank)}
+    if node.type == "ReduceMean" and not x.size:
+        reducer = _ALONG_AXES["ReduceSum"]
+    return reducer(b, x, sorted(axes), node.flag("keepdims", True))
 
 
 @handles(*(f"Reduce{end}{kind}" for end in ("Front", "Back") for kind in ("Sum", "Mean", "Max")))
@@ -44,12 +48,12 @@ def front_or_back(b: Builder, node: Node) -> Value:
     split = x.rank - count if axis else count
     matrix, shape = as_matrix(b, x, split), x.shape[:split] if axis else x.shape[split:]
     kind: ops.Reduction = "max" if node.type.endswith("Max") else "sum"
-    lengths = b.constant(matrix.shape[axis], np.int64)
+    lengths = b.constant(max(matrix.shape[axis], 1), np.int64)
     if node.input_count == 2:
         lengths = b.along(fixed_integers(b, node, 1), 1 - axis, 2)
         require(lengths.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
         lengths = checked_lengths(node, lengths, matrix.shape[axis], node.operator.inputs[1])
-        limits = b.maximum(lengths, int(kind == "max"))  # a maximum of none is the first element
+        limits = b.maximum(lengths, 1)  # Caffe2 always takes the first element
         counted = compositions.positions(b, matrix, axis) < limits
         matrix = b.select(counted, matrix, identity(kind, x.dtype))
     reduced = b.reduce(kind, matrix, [axis])
@@ -103,10 +107,10 @@ def arg_extreme(b: Builder, node: Node) -> Value:
 def top_k(b: Builder, node: Node) -> list[Value]:
     """The values, their positions along the axis, and their positions in the flattened input."""
     x = node.input(0)
-    axis, k = (
-        node.axis(x.rank, -1),
-        node.constant_int(1) if node.input_count == 2 else node.int("k"),
-    )
-    best = b.emit(ops.TopK(x, axis, k))
-    flat = compositions.flat_positions(b, best, axis, x.shape)
-    return [b.gather(b.reshape(x, [x.size]), flat), best, b.reshape(flat, [flat.size])]
+    axis = node.axis(x.rank, -1)
+    k = node.constant_int(1) if node.input_count == 2 and not node.has("k") else node.int("k")
+    best = b.emit(ops.TopK(x, axis, min(k, x.shape[axis])))
+    flat, lacking = compositions.flat_positions(b, best, axis, x.shape), k - best.shape[axis]
+    values = b.pad_axis(b.gather(b.reshape(x, [x.size]), flat), axis, 0, lacking)
+    best, flat = (b.pad_axis(positions, axis, 0, lacking, fill=-1) for positions in (best, flat))
+    return [values, best, b.reshape(flat, [flat.size])]

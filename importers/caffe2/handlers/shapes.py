@@ -58,17 +58,17 @@ def switch_order(b: Builder, node: Node) -> Value:
     return b.layout_transform(x, *(layouts if node.type == "NCHW2NHWC" else layouts[::-1]))
 
 
-def _joining_axis(node: Node, rank: int, default: int | None = None) -> int:
-    return node.axis(rank, node.order.index("C") if default is None else default)
+def _joining_axis(node: Node, rank: int) -> int:
+    return node.axis(rank, node.order.index("C"))
 
 
 @handles("Concat", "DepthConcat", side_outputs=True)
-def concat(b: Builder, node: Node, default_axis: int | None = None) -> list[Value]:
+def concat(b: Builder, node: Node) -> list[Value]:
     parts = node.inputs()
     if node.has("axis") and node.flag("add_axis"):
         axis = _joining_axis(node, parts[0].rank + 1)
         parts = [b.unsqueeze(part, axis) for part in parts]
-    axis = _joining_axis(node, parts[0].rank, default_axis)
+    axis = _joining_axis(node, parts[0].rank)
     return [b.concat(parts, axis), b.constant([part.shape[axis] for part in parts], np.int32)]
 
 
@@ -135,7 +135,6 @@ def split(b: Builder, node: Node) -> list[Value]:
 
 @handles("Slice")
 def slice_(b: Builder, node: Node) -> Value:
-    """A negative bound counts from one past the end, so that -1 is the end."""
     x = node.input(0)
     if node.input_count == 3:
         starts, ends = node.constant_ints(1), node.constant_ints(2)
@@ -143,10 +142,15 @@ def slice_(b: Builder, node: Node) -> Value:
         starts, ends = node.ints("starts"), node.ints("ends")
     require(len(starts) == len(ends) <= x.rank, f"expected a start and an end per axis of {x}")
     for axis, bounds in enumerate(zip(starts, ends, strict=True)):
-        extent = x.shape[axis]
-        start, end = (min(bound + (extent + 1) * (bound < 0), extent) for bound in bounds)
-        x = b.slice(x, axis, start, end)
+        x = cut(b, x, axis, *bounds)
     return x
+
+
+def cut(b: Builder, x: Value, axis: int, *bounds: int) -> Value:
+    """A negative bound counts from one past the end, so that -1 is the end."""
+    extent = x.shape[normalize_axis(axis, x.rank)]
+    start, end = (min(bound + (extent + 1) * (bound < 0), extent) for bound in bounds)
+    return b.slice(x, axis, start, end)
 
 
 @handles("Tile")
@@ -159,5 +163,5 @@ def tile(b: Builder, node: Node) -> Value:
 
 @handles("Expand")
 def expand(b: Builder, node: Node) -> Value:
-    x, sizes = node.input(0), tuple(1 if size == -1 else size for size in node.constant_ints(1))
+    x, sizes = node.input(0), tuple(max(size, 1) for size in node.constant_ints(1))
     return b.broadcast(x, broadcast_shape(x.shape, sizes))
