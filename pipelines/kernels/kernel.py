@@ -17,6 +17,11 @@ from netkiln.pipelines.targets import VectorUnit
 
 Grid: TypeAlias = tuple[int, ...]
 
+# A worker thread claims eight workgroups at a time, which splits a small grid unevenly. There, only
+# every eighth workgroup that is launched has work.
+_CLAIMED_AT_ONCE = 8
+_MANY_WORKGROUPS = 1024
+
 
 class Kernel(ABC):
     """A frozen dataclass of compile-time choices. Equal kernels are emitted once."""
@@ -59,19 +64,23 @@ class KernelBuilder(Builder):
 
 
 def _define_executable(symbol: str, kernel: Kernel, specs: dict[str, TensorSpec]) -> None:
+    workgroups = math.prod(kernel.grid)
+    spacing = _CLAIMED_AT_ONCE if workgroups < _MANY_WORKGROUPS else 1
     executable = stream.ExecutableOp(symbol, sym_visibility="private")
     with ir.InsertionPoint(executable.regions[0].blocks.append()):
         export = stream.ExecutableExportOp(symbol, symbol)
         with ir.InsertionPoint(export.regions[0].blocks.append()):
             # One flat axis, because IREE counts along its third in 16 bits.
-            stream.ReturnOp([index(count).handle for count in (math.prod(kernel.grid), 1, 1)])
+            stream.ReturnOp([index(count).handle for count in (workgroups * spacing, 1, 1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
             function = func.FuncOp(symbol, ([ir.Type.parse("!stream.binding")] * len(specs), []))
         stream.ExecutableEndOp()
     with ir.InsertionPoint(function.add_entry_block()):
-        buffers = map(Buffer, function.arguments, specs.values())
-        workgroup = unravel(Scalar(stream.DispatchWorkgroupIDOp(0).result), kernel.grid[::-1])[::-1]
-        kernel.emit(*workgroup, **dict(zip(specs, buffers, strict=True)))
+        buffers = dict(zip(specs, map(Buffer, function.arguments, specs.values()), strict=True))
+        launch = Scalar(stream.DispatchWorkgroupIDOp(0).result)
+        with when((launch % spacing).equals(0)):
+            workgroup = unravel(launch // spacing, kernel.grid[::-1])[::-1]
+            kernel.emit(*workgroup, **buffers)
         func.return_([])
 
 

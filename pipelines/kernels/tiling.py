@@ -14,7 +14,7 @@ _MOST_ROWS = 8  # each row's address takes a general register
 _MOST_VECTORS = 8
 _FMAS_IN_FLIGHT = 8  # fewer independent sums leave the processor waiting
 _STRIP_BYTES = 256 * 1024  # of input, to stay in L2 while every block of weights passes over it
-_LEAST_WORKGROUPS = 8
+_LEAST_WORKGROUPS = 64  # so that no thread waits long for the last one
 
 
 @dataclass(frozen=True)
