@@ -19,6 +19,7 @@ _MOST_INLINE_ELEMENTS = 32
 # Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
 _MOST_FOLDING_GROWTH = 2
 _ALWAYS_FOLDED_BYTES = 4096
+_MOST_UNFOLDED_STEPS = 6
 
 P = ParamSpec("P")
 
@@ -66,7 +67,7 @@ class Builder:
         if not result.size:
             return self.constant(np.empty(result.shape, result.dtype))
         arrays = {name: v.constant for name, v in op.operands.items() if v.constant is not None}
-        if len(arrays) < len(op.operands):
+        if len(arrays) < len(op.operands) or not op.is_foldable:
             return None
         budget = _MOST_FOLDING_GROWTH * sum(array.nbytes for array in arrays.values())
         packs_weights = isinstance(op, ops.LayoutTransform)  # its padding is wanted
@@ -92,6 +93,18 @@ class Builder:
             case ops.Weight(name):
                 return self.weights.get(name)
         return None
+
+    def computed(self, value: Value, depth: int = _MOST_UNFOLDED_STEPS) -> Array | None:
+        """As `contents`, but also for what was left unfolded to keep the artifact small."""
+        op = value.producer
+        if value.constant is not None or op is None or isinstance(op, ops.State) or not depth:
+            return value.constant
+        arrays = {}
+        for name, operand in op.operands.items():
+            if (array := self.computed(operand, depth - 1)) is None:
+                return None
+            arrays[name] = array
+        return compute(op, arrays, value.spec)
 
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """Small constants are inline. Large ones go to the table of weights."""
@@ -125,6 +138,7 @@ class Builder:
         return self.constant(array)
 
     abs = _emits(ops.Abs)
+    atan = _emits(ops.Atan)
     ceil = _emits(ops.Ceil)
     cos = _emits(ops.Cos)
     erf = _emits(ops.Erf)
@@ -236,6 +250,13 @@ class Builder:
         axis = normalize_axis(axis, x.rank)
         return self.pad(x, [(before, after) if a == axis else (0, 0) for a in range(x.rank)], fill)
 
+    def take(self, x: Value, axis: int, cells: range) -> Value:
+        """As `slice`, in either direction."""
+        if cells.step < 0 and len(cells) > 1:
+            return self.gather(x, np.array(cells), axis)
+        start, stop = (cells[0], cells[-1] + 1) if cells else (0, 0)
+        return self.slice(x, axis, start, stop, abs(cells.step))
+
     def gather(self, table: Value, indices: Value | Array, axis: int = 0) -> Value:
         if not isinstance(indices, Value):
             indices = self.constant(indices, np.int32)
@@ -260,6 +281,8 @@ class Builder:
         """Batch axes broadcast as in NumPy."""
         if rhs.rank > 2 and lhs.rank >= 2:
             lhs, rhs = self.aligned(lhs, rhs)
+            if math.prod(rhs.shape[:-2]) == 1:
+                return self.emit(ops.Matmul(lhs, self.reshape(rhs, rhs.shape[-2:])))
             batch = broadcast_shape(lhs.shape[:-2], rhs.shape[:-2])
             lhs, rhs = (self.broadcast(x, batch + x.shape[-2:]) for x in (lhs, rhs))
         return self.emit(ops.Matmul(lhs, rhs))

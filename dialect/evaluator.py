@@ -30,5 +30,6 @@ def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Arra
             for operand in set(operation.operands):
                 if last_reader[operand] is operation:
                     del arrays[operand]
-    results = [np.array(arrays[operand], order="C") for operand in terminator.operands]
+    returned = list(terminator.operands)[: len(signature.result_specs)]  # without the updates
+    results = [np.array(arrays[operand], order="C") for operand in returned]
     return signature.named_outputs(results)

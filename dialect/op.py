@@ -48,6 +48,11 @@ class Op:
         return None
 
     @property
+    def is_foldable(self) -> bool:
+        """Whether constant operands should make it a constant."""
+        return True
+
+    @property
     def operands(self) -> dict[str, Value]:
         """The operands that are present."""
         values = {field.name: getattr(self, field.name) for field in self.operand_fields}

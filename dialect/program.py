@@ -1,7 +1,7 @@
 """A module of kiln IR together with its weights."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
@@ -72,15 +72,16 @@ class Program:
         )
 
     @contextmanager
-    def defining(self, inputs: Mapping[str, TensorSpec]) -> Iterator["Definition"]:
+    def defining(self, inputs: Mapping[str, TensorSpec] = {}) -> Iterator["Definition"]:
         """Adds the entry point, and directs the builder into its body."""
         with self.editing() as builder:
             with ir.InsertionPoint(self.module.body):
-                main = func.FuncOp(ENTRY_POINT, ([tensor_type(s) for s in inputs.values()], []))
-            main.attributes[_INPUTS] = _NAMES.encode(inputs)
+                main = func.FuncOp(ENTRY_POINT, ([], []))
             with ir.InsertionPoint(main.add_entry_block()):
-                arguments = (Value(argument, builder) for argument in main.arguments)
-                yield Definition(builder, dict(zip(inputs, arguments, strict=True)), main)
+                definition = Definition(builder, main)
+                for name, spec in inputs.items():
+                    definition.add_input(name, spec)
+                yield definition
         self.erase_dead_code()
 
     def erase_dead_code(self) -> None:
@@ -99,18 +100,29 @@ class Program:
 class Definition:
     """The entry point while an importer fills it in."""
 
-    def __init__(self, builder: Builder, inputs: dict[str, Value], main: func.FuncOp) -> None:
+    def __init__(self, builder: Builder, main: func.FuncOp) -> None:
         self.builder = builder
-        self.inputs = inputs
+        self.inputs: dict[str, Value] = {}
         self._main = main
 
-    def finish(self, outputs: Mapping[str, Value], counts: Mapping[str, Value] = {}) -> None:
+    def add_input(self, name: str, spec: TensorSpec) -> Value:
+        argument = self._main.entry_block.add_argument(tensor_type(spec), ir.Location.unknown())
+        self.inputs[name] = Value(argument, self.builder)
+        return self.inputs[name]
+
+    def finish(
+        self,
+        outputs: Mapping[str, Value],
+        counts: Mapping[str, Value] = {},
+        updates: Iterable[Value] = (),
+    ) -> None:
         """`counts` says how many rows are valid, for the outputs whose length depends on values."""
         lengths = [self.builder.cast(count, COUNT.dtype) for count in counts.values()]
-        results = [value.handle for value in (*outputs.values(), *lengths)]
+        results = [value.handle for value in (*outputs.values(), *lengths, *updates)]
         func.return_(results)
-        signature = ir.FunctionType.get(self._main.type.inputs, [r.type for r in results])
-        self._main.function_type = ir.TypeAttr.get(signature)
+        types = ([value.type for value in values] for values in (self._main.arguments, results))
+        self._main.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))
+        self._main.attributes[_INPUTS] = _NAMES.encode(self.inputs)
         self._main.attributes[_OUTPUTS] = _NAMES.encode(outputs)
         if counts:
             self._main.attributes[_TRIMMED] = _NAMES.encode(counts)

@@ -2,12 +2,12 @@
 
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln.dialect import Program
-from netkiln.importers import caffe2
+from netkiln.importers import caffe2, nnef
 from netkiln.importers.request import Format, Request
 
 __all__ = ["Request", "import_model"]
 
-_FORMATS: dict[str, Format] = {"caffe2": caffe2}
+_FORMATS: dict[str, Format] = {"caffe2": caffe2, "nnef": nnef}
 
 
 def import_model(request: Request, format: str | None) -> Program:

@@ -11,15 +11,33 @@ from netkiln.dialect import Program
 from netkiln.pipelines.iree import run_compiler
 from netkiln.pipelines.kernels import select_kernels
 from netkiln.pipelines.legalize import legalize
-from netkiln.pipelines.passes import assign_layouts, cse, decompose, fold, fuse
+from netkiln.pipelines.passes import (
+    assign_layouts,
+    cse,
+    decompose,
+    fold,
+    form_integer_ops,
+    fuse,
+    sink_dequantize,
+)
 from netkiln.pipelines.targets import Target
 
-_OPTIMIZE = ("cse", "fold", "decompose", "fuse", "assign-layouts", "cse")
+_OPTIMIZE = (
+    "cse",
+    "fold",
+    "sink-dequantize",
+    "form-integer-ops",
+    "decompose",
+    "fuse",
+    "assign-layouts",
+    "cse",
+)
+_LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
 STAGES = {
     "kiln": (),
     "optimized": _OPTIMIZE,
-    "linalg": (*_OPTIMIZE, "legalize"),
-    "kernels": (*_OPTIMIZE, "select-kernels", "legalize"),
+    "linalg": (*_OPTIMIZE, *_LEGALIZE),
+    "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE),
 }
 
 
@@ -28,6 +46,8 @@ def named_passes(target: Target) -> dict[str, Callable[[Program], None]]:
         "cse": cse,
         "dce": Program.erase_dead_code,
         "fold": fold,
+        "sink-dequantize": sink_dequantize,
+        "form-integer-ops": form_integer_ops,
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,

@@ -13,6 +13,7 @@ from netkiln.dialect.ops.elementwise import (
     Abs,
     Add,
     And,
+    Atan,
     Binary,
     Bitcast,
     Cast,
@@ -67,4 +68,5 @@ from netkiln.dialect.ops.quantized import (
 )
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
 from netkiln.dialect.ops.regions import RoiAlign
+from netkiln.dialect.ops.state import State, Update
 from netkiln.dialect.ops.windowed import Pool, Windowed

@@ -1,7 +1,7 @@
 """Ops that compute each element from the matching elements of their operands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -126,6 +126,12 @@ class Cos(Unary):
     function = np.cos
 
 
+class Atan(Unary):
+    """The inverse tangent."""
+
+    function = np.arctan
+
+
 class Tanh(Unary):
     """The hyperbolic tangent."""
 
@@ -152,7 +158,11 @@ class Clamp(Unary):
     def evaluate(self, input: Array) -> Array:
         return np.clip(input, self.low, self.high)
 
-    def simplify(self) -> Value | None:
+    def simplify(self) -> Value | Op | None:
+        earlier = self.input.producer
+        if isinstance(earlier, Clamp):
+            low, high = (min(max(x, self.low), self.high) for x in (earlier.low, earlier.high))
+            return Clamp(earlier.input, low, high)
         return self.input if (self.low, self.high) == (-math.inf, math.inf) else None
 
 
@@ -245,11 +255,25 @@ class Maximum(Binary):
 
     function = np.maximum
 
+    def simplify(self) -> Op | None:
+        return next((Clamp(x, low=bound) for x, bound in _bounded_operands(self)), None)
+
 
 class Minimum(Binary):
     """The smaller value, or NaN if either is."""
 
     function = np.minimum
+
+    def simplify(self) -> Op | None:
+        return next((Clamp(x, high=bound) for x, bound in _bounded_operands(self)), None)
+
+
+def _bounded_operands(op: Binary) -> Iterator[tuple[Value, float]]:
+    """Each way to see the operands as floats and one known number."""
+    for x, bound in (op.lhs, op.rhs), (op.rhs, op.lhs):
+        known = bound.constant if bound.size == 1 and bound.rank <= x.rank else None
+        if known is not None and x.dtype.kind == "f" and not np.isnan(known):
+            yield x, known.item()
 
 
 class And(Binary):

@@ -19,7 +19,7 @@ from netkiln.dialect.ops.elementwise import Elementwise
 from netkiln.dialect.ops.windowed import Pooling
 from netkiln.dialect.value import Value
 
-Rounding: TypeAlias = Literal["float", "fixed", "fixed_twice"]
+Rounding: TypeAlias = Literal["float", "float_ties_up", "fixed", "fixed_twice"]
 
 
 def _code_dtype(*codes: Value) -> DType:
@@ -44,15 +44,20 @@ def _saturated(whole_numbers: Array, dtype: DType) -> Array:
     return np.asarray(np.clip(np.nan_to_num(whole_numbers), limits.min, limits.max), dtype)
 
 
+def _nearest(x: Array, *, ties_up: bool) -> Array:
+    even = np.rint(x)
+    return np.asarray(even + (x - even == 0.5) if ties_up else even)
+
+
 def _halved(x: Array, times: Array | int) -> Array:
     """`x / 2**times` to nearest, ties away from zero."""
     return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << times) >> 1)) >> times))
 
 
 class Quantize(Elementwise):
-    """`round(x / scale) + zero_point` in float32, ties to even, saturating.
+    """`round(x / scale) + zero_point` in float32, saturating.
 
-    The result has the zero point's type.
+    The result has the zero point's type. Ties go to even, unless `ties_up`.
     With `offset_first` it is `round(x * (1 / scale) + zero_point)`, where the product is not
     rounded before the sum. NaN becomes 0.
     """
@@ -61,6 +66,7 @@ class Quantize(Elementwise):
     scale: Value
     zero_point: Value
     offset_first: bool = False
+    ties_up: bool = False
 
     def result_dtype(self) -> DType:
         _check_float32(self.input, self.scale)
@@ -68,18 +74,32 @@ class Quantize(Elementwise):
 
     def evaluate(self, input: Array, scale: Array, zero_point: Array) -> Array:
         if self.offset_first:
-            codes = np.rint(np.float32(input.astype(np.float64) * (1 / scale) + zero_point))
+            exact = input.astype(np.float64) * (1 / scale) + zero_point
+            codes = _nearest(np.asarray(exact, np.float32), ties_up=self.ties_up)
         else:
-            codes = np.rint(input / scale) + zero_point
+            codes = _nearest(input / scale, ties_up=self.ties_up) + zero_point
         return _saturated(np.asarray(codes), zero_point.dtype)
+
+    def simplify(self) -> Value | None:
+        earlier = self.input.producer
+        if not isinstance(earlier, Dequantize) or earlier.input.spec != self.infer():
+            return None
+        pairs = (self.scale, earlier.scale), (self.zero_point, earlier.zero_point)
+        known = [(ours.constant, theirs.constant) for ours, theirs in pairs]
+        same = all(a is not None and b is not None and np.array_equal(a, b) for a, b in known)
+        return earlier.input if same and np.all(self.scale.constant) else None
 
 
 class Dequantize(Elementwise):
-    """`(code - zero_point) * scale`, in float32."""
+    """`(code - zero_point) * scale`, in float32. Constant 8-bit codes are not folded."""
 
     input: Value
     scale: Value
     zero_point: Value
+
+    @property
+    def is_foldable(self) -> bool:
+        return self.input.dtype.itemsize > 1 or not self.input.rank
 
     def result_dtype(self) -> DType:
         common_dtype(self.input, self.zero_point, kinds=INTEGERS)
@@ -93,10 +113,10 @@ class Dequantize(Elementwise):
 class Requantize(Elementwise):
     """`round(sum * multiplier) + zero_point` for int32 sums, saturating at the zero point's type.
 
-    `float` multiplies in float32, and sends ties to even. `fixed` multiplies exactly, and sends
-    ties away from zero. `fixed_twice` first multiplies by the multiplier's fraction in [0.5, 1),
-    rounding ties up, and then divides by its power of two as `fixed` does. The fixed rules are for
-    multipliers from 2**-32 to below 256 and 1 respectively.
+    `float` multiplies in float32, and sends ties to even; `float_ties_up` sends them up. `fixed`
+    multiplies exactly, and sends ties away from zero. `fixed_twice` first multiplies by the
+    multiplier's fraction in [0.5, 1), rounding ties up, and then divides by its power of two as
+    `fixed` does. The fixed rules are for multipliers from 2**-32 to below 256 and 1 respectively.
     """
 
     input: Value
@@ -116,8 +136,9 @@ class Requantize(Elementwise):
             -np.asarray(exponent, np.int64),
         )
         match self.rounding:
-            case "float":
-                steps = np.rint(input.astype(np.float32) * multiplier)
+            case "float" | "float_ties_up":
+                scaled = input.astype(np.float32) * multiplier
+                steps = _nearest(scaled, ties_up=self.rounding != "float")
             case "fixed":
                 steps = _halved(product, np.clip(shift + 24, 0, 62))
             case "fixed_twice":

@@ -15,6 +15,7 @@ from netkiln.pipelines.legalize import (
 from netkiln.pipelines.legalize.boundary import EMBEDDING, lower_signature
 from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
+from netkiln.pipelines.legalize.state import lower_state
 
 __all__ = [
     "contractions",
@@ -33,6 +34,7 @@ def legalize(program: Program) -> None:
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)
+            lower_state(builder, function)
         LOWERINGS.apply_once(program, Legalizer(program.weights))
         EMBEDDING.apply_once(program, builder)
         for function in program.functions:

@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln._errors import NetkilnError
 from netkiln._mlir import arith, builtin, func, ir
+from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.program import NAME_ATTRIBUTES
 from netkiln.dialect.types import spec_of
@@ -19,13 +20,17 @@ def embed(b: Builder, op: ops.Constant | ops.Weight) -> Value:
     contents = op.value if isinstance(op, ops.Constant) else b.weights.get(op.name)
     if contents is None:
         raise NetkilnError("a kiln.weight has no contents; write it as a kiln.constant")
-    spec = op.infer()
-    array, tensor = np.ascontiguousarray(contents).view(signless(spec.dtype)), signless_type(spec)
-    if isinstance(op, ops.Constant) or spec.dtype == bool:
-        attribute = ir.DenseElementsAttr.get(array, type=tensor)
-    else:  # aliases the array instead of copying it
-        attribute = ir.DenseResourceElementsAttr.get_from_buffer(array, "weight", tensor)
-    return wrap(b, arith.constant(tensor, attribute), spec)
+    spec, attribute = op.infer(), as_attribute(contents, inline=isinstance(op, ops.Constant))
+    return wrap(b, arith.constant(signless_type(spec), attribute), spec)
+
+
+def as_attribute(contents: Array, *, inline: bool = True) -> ir.Attribute:
+    """An attribute that is not inline aliases the array instead of copying it."""
+    tensor = signless_type(TensorSpec.of(contents))
+    array = np.ascontiguousarray(contents).view(signless(contents.dtype))
+    if inline or array.dtype == bool:
+        return ir.DenseElementsAttr.get(array, type=tensor)
+    return ir.DenseResourceElementsAttr.get_from_buffer(array, "weight", tensor)
 
 
 def lower_signature(function: func.FuncOp) -> None:

@@ -123,6 +123,7 @@ _APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Exp: _applying(math.exp),
     ops.Log: _applying(math.log),
     ops.Log1p: _applying(math.log1p),
+    ops.Atan: _applying(math.atan),
     ops.Tanh: _applying(math.tanh),
     ops.Erf: _applying(math.erf),
     ops.Sin: _periodic(math.sin),

@@ -20,9 +20,9 @@ def lower_quantize(b: Builder, op: ops.Quantize) -> Value:
     def quantize(x: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
         if op.offset_first:  # the product of two float32 values is exact in float64
             exact = x.convert(F64) * (scale.like(1) / scale).convert(F64) + zero.convert(F64)
-            codes = exact.convert(F32).apply(math.roundeven)
+            codes = _nearest(exact.convert(F32), ties_up=op.ties_up)
         else:
-            codes = (x / scale).apply(math.roundeven) + zero.convert(F32)
+            codes = _nearest(x / scale, ties_up=op.ties_up) + zero.convert(F32)
         return _saturate(where(codes.is_nan(), 0, codes), op.zero_point)
 
     return map_elements(b, op.infer(), op.input, op.scale, op.zero_point, body=quantize)
@@ -39,13 +39,19 @@ def lower_dequantize(b: Builder, op: ops.Dequantize) -> Value:
 @LOWERINGS.on(ops.Requantize)
 def lower_requantize(b: Builder, op: ops.Requantize) -> Value:
     def requantize(total: Scalar, multiplier: Scalar, zero: Scalar) -> Scalar:
-        if op.rounding == "float":
-            steps = (total.convert(F32) * multiplier).apply(math.roundeven)
+        if op.rounding in ("float", "float_ties_up"):
+            steps = _nearest(total.convert(F32) * multiplier, ties_up=op.rounding != "float")
         else:
             steps = _fixed_point_product(total, multiplier, twice=op.rounding == "fixed_twice")
         return _saturate(steps + zero.convert(steps.dtype), op.zero_point)
 
     return map_elements(b, op.infer(), op.input, op.multiplier, op.zero_point, body=requantize)
+
+
+def _nearest(x: Scalar, *, ties_up: bool) -> Scalar:
+    even = x.apply(math.roundeven)
+    # Not `x - even`, which LLVM would contract with the product that x is.
+    return where(x.equals(even + 0.5) & ~x.equals(even), even + 1, even) if ties_up else even
 
 
 def _fixed_point_product(total: Scalar, multiplier: Scalar, *, twice: bool) -> Scalar:

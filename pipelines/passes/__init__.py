@@ -1,9 +1,19 @@
 """Passes from kiln IR to better kiln IR."""
 
+from netkiln.pipelines.passes.codes import sink_dequantize
 from netkiln.pipelines.passes.decomposition import decompose
 from netkiln.pipelines.passes.folding import fold
 from netkiln.pipelines.passes.fusion import fuse
+from netkiln.pipelines.passes.integers import form_integer_ops
 from netkiln.pipelines.passes.layouts import assign_layouts
 from netkiln.pipelines.passes.redundancy import cse
 
-__all__ = ["assign_layouts", "cse", "decompose", "fold", "fuse"]
+__all__ = [
+    "assign_layouts",
+    "cse",
+    "decompose",
+    "fold",
+    "form_integer_ops",
+    "fuse",
+    "sink_dequantize",
+]

@@ -13,6 +13,7 @@ from iree.compiler.dialects import (
     scf,
     stream,
     tensor,
+    util,
     vector,
 )
 from iree.compiler.tools.binaries import find_tool
@@ -33,5 +34,6 @@ __all__ = [
     "scf",
     "stream",
     "tensor",
+    "util",
     "vector",
 ]

@@ -60,10 +60,18 @@ class Session:
         """Computes the outputs, in the model's order. The caller owns the arrays."""
         arguments = self._signature.arguments(feeds)
         with self._lock:
-            if self._executor is None:
-                raise NetkilnError("the session is closed")
-            results = self._executor.call(arguments, self._signature.result_specs)
+            results = self._open_executor().call(arguments, self._signature.result_specs)
         return self._signature.named_outputs(results)
+
+    def reset(self) -> None:
+        """Returns a model that keeps state between runs to its initial state."""
+        with self._lock:
+            self._open_executor().reset()
+
+    def _open_executor(self) -> "_Executor":
+        if self._executor is None:
+            raise NetkilnError("the session is closed")
+        return self._executor
 
     def close(self) -> None:
         """Releases the worker threads and memory now, rather than at garbage collection."""
@@ -81,11 +89,16 @@ class _Executor:
     """One IREE context on one device."""
 
     def __init__(self, instance: rt.VmInstance, module: rt.VmModule, threads: int | None) -> None:
+        self._instance, self._module = instance, module
         self._device = _create_device(threads)
         self._function = module.lookup_function(ENTRY_POINT)
+        self.reset()
+
+    def reset(self) -> None:
+        """A module's state belongs to the context."""
         try:
-            hal = rt.create_hal_module(instance, self._device)
-            self._context = rt.VmContext(instance, [hal, module])
+            hal = rt.create_hal_module(self._instance, self._device)
+            self._context = rt.VmContext(self._instance, [hal, self._module])
         except (RuntimeError, ValueError) as error:
             raise NetkilnError(f"IREE's runtime cannot load it: {error}") from error
 

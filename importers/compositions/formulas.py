@@ -1,0 +1,125 @@
+"""Elementwise functions."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable
+
+from netkiln.dialect import Builder, Value
+
+_MOST_MULTIPLICATIONS = 8
+_HUGE = 128.0**2  # beyond it, adding 1 to a float32 square changes nothing
+
+
+def total(values: Iterable[Value]) -> Value:
+    return functools.reduce(operator.add, values)
+
+
+def product(values: Iterable[Value]) -> Value:
+    return functools.reduce(operator.mul, values)
+
+
+def relu(b: Builder, x: Value) -> Value:
+    return b.clamp(x, low=0) if x.dtype.kind == "f" else b.maximum(x, 0)
+
+
+def sigmoid(b: Builder, x: Value) -> Value:
+    return 1 / (1 + b.exp(-x))
+
+
+def softplus(b: Builder, x: Value) -> Value:
+    """`log(1 + exp(x))`, in a form that does not overflow."""
+    return relu(b, x) + b.log1p(b.exp(-b.abs(x)))
+
+
+def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
+    return b.select(x < 0, x * slope, x)
+
+
+def elu(b: Builder, x: Value, alpha: float) -> Value:
+    return b.select(x < 0, alpha * (b.exp(x) - 1), x)
+
+
+def gelu(b: Builder, x: Value, *, tanh: bool = False) -> Value:
+    if tanh:
+        return 0.5 * x * (1 + b.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + b.erf(x * math.sqrt(0.5)))
+
+
+def sign(b: Builder, x: Value) -> Value:
+    return b.cast(x > 0, x.dtype) - b.cast(x < 0, x.dtype)
+
+
+def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
+    """The integer remainder with the divisor's sign."""
+    x, divisor = b.aligned(x, divisor)
+    rest = b.rem(x, divisor)
+    return b.select(b.not_equal(rest, 0) & b.not_equal(rest < 0, divisor < 0), rest + divisor, rest)
+
+
+def round_half_up(b: Builder, x: Value) -> Value:
+    """Exact, where `floor(x + 0.5)` would round the sum."""
+    low = b.floor(x)
+    return b.select(x - low >= 0.5, low + 1, low)
+
+
+def round_half_away(b: Builder, x: Value) -> Value:
+    return sign(b, x) * round_half_up(b, b.abs(x))
+
+
+def power(b: Builder, x: Value, exponent: Value) -> Value:
+    """Common exponents need no logarithm, which is slower and less accurate."""
+    known = exponent.constant if exponent.size == 1 and exponent.rank <= x.rank else None
+    times = math.nan if known is None else known.item()
+    if abs(times) == 0.5:
+        magnitude = b.sqrt(x)
+    elif abs(times) in range(1, _MOST_MULTIPLICATIONS + 1):
+        magnitude = product([x] * int(abs(times)))
+    else:
+        return b.pow(x, exponent)
+    return magnitude if times > 0 else 1 / magnitude
+
+
+def silu(b: Builder, x: Value) -> Value:
+    return x * sigmoid(b, x)
+
+
+def hard_swish(b: Builder, x: Value) -> Value:
+    return x * b.clamp(x + 3, 0, 6) / 6
+
+
+def tan(b: Builder, x: Value) -> Value:
+    return b.sin(x) / b.cos(x)
+
+
+def asin(b: Builder, x: Value) -> Value:
+    return b.atan(x / b.sqrt((1 - x) * (1 + x)))
+
+
+def acos(b: Builder, x: Value) -> Value:
+    return 2 * b.atan(b.sqrt((1 - x) / (1 + x)))
+
+
+def cosh(b: Builder, x: Value) -> Value:
+    root = b.exp(0.5 * b.abs(x))  # `exp(x)` overflows before the result does
+    return 0.5 * root * root + 0.5 / root / root
+
+
+def sinh(b: Builder, x: Value) -> Value:
+    """A difference of exponentials would cancel near zero."""
+    return b.tanh(x) * cosh(b, x)
+
+
+def asinh(b: Builder, x: Value) -> Value:
+    size = b.abs(x)
+    small = b.log1p(size + size * size / (1 + b.sqrt(1 + size * size)))
+    return sign(b, x) * b.select(size > _HUGE, b.log(size) + math.log(2), small)
+
+
+def acosh(b: Builder, x: Value) -> Value:
+    small = b.log1p(x - 1 + b.sqrt(x - 1) * b.sqrt(x + 1))
+    return b.select(x > _HUGE, b.log(x) + math.log(2), small)
+
+
+def atanh(b: Builder, x: Value) -> Value:
+    return 0.5 * (b.log1p(x) - b.log1p(-x))

@@ -1,0 +1,109 @@
+"""Look-ups and updates at int64 positions."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Shape
+from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import INTEGERS, common_dtype, with_size
+from netkiln.importers.compositions.formulas import total
+
+
+def positions(b: Builder, x: Value, axis: int) -> Value:
+    """Each element's int64 position along an axis, shaped to broadcast against `x`."""
+    return b.along(b.constant(np.arange(x.shape[axis]), np.int64), axis, x.rank)
+
+
+def flat_positions(b: Builder, indices: Value, axis: int, shape: Shape) -> Value:
+    """Turns int64 positions along one axis of `shape` into positions in the flattened tensor."""
+    coordinates = (indices if at == axis else positions(b, indices, at) for at in range(len(shape)))
+    return total(c * math.prod(shape[at + 1 :]) for at, c in enumerate(coordinates))
+
+
+def gather_batched(b: Builder, table: Value, indices: Value, axis: int) -> Value:
+    """A gather in which the axes before `axis` are shared by the table and its int64 indices."""
+    batch, extent = table.shape[:axis], table.shape[axis]
+    require(indices.shape[:axis] == batch, f"{indices} and {table} differ before axis {axis}")
+    firsts = np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.rank - axis)) * extent
+    rows = b.reshape(table, (math.prod(batch) * extent, *table.shape[axis + 1 :]))
+    return b.gather(rows, indices + firsts)
+
+
+def tile(b: Builder, x: Value, times: int, axis: int) -> Value:
+    repeated = b.broadcast(b.unsqueeze(x, axis), with_size(x.shape, axis, times, x.shape[axis]))
+    return b.reshape(repeated, with_size(x.shape, axis, times * x.shape[axis]))
+
+
+def channel_shuffle(b: Builder, x: Value, groups: int, axis: int) -> Value:
+    """A gather, because unlike a reshape that can inherit any layout."""
+    return b.gather(x, np.arange(x.shape[axis]).reshape(groups, -1).T.ravel(), axis)
+
+
+def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = True) -> Value:
+    """An index out of range fails the run. With `wrap`, a negative one counts from the end."""
+    common_dtype(indices, kinds=INTEGERS)
+    indices = b.cast(indices, np.int64)
+    if wrap:
+        indices = b.select(indices < 0, indices + extent, indices)
+    valid = (indices >= 0) & (indices < extent)
+    return b.check(indices, valid, f"an index is out of range for an axis of {extent}")
+
+
+def _element_positions(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    sizes = zip(with_size(indices.shape, axis), with_size(x.shape, axis), strict=False)
+    fits = indices.rank == x.rank and all(used <= size for used, size in sizes)
+    require(fits, f"the indices {indices} do not fit {x}")
+    return flat_positions(b, checked_indices(b, indices, x.shape[axis]), axis, x.shape)
+
+
+def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """`result[i, j] = x[indices[i, j], j]` for axis 0."""
+    return b.gather(b.reshape(x, [x.size]), _element_positions(b, x, indices, axis))
+
+
+def scatter_elements(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    axis: int,
+    combine: Literal["replace", "add"],
+) -> Value:
+    """The reverse of `gather_elements`."""
+    require(indices.shape == updates.shape, f"{indices} and {updates} differ in shape")
+    operands = x, _element_positions(b, x, indices, axis), updates
+    target, places, values = (b.reshape(value, [value.size]) for value in operands)
+    return b.reshape(b.scatter(target, places, values, combine), x.shape)
+
+
+def _as_rows(b: Builder, x: Value, coordinates: Value, batch_rank: int) -> tuple[Value, Value]:
+    """`x` with the axes that the coordinates index as one, and the positions along that."""
+    depth = coordinates.shape[-1] if coordinates.rank > batch_rank >= 0 else 0
+    require(0 < depth <= x.rank - batch_rank, f"{coordinates} are no coordinates in {x}")
+    indexed = x.shape[batch_rank : batch_rank + depth]
+    columns = (b.slice(coordinates, -1, at, at + 1) for at in range(depth))
+    flat = total(
+        checked_indices(b, column, indexed[at]) * math.prod(indexed[at + 1 :])
+        for at, column in enumerate(columns)
+    )
+    rows = b.reshape(x, (*x.shape[:batch_rank], math.prod(indexed), *x.shape[batch_rank + depth :]))
+    return rows, b.reshape(flat, coordinates.shape[:-1])
+
+
+def gather_nd(b: Builder, x: Value, coordinates: Value, batch_rank: int = 0) -> Value:
+    """The last axis of `coordinates` indexes the axes of `x` that follow the shared batch axes."""
+    return gather_batched(b, *_as_rows(b, x, coordinates, batch_rank), batch_rank)
+
+
+def scatter_nd(
+    b: Builder, x: Value, coordinates: Value, updates: Value, combine: Literal["replace", "add"]
+) -> Value:
+    """The reverse of `gather_nd`."""
+    rows, places = _as_rows(b, x, coordinates, 0)
+    expected = places.shape + rows.shape[1:]
+    require(updates.shape == expected, f"the updates must have the shape {expected}, not {updates}")
+    updates = b.reshape(updates, (places.size, *rows.shape[1:]))
+    return b.reshape(b.scatter(rows, b.reshape(places, [places.size]), updates, combine), x.shape)

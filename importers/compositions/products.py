@@ -1,0 +1,67 @@
+"""Sums of products that reduce to matrix multiplication."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+
+
+def attention(
+    b: Builder, query: Value, key: Value, value: Value, scale: float, mask: Value | None = None
+) -> Value:
+    """Scaled dot-product attention. The mask is added to the scores."""
+    scores = b.matmul(query, b.move_axis(key, -1, -2)) * scale
+    return b.matmul(b.softmax(scores if mask is None else scores + mask, -1), value)
+
+
+def einsum(b: Builder, equation: str, operands: Sequence[Value]) -> Value:
+    """For the explicit form, as in `bij,bjk->bik`. Axes of size 1 broadcast, appear and vanish."""
+    parsed = re.fullmatch(r"([^\W\d]*(?:,[^\W\d]*)*)->([^\W\d]*)", equation.replace(" ", ""))
+    terms, result = (parsed[1].split(","), parsed[2]) if parsed else ([], "")
+    fits = terms and [len(term) for term in terms] == [operand.rank for operand in operands]
+    distinct = all(len(set(term)) == len(term) for term in (*terms, result))
+    require(fits and distinct, f"cannot apply {equation!r} to {', '.join(map(str, operands))}")
+    product, *others = (_Labelled(b, *pair) for pair in zip(operands, terms, strict=True))
+    for at, other in enumerate(others, 2):
+        product = product.times(other, keep=result + "".join(terms[at:]))
+    return product.summed(keep=result).grouped(*result)
+
+
+class _Labelled:
+    """A tensor with a letter for each axis. Axes of size 1 are left out."""
+
+    def __init__(self, b: Builder, value: Value, labels: Sequence[str]) -> None:
+        self._b = b
+        self.sizes = {label: n for label, n in zip(labels, value.shape, strict=True) if n != 1}
+        self._value = b.reshape(value, self.sizes.values())
+
+    def grouped(self, *groups: Sequence[str]) -> Value:
+        """With an axis for each group of labels."""
+        labels = list(self.sizes)
+        order = [labels.index(label) for group in groups for label in group if label in labels]
+        shape = (math.prod(self.sizes.get(label, 1) for label in group) for group in groups)
+        return self._b.reshape(self._b.transpose(self._value, order), shape)
+
+    def summed(self, keep: str) -> "_Labelled":
+        axes = [axis for axis, label in enumerate(self.sizes) if label not in keep]
+        return _Labelled(self._b, self._b.reduce("sum", self._value, axes), list(self.sizes))
+
+    def times(self, other: "_Labelled", keep: str) -> "_Labelled":
+        lhs, rhs = (
+            self.summed(keep + "".join(other.sizes)),
+            other.summed(keep + "".join(self.sizes)),
+        )
+        shared = [label for label in lhs.sizes if label in rhs.sizes]
+        for label in shared:
+            require(
+                lhs.sizes[label] == rhs.sizes[label], f"the axes named {label!r} differ in size"
+            )
+        batch, inner = ([label for label in shared if (label in keep) == k] for k in (True, False))
+        rows, columns = ([label for label in x.sizes if label not in shared] for x in (lhs, rhs))
+        product = self._b.matmul(
+            lhs.grouped(batch, rows, inner), rhs.grouped(batch, inner, columns)
+        )
+        labels, sizes = [*batch, *rows, *columns], lhs.sizes | rhs.sizes
+        return _Labelled(self._b, self._b.reshape(product, map(sizes.__getitem__, labels)), labels)

@@ -1,0 +1,64 @@
+"""Functions of whole axes."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.importers.compositions.formulas import total
+
+
+def mean(b: Builder, x: Value, axes: Iterable[int], *, keep: bool = True) -> Value:
+    axes = tuple(axes)
+    sums = b.reduce("sum", x, axes, keep=keep)
+    return sums / math.prod(x.shape[axis] for axis in axes)
+
+
+def scale_and_shift(b: Builder, x: Value, scale: Value, shift: Value, axis: int) -> Value:
+    return x * b.along(scale, axis, x.rank) + b.along(shift, axis, x.rank)
+
+
+def batch_norm(
+    b: Builder, x: Value, statistics: Sequence[Value], epsilon: float, axis: int
+) -> Value:
+    """`statistics` are the gain, bias, mean and variance. Constant ones fold to two vectors."""
+    gain, bias, running_mean, variance = statistics
+    scale = gain / b.sqrt(variance + epsilon)
+    return scale_and_shift(b, x, scale, bias - running_mean * scale, axis)
+
+
+def neighbourhood_sum(b: Builder, x: Value, size: int, axis: int) -> Value:
+    """Adds up `size` neighbours along an axis, with zeros beyond its ends."""
+    padded = b.pad_axis(x, axis, (size - 1) // 2, size // 2)
+    return total(b.slice(padded, axis, start, start + x.shape[axis]) for start in range(size))
+
+
+def standardize(
+    b: Builder, x: Value, axes: Sequence[int], epsilon: float
+) -> tuple[Value, Value, Value]:
+    """`x` with zero mean and unit variance over `axes`, then its mean and its deviation."""
+    center = mean(b, x, axes)
+    offsets = x - center
+    deviation = b.sqrt(mean(b, offsets * offsets, axes) + epsilon)
+    return offsets / deviation, center, deviation
+
+
+def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if len(axes) == 1:
+        return b.softmax(x, axes[0])
+    powers = b.exp(x - b.reduce("max", x, axes))
+    return powers / b.reduce("sum", powers, axes)
+
+
+def log_softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    shifted = x - b.reduce("max", x, axes)
+    return shifted - b.log(b.reduce("sum", b.exp(shifted), axes))
+
+
+def extreme_position(b: Builder, x: Value, axes: Sequence[int], *, largest: bool) -> Value:
+    """The first extreme's row-major int64 position among `axes`, which stay with size 1."""
+    searched = sorted(normalize_axis(axis, x.rank) for axis in axes)
+    kept = [axis for axis in range(x.rank) if axis not in searched]
+    rows = b.reshape(b.transpose(x, kept + searched), (*(x.shape[axis] for axis in kept), -1))
+    best = b.emit(ops.TopK(rows, len(kept), 1, largest))
+    return b.reshape(best, (1 if axis in searched else n for axis, n in enumerate(x.shape)))

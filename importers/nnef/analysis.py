@@ -1,0 +1,87 @@
+"""What can be told from a document without evaluating it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+
+from netkiln._errors import NetkilnError, quoted
+from netkiln.importers.nnef import syntax
+from netkiln.importers.nnef.operators import BUILTINS
+from netkiln.importers.nnef.registry import HANDLERS
+from netkiln.importers.nnef.syntax import Assignment, Document, Expression, Invocation
+
+EXTERNALS = "external", "tract_core_external"
+STATEMENTS = *EXTERNALS, "variable", "update"  # operations of the graph's body alone
+
+
+def is_tract(document: Document) -> bool:
+    """Some of tract's graphs declare nothing, but write tensors as arrays, as only tract allows."""
+    return (
+        any(word.startswith("tract_") for word in document.extensions)
+        or "tract_core_properties" in document.fragments
+        or any(_assigns_array(assignment) for assignment in document.graph.body)
+    )
+
+
+def _assigns_array(assignment: Assignment) -> bool:
+    return isinstance(assignment.target, syntax.Name) and isinstance(assignment.value, syntax.Items)
+
+
+def updated_variables(body: Iterable[Assignment]) -> dict[str, Assignment]:
+    """Each `update`, by the name of its variable."""
+    updates = {}
+    for assignment in body:
+        call = assignment.invocation_of("update")
+        if call and isinstance(variable := call.argument(0, "variable"), syntax.Name):
+            updates[variable.name] = assignment
+    return updates
+
+
+def check_outputs(graph: syntax.Graph, outputs: Iterable[str]) -> None:
+    assigned = {name for assignment in graph.body for name in assignment.writes}
+    for name in outputs:
+        if name not in assigned:
+            similar = get_close_matches(str(name), sorted(assigned))
+            hint = f" (similar: {quoted(similar)})" if similar else ""
+            raise NetkilnError(f"{graph.place}: nothing assigns the output {name!r}{hint}")
+
+
+def needed_for(body: Sequence[Assignment], outputs: Iterable[str]) -> list[Assignment]:
+    """A variable needs its `update` too, for the next run."""
+    writers = {name: assignment for assignment in body for name in assignment.writes}
+    updates, needed, pending = updated_variables(body), set(), list(outputs)
+    while pending:
+        if (name := pending.pop()) in writers and name not in needed:
+            needed.add(name)
+            pending += writers[name].reads + (updates[name].writes if name in updates else [])
+    return [assignment for assignment in body if needed.intersection(assignment.writes)]
+
+
+def check_supported(document: Document, expressions: Iterable[Expression]) -> None:
+    """Names every unsupported operation at once."""
+    unsupported = list(_unsupported_calls(document, expressions))
+    if not unsupported:
+        return
+    counts = Counter(call.name for call in unsupported)
+    firsts = {call.name: call for call in reversed(unsupported)}
+    lines = (
+        f"\n  {name} x{count}, first at {firsts[name].place}"
+        + " (declared without a body)" * (name in document.fragments)
+        for name, count in counts.items()
+    )
+    raise NetkilnError(
+        f"these operations are not supported:{''.join(lines)}\nDefine each as a fragment with a "
+        "body, or cut the graph before them with outputs=[...] (--output NAME)."
+    )
+
+
+def _unsupported_calls(document: Document, roots: Iterable[Expression]) -> Iterator[Invocation]:
+    known, expressions = {*HANDLERS, *BUILTINS, *STATEMENTS}, list(roots)
+    unvisited = {name: f.body for name, f in document.fragments.items() if f.body is not None}
+    for expression in expressions:  # grows by the bodies of the fragments that are used
+        for call in (node for node in expression.walk() if isinstance(node, Invocation)):
+            if call.name in unvisited:
+                expressions += (assignment.value for assignment in unvisited.pop(call.name))
+                known.add(call.name)
+            elif call.name not in known:
+                yield call

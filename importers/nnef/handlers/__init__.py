@@ -1,0 +1,18 @@
+"""Importing this package registers every operation's handler."""
+
+from netkiln.importers.nnef.handlers import (
+    activations,
+    arithmetic,
+    convolution,
+    normalization,
+    pooling,
+    products,
+    quantization,
+    reductions,
+    regions,
+    resampling,
+    sampling,
+    shapes,
+    tract,
+    tract_indexing,
+)

@@ -1,0 +1,77 @@
+"""Stored tensors, and those among them that `update` changes between runs."""
+
+import math
+import zlib
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln._specs import Array, TensorSpec
+from netkiln.dialect import Value, ops
+from netkiln.importers.nnef.builder import NnefBuilder, type_name
+from netkiln.importers.nnef.container import Container
+from netkiln.importers.nnef.tensors import decode_tensor
+
+
+class Variables:
+    """Without a container, the contents are drawn from a seed."""
+
+    def __init__(self, builder: NnefBuilder, container: Container | None) -> None:
+        self._b, self._container = builder, container
+        self._stored: dict[str, Value] = {}
+        self._states: dict[str, Value] = {}
+        self.updates: dict[str, Value] = {}
+
+    def stored(self, label: str, shape: tuple[int, ...], generic: str) -> Value:
+        """Quantized data comes as its codes. Variables with one label share their data."""
+        if label not in self._stored:
+            spec = TensorSpec(shape, self._b.dtype_named(generic))
+            container = self._container
+            array = _drawn(label, spec) if container is None else self._read(container, label, spec)
+            self._stored[label] = self._b.constant(array)
+        value = self._stored[label]
+        require(value.shape == shape, f"{label}.dat has the shape {value.shape}, not {shape}")
+        return value
+
+    def _read(self, container: Container, label: str, declared: TensorSpec) -> Array:
+        b, name = self._b, f"{label}.dat"
+        data = container.read(name)
+        if data is None:
+            raise NetkilnError(
+                f"{container.root} has no {name}; to time the graph without weights, use "
+                "weights=netkiln.SEEDED (--seeded)"
+            )
+        with concerning(name):
+            items, is_quantized = decode_tensor(data)
+            # tract declares any type as scalar, and has marked plain integers as codes.
+            if b.is_tract or (b.result_is_quantized and items.dtype.kind in "iu"):
+                return items
+            require(not is_quantized, "it holds quantized codes, which graph.quant does not list")
+            stored, wanted = type_name(items.dtype), type_name(declared.dtype)
+            require(stored == wanted, f"it holds {stored} items, not {wanted} ones")
+        return b.in_default_type(items)
+
+    def state(self, label: str, initial: Value) -> Value:
+        if label not in self._states:
+            contents = self._b.computed(initial)
+            assert contents is not None
+            self._states[label] = self._b.emit(ops.State(self._b.constant(contents), label))
+        return self._states[label]
+
+    def update(self, label: str, value: Value) -> Value:
+        require(label not in self.updates, f"the variable {label!r} is updated twice")
+        state = self._states[label]
+        value = self._b.cast(self._b.unified(state, value)[1], state.dtype)
+        self.updates[label] = self._b.emit(ops.Update(state, value))
+        return value
+
+
+def _drawn(label: str, spec: TensorSpec) -> Array:
+    """Keeps activations near unit size. Vectors are positive, since one may be a variance."""
+    if spec.dtype.kind != "f":
+        return np.zeros(spec.shape, spec.dtype)
+    long_axes = [size for size in spec.shape if size > 1]
+    bound = math.sqrt(3 / math.prod(long_axes[1:]))
+    low, high = (-bound, bound) if len(long_axes) > 1 else (0.4, 0.6)
+    random = np.random.default_rng(zlib.crc32(label.encode()))
+    return random.uniform(low, high, spec.shape).astype(spec.dtype)

@@ -1,0 +1,91 @@
+"""Moves 8-bit codes rather than the floats that they stand for.
+
+Stored codes are then transposed and packed at compile time, and stay 8-bit in the artifact. A
+product finds its operands' `dequantize` right in front of it.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from netkiln._specs import Array
+from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.dialect.ops.checks import with_size
+from netkiln.pipelines.patterns import Patterns
+
+CODES: Patterns[Builder] = Patterns()
+
+Movement: TypeAlias = ops.Reshape | ops.Transpose | ops.LayoutTransform | ops.Slice
+Move: TypeAlias = Callable[[Value], Value]
+
+
+def sink_dequantize(program: Program) -> None:
+    with program.editing() as builder:
+        CODES.apply_once(program, builder)
+
+
+@CODES.on(ops.Reshape, ops.Transpose, ops.LayoutTransform, ops.Slice)
+def move_codes(b: Builder, op: Movement) -> Value | None:
+    if not _is_decoded(op.input):
+        return None
+    return _decode_again(
+        b,
+        op.input,
+        lambda codes: b.emit(op.replace(input=codes)),
+        lambda parameter: b.constant(_moved_parameter(op, parameter)),
+    )
+
+
+@CODES.on(ops.Gather)
+def look_up_codes(b: Builder, op: ops.Gather) -> Value | None:
+    """Only the rows that are looked up get decoded."""
+
+    def rows(table: Value) -> Value:
+        return b.emit(op.replace(table=table))
+
+    def parameter_rows(parameter: Value) -> Value:
+        if parameter.size == 1:
+            return b.reshape(parameter, ())
+        if parameter.shape[op.axis] > 1:
+            return rows(parameter)
+        return b.reshape(parameter, with_size(parameter.shape, op.axis, *[1] * op.indices.rank))
+
+    return _decode_again(b, op.table, rows, parameter_rows) if _is_decoded(op.table) else None
+
+
+def _is_decoded(value: Value) -> bool:
+    """Whether a value comes from codes by constant scales, zero points and perhaps an offset."""
+    match value.producer:
+        case ops.Add(decoded, offset) if isinstance(decoded.producer, ops.Dequantize):
+            return decoded.shape == value.shape and _known(offset) and _is_decoded(decoded)
+        case ops.Dequantize(codes, scale, zero) if codes.dtype.itemsize == 1:
+            worthwhile = _known(codes) or value.has_one_use
+            return worthwhile and codes.shape == value.shape and _known(scale) and _known(zero)
+    return False
+
+
+def _known(value: Value) -> bool:
+    return value.constant is not None
+
+
+def _decode_again(b: Builder, value: Value, of_codes: Move, of_parameter: Move) -> Value:
+    op = value.producer
+    if isinstance(op, ops.Add):
+        return _decode_again(b, op.lhs, of_codes, of_parameter) + of_parameter(op.rhs)
+    assert isinstance(op, ops.Dequantize)
+    parameters = map(of_parameter, (op.scale, op.zero_point))
+    return b.emit(ops.Dequantize(of_codes(op.input), *parameters))
+
+
+def _moved_parameter(movement: Movement, parameter: Value) -> Array:
+    """Where a blocked layout pads, the scales become 0, and so the decoded values do too."""
+    assert parameter.constant is not None
+    shape = movement.input.shape
+    if parameter.size == 1 and movement.infer().size <= movement.input.size:
+        return parameter.constant.reshape(())
+    moved = movement.evaluate(np.broadcast_to(parameter.constant, shape))
+    for axis in range(moved.ndim):
+        if (moved == (first := moved.take([0], axis))).all():
+            moved = first
+    return moved
