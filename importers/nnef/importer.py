@@ -58,7 +58,8 @@ def _statements(graph: syntax.Graph, request: Request) -> list[Assignment]:
     declared = [name for statement in externals for name in statement.writes]
     require(
         sorted(declared) == sorted(graph.inputs),
-        f"{graph.place}: the inputs are {quoted(graph.inputs)}, not the external {quoted(declared)}",
+        f"{graph.place}: the inputs are {quoted(graph.inputs)}, "
+        f"but the externals are {quoted(declared)}",
     )
     body = sorted(externals, key=lambda statement: graph.inputs.index(statement.writes[0]))
     body += (statement for statement in graph.body if not _is_external(statement))

@@ -94,6 +94,11 @@ class _Executor:
         self._function = module.lookup_function(ENTRY_POINT)
         self.reset()
 
+    def __del__(self) -> None:
+        # The module must go last. A device holds the GIL while it waits for its workers to end,
+        # and a worker that is left with the module's mapped file needs the GIL to release it.
+        self._context = self._device = None
+
     def reset(self) -> None:
         """A module's state belongs to the context."""
         try:

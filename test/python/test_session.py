@@ -40,6 +40,18 @@ def test_the_caller_owns_the_results(digits_vmfb, image):
     np.testing.assert_array_equal(first, kept)
 
 
+def test_dropping_a_session_right_after_a_run_does_not_deadlock(digits_vmfb):
+    """The race is with a worker that is still cleaning up, so it shows on a crowded machine."""
+    script = f"""
+import faulthandler, netkiln, numpy
+for _ in range(300):
+    faulthandler.dump_traceback_later(30, exit=True)
+    netkiln.Session({str(digits_vmfb)!r}, threads=4).run({{"image": numpy.ones((1, 1, 8, 8), "f")}})
+"""
+    processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(4)]
+    assert [process.wait() for process in processes] == [0] * 4
+
+
 def test_threads_share_a_session(digits, digits_vmfb, image):
     session, feeds = Session(digits_vmfb), [{"image": np.roll(image, n)} for n in range(64)]
     with ThreadPoolExecutor(8) as pool:
