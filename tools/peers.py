@@ -1,0 +1,63 @@
+"""Runs an artifact beside ONNX Runtime and OpenVINO."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnxruntime
+import openvino
+
+import netkiln
+from netkiln._specs import Array
+from timing import interleaved_medians
+
+TOLERANCE = 1e-4  # of the largest output
+
+Runs: TypeAlias = dict[str, Callable[[], Iterable[Array]]]
+
+
+def race(
+    artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: list[int], seconds: float
+) -> bool:
+    """Prints a row per thread count, and returns whether the outputs agree."""
+    errors = []
+    for count in threads:
+        runs = _contenders(artifact, twin, feeds, count)
+        errors.append(_largest_error(runs))
+        medians = interleaved_medians(runs, seconds)
+        ours, *theirs = medians.values()
+        times = ", ".join(f"{who} {median * 1000:.2f} ms" for who, median in medians.items())
+        ratio = f"ratio to the faster peer {ours / min(theirs):.2f}"
+        print(f"  {count} thread(s): {times}; {ratio}; error {errors[-1]:.0e}", flush=True)
+    return all(error <= TOLERANCE for error in errors)
+
+
+def _contenders(artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: int) -> Runs:
+    session = netkiln.Session(artifact, threads=threads)
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    ort = onnxruntime.InferenceSession(twin, options, providers=["CPUExecutionProvider"])
+    # A converted model may have narrower integers than its twin.
+    wide = {given.name for given in ort.get_inputs() if given.type == "tensor(int64)"}
+    theirs = {name: x.astype(np.int64) if name in wide else x for name, x in feeds.items()}
+
+    core = openvino.Core()
+    model = core.read_model(twin)
+    model.reshape({name: x.shape for name, x in feeds.items()})
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+
+    return {
+        "netkiln": lambda: session.run(feeds).values(),
+        "ONNX Runtime": lambda: ort.run(None, theirs),
+        "OpenVINO": lambda: request.infer(theirs).values(),
+    }
+
+
+def _largest_error(runs: Runs) -> float:
+    ours, *peers = (list(run()) for run in runs.values())
+    pairs = (pair for theirs in peers for pair in zip(ours, theirs, strict=True))
+    return float(np.max([np.abs(got - want).max() / np.abs(want).max() for got, want in pairs]))
