@@ -6,12 +6,14 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from netkiln._specs import Shape
 from netkiln.dialect import Window
+from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.kernel import Epilogue, Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer, Pointer, unravel
 from netkiln.pipelines.kernels.tiling import Tile, Tiling
-from netkiln.pipelines.scalar import Index, index
+from netkiln.pipelines.scalar import Index, Scalar, index, where
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,12 @@ class ConvKernel(Kernel):
 
     @property
     def grid(self) -> Grid:
-        return self.tiling.blocks.count, self.groups, self.tiling.strips
+        return self.groups, self.tiling.workgroups
 
     def emit(
         self,
-        block: Index,
         group: Index,
-        strip: Index,
+        workgroup: Index,
         *,
         input: Buffer,
         filter: Buffer,
@@ -48,6 +49,7 @@ class ConvKernel(Kernel):
         bias: Buffer | None = None,
         residual: Buffer | None = None,
     ) -> None:
+        block, strip = self.tiling.block_and_strip(workgroup)
         blocks, inputs = self.tiling.blocks, input.shape[-1] // self.groups
         taps, depth = self._runs(inputs)
         channel = group * blocks.channels + block * blocks.size
@@ -58,8 +60,8 @@ class ConvKernel(Kernel):
                 tile = Tile(len(rows), lanes, channel, epilogue)
                 for run in loop(math.prod(taps), carrying=tile.sums):
                     tap = unravel(run, taps)
-                    cells = [self._cell(input, zeros, p, tap, group * inputs) for p in pixels]
-                    tile.accumulate(cells, filter[group, block, run * depth], depth, blocks.size)
+                    cells, steps = self._cells(input, zeros, pixels, tap, group * inputs, depth)
+                    tile.accumulate(cells, filter[group, block, run * depth], steps, blocks.size)
                 tile.store([result.start + row * result.shape[-1] for row in rows])
 
     def _runs(self, inputs: int) -> tuple[tuple[int, ...], int]:
@@ -69,23 +71,28 @@ class ConvKernel(Kernel):
             return (*self.window.size[:-1], 1), last.size * inputs
         return self.window.size, inputs
 
-    def _cell(
+    def _cells(
         self,
         input: Buffer,
         zeros: Buffer | None,
-        pixel: Sequence[Index],
+        pixels: Sequence[Sequence[Index]],
         tap: Sequence[Index],
         channel: Index,
-    ) -> Pointer:
-        batch, *position = pixel
-        subscripts, inside = [], []
-        for axis, at, cell, extent in zip(
-            self.window.axes, position, tap, input.shape[1:-1], strict=True
-        ):
-            subscripts.append(subscript := axis.input_at(at, cell))
-            if axis.before or axis.after:
-                inside += [index(subscript) >= 0, index(subscript) < extent]
-        pointer = input[batch, *subscripts, channel]
+        depth: int,
+    ) -> tuple[list[Pointer], Index]:
+        """Where each pixel reads a run, and how far: not at all, if all of them read padding."""
+        axes = self.window.axes
+        places = [list(map(WindowAxis.input_at, axes, pixel[1:], tap)) for pixel in pixels]
+        cells = [input[pixel[0], *at, channel] for pixel, at in zip(pixels, places, strict=True)]
         if zeros is None:
-            return pointer
-        return pointer.where(functools.reduce(operator.and_, inside), zeros.start)
+            return cells, depth
+        inside = [self._is_inside(at, input.shape[1:-1]) for at in places]
+        cells = [cell.where(flag, zeros.start) for cell, flag in zip(cells, inside, strict=True)]
+        return cells, where(functools.reduce(operator.or_, inside), index(depth), 0)
+
+    def _is_inside(self, place: Sequence[Index], image: Shape) -> Scalar:
+        conditions = []
+        for axis, at, extent in zip(self.window.axes, place, image, strict=True):
+            if axis.before or axis.after:
+                conditions += [index(at) >= 0, index(at) < extent]
+        return functools.reduce(operator.and_, conditions)

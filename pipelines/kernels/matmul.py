@@ -22,12 +22,11 @@ class MatmulKernel(Kernel):
 
     @property
     def grid(self) -> Grid:
-        return self.tiling.blocks.count, self.tiling.strips, self.batches
+        return self.tiling.workgroups, self.batches
 
     def emit(
         self,
-        block: Index,
-        strip: Index,
+        workgroup: Index,
         batch: Index,
         *,
         lhs: Buffer,
@@ -36,6 +35,7 @@ class MatmulKernel(Kernel):
         bias: Buffer | None = None,
         residual: Buffer | None = None,
     ) -> None:
+        block, strip = self.tiling.block_and_strip(workgroup)
         blocks, depth = self.tiling.blocks, lhs.shape[-1]
         epilogue = Epilogue(result, bias, residual, self.clamp)
         for lanes in blocks.cases(block):

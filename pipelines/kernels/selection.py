@@ -78,8 +78,13 @@ def conv(b: KernelBuilder, op: ops.Conv) -> Value | None:
     inputs, outputs = op.filter_channels()
     if inputs <= _FEW_CHANNELS:  # a padded copy is cheap, and makes the inner loop a row long
         input, window = b.pad(input, window.padding), window.unpadded()
-    pixels = math.prod(result.shape[:-1])
-    tiling = Tiling.choose(pixels, outputs // op.groups, input.spec.nbytes // pixels, b.vectors)
+    tiling = Tiling.choose(
+        math.prod(result.shape[:-1]),
+        outputs // op.groups,
+        b.vectors,
+        input_bytes=input.spec.nbytes,
+        weight_bytes=op.filter.spec.nbytes,
+    )
     grouped = b.reshape(op.filter, (-1, op.groups, outputs // op.groups))
     return b.dispatch(
         ConvKernel(tiling, window, op.groups, op.clamp),
@@ -101,7 +106,13 @@ def matmul(b: KernelBuilder, op: ops.Matmul) -> Value | None:
     *batch, depth, channels = op.rhs.shape
     lhs = b.reshape(op.lhs, (math.prod(batch), -1, depth))
     batches, rows, _ = lhs.shape
-    tiling = Tiling.choose(rows, channels, depth * lhs.dtype.itemsize, b.vectors)
+    tiling = Tiling.choose(
+        rows,
+        channels,
+        b.vectors,
+        input_bytes=lhs.spec.nbytes // batches,
+        weight_bytes=op.rhs.spec.nbytes // batches,
+    )
     rhs = b.reshape(op.rhs, (batches, depth, channels))
     product = b.dispatch(
         MatmulKernel(tiling, batches, op.clamp),

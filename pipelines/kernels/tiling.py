@@ -6,7 +6,7 @@ from typing import Self
 
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.kernel import ChannelBlocks, Epilogue, ceil_div, fma, share
-from netkiln.pipelines.kernels.memory import Lanes, Pointer
+from netkiln.pipelines.kernels.memory import Lanes, Pointer, unravel
 from netkiln.pipelines.scalar import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
@@ -21,16 +21,20 @@ _LEAST_WORKGROUPS = 64  # so that no thread waits long for the last one
 class Tiling:
     """Cuts a `rows` by `channels` product into register tiles.
 
-    A workgroup computes one block of channels for one strip of tiles.
+    A workgroup computes one block of channels for one strip of tiles. Consecutive workgroups share
+    their part of the larger operand, so that it comes from memory only once.
     """
 
     rows: int
     tile_rows: int
     blocks: ChannelBlocks
     strips: int
+    shares_weights: bool
 
     @classmethod
-    def choose(cls, rows: int, channels: int, row_bytes: int, unit: VectorUnit) -> Self:
+    def choose(
+        cls, rows: int, channels: int, unit: VectorUnit, *, input_bytes: int, weight_bytes: int
+    ) -> Self:
         shapes = (
             (tile_rows, vectors)
             for tile_rows in range(1, min(rows, _MOST_ROWS) + 1)
@@ -41,11 +45,19 @@ class Tiling:
             shapes, key=lambda s: _cost(rows, channels, s[0], s[1], unit.lanes)
         )
         blocks = ChannelBlocks(channels, vectors, unit.lanes)
-        wanted = max(
-            ceil_div(rows * row_bytes, _STRIP_BYTES), ceil_div(_LEAST_WORKGROUPS, blocks.count)
-        )
+        wanted = max(ceil_div(input_bytes, _STRIP_BYTES), ceil_div(_LEAST_WORKGROUPS, blocks.count))
         # With two tiles or more to a strip, the overlapping last tile stays in one workgroup.
-        return cls(rows, tile_rows, blocks, max(1, min(wanted, ceil_div(rows, tile_rows) // 2)))
+        strips = max(1, min(wanted, ceil_div(rows, tile_rows) // 2))
+        return cls(rows, tile_rows, blocks, strips, shares_weights=weight_bytes > input_bytes)
+
+    @property
+    def workgroups(self) -> int:
+        return self.blocks.count * self.strips
+
+    def block_and_strip(self, workgroup: Index) -> list[Index]:
+        if self.shares_weights:
+            return unravel(workgroup, (self.blocks.count, self.strips))
+        return unravel(workgroup, (self.strips, self.blocks.count))[::-1]
 
     def tiles(self, strip: Index) -> Iterator[list[Index]]:
         """Loops over a strip's tiles, giving each one's rows.
@@ -78,7 +90,7 @@ class Tile:
         self._block, self._channel, self._epilogue = block, channel, epilogue
         self.sums = [epilogue.initial_sums(channel, lanes) for lanes in block] * rows
 
-    def accumulate(self, rows: Sequence[Pointer], weights: Pointer, depth: int, pitch: int) -> None:
+    def accumulate(self, rows: Sequence[Pointer], weights: Pointer, depth: Index, pitch: int) -> None:
         """Adds the product of `depth` inputs per row, and rows of weights `pitch` apart."""
         sums, vectors = self.sums, len(self._block)
         for step in loop(depth, carrying=sums):
