@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
 from netkiln.importers.nnef import syntax
-from netkiln.importers.nnef.arguments import bind, convert
+from netkiln.importers.nnef.arguments import bind, convert, known
 from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flattened, type_name
 from netkiln.importers.nnef.operators import BUILTINS, OPERATIONS, apply_operator, item_of, items_of
 from netkiln.importers.nnef.registry import HANDLERS
@@ -64,10 +64,10 @@ class Interpreter:
                 holds = self.attribute(condition, bool, scope)
                 return self.evaluate(chosen if holds else otherwise, scope)
             case syntax.Subscript(sequence, index):
-                return item_of(self.evaluate(sequence, scope), self.attribute(index, int, scope))
+                return item_of(self._sequence(sequence, scope), self.attribute(index, int, scope))
             case syntax.Subrange(sequence, start, stop):
                 ends = (self.attribute(end, int, scope) if end else None for end in (start, stop))
-                return items_of(self.evaluate(sequence, scope), *ends)
+                return items_of(self._sequence(sequence, scope), *ends)
         assert isinstance(expression, syntax.Comprehension)
         return list(self._iterate(expression, scope))
 
@@ -109,6 +109,11 @@ class Interpreter:
         with self.at(name.place):
             require(name.name in _PREDEFINED, f"{name.name!r} is not defined before this point")
             return _PREDEFINED[name.name]
+
+    def _sequence(self, expression: Expression, scope: Scope) -> Datum:
+        """tract subscripts constant tensors, such as shapes."""
+        datum = self.evaluate(expression, scope)
+        return known(self.builder, datum) if isinstance(datum, Value) else datum
 
     def _operate(self, operator: syntax.Operator, scope: Scope) -> Datum:
         operands = [self.evaluate(operand, scope) for operand in operator.operands]

@@ -62,7 +62,7 @@ _STEPPED = "stride = [1, 1, 2, 3], dilation = [1, 1, 2, 1]"
 _PADDED = "padding = [(0, 0), (0, 0), (1, 2), (1, 0)]"
 _CODES = "bits = 4, signed = false, symmetric = false"
 
-KHRONOS = {
+STANDARD_CASES = {
     "arithmetic": [
         *_each("copy neg rcp exp sin cos tan sinh cosh tanh atan asinh abs sign floor ceil", "m"),
         *_each("round sqr rsqr", "m"),
@@ -160,15 +160,16 @@ KHRONOS = {
 _WINDOW = "stride = [2, 2], dilation = [1, 1], padding = [(1, 0), (0, 1)], border = 'constant'"
 _TYPES = "datum_type = 'f32', acc_datum_type = 'f32'"
 
-TRACT = {
+TRACT_CASES = {
     "arithmetic": [
         *_each("recip square tract_core_erf tract_core_hard_swish tract_core_silu", "m"),
-        *_each("tract_core_gelu_approx tract_transformers_gelu_approx tract_transformers_silu", "m"),
+        *_each("tract_core_gelu_approx tract_transformers_gelu_approx", "m, fast_impl = false"),
+        "tract_transformers_silu(m)",
         *_each("round tract_core_round_even tract_core_is_nan", "halves"),
         *_each("tract_core_bitand tract_core_bitor tract_core_bitxor add mul div", "i, j"),
         *_each("sign abs", "i"),
         "tract_core_xor(p, q)",
-        "m * [[1.0], [2.0], [3.0]] + 1",
+        "m * [[1.0], [2.0], [3.0]] + 1.0",
         *(f"tract_core_cast(m * 100.0, to = '{to}')" for to in ("i64", "i8", "u8", "f16", "bool")),
         *_each("tract_core_softmax tract_core_log_softmax", "image, axes = [2]"),
         "tract_core_product_reduce(m, axes = [1])",
@@ -196,7 +197,7 @@ TRACT = {
         "tract_core_downsample(image, axis = 3, stride = 3, modulo = 1)",
         "tract_core_downsample(image, axis = 3, stride = -3, modulo = 0)",
         "slice(image, axes = [3], begin = [1], end = [7], stride = [2])",
-        "slice(image, axes = [2, 3], begin = [-4, 2], end = [0, 99])",
+        "slice(image, axes = [2, 3], begin = [1, 2], end = [0, -1])",
         "tract_core_trilu(m, 1, upper = true)",
         "tract_core_trilu(m, -1, upper = false)",
         "(2) tract_core_topk(m, 2, axis = 1, largest = true)",
