@@ -88,6 +88,8 @@ class Session:
 class _Executor:
     """One IREE context on one device."""
 
+    _context: rt.VmContext
+
     def __init__(self, instance: rt.VmInstance, module: rt.VmModule, threads: int | None) -> None:
         self._instance, self._module = instance, module
         self._device = _create_device(threads)
