@@ -7,7 +7,7 @@ import numpy as np
 
 import netkiln
 
-OPERATORS = "extension KHR_enable_fragment_definitions KHR_enable_operator_expressions;"
+OPERATORS = "extension KHR_enable_fragment_definitions, KHR_enable_operator_expressions;"
 TRACT = "extension tract_registry tract_core;\nextension tract_registry tract_transformers;"
 
 _GENERICS = {"f": "scalar", "i": "integer", "u": "integer", "b": "logical"}
@@ -39,7 +39,7 @@ def write_model(folder, statements, feeds, variables=None, *, preamble="", quant
         generic = "scalar" if is_codes else _GENERICS[x.dtype.kind]
         lines.append(f"{name} = variable<{generic}>(shape = {list(x.shape)}, label = '{name}');")
         (folder / f"{name}.dat").write_bytes(tensor_file(x, codes=is_codes))
-    outputs = dict.fromkeys(re.findall(r"\by\w*\b(?! in | = external)", statements))
+    outputs = dict.fromkeys(re.findall(r"\b(?!yield)y\w*", statements))
     signature = f"graph G({', '.join(feeds)}) -> ({', '.join(outputs)})"
     text = "\n".join(["version 1.0;", preamble, signature, "{", *lines, statements, "}"])
     (folder / "graph.nnef").write_text(text, "utf-8")
