@@ -4,12 +4,14 @@ import inspect
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from netkiln.dialect.attributes import Field
 from netkiln.dialect.op import OPS
-from netkiln.importers.caffe2.registry import HANDLERS
+from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
+from netkiln.importers.nnef.analysis import STATEMENTS
+from netkiln.importers.nnef.registry import HANDLERS as NNEF
 
 DOCS = Path(__file__).parent.parent / "docs"
 _NOTICE = "<!-- Written by `make docs`. -->"
@@ -19,16 +21,31 @@ def _summary(module: str) -> str:
     return (sys.modules[module].__doc__ or "").splitlines()[0]
 
 
-def caffe2_operators() -> str:
+def _support_table(modules: Mapping[str, str]) -> str:
+    """`modules` says where each operator's handler is defined."""
     families = defaultdict(list)
-    for name, handler in sorted(HANDLERS.items()):
-        families[handler.family].append(name)
+    for name, module in sorted(modules.items()):
+        families[module].append(name)
     rows = (f"| {_summary(f)} | {', '.join(names)} |\n" for f, names in sorted(families.items()))
+    return f"| Family | Operators |\n|---|---|\n{''.join(rows)}"
+
+
+def caffe2_operators() -> str:
     return (
         f"{_NOTICE}\n# Caffe2 operators\n\n"
-        f"netkiln imports these {len(HANDLERS)} operators, and skips `Free`. "
+        f"netkiln imports these {len(CAFFE2)} operators, and skips `Free`. "
         "[Caffe2](caffe2.md) has their limits.\n\n"
-        f"| Family | Operators |\n|---|---|\n{''.join(rows)}"
+        + _support_table({name: handler.family for name, handler in CAFFE2.items()})
+    )
+
+
+def nnef_operators() -> str:
+    return (
+        f"{_NOTICE}\n# NNEF operators\n\n"
+        "netkiln imports these, and any fragment that a graph defines in terms of them.\n"
+        "[NNEF](nnef.md) has their limits.\n\n"
+        + _support_table({name: handler.family for name, handler in NNEF.items()})
+        + f"| Inputs and variables, in the graph's own body. | {', '.join(STATEMENTS)} |\n"
     )
 
 
@@ -58,14 +75,19 @@ def dialect() -> str:
     )
     return (
         f"{_NOTICE}\n# The kiln dialect\n\n"
-        "Every op is pure and has one statically shaped result. Elementwise operands have rank 0\n"
-        "or the result's rank, and their axes of size 1 broadcast. A `window` has a `size`, and\n"
-        "optional `strides`, `dilations`, and padding `before` and `after`. `conv` and `matmul`\n"
-        "add `bias` per channel, then add `residual`, then apply `clamp`.\n\n" + "\n".join(sections)
+        "Every op has one statically shaped result, and only `update` has an effect beyond it.\n"
+        "Elementwise operands have rank 0 or the result's rank, and their axes of size 1\n"
+        "broadcast. A `window` has a `size`, and optional `strides`, `dilations`, and padding\n"
+        "`before` and `after`. `conv` and `matmul` add `bias` per channel, then add `residual`,\n"
+        "then apply `clamp`.\n\n" + "\n".join(sections)
     )
 
 
-PAGES = {"caffe2-operators.md": caffe2_operators, "dialect.md": dialect}
+PAGES = {
+    "caffe2-operators.md": caffe2_operators,
+    "nnef-operators.md": nnef_operators,
+    "dialect.md": dialect,
+}
 
 if __name__ == "__main__":
     for page, write in PAGES.items():

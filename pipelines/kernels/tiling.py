@@ -90,7 +90,9 @@ class Tile:
         self._block, self._channel, self._epilogue = block, channel, epilogue
         self.sums = [epilogue.initial_sums(channel, lanes) for lanes in block] * rows
 
-    def accumulate(self, rows: Sequence[Pointer], weights: Pointer, depth: Index, pitch: int) -> None:
+    def accumulate(
+        self, rows: Sequence[Pointer], weights: Pointer, depth: Index, pitch: int
+    ) -> None:
         """Adds the product of `depth` inputs per row, and rows of weights `pitch` apart."""
         sums, vectors = self.sums, len(self._block)
         for step in loop(depth, carrying=sums):
