@@ -4,6 +4,7 @@ import re
 import threading
 import zipfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from netkiln import _host
 from netkiln._artifact import ENTRY_POINT, INVALID_INPUT, REFLECTION_KEY, Artifact, Record
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._files import PathLike, accessing
+from netkiln._scheduling import yielding_to_workers
 from netkiln._specs import Array, TensorSpec
 
 _MOST_THREADS = 64  # IREE's limit on the workers of one executor
@@ -93,6 +95,7 @@ class _Executor:
     def __init__(self, instance: rt.VmInstance, module: rt.VmModule, threads: int | None) -> None:
         self._instance, self._module = instance, module
         self._device = _create_device(threads)
+        self._waiting = nullcontext if threads == 1 else yielding_to_workers
         self._function = module.lookup_function(ENTRY_POINT)
         self.reset()
 
@@ -115,7 +118,8 @@ class _Executor:
             inputs.push_ref(self._upload(array))
         outputs = rt.VmVariantList(len(result_specs))
         try:
-            self._context.invoke(self._function, inputs, outputs)
+            with self._waiting():
+                self._context.invoke(self._function, inputs, outputs)
         except (RuntimeError, ValueError) as error:
             check = re.search(INVALID_INPUT.format("(.*)"), str(error))
             raise NetkilnError(check[1] if check else f"the run failed: {error}") from error

@@ -1,6 +1,7 @@
 """Loading and running artifacts."""
 
 import gc
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 
 import netkiln
 from netkiln import NetkilnError, Session, TensorSpec, _host
+from netkiln._scheduling import yielding_to_workers
 from support import assert_same, tool
 
 
@@ -138,3 +140,13 @@ print(*netkiln.Session({str(digits_vmfb)!r}).run({{"image": numpy.ones((1, 1, 8,
 def test_the_public_names():
     names = ["SEEDED", "Artifact", "Model", "NetkilnError", "Session", "TensorSpec", "load"]
     assert [name for name in netkiln.__all__ if getattr(netkiln, name)] == names
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the policies are Linux's")
+def test_a_caller_gets_its_scheduling_policy_back(digits_vmfb, image):
+    before = os.sched_getscheduler(0)
+    netkiln.Session(digits_vmfb, threads=2).run({"image": image})
+    assert os.sched_getscheduler(0) == before
+    with pytest.raises(KeyboardInterrupt), yielding_to_workers():
+        raise KeyboardInterrupt
+    assert os.sched_getscheduler(0) == before
