@@ -45,7 +45,7 @@ Threads: TypeAlias = Annotated[
     "--input data=1x3x224x224 -o net.vmfb",
 )
 def compile_model(
-    model: Annotated[Path, typer.Argument(help="The model's file or folder.")],
+    model: Annotated[Path, typer.Argument(help="A Caffe2 or NNEF file, folder or archive.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Where to write. --emit defaults to stdout.")
     ] = None,
@@ -69,7 +69,7 @@ def compile_model(
         str | None,
         typer.Option(metavar="STAGE", help="Write IR instead: kiln, optimized, linalg or kernels."),
     ] = None,
-    format: Annotated[str | None, typer.Option(help="Overrides the recognised format.")] = None,
+    format: Annotated[str | None, typer.Option(help="caffe2 or nnef, if not recognised.")] = None,
 ) -> None:
     """Compiles a model to a .vmfb."""
     require(out or emit, "say where to write the artifact, as in -o net.vmfb")
