@@ -4,9 +4,10 @@ The runtime last shipped in torch 1.8.1, which needs Python 3.8; docs/architectu
 """
 
 import argparse
-import runpy
 import subprocess
+import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="an interpreter that can import caffe2")
     python = parser.parse_args().python.absolute()
-    for name, build in runpy.run_path(str(_TESTS / "python/caffe2_cases.py"))["CASES"].items():
+    sys.path.append(str(_TESTS / "python"))
+    for name, build in import_module("caffe2_cases").CASES.items():
         case = build()
         with tempfile.TemporaryDirectory() as folder:
             outputs = run_in_caffe2(python, case.write(Path(folder)), case.feeds)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netkiln
-from caffe2_cases import Case, scaled
+from caffe2_builder import Case, scaled
 from caffe2_writer import add_operator
 from support import PATHS, assert_same, runner
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netkiln
-from caffe2_cases import Case
+from caffe2_builder import Case
 from caffe2_writer import Caffe2Writer, add_operator
 from netkiln import NetkilnError, TensorSpec
 from support import DIGITS, assert_same

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netkiln
-from caffe2_cases import Case
+from caffe2_builder import Case
 from caffe2_writer import add_operator
 from netkiln.importers.caffe2.schema import NetDef
 from support import PATHS, runner
