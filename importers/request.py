@@ -1,9 +1,11 @@
 """What an importer is asked, and what it must offer."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from netkiln._assumptions import Assumption
 from netkiln._specs import Seeded, Shape, TensorSpec
 from netkiln.dialect import Program
 
@@ -14,6 +16,7 @@ class Request:
     weights: Path | Seeded | None
     inputs: dict[str, TensorSpec | Shape]  # a bare shape leaves the type to the model
     outputs: tuple[str, ...]  # empty for the model's own
+    overrides: Mapping[str, Mapping[str, object]]  # by node, then by setting
 
     def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The inputs that the model declares, overridden by the user's."""
@@ -24,6 +27,11 @@ class Request:
         return specs
 
 
+class Imported(NamedTuple):
+    program: Program
+    assumptions: tuple[Assumption, ...] = ()
+
+
 class Format(Protocol):
     """An importer's package."""
 
@@ -31,4 +39,4 @@ class Format(Protocol):
 
     def recognizes(self, path: Path) -> bool: ...
 
-    def import_model(self, request: Request) -> Program: ...
+    def import_model(self, request: Request) -> Imported: ...

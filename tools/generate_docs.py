@@ -10,6 +10,7 @@ from pathlib import Path
 from netkiln.dialect.attributes import Field
 from netkiln.dialect.op import OPS
 from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
+from netkiln.importers.fx.registry import HANDLERS as FX
 from netkiln.importers.nnef.analysis import STATEMENTS
 from netkiln.importers.nnef.registry import HANDLERS as NNEF
 
@@ -46,6 +47,19 @@ def nnef_operators() -> str:
         "[NNEF](nnef.md) has their limits.\n\n"
         + _support_table({name: handler.family for name, handler in NNEF.items()})
         + f"| Inputs and variables, in the graph's own body. | {', '.join(STATEMENTS)} |\n"
+    )
+
+
+def flexflow_operators() -> str:
+    def with_settings(op: str) -> str:
+        settings = ", ".join(f"`{setting}`" for setting in FX[op].settings)
+        return f"{op} ({settings})" if settings else op
+
+    return (
+        f"{_NOTICE}\n# FlexFlow operators\n\n"
+        "netkiln imports INPUT, OUTPUT and these. In parentheses are the settings that an\n"
+        "[override](flexflow.md#assumptions-and-overrides) can give.\n\n"
+        + _support_table({with_settings(op): handler.family for op, handler in FX.items()})
     )
 
 
@@ -86,6 +100,7 @@ def dialect() -> str:
 PAGES = {
     "caffe2-operators.md": caffe2_operators,
     "nnef-operators.md": nnef_operators,
+    "flexflow-operators.md": flexflow_operators,
     "dialect.md": dialect,
 }
 

@@ -15,10 +15,10 @@ from netkiln.importers.caffe2.interpreter import check_supported, run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.seeded import seeded_init_net
 from netkiln.importers.caffe2.shape_info import read_shape_info
-from netkiln.importers.request import Request
+from netkiln.importers.request import Imported, Request
 
 
-def import_model(request: Request) -> Program:
+def import_model(request: Request) -> Imported:
     predict_path, weights = _locate(request)
     predict, declared = read_net(predict_path), read_value_info(predict_path.parent)
     if isinstance(weights, Seeded):
@@ -51,7 +51,7 @@ def import_model(request: Request) -> Program:
             }
             run_net(main.builder, interface.net, workspace)
             _return(main, {name: workspace[name] for name in interface.outputs})
-    return program
+    return Imported(program)
 
 
 def _return(main: Definition, outputs: dict[str, Blob]) -> None:

@@ -8,6 +8,7 @@ from netkiln.importers.compositions.formulas import (
     atanh,
     cosh,
     elu,
+    floor_divide,
     floor_mod,
     gelu,
     hard_swish,
@@ -37,8 +38,13 @@ from netkiln.importers.compositions.indexing import (
     scatter_nd,
     tile,
 )
-from netkiln.importers.compositions.products import attention, einsum
-from netkiln.importers.compositions.resampling import PadMode, interpolate, pad_or_crop
+from netkiln.importers.compositions.products import attention, einsum, matmul
+from netkiln.importers.compositions.resampling import (
+    PadMode,
+    adaptive_mean_pool,
+    interpolate,
+    pad_or_crop,
+)
 from netkiln.importers.compositions.statistics import (
     batch_norm,
     extreme_position,

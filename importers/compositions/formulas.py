@@ -5,6 +5,9 @@ import math
 import operator
 from collections.abc import Iterable
 
+import numpy as np
+
+from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 
 _MOST_MULTIPLICATIONS = 8
@@ -57,6 +60,13 @@ def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
     return b.select(b.not_equal(rest, 0) & b.not_equal(rest < 0, divisor < 0), rest + divisor, rest)
 
 
+def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
+    """As in Python, where `1 // 0.1` is 9: the quotient must not be rounded up first."""
+    if x.dtype.kind != "f":
+        return (x - floor_mod(b, x, divisor)) / divisor
+    return b.cast(b.floor(b.cast(x, np.float64) / b.cast(divisor, np.float64)), x.dtype)
+
+
 def round_half_up(b: Builder, x: Value) -> Value:
     """Exact, where `floor(x + 0.5)` would round the sum."""
     low = b.floor(x)
@@ -71,6 +81,8 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     """Common exponents need no logarithm, which is slower and less accurate."""
     known = exponent.constant if exponent.size == 1 and exponent.rank <= x.rank else None
     times = math.nan if known is None else known.item()
+    if x.dtype.kind != "f":
+        return _integer_power(b, x, times)
     if abs(times) == 0.5:
         magnitude = b.sqrt(x)
     elif abs(times) in range(1, _MOST_MULTIPLICATIONS + 1):
@@ -78,6 +90,14 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     else:
         return b.pow(x, exponent)
     return magnitude if times > 0 else 1 / magnitude
+
+
+def _integer_power(b: Builder, x: Value, times: float) -> Value:
+    require(times >= 0, "an integer's exponent must be one known number, and not negative")
+    result = b.full(x.shape, 1, x.dtype)
+    for bit in f"{int(times):b}":
+        result = result * result * x if bit == "1" else result * result
+    return result
 
 
 def silu(b: Builder, x: Value) -> Value:

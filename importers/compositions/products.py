@@ -8,6 +8,14 @@ from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 
 
+def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
+    """As NumPy's: a vector is a row on the left and a column on the right, and that axis goes."""
+    rows = b.unsqueeze(lhs, 0) if lhs.rank == 1 else lhs
+    product = b.matmul(rows, b.unsqueeze(rhs, 1) if rhs.rank == 1 else rhs)
+    kept = lhs.shape[-2:-1] + (rhs.shape[-1:] if rhs.rank > 1 else ())
+    return b.reshape(product, product.shape[:-2] + kept)
+
+
 def attention(
     b: Builder, query: Value, key: Value, value: Value, scale: float, mask: Value | None = None
 ) -> Value:

@@ -5,11 +5,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln._errors import require
-from netkiln._specs import Array
-from netkiln.dialect import Builder, Value
+from netkiln._specs import Array, Shape
+from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.dialect.layout import channels_first
 from netkiln.importers.compositions.formulas import total
+from netkiln.importers.compositions.statistics import mean
 
-PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric"]  # as NumPy's
+PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]  # as NumPy's
 
 _CUBIC_SHARPNESS = -0.75
 
@@ -25,6 +27,20 @@ def pad_or_crop(
         return b.take(b.pad_axis(x, axis, *pads, fill), axis, kept)
     require(extent, f"{x} has no edge to extend")
     return b.gather(x, np.pad(np.arange(extent), pads, mode)[kept.start : kept.stop], axis)
+
+
+def adaptive_mean_pool(b: Builder, x: Value, image: Shape) -> Value:
+    """Averages a channels-first tensor over bins that cover it evenly, and so may overlap."""
+    pairs = list(zip(x.shape[2:], image, strict=True))
+    require(min(map(min, pairs)) > 0, f"cannot pool {x} to {image}")
+    if not any(extent % bins for extent, bins in pairs):
+        size = tuple(extent // bins for extent, bins in pairs)
+        layout = channels_first(len(size))
+        return b.emit(ops.Pool(x, "mean", window=Window(size, size), layout=layout))
+    for axis, (extent, bins) in enumerate(pairs, 2):
+        ends = [(at * extent // bins, -(-(at + 1) * extent // bins)) for at in range(bins)]
+        x = b.concat([mean(b, b.slice(x, axis, *cells), [axis]) for cells in ends], axis)
+    return x
 
 
 def interpolate(b: Builder, x: Value, axis: int, places: Array, *, cubic: bool = False) -> Value:

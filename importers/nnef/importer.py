@@ -18,10 +18,10 @@ from netkiln.importers.nnef.interpreter import Interpreter, Scope
 from netkiln.importers.nnef.parser import parse_document, parse_quantization
 from netkiln.importers.nnef.syntax import Assignment, Document, Invocation
 from netkiln.importers.nnef.variables import Variables
-from netkiln.importers.request import Request
+from netkiln.importers.request import Imported, Request
 
 
-def import_model(request: Request) -> Program:
+def import_model(request: Request) -> Imported:
     require(
         isinstance(request.weights, Seeded | None),
         f"{request.model} is an NNEF model, which holds its own weights; leave weights= out",
@@ -44,7 +44,7 @@ def import_model(request: Request) -> Program:
     program = Program()
     with program.defining() as main:
         _GraphImporter(main, request, container, document, quantization).run(body, outputs)
-    return program
+    return Imported(program)
 
 
 def _statements(graph: syntax.Graph, request: Request) -> list[Assignment]:

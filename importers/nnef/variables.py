@@ -1,16 +1,12 @@
 """Stored tensors, and those among them that `update` changes between runs."""
 
-import math
-import zlib
-
-import numpy as np
-
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value, ops
 from netkiln.importers.nnef.builder import NnefBuilder, type_name
 from netkiln.importers.nnef.container import Container
 from netkiln.importers.nnef.tensors import decode_tensor
+from netkiln.importers.seeding import drawn
 
 
 class Variables:
@@ -27,7 +23,7 @@ class Variables:
         if label not in self._stored:
             spec = TensorSpec(shape, self._b.dtype_named(generic))
             container = self._container
-            array = _drawn(label, spec) if container is None else self._read(container, label, spec)
+            array = drawn(label, spec) if container is None else self._read(container, label, spec)
             self._stored[label] = self._b.constant(array)
         value = self._stored[label]
         require(value.shape == shape, f"{label}.dat has the shape {value.shape}, not {shape}")
@@ -64,14 +60,3 @@ class Variables:
         value = self._b.cast(self._b.unified(state, value)[1], state.dtype)
         self.updates[label] = self._b.emit(ops.Update(state, value))
         return value
-
-
-def _drawn(label: str, spec: TensorSpec) -> Array:
-    """Keeps activations near unit size. Vectors are positive, since one may be a variance."""
-    if spec.dtype.kind != "f":
-        return np.zeros(spec.shape, spec.dtype)
-    long_axes = [size for size in spec.shape if size > 1]
-    bound = math.sqrt(3 / math.prod(long_axes[1:]))
-    low, high = (-bound, bound) if len(long_axes) > 1 else (0.4, 0.6)
-    random = np.random.default_rng(zlib.crc32(label.encode()))
-    return random.uniform(low, high, spec.shape).astype(spec.dtype)

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from netkiln._artifact import Artifact
+from netkiln._assumptions import Assumption
 from netkiln._errors import NetkilnError
 from netkiln._session import Session
 from netkiln._specs import SEEDED, TensorSpec
@@ -14,7 +15,16 @@ from netkiln._specs import SEEDED, TensorSpec
 if TYPE_CHECKING:
     from netkiln._model import Model, load
 
-__all__ = ["SEEDED", "Artifact", "Model", "NetkilnError", "Session", "TensorSpec", "load"]
+__all__ = [
+    "SEEDED",
+    "Artifact",
+    "Assumption",
+    "Model",
+    "NetkilnError",
+    "Session",
+    "TensorSpec",
+    "load",
+]
 
 if not TYPE_CHECKING:
 

@@ -1,10 +1,13 @@
 """The `netkiln` command."""
 
+import re
 import statistics
 import sys
 import time
+import warnings
 import zipfile
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -13,8 +16,8 @@ import typer
 from rich.console import Console
 
 import netkiln
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, replacing
+from netkiln._errors import NetkilnError, quoted, require
+from netkiln._files import read_arrays, replacing
 from netkiln._specs import Array, TensorSpec, parse_spec
 
 app = typer.Typer(
@@ -45,7 +48,9 @@ Threads: TypeAlias = Annotated[
     "--input data=1x3x224x224 -o net.vmfb",
 )
 def compile_model(
-    model: Annotated[Path, typer.Argument(help="A Caffe2 or NNEF file, folder or archive.")],
+    model: Annotated[
+        Path, typer.Argument(help="A Caffe2, NNEF or FlexFlow file, folder or archive.")
+    ],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Where to write. --emit defaults to stdout.")
     ] = None,
@@ -61,6 +66,12 @@ def compile_model(
         list[str] | None,
         typer.Option("--output", metavar="NAME", help="Cut the model at this tensor."),
     ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--override", metavar="NODE.SETTING=VALUE", help="What a FlexFlow file leaves out."
+        ),
+    ] = None,
     target: Annotated[str, typer.Option(help="cpu (this machine), x86-64-v3, aarch64...")] = "cpu",
     untuned: Annotated[
         bool, typer.Option("--untuned", help="Use IREE's code generator for every op.")
@@ -69,7 +80,9 @@ def compile_model(
         str | None,
         typer.Option(metavar="STAGE", help="Write IR instead: kiln, optimized, linalg or kernels."),
     ] = None,
-    format: Annotated[str | None, typer.Option(help="caffe2 or nnef, if not recognised.")] = None,
+    format: Annotated[
+        str | None, typer.Option(help="caffe2, nnef or fx, if not recognised.")
+    ] = None,
 ) -> None:
     """Compiles a model to a .vmfb."""
     require(out or emit, "say where to write the artifact, as in -o net.vmfb")
@@ -77,11 +90,19 @@ def compile_model(
     specs = {name: parse_spec(text) for name, text in _assignments(inputs, "1x3x224x224").items()}
     with Console(stderr=True).status("compiling"):
         source = netkiln.SEEDED if seeded else weights
-        loaded = netkiln.load(model, source, inputs=specs, outputs=outputs, format=format)
+        loaded = netkiln.load(
+            model,
+            source,
+            inputs=specs,
+            outputs=outputs,
+            format=format,
+            overrides=_overrides(overrides),
+        )
         if emit is not None:
             text = loaded.mlir(emit, target=target, tuned=not untuned)
         elif out is not None:
             loaded.compile(target, tuned=not untuned).save(out)
+    _print_assumptions(loaded.assumptions)
     if emit is None:
         _print_specs("input", loaded.inputs)
         _print_specs("output", loaded.outputs)
@@ -141,6 +162,26 @@ def _print_specs(role: str, specs: Mapping[str, TensorSpec]) -> None:
         print(f"{role} {name!r}: {spec}")
 
 
+def _print_assumptions(assumptions: Sequence[netkiln.Assumption]) -> None:
+    nodes = defaultdict(list)
+    for node, setting, value in assumptions:
+        nodes[f"{setting}={value!r}"].append(node)
+    if nodes:
+        lines = "".join(f"\n  {what} for {quoted(names, 3)}" for what, names in nodes.items())
+        remedy = "--override NODE.SETTING=VALUE changes one"
+        print(f"assumed, since the file leaves them out ({remedy}):{lines}", file=sys.stderr)
+
+
+def _overrides(arguments: list[str] | None) -> dict[str, dict[str, str]]:
+    overrides: dict[str, dict[str, str]] = defaultdict(dict)
+    for argument in arguments or ():
+        parts = re.fullmatch(r"([^.=]+)\.(\w+)=(.*)", argument)
+        if parts is None:
+            raise NetkilnError(f"--override {argument} must have the form softmax.axis=1")
+        overrides[parts[1]][parts[2]] = parts[3]
+    return overrides
+
+
 def _assignments(arguments: list[str] | None, example: str) -> dict[str, str]:
     values = {}
     for argument in arguments or ():
@@ -156,25 +197,16 @@ def _assignments(arguments: list[str] | None, example: str) -> dict[str, str]:
 def _read_feeds(files: list[str] | None, archive: Path | None) -> dict[str, Array]:
     feeds: dict[str, Array] = {}
     if archive is not None:
-        arrays = _read_arrays(archive)
+        arrays = read_arrays(archive)
         if not isinstance(arrays, dict):
             raise NetkilnError(f"{archive} is one array; pass it as --input NAME={archive}")
         feeds |= arrays
     for name, path in _assignments(files, "image.npy").items():
-        array = _read_arrays(Path(path))
+        array = read_arrays(Path(path))
         if isinstance(array, dict):
             raise NetkilnError(f"{path} is an archive of arrays; pass it as --inputs {path}")
         feeds[name] = array
     return feeds
-
-
-def _read_arrays(path: Path) -> Array | dict[str, Array]:
-    with accessing(path, "read"), path.open("rb") as file, concerning(path):
-        try:
-            loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise NetkilnError("this is not a whole .npy or .npz file of numbers") from error
 
 
 def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -194,6 +226,7 @@ def _placeholder_feeds(inputs: Mapping[str, TensorSpec]) -> dict[str, Array]:
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app()
     except NetkilnError as error:

@@ -23,6 +23,17 @@ def concerning(subject: object) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def advising(remedy: str) -> Iterator[None]:
+    """Adds a sentence to errors, unless it is empty."""
+    try:
+        yield
+    except NetkilnError as error:
+        if remedy:
+            error.args = (f"{error}. {remedy}",)
+        raise
+
+
 def quoted(names: Iterable[str], most: int = 8) -> str:
     """Lists names for a message."""
     shown = [repr(name) for name in names]

@@ -4,14 +4,20 @@ import io
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from netkiln._errors import NetkilnError
+import numpy as np
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln._specs import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @contextmanager
@@ -22,14 +28,32 @@ def accessing(path: PathLike, action: str) -> Iterator[None]:
         raise NetkilnError(f"cannot {action} {path}: {error.strerror or error}") from error
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    with accessing(path, "read"), path.open("rb") as file:
+        _check_head(file.read(len(_LFS_POINTER)), path)
+
+
 def read_bytes(path: Path) -> bytes:
     with accessing(path, "read"):
         data = path.read_bytes()
-    if data.startswith(b"version https://git-lfs"):
-        raise NetkilnError(
-            f"{path} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
-        )
+    _check_head(data, path)
     return data
+
+
+def _check_head(data: bytes, path: Path) -> None:
+    require(
+        not data.startswith(_LFS_POINTER),
+        f"{path} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
+    )
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    with accessing(path, "read"), path.open("rb") as file, concerning(path):
+        try:
+            loaded = np.load(file)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise NetkilnError("this is not a whole .npy or .npz file of numbers") from error
 
 
 def decode_text(data: bytes, path: Path) -> str:

@@ -9,7 +9,7 @@ here = Path(__file__).resolve().parent
 
 config.name = "netkiln"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".mlir", ".nnef", ".pbtxt"]
+config.suffixes = [".mlir", ".nnef", ".pbtxt", ".test"]
 config.test_source_root = str(here)
 config.test_exec_root = str(here.parents[1] / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

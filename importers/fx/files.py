@@ -1,0 +1,47 @@
+"""Tells FlexFlow's text from the other things that are called FX text."""
+
+import re
+from pathlib import Path
+
+from netkiln._errors import NetkilnError, concerning
+from netkiln._files import accessing, decode_text, read_bytes
+from netkiln.importers.fx.graph import Graph
+from netkiln.importers.fx.parser import parse
+
+FILES = "a FlexFlow .ff file"
+
+_PRINTOUTS = {
+    r"graph\(\):": "a printed torch.fx graph, which omits each module's class and settings",
+    "ExportedProgram:": "a printed ExportedProgram",
+    r"opcode +name +target": "a torch.fx graph printed as a table",
+    r"(GraphModule\(|class \w+\(torch\.nn\.Module\):|def forward\(self)": "a printed GraphModule",
+}
+_INPUT_LINE = r"(?m)^\w+[,;] *[,;].*\b(INPUT|2050)\s*$"
+_HEAD_BYTES = 1 << 16
+
+
+def recognizes(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with accessing(path, "read"), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    return path.suffix.lower() == ".ff" or bool(_printout(head) or re.search(_INPUT_LINE, head))
+
+
+def read_graph(path: Path) -> Graph:
+    text = decode_text(read_bytes(path), path)
+    if printout := _printout(text):
+        raise NetkilnError(
+            f"{path} is {printout}, not FlexFlow's .ff text. Export the PyTorch model itself: to "
+            ".ff with flexflow.torch.model.PyTorchModel(model).torch_to_file(path), or to ONNX "
+            "with torch.onnx.export(..., dynamo=False) and on to NNEF with nnef-tools, as "
+            "docs/nnef.md shows"
+        )
+    with concerning(path):
+        return parse(text)
+
+
+def _printout(text: str) -> str | None:
+    return next(
+        (name for start, name in _PRINTOUTS.items() if re.match(rf"\s*{start}", text)), None
+    )

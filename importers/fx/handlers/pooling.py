@@ -1,0 +1,104 @@
+"""Pooling."""
+
+import math
+import warnings
+
+from netkiln._errors import require
+from netkiln._specs import Shape
+from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.importers.compositions import adaptive_mean_pool
+from netkiln.importers.fx.graph import RESHAPES
+from netkiln.importers.fx.handlers.activations import activated
+from netkiln.importers.fx.node import Node, as_integers, as_pair
+from netkiln.importers.fx.registry import handles
+from netkiln.importers.fx.settings import how_to_set
+from netkiln.importers.fx.weights import SeededWeights
+
+_MAX, _AVERAGE = 30, 31
+_ADAPTIVE = (3, 1, 0, _AVERAGE)  # how every AdaptiveAvgPool2d is written
+
+
+def as_batch(b: Builder, x: Value) -> Value:
+    """PyTorch's image layers also take a single image."""
+    require(x.rank in (3, 4), f"expected NCHW or CHW, not {x}")
+    return b.with_rank(x, 4)
+
+
+def like_input(b: Builder, y: Value, node: Node) -> Value:
+    return b.reshape(y, y.shape[-node.tensor().rank :])
+
+
+@handles("POOL2D", settings="output_size ceil_mode dilation count_include_pad divisor_override")
+def pool(b: Builder, node: Node) -> Value:
+    x, fields = as_batch(b, node.tensor()), node.arguments(5)
+    (size, strides, padding), (kind, activation) = map(as_pair, fields[:3]), as_integers(fields[3:])
+    require(kind in (_MAX, _AVERAGE), f"{kind} is no kind of pool; those are {_MAX} and {_AVERAGE}")
+    may_adapt = tuple(fields[:4]) == _ADAPTIVE and not node.is_given("output_size")
+    guess = _adaptive_size(node, x) if may_adapt else None
+    if (output_size := node.assume("output_size", guess, in_doubt=may_adapt)) is not None:
+        require(kind == _AVERAGE, "only an average pool can be adaptive")
+        y = adaptive_mean_pool(b, x, as_pair(output_size))
+    else:
+        dilations = as_pair(node.assume("dilation", 1, in_doubt=kind == _MAX and size != (1, 1)))
+        require(kind == _MAX or dilations == (1, 1), "an average pool has no dilation")
+        window = Window(size, strides, dilations, padding, padding)
+        fits = all(2 * axis.before <= axis.span for axis in window.axes)
+        require(fits, f"a padding of {padding} is over half the window")
+        y = _fixed_pool(b, node, x, window, kind)
+    return activated(b, like_input(b, y, node), activation)
+
+
+def _adaptive_size(node: Node, x: Value) -> int | None:
+    """The width of the LINEAR that follows is the only sign of an adaptive pool."""
+    _, channels, height, width = x.shape
+    literal = channels * (height - 2) * (width - 2) if min(height, width) >= 3 else None
+    for line in node.graph.readers_beyond(node.line.name, RESHAPES):
+        source = node.graph.lines[line.reads[0]]
+        keeps_channels = source.op in ("RESHAPE", "VIEW") and len(source.fields) > 2
+        if line.op != "LINEAR" or source is node.line or keeps_channels:
+            continue
+        if isinstance(node.weights, SeededWeights):
+            return 1  # by far the most common
+        features = node.weights.input_width(line) or 0
+        side = math.isqrt(features // max(channels, 1))
+        return side if side and channels * side * side == features != literal else None
+    if literal is not None:
+        warnings.warn(
+            f"node {node.line.name!r} runs as AvgPool2d(3, 1). If it was an AdaptiveAvgPool2d, "
+            f"which FlexFlow writes alike, set {how_to_set(node.line.name, 'output_size', 1)}",
+            stacklevel=1,
+        )
+    return None
+
+
+def _fixed_pool(b: Builder, node: Node, x: Value, window: Window, kind: int) -> Value:
+    image = x.shape[2:]
+    overhang = _ceil_mode_overhang(window, image)
+    if not node.assume("ceil_mode", False, in_doubt=any(overhang)):
+        overhang = (0, 0)
+    after = tuple(axis.after + more for axis, more in zip(window.axes, overhang, strict=True))
+    whole = Window(window.size, window.strides, window.dilations, window.before, after)
+    if kind == _MAX:
+        return b.emit(ops.Pool(x, "max", window=whole, layout="NCHW"))
+
+    divisor = node.assume("divisor_override", None)
+    require(divisor != 0, "divisor_override cannot be 0")
+    counts_padding = node.assume("count_include_pad", True, in_doubt=window.is_padded)
+    if divisor is None and not (counts_padding and window.is_padded):
+        return b.emit(ops.Pool(x, "mean", window=whole, layout="NCHW"))
+    sums = b.emit(ops.Pool(x, "sum", window=whole, layout="NCHW"))
+    if divisor is not None or not any(overhang):
+        return sums / (divisor or math.prod(window.size))
+    padded = tuple(n + 2 * axis.before for n, axis in zip(image, window.axes, strict=True))
+    return sums / Window(window.size, window.strides, after=overhang).cells_inside(padded)
+
+
+def _ceil_mode_overhang(window: Window, image: Shape) -> Shape:
+    """How far a last, partial window reaches beyond the padding. It must start before that."""
+
+    def overhang(extent: int, at: int) -> int:
+        axis = window.axes[at]
+        short = -(axis.before + extent + axis.after - axis.span) % axis.stride
+        return short if axis.positions(extent) * axis.stride < axis.before + extent else 0
+
+    return tuple(overhang(extent, at) for at, extent in enumerate(image))

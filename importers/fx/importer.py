@@ -1,0 +1,84 @@
+"""From a `.ff` file and a state_dict to a program."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, concerning, quoted, require
+from netkiln._specs import Seeded, TensorSpec
+from netkiln.dialect import Builder, Program, Value
+from netkiln.importers.fx.files import read_graph
+from netkiln.importers.fx.graph import Graph, Line
+from netkiln.importers.fx.handlers.stored import holds_indices
+from netkiln.importers.fx.interpreter import Interpreter, check_supported
+from netkiln.importers.fx.node import Datum
+from netkiln.importers.fx.registry import HANDLERS
+from netkiln.importers.fx.settings import Settings
+from netkiln.importers.fx.state_dict import read_state_dict
+from netkiln.importers.fx.updates import with_explicit_updates
+from netkiln.importers.fx.weights import SeededWeights, StoredWeights, Weights
+from netkiln.importers.request import Imported, Request
+
+
+def import_model(request: Request) -> Imported:
+    graph = read_graph(request.model)
+    stored = request.weights
+    state_dict = {} if isinstance(stored, Seeded | None) else read_state_dict(stored)
+    with concerning(request.model):
+        settings = Settings(request.overrides, _offered_settings(graph))
+        graph = with_explicit_updates(graph, settings)
+        outputs = _outputs(graph, request.outputs)
+        lines = graph.needed_for([*(source for _, source in outputs), *request.inputs])
+        check_supported(lines)
+        weights: Weights = (
+            SeededWeights()
+            if isinstance(stored, Seeded)
+            else StoredWeights(state_dict, graph, settings)
+        )
+        program = Program()
+        with program.defining(_inputs(graph, lines, request)) as main:
+            scope = Interpreter(main.builder, graph, settings, weights).run(lines, main.inputs)
+            results: dict[str, Value] = {}
+            for name, source in outputs:
+                for label, value in _tensors(main.builder, name, scope[source]):
+                    results[f"{label}.{len(results)}" if label in results else label] = value
+            main.finish(results)
+    return Imported(program, settings.assumptions)
+
+
+def _offered_settings(graph: Graph) -> dict[str, tuple[str, ...]]:
+    lines = graph.lines.items()
+    return {name: HANDLERS[line.op].settings if line.op in HANDLERS else () for name, line in lines}
+
+
+def _outputs(graph: Graph, cut: Sequence[str]) -> list[tuple[str, str]]:
+    """Each output's name, and the node with its final value."""
+    for name in cut:
+        similar = [] if name in graph.lines else get_close_matches(str(name), graph.lines)
+        require(name in graph.lines, f"there is no node {name!r} (similar: {quoted(similar)})")
+    return list(zip(cut or graph.output.inputs, cut or graph.output.reads, strict=False))
+
+
+def _inputs(graph: Graph, needed: Sequence[Line], request: Request) -> dict[str, TensorSpec]:
+    known = [line.name for line in graph.lines.values() if line.op == "INPUT"]
+    unknown = [name for name in request.inputs if name not in known]
+    require(not unknown, f"there is no input {quoted(unknown)}, only {quoted(known)}")
+    names = [line.name for line in needed if line.op == "INPUT"]
+    if missing := [name for name in names if name not in request.inputs]:
+        raise NetkilnError(
+            f"the text has no shapes, so give that of {quoted(missing)}, as in "
+            f"inputs={{{missing[0]!r}: (1, 3, 224, 224)}} or --input {missing[0]}=1x3x224x224"
+        )
+    indices = {name: TensorSpec((), np.int64) for name in names if holds_indices(graph, name)}
+    specs = request.input_specs(indices)
+    return {name: specs[name] for name in names}
+
+
+def _tensors(b: Builder, name: str, datum: Datum) -> Iterator[tuple[str, Value]]:
+    """A split leaves as its pieces, and a size or a shape as a tensor."""
+    if isinstance(datum, tuple) and any(isinstance(item, Value) for item in datum):
+        for position, item in enumerate(datum):
+            yield from _tensors(b, f"{name}.{position}", item)
+    else:
+        yield name, datum if isinstance(datum, Value) else b.constant(np.array(datum))
