@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln._errors import concerning
+from netkiln._signature import choose_entry_point
 from netkiln._specs import Array
 from netkiln.dialect.builder import compute
-from netkiln.dialect.program import Program, source_node
+from netkiln.dialect.program import Program, signature_of, source_node
 from netkiln.dialect.value import Value
 
 
 def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    signature = program.signature
-    *body, terminator = program.main.entry_block
-    arrays = dict(zip(program.main.arguments, signature.arguments(feeds), strict=True))
+    function = program.function(choose_entry_point(program.entry_points, feeds))
+    signature = signature_of(function)
+    *body, terminator = function.entry_block
+    arrays = dict(zip(function.arguments, signature.arguments(feeds), strict=True))
     last_reader = {operand: reader for reader in (*body, terminator) for operand in reader.operands}
     with program.editing() as builder:
         for operation in body:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
-from netkiln._artifact import ENTRY_POINT
 from netkiln._errors import NetkilnError
 from netkiln._mlir import func, ir
-from netkiln._signature import COUNT, Signature
+from netkiln._signature import COUNT, ENTRY_POINT, Signature, entry_point_name
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import ops
 from netkiln.dialect.attributes import codec_for
@@ -28,6 +27,7 @@ class Program:
         self.context.allow_unregistered_dialects = True
         self.context.enable_multithreading(False)  # worker threads deadlock on Python callbacks
         self.weights = dict(weights)
+        self.parameters: dict[str, Array] = {}  # legalized weights that stay outside the module
         try:
             self.module = ir.Module.parse(source, self.context)
         except ir.MLIRError as error:
@@ -36,10 +36,13 @@ class Program:
     def __str__(self) -> str:
         return str(self.module.operation.get_asm(large_resource_limit=0))
 
+    def bytecode(self) -> bytes:
+        buffer = io.BytesIO()
+        self.module.operation.write_bytecode(buffer)
+        return buffer.getvalue()
+
     def clone(self) -> Self:
-        bytecode = io.BytesIO()
-        self.module.operation.write_bytecode(bytecode)
-        return type(self)(bytecode.getvalue(), self.weights)
+        return type(self)(self.bytecode(), self.weights)
 
     @contextmanager
     def editing(self) -> Iterator[Builder]:
@@ -50,26 +53,17 @@ class Program:
     def functions(self) -> list[func.FuncOp]:
         return [op for op in self.module.body if isinstance(op, func.FuncOp) and op.body.blocks]
 
+    def function(self, name: str) -> func.FuncOp:
+        return ir.SymbolTable(self.module.operation)[name]
+
     @property
     def main(self) -> func.FuncOp:
-        return ir.SymbolTable(self.module.operation)[ENTRY_POINT]
+        return self.function(ENTRY_POINT)
 
     @property
-    def signature(self) -> Signature:
-        main = self.main
-
-        def names(attribute: str) -> tuple[str, ...]:
-            return (
-                tuple(_NAMES.decode(main.attributes[attribute]))
-                if attribute in main.attributes
-                else ()
-            )
-
-        return Signature(
-            dict(zip(names(_INPUTS), map(spec_of, main.type.inputs), strict=True)),
-            dict(zip(names(_OUTPUTS), map(spec_of, main.type.results), strict=False)),
-            names(_TRIMMED),
-        )
+    def entry_points(self) -> dict[str, Signature]:
+        names = map(entry_point_name, range(len(self.functions)))
+        return {name: signature_of(self.function(name)) for name in names}
 
     @contextmanager
     def defining(self, inputs: Mapping[str, TensorSpec] = {}) -> Iterator["Definition"]:
@@ -118,14 +112,31 @@ class Definition:
     ) -> None:
         """`counts` says how many rows are valid, for the outputs whose length depends on values."""
         lengths = [self.builder.cast(count, COUNT.dtype) for count in counts.values()]
-        results = [value.handle for value in (*outputs.values(), *lengths, *updates)]
-        func.return_(results)
-        types = ([value.type for value in values] for values in (self._main.arguments, results))
-        self._main.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))
+        func.return_([value.handle for value in (*outputs.values(), *lengths, *updates)])
+        update_function_type(self._main)
         self._main.attributes[_INPUTS] = _NAMES.encode(self.inputs)
         self._main.attributes[_OUTPUTS] = _NAMES.encode(outputs)
         if counts:
             self._main.attributes[_TRIMMED] = _NAMES.encode(counts)
+
+
+def signature_of(function: func.FuncOp) -> Signature:
+    def names(key: str) -> tuple[str, ...]:
+        return tuple(_NAMES.decode(function.attributes[key])) if key in function.attributes else ()
+
+    return Signature(
+        dict(zip(names(_INPUTS), map(spec_of, function.type.inputs), strict=True)),
+        dict(zip(names(_OUTPUTS), map(spec_of, function.type.results), strict=False)),
+        names(_TRIMMED),
+    )
+
+
+def update_function_type(function: func.FuncOp) -> None:
+    """Makes it agree with the body's arguments and results."""
+    block = function.entry_block
+    terminator = block.operations[len(block.operations) - 1]
+    types = ([value.type for value in values] for values in (block.arguments, terminator.operands))
+    function.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))
 
 
 def is_kiln(operation: ir.OpView) -> bool:

@@ -48,6 +48,6 @@ def _explain(status: int, diagnostics: str) -> str:
     detail = "\n".join([line for line in lines if "error" in line] or lines)
     return (
         f"IREE's compiler {what}. Unless memory or disk space ran out, this is a fault in netkiln "
-        "or IREE; the other setting of `tuned` (--untuned) may avoid it.\n"
+        "or IREE; another target, or the other setting of `tuned` (--untuned), may avoid it.\n"
         f"{detail[:_MOST_DIAGNOSTIC_CHARACTERS]}"
     ).strip()

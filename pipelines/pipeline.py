@@ -1,13 +1,17 @@
 """The order of the passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 
-from netkiln._artifact import REFLECTION_KEY, Artifact, Record
+from netkiln._artifact import Artifact
 from netkiln._errors import quoted, require
 from netkiln._mlir import ir
+from netkiln._parameters import fingerprint
+from netkiln._record import REFLECTION_KEY, Record
 from netkiln.dialect import Program
+from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.iree import run_compiler
 from netkiln.pipelines.kernels import select_kernels
 from netkiln.pipelines.legalize import legalize
@@ -21,6 +25,7 @@ from netkiln.pipelines.passes import (
     sink_dequantize,
 )
 from netkiln.pipelines.targets import Target
+from netkiln.pipelines.vulkan import required_features, separate_loop_nests
 
 _OPTIMIZE = (
     "cse",
@@ -37,11 +42,21 @@ STAGES = {
     "kiln": (),
     "optimized": _OPTIMIZE,
     "linalg": (*_OPTIMIZE, *_LEGALIZE),
-    "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE),
+    "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE, "separate-loop-nests"),
 }
 
 
-def named_passes(target: Target) -> dict[str, Callable[[Program], None]]:
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    tuned: bool = True
+    external_weights: bool = False
+    input_layouts: Mapping[str, str] = field(default_factory=dict)
+    output_layouts: Mapping[str, str] = field(default_factory=dict)
+
+
+def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
+    vectors = options.target.vectors if options.tuned else None
     return {
         "cse": cse,
         "dce": Program.erase_dead_code,
@@ -51,31 +66,48 @@ def named_passes(target: Target) -> dict[str, Callable[[Program], None]]:
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
-        "select-kernels": partial(select_kernels, vectors=target.vectors),
-        "legalize": legalize,
+        "select-kernels": partial(select_kernels, vectors=vectors),
+        "legalize": partial(legalize, external_weights=options.external_weights),
+        "separate-loop-nests": separate_loop_nests,
     }
 
 
-def lower(program: Program, stage: str, target: Target, *, tuned: bool) -> Program:
+def lower(program: Program, stage: str, options: Options) -> Program:
     """A copy of the program at a later stage."""
     require(stage in STAGES, f"unknown stage {stage!r}; use one of {quoted(STAGES)}")
-    passes, lowered = named_passes(target), program.clone()
-    for name in STAGES[stage]:
-        if tuned or name != "select-kernels":
-            passes[name](lowered)
+    lowered = _with_boundary_layouts(program, options)
+    _run_passes(lowered, stage, options)
     return lowered
 
 
-def compile_program(program: Program, target: Target, *, tuned: bool) -> Artifact:
+def compile_program(program: Program, options: Options) -> Artifact:
+    target, lowered = options.target, _with_boundary_layouts(program, options)
+    entry_points = lowered.entry_points
+    _run_passes(lowered, "kernels", options)
+    external_weights = lowered.parameters or None
     record = Record(
         iree_version=version("iree-base-compiler"),
         target=target.name,
+        device=target.device,
         architecture=target.architecture,
-        cpu_features=target.features,
-        signature=program.signature,
+        features=required_features(lowered) if target.device == "vulkan" else target.features,
+        entry_points=entry_points,
+        external_weights=fingerprint(external_weights) if external_weights else None,
     )
-    lowered = lower(program, "kernels", target, tuned=tuned)
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
         lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
-    return Artifact(run_compiler(lowered, target))
+    return Artifact(run_compiler(lowered, target), external_weights)
+
+
+def _with_boundary_layouts(program: Program, options: Options) -> Program:
+    copy = program.clone()
+    set_boundary_layouts(copy, options.input_layouts, options.output_layouts)
+    return copy
+
+
+def _run_passes(program: Program, stage: str, options: Options) -> None:
+    passes = named_passes(options)
+    for name in STAGES[stage]:
+        if name != "separate-loop-nests" or options.target.device == "vulkan":
+            passes[name](program)

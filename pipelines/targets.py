@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netkiln import _host
-from netkiln._errors import NetkilnError, quoted
+from netkiln._errors import NetkilnError, quoted, require
+from netkiln._record import Device
 
 
 class VectorUnit(NamedTuple):
@@ -18,49 +19,118 @@ AVX512, AVX2, NEON = VectorUnit(16, 32), VectorUnit(8, 16), VectorUnit(4, 32)
 @dataclass(frozen=True)
 class Target:
     name: str
+    description: str
+    device: Device
     architecture: str
-    cpu: str
-    features: tuple[str, ...]  # those that `Session` can check for
-    vectors: VectorUnit | None  # None leaves all code generation to IREE
+    iree_flags: tuple[str, ...]
+    features: tuple[str, ...] = ()  # of a CPU, as far as `Session` can check for them
+    vectors: VectorUnit | None = None  # None leaves all code generation to IREE
 
     @staticmethod
     def named(name: str) -> "Target":
         if name == "cpu":
             return _this_machine()
-        if name not in _TARGETS:
-            raise NetkilnError(f"unknown target {name!r}; use one of {quoted(['cpu', *_TARGETS])}")
-        return _TARGETS[name]
+        if name not in TARGETS:
+            family = f"{str(name).partition(':')[0]}:"
+            models = [known for known in TARGETS if known.startswith(family)]
+            choices = models or ["cpu", *(known for known in TARGETS if ":" not in known)]
+            newer = ". 'cuda' also runs on newer GPUs, such as sm_90" * (family == "cuda:")
+            raise NetkilnError(f"unknown target {name!r}; use one of {quoted(choices, 20)}{newer}")
+        return TARGETS[name]
 
-    @property
-    def iree_flags(self) -> list[str]:
-        return [
-            "--iree-hal-target-device=local",
-            "--iree-hal-local-target-device-backends=llvm-cpu",
-            f"--iree-llvmcpu-target-triple={self.architecture}-unknown-unknown-eabi-elf",
-            f"--iree-llvmcpu-target-cpu={self.cpu}",
-            "--iree-llvmcpu-debug-symbols=false",
-        ]
 
+def _cpu(
+    name: str,
+    description: str,
+    architecture: str,
+    *llvm_options: str,
+    features: tuple[str, ...] = (),
+    vectors: VectorUnit | None = None,
+) -> Target:
+    options = f"triple={architecture}-unknown-unknown-eabi-elf", *llvm_options
+    flags = (
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        "--iree-llvmcpu-debug-symbols=false",
+        *(f"--iree-llvmcpu-target-{option}" for option in options),
+    )
+    return Target(name, description, "cpu", architecture, flags, features, vectors)
+
+
+def _x86(level: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
+    return _cpu(level, about, "x86_64", f"cpu={level}", features=features, vectors=vectors)
+
+
+def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Target:
+    return _cpu(name, about, "aarch64", f"cpu={cpu}", features=features, vectors=NEON)
+
+
+def _cuda(name: str, about: str, gpu: str) -> Target:
+    flags = "--iree-hal-target-device=cuda", f"--iree-cuda-target={gpu}"
+    return Target(name, about, "cuda", gpu, flags)
+
+
+# IREE's portable profile emulates every type but the 32-bit ones, and gets them wrong. Its
+# profiles of real GPUs fix a subgroup size, and miscompute on any other. This one is the portable
+# profile with native types. A shader demands only those that it uses.
+_VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb",
+    {iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.3,cap:Shader",
+      wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8,
+        subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64],
+        max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384,
+        max_workgroup_counts = [65535, 65535, 65535]>>}>]> : !hal.device"""
 
 _V3 = ("avx", "avx2", "f16c", "fma")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+_ARMV8_2 = ("dotprod", "fullfp16", "lse")
+_ARM_CORES = {
+    **dict.fromkeys(("cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"), ()),
+    **dict.fromkeys(("cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1"), _ARMV8_2),
+}
+_RV64GC = "cpu=generic-rv64", "abi=lp64d", "cpu-features=+m,+a,+f,+d,+c"
+_NVIDIA_GPUS = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 120)]  # IREE's
 
-# Within an architecture, the more capable target comes first.
-_TARGETS = {
+# Within an architecture, `cpu` takes the first that the machine runs.
+TARGETS = {
     target.name: target
     for target in (
-        Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, AVX512),
-        Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, AVX2),
-        Target("x86-64", "x86_64", "x86-64", (), None),
-        Target("aarch64", "aarch64", "generic", (), NEON),
+        _x86("x86-64-v4", "x86-64 with AVX-512 kernels", _V4, AVX512),
+        _x86("x86-64-v3", "x86-64 with AVX2 kernels", _V3, AVX2),
+        _x86("x86-64", "Any x86-64, without kernels", (), None),
+        _arm("aarch64", "Any 64-bit Arm, with NEON kernels", "generic"),
+        *(_arm(f"aarch64:{core}", "For one core", core, f) for core, f in _ARM_CORES.items()),
+        _cpu("riscv64", "RV64GC, without kernels", "riscv64", *_RV64GC),
+        Target(
+            "vulkan",
+            "Any Vulkan 1.3 device",
+            "vulkan",
+            "spirv",
+            (f"--iree-hal-target-device={_VULKAN}",),
+        ),
+        _cuda("cuda", "NVIDIA GPUs from sm_80 (Ampere) on", "sm_80"),
+        *(_cuda(f"cuda:{gpu}", "From one generation on", gpu) for gpu in _NVIDIA_GPUS),
     )
 }
 
 
+def describe_targets() -> dict[str, str]:
+    """A family's models share a row."""
+    rows = {"cpu": "The best of these that this machine runs"}
+    for name, target in TARGETS.items():
+        family, _, model = name.partition(":")
+        label = f"{family}:NAME" if model else name
+        start = f"{rows[label]}," if label in rows else f"{target.description}:"
+        rows[label] = f"{start} {model}" if model else target.description
+    return rows
+
+
 def _this_machine() -> Target:
-    """The best target that runs here. LLVM's `host` could use features that nothing checks for."""
+    """LLVM's `host` could use features that nothing checks for."""
     architecture, features = _host.architecture(), _host.cpu_features()
-    for target in _TARGETS.values():
-        if target.architecture == architecture and features.issuperset(target.features):
-            return replace(target, name="cpu")
-    raise NetkilnError(f"netkiln cannot compile for {architecture}; name a target")
+    fitting = [
+        target
+        for target in TARGETS.values()
+        if target.architecture == architecture and features.issuperset(target.features)
+    ]
+    require(fitting, f"netkiln cannot compile for {architecture}; name a target")
+    return replace(fitting[0], name="cpu")

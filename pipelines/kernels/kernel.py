@@ -46,6 +46,7 @@ class KernelBuilder(Builder):
     def __init__(self, program: Program, vectors: VectorUnit) -> None:
         super().__init__(program.weights)
         self.vectors = vectors
+        self.packings: dict[Hashable, ChannelBlocks] = {}
         self._module = program.module
         self._symbols: dict[Hashable, str] = {}
 

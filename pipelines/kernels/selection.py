@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from netkiln._mlir import ir
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Op, Program, Value, ops
 from netkiln.pipelines.kernels.conv import ConvKernel
@@ -37,6 +38,24 @@ def _slides(op: ops.Windowed) -> bool:
     """A sliding kernel's code grows with the window's last axis and its padding."""
     last = op.window.axes[-1]
     return _suits_kernels(op) and max(last.size, last.before, last.after) <= _MOST_UNROLLED_SPAN
+
+
+def _tiling(
+    b: KernelBuilder, rows: int, channels: int, input_bytes: int, weights: Value, batches: int = 1
+) -> Tiling:
+    """A node's weights are packed alike in every entry point, so that they are stored once."""
+    node = str(ir.Location.current), weights.shape, channels
+    tiling = Tiling.choose(
+        rows,
+        channels,
+        b.vectors,
+        input_bytes=input_bytes // batches,
+        weight_bytes=weights.spec.nbytes // batches,
+        packed=b.packings.get(node),
+    )
+    if isinstance(ir.Location.current, ir.NameLoc):
+        b.packings[node] = tiling.blocks
+    return tiling
 
 
 @KERNELS.on(ops.Pool)
@@ -78,13 +97,8 @@ def conv(b: KernelBuilder, op: ops.Conv) -> Value | None:
     inputs, outputs = op.filter_channels()
     if inputs <= _FEW_CHANNELS:  # a padded copy is cheap, and makes the inner loop a row long
         input, window = b.pad(input, window.padding), window.unpadded()
-    tiling = Tiling.choose(
-        math.prod(result.shape[:-1]),
-        outputs // op.groups,
-        b.vectors,
-        input_bytes=input.spec.nbytes,
-        weight_bytes=op.filter.spec.nbytes,
-    )
+    rows = math.prod(result.shape[:-1])
+    tiling = _tiling(b, rows, outputs // op.groups, input.spec.nbytes, op.filter)
     grouped = b.reshape(op.filter, (-1, op.groups, outputs // op.groups))
     return b.dispatch(
         ConvKernel(tiling, window, op.groups, op.clamp),
@@ -106,13 +120,7 @@ def matmul(b: KernelBuilder, op: ops.Matmul) -> Value | None:
     *batch, depth, channels = op.rhs.shape
     lhs = b.reshape(op.lhs, (math.prod(batch), -1, depth))
     batches, rows, _ = lhs.shape
-    tiling = Tiling.choose(
-        rows,
-        channels,
-        b.vectors,
-        input_bytes=lhs.spec.nbytes // batches,
-        weight_bytes=op.rhs.spec.nbytes // batches,
-    )
+    tiling = _tiling(b, rows, channels, lhs.spec.nbytes, op.rhs, batches)
     rhs = b.reshape(op.rhs, (batches, depth, channels))
     product = b.dispatch(
         MatmulKernel(tiling, batches, op.clamp),

@@ -33,12 +33,21 @@ class Tiling:
 
     @classmethod
     def choose(
-        cls, rows: int, channels: int, unit: VectorUnit, *, input_bytes: int, weight_bytes: int
+        cls,
+        rows: int,
+        channels: int,
+        unit: VectorUnit,
+        *,
+        input_bytes: int,
+        weight_bytes: int,
+        packed: ChannelBlocks | None = None,
     ) -> Self:
+        """`packed` are the blocks in which the weights are stored already, if they are."""
+        widths = range(1, min(ceil_div(channels, unit.lanes), _MOST_VECTORS) + 1)
         shapes = (
             (tile_rows, vectors)
             for tile_rows in range(1, min(rows, _MOST_ROWS) + 1)
-            for vectors in range(1, min(ceil_div(channels, unit.lanes), _MOST_VECTORS) + 1)
+            for vectors in ([packed.vectors] if packed else widths)
             if (tile_rows + 1) * vectors + 1 <= unit.registers  # sums, weights, one input
         )
         tile_rows, vectors = min(

@@ -12,10 +12,11 @@ from netkiln.pipelines.legalize import (
     regions,
     sequential,
 )
-from netkiln.pipelines.legalize.boundary import EMBEDDING, lower_signature
 from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
+from netkiln.pipelines.legalize.signature import lower_signature
 from netkiln.pipelines.legalize.state import lower_state
+from netkiln.pipelines.legalize.weights import EMBEDDING, Embedder
 
 __all__ = [
     "contractions",
@@ -30,13 +31,13 @@ __all__ = [
 ]
 
 
-def legalize(program: Program) -> None:
+def legalize(program: Program, *, external_weights: bool = False) -> None:
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)
             lower_state(builder, function)
         LOWERINGS.apply_once(program, Legalizer(program.weights))
-        EMBEDDING.apply_once(program, builder)
+        EMBEDDING.apply_once(program, Embedder(program, external=external_weights))
         for function in program.functions:
             lower_signature(function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")

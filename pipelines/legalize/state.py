@@ -2,8 +2,8 @@
 
 from netkiln._mlir import func, ir, util
 from netkiln.dialect import Builder, Value, ops
-from netkiln.pipelines.legalize.boundary import as_attribute
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
+from netkiln.pipelines.legalize.weights import as_attribute
 
 
 def lower_state(b: Builder, function: func.FuncOp) -> None:

@@ -1,89 +1,54 @@
-"""A compiled model, and the record inside it that says how to call it."""
+"""A compiled model, in memory and as files."""
 
-import json
+import mmap
+import zipfile
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pathlib import Path
 
-from netkiln._errors import NetkilnError, require
-from netkiln._files import PathLike, replacing
-from netkiln._signature import Signature
-from netkiln._specs import TensorSpec
+from netkiln._errors import concerning, require
+from netkiln._files import PathLike, accessing, refuse_lfs_pointer, replacing
+from netkiln._parameters import archive_beside, write_archive
+from netkiln._record import Record
+from netkiln._specs import Array
 
-FORMAT_VERSION = 1
-ENTRY_POINT = "main"
-REFLECTION_KEY = "netkiln"
-INVALID_INPUT = (
-    "invalid input <{}> for this model"  # how a failed check in an artifact words itself
-)
+# How a failed check in an artifact words itself.
+INVALID_INPUT = "invalid input <{}> for this model"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Artifact:
     """The result of `Model.compile`: an IREE module that `Session` runs."""
 
     _vmfb: bytes = field(repr=False)
+    _external_weights: Mapping[str, Array] | None = field(default=None, repr=False)
 
     def save(self, path: PathLike) -> None:
-        """Writes the `.vmfb`. A failure leaves whatever was at `path` untouched."""
-        with replacing(path) as file:
-            file.write(self._vmfb)
+        """Writes the `.vmfb`, and any external weights beside it as an `.irpa`.
+
+        A failure leaves whatever was there untouched.
+        """
+        with ExitStack() as drafts:
+            module = drafts.enter_context(replacing(path))
+            module.write(self._vmfb)
+            module.flush()
+            if self._external_weights is not None:
+                archive = archive_beside(Path(path))
+                require(archive != Path(path), f"the weights go to {archive}; name the .vmfb")
+                write_archive(self._external_weights, drafts.enter_context(replacing(archive)).name)
 
 
-@dataclass(frozen=True)
-class Record:
-    """Stored as JSON in the entry point's reflection attributes; docs/api.md has the format."""
-
-    iree_version: str
-    target: str
-    architecture: str
-    cpu_features: tuple[str, ...]
-    signature: Signature
-
-    def to_json(self) -> str:
-        return json.dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                "iree_version": self.iree_version,
-                "target": self.target,
-                "architecture": self.architecture,
-                "cpu_features": self.cpu_features,
-                "inputs": _tensor_list(self.signature.inputs),
-                "outputs": _tensor_list(self.signature.outputs),
-                "trimmed": self.signature.trimmed,
-            }
+def read_record(artifact: Artifact | Path) -> Record:
+    if isinstance(artifact, Artifact):
+        return Record.find_in(artifact._vmfb)
+    refuse_lfs_pointer(artifact)
+    with accessing(artifact, "read"), artifact.open("rb") as file:
+        # A .vmfb ends in a ZIP directory, and IREE does not notice when that end is cut off.
+        require(
+            zipfile.is_zipfile(file),
+            f"{artifact} is not a usable .vmfb: it is cut short, or a file of another kind; "
+            "`netkiln compile` makes one",
         )
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        try:
-            fields = json.loads(text)
-            version = fields["format_version"]
-            require(
-                version == FORMAT_VERSION,
-                f"it has format version {version}, and this netkiln reads {FORMAT_VERSION}; "
-                "upgrade netkiln",
-            )
-            return cls(
-                fields["iree_version"],
-                fields["target"],
-                fields["architecture"],
-                tuple(fields["cpu_features"]),
-                Signature(
-                    _tensor_dict(fields["inputs"]),
-                    _tensor_dict(fields["outputs"]),
-                    tuple(fields["trimmed"]),
-                ),
-            )
-        except (ValueError, KeyError, TypeError) as error:
-            raise NetkilnError("its netkiln record is damaged; compile it again") from error
-
-
-def _tensor_list(specs: dict[str, TensorSpec]) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "shape": spec.shape, "dtype": spec.dtype.name}
-        for name, spec in specs.items()
-    ]
-
-
-def _tensor_dict(entries: list[dict[str, Any]]) -> dict[str, TensorSpec]:
-    return {entry["name"]: TensorSpec(entry["shape"], entry["dtype"]) for entry in entries}
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents, concerning(artifact):
+            return Record.find_in(contents)

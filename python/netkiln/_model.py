@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +11,16 @@ from netkiln._artifact import Artifact
 from netkiln._assumptions import Assumption
 from netkiln._errors import concerning, require
 from netkiln._files import PathLike
+from netkiln._signature import ENTRY_POINT
 from netkiln._specs import Array, Seeded, Shape, TensorSpec
 from netkiln.dialect import Program, evaluate
+from netkiln.dialect.merging import merged
 from netkiln.importers import Request, import_model
-from netkiln.pipelines import Target, compile_program, lower
+from netkiln.pipelines import Options, Target, compile_program, lower
 
 InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int]
+Inputs: TypeAlias = Mapping[str, InputDescription]
+Layouts: TypeAlias = Mapping[str, str] | None
 
 
 class Model:
@@ -31,43 +35,76 @@ class Model:
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
-        return self._program.signature.inputs
+        return self._program.entry_points[ENTRY_POINT].inputs
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return self._program.signature.outputs
+        return self._program.entry_points[ENTRY_POINT].outputs
 
     @property
     def assumptions(self) -> tuple[Assumption, ...]:
         """The settings that the model's file leaves out, and that no override gave."""
         return self._assumptions
 
-    def mlir(self, stage: str = "kiln", *, target: str = "cpu", tuned: bool = True) -> str:
+    def mlir(
+        self,
+        stage: str = "kiln",
+        *,
+        target: str = "cpu",
+        tuned: bool = True,
+        input_layouts: Layouts = None,
+        output_layouts: Layouts = None,
+    ) -> str:
         """The IR as text, without the weights, at one stage of compilation.
 
         The stages are "kiln" (as imported), "optimized" (fused, with layouts), "linalg" (every op
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
-        machine = Target.named(target)
+        options = _options(target, tuned, input_layouts, output_layouts)
         with concerning(self._source):
-            return str(lower(self._program, stage, machine, tuned=tuned))
+            return str(lower(self._program, stage, options))
 
     def evaluate(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Computes the outputs with NumPy: the slow reference for compiled code."""
         return evaluate(self._program, feeds)
 
-    def compile(self, target: str = "cpu", *, tuned: bool = True) -> Artifact:
-        """Compiles for `target`. `tuned=False` leaves every op to IREE's own code generator."""
-        machine = Target.named(target)
+    def compile(
+        self,
+        target: str = "cpu",
+        *,
+        tuned: bool = True,
+        input_layouts: Layouts = None,
+        output_layouts: Layouts = None,
+        external_weights: bool = False,
+    ) -> Artifact:
+        """Compiles for `target`, which `netkiln targets` lists.
+
+        Args:
+            tuned: False leaves every op to IREE's own code generator.
+            input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
+            output_layouts: Likewise for the outputs.
+            external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
+        """
+        options = _options(target, tuned, input_layouts, output_layouts, external_weights)
         with concerning(self._source):
-            return compile_program(self._program, machine, tuned=tuned)
+            return compile_program(self._program, options)
+
+
+def _options(
+    target: str, tuned: bool, inputs: Layouts, outputs: Layouts, external_weights: bool = False
+) -> Options:
+    require(
+        isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
+        "layouts must be a dict from names, as in {'data': 'NHWC'}",
+    )
+    return Options(Target.named(target), tuned, external_weights, inputs or {}, outputs or {})
 
 
 def load(
     path: PathLike,
     weights: PathLike | Seeded | None = None,
     *,
-    inputs: Mapping[str, InputDescription] | None = None,
+    inputs: Inputs | Sequence[Inputs] | None = None,
     outputs: Sequence[str] | None = None,
     format: str | None = None,
     overrides: Mapping[str, Mapping[str, object]] | None = None,
@@ -77,11 +114,18 @@ def load(
     Args:
         weights: The file with the weights, or `SEEDED` to draw them for a benchmark.
         inputs: Each input's shape, `TensorSpec` or example array (whose values are ignored).
+            A list of such dicts gives a model that takes any of them.
         outputs: Tensors at which to cut the model. What they do not need is not imported.
         format: Overrides the format that `path` suggests.
         overrides: By node, the settings that a FlexFlow file leaves out: {"softmax": {"axis": 1}}.
     """
-    require(isinstance(inputs, Mapping | None), "inputs must be a dict from names to shapes")
+    choices: Sequence[Any] = (
+        inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
+    )
+    require(
+        choices and all(isinstance(choice, Mapping) for choice in choices),
+        "inputs must be a dict from names to shapes, or a list of such dicts",
+    )
     require(
         outputs is None or (outputs and not isinstance(outputs, str)),
         "outputs must be a list of one or more names",
@@ -91,15 +135,16 @@ def load(
         and all(isinstance(k, str) and isinstance(v, Mapping) for k, v in overrides.items()),
         "overrides must be a dict of dicts, as in {'softmax': {'axis': 1}}",
     )
-    request = Request(
-        Path(path),
-        weights if isinstance(weights, Seeded | None) else Path(weights),
-        {name: _described(name, given) for name, given in (inputs or {}).items()},
-        tuple(outputs or ()),
-        overrides,
-    )
-    program, assumptions = import_model(request, format)
-    return Model(program, request.model, assumptions)
+    source = weights if isinstance(weights, Seeded | None) else Path(weights)
+    programs, assumptions = [], list[Assumption]()
+    for choice in choices:
+        specs = {name: _described(name, given) for name, given in choice.items()}
+        request = Request(Path(path), source, specs, tuple(outputs or ()), overrides)
+        imported = import_model(request, format)
+        programs.append(imported.program)
+        assumptions += imported.assumptions
+    with concerning(path):
+        return Model(merged(programs), Path(path), tuple(dict.fromkeys(assumptions)))
 
 
 def _described(name: str, given: InputDescription) -> TensorSpec | Shape:

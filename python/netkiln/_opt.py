@@ -11,7 +11,7 @@ from netkiln._errors import NetkilnError, concerning, quoted, require
 from netkiln._files import decode_text, read_bytes
 from netkiln.dialect import Program, verify
 from netkiln.dialect.irdl import irdl_definition
-from netkiln.pipelines import Target, named_passes
+from netkiln.pipelines import Options, Target, named_passes
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -51,7 +51,7 @@ def optimize(
 
 
 def _run(source: str, names: list[str], target: Target) -> Program:
-    passes, program = named_passes(target), Program(source)
+    passes, program = named_passes(Options(target)), Program(source)
     verify(program)
     for name in names:
         require(name in passes, f"unknown pass {name!r}; use one of {quoted(passes, len(passes))}")

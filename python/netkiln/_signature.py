@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from netkiln._errors import NetkilnError, quoted
 from netkiln._specs import Array, TensorSpec
 
+ENTRY_POINT = "main"
 COUNT = TensorSpec((), np.int64)
 
 
@@ -42,11 +43,37 @@ class Signature:
         return outputs
 
 
-def _checked(name: str, feed: ArrayLike, spec: TensorSpec) -> Array:
+def entry_point_name(number: int) -> str:
+    """A model has an entry point for each set of input shapes."""
+    return f"{ENTRY_POINT}_{number}" if number else ENTRY_POINT
+
+
+def choose_entry_point(choices: Mapping[str, Signature], feeds: Mapping[str, ArrayLike]) -> str:
+    """Goes by shape. Whatever else is wrong with the feeds, `Signature.arguments` reports."""
+    first = choices[ENTRY_POINT].inputs
+    if len(choices) == 1 or not isinstance(feeds, Mapping) or feeds.keys() != first.keys():
+        return ENTRY_POINT
+    shapes = {name: _as_array(name, feeds[name]).shape for name in first}
+    for function, signature in choices.items():
+        if all(spec.shape == shapes[name] for name, spec in signature.inputs.items()):
+            return function
+    offered = "".join(f"\n  {listed(signature.inputs)}" for signature in choices.values())
+    raise NetkilnError(f"the shapes {shapes} are not among those that it takes:{offered}")
+
+
+def listed(specs: Mapping[str, TensorSpec]) -> str:
+    return ", ".join(f"{name!r} {spec}" for name, spec in specs.items())
+
+
+def _as_array(name: str, feed: ArrayLike) -> Array:
     try:
-        array = np.asarray(feed)
+        return np.asarray(feed)
     except ValueError as error:
         raise NetkilnError(f"input {name!r} is not an array: {error}") from error
+
+
+def _checked(name: str, feed: ArrayLike, spec: TensorSpec) -> Array:
+    array = _as_array(name, feed)
     if array.shape != spec.shape:
         raise NetkilnError(
             f"input {name!r} must have the shape {spec.shape}, not {array.shape}; "

@@ -7,7 +7,7 @@ import pytest
 
 import netkiln
 from netkiln.dialect import Window, ops
-from netkiln.pipelines import Target, compile_program
+from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.targets import AVX2, AVX512, NEON
 from random_ops import RandomOps
 from support import assert_same, build_model, runner
@@ -19,7 +19,7 @@ QUANTIZED = ["quantized_conv", "quantized_conv_transpose", "quantized_matmul", "
 def with_vectors(model, unit):
     """LLVM maps any vector width to this machine, so each tiling can run here."""
     target = replace(Target.named("cpu"), vectors=unit)
-    return netkiln.Session(compile_program(model._program, target, tuned=True)).run
+    return netkiln.Session(compile_program(model._program, Options(target))).run
 
 
 @pytest.mark.parametrize("unit", [AVX512, AVX2, NEON], ids=["avx512", "avx2", "neon"])

@@ -97,7 +97,7 @@ def test_other_files_are_refused(tmp_path):
     source = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
     flags = "--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"
     tool("iree-compile", "-", *flags, "-o", tmp_path / "foreign.vmfb", input=source, check=True)
-    messages = {"arrays.npz": "not a usable", "foreign.vmfb": "not compiled by netkiln"}
+    messages = {"arrays.npz": "not compiled by netkiln", "foreign.vmfb": "not compiled by netkiln"}
     for name, message in (messages | {"absent.vmfb": "No such file", "": "directory"}).items():
         with pytest.raises(NetkilnError, match=message):
             Session(tmp_path / name)
@@ -138,7 +138,16 @@ print(*netkiln.Session({str(digits_vmfb)!r}).run({{"image": numpy.ones((1, 1, 8,
 
 
 def test_the_public_names():
-    names = ["SEEDED", "Artifact", "Model", "NetkilnError", "Session", "TensorSpec", "load"]
+    names = [
+        "SEEDED",
+        "Artifact",
+        "Assumption",
+        "Model",
+        "NetkilnError",
+        "Session",
+        "TensorSpec",
+        "load",
+    ]
     assert [name for name in netkiln.__all__ if getattr(netkiln, name)] == names
 
 

@@ -1,0 +1,115 @@
+"""Gives inputs and outputs the layouts that the caller has and wants.
+
+The transforms that this adds cancel against those of `assign-layouts`.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from netkiln._errors import concerning, quoted, require
+from netkiln._mlir import func, ir
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Builder, Layout, Program, Value, ops
+from netkiln.dialect.layout import channels_first, inverse, reordering
+from netkiln.dialect.program import signature_of, update_function_type
+from netkiln.dialect.types import tensor_type
+
+_KEEP_AXES = ops.Elementwise, ops.Concat, ops.Slice, ops.Pad, ops.Gather, ops.Reduce, ops.Softmax
+
+
+def set_boundary_layouts(
+    program: Program, inputs: Mapping[str, str], outputs: Mapping[str, str]
+) -> None:
+    """A layout is that of the caller's array, as in NHWC, or NHWC:NCHW to state the model's too."""
+    with program.editing() as b:
+        for function in program.functions:
+            signature = signature_of(function)
+            for name, text in inputs.items():
+                position = _position("input", name, signature.inputs)
+                with concerning(f"the layout of input {name!r}"), ir.Location.name(name):
+                    _set_input(b, function, function.arguments[position], text)
+            for name, text in outputs.items():
+                position = _position("output", name, signature.outputs)
+                with concerning(f"the layout of output {name!r}"), ir.Location.name(name):
+                    _set_output(b, function, position, text, trimmed=name in signature.trimmed)
+            update_function_type(function)
+
+
+def _position(role: str, name: str, specs: Mapping[str, TensorSpec]) -> int:
+    require(name in specs, f"there is no {role} {name!r} to lay out, only {quoted(specs)}")
+    return list(specs).index(name)
+
+
+def _set_input(b: Builder, function: func.FuncOp, argument: ir.Value, text: str) -> None:
+    x, readers = Value(argument, b), [(use.owner, use.operand_number) for use in argument.uses]
+    given, own = _layouts(b, function, x, text)
+    sizes = Layout(own).sizes(x.shape)
+    argument.set_type(tensor_type(TensorSpec(given.shape(sizes), x.dtype)))
+    # A partial block's padding is cut off in channels-last order, which convolutions want.
+    plain = own.replace("C", "") + "C" * ("C" in own) if given.blocks else own
+    with ir.InsertionPoint.at_block_begin(function.entry_block):
+        x = b.layout_transform(Value(argument, b), str(given), plain)
+        for axis, letter in enumerate(plain):
+            x = b.slice(x, axis, 0, sizes[letter])
+        x = b.layout_transform(x, plain, own)
+    for reader, number in readers:
+        reader.operands[number] = x.handle
+
+
+def _set_output(b: Builder, function: func.FuncOp, position: int, text: str, trimmed: bool) -> None:
+    *_, terminator = function.entry_block
+    y = Value(terminator.operands[position], b)
+    wanted, own = _layouts(b, function, y, text)
+    keeps_rows = wanted.axes[:1] == own[:1] and own[:1] not in dict(wanted.blocks)
+    require(keeps_rows or not trimmed, "its length varies, so its first axis must stay as it is")
+    with ir.InsertionPoint(terminator):
+        terminator.operands[position] = b.layout_transform(y, own, str(wanted)).handle
+
+
+def _layouts(b: Builder, function: func.FuncOp, value: Value, text: str) -> tuple[Layout, str]:
+    """The caller's layout, and the model's own."""
+    require(isinstance(text, str), f"expected a layout such as 'NHWC', not {text!r}")
+    theirs, _, stated = text.partition(":")
+    layout = Layout.parse(theirs)
+    require(len(layout.axes) == value.rank, f"{value} does not have the axes of {theirs}")
+    own = stated or _traced_layout(b, value) or _conventional_layout(b, function, value)
+    require(own, f"cannot tell the model's own; state it after a colon, as in {theirs}:NCHW")
+    reordering(layout.axes, own)
+    return layout, own
+
+
+def _traced_layout(b: Builder, start: Value) -> str:
+    """The names that the nearest windowed op has for a value's axes, if they can be followed."""
+    pending, seen = deque([(start, tuple(range(start.rank)))]), {start.handle}
+    while pending:
+        value, places = pending.popleft()  # where each axis of `start` lies in `value`
+        for operation in _neighbours(value):
+            op, result = b.read(operation), Value(operation.result, b)
+            is_result = result.handle == value.handle
+            if isinstance(op, ops.Windowed) and (is_result or op.input.handle == value.handle):
+                return "".join(op.layout[place] for place in places)
+            if isinstance(op, ops.Transpose | ops.LayoutTransform) and op.permutation:
+                order = op.permutation if is_result else inverse(op.permutation)
+                steps = [(op.input if is_result else result, tuple(order[p] for p in places))]
+            elif isinstance(op, _KEEP_AXES):
+                steps = [(other, places) for other in (result, *op.operands.values())]
+            else:
+                continue
+            for step in steps:
+                if step[0].rank == start.rank and step[0].handle not in seen:
+                    seen.add(step[0].handle)
+                    pending.append(step)
+    return ""
+
+
+def _neighbours(value: Value) -> Iterator[ir.OpView]:
+    owners = (value.handle.owner, *(use.owner for use in value.handle.uses))
+    return (owner for owner in owners if not isinstance(owner, ir.Block | func.ReturnOp))
+
+
+def _conventional_layout(b: Builder, function: func.FuncOp, value: Value) -> str:
+    """Channels come first in every format, unless the model shows otherwise somewhere."""
+    windowed = (op for op in map(b.read, function.entry_block) if isinstance(op, ops.Windowed))
+    if value.rank < 2 or not all(op.layout.startswith("NC") for op in windowed):
+        return ""
+    return "NC" if value.rank == 2 else channels_first(value.rank - 2)

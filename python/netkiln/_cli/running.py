@@ -1,0 +1,122 @@
+"""`netkiln run` and `netkiln bench`."""
+
+import statistics
+import time
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import numpy as np
+import typer
+
+from netkiln._cli.arguments import ArtifactPath, assignments
+from netkiln._errors import NetkilnError
+from netkiln._files import read_arrays, replacing
+from netkiln._session import Session
+from netkiln._signature import listed
+from netkiln._specs import Array, TensorSpec
+
+app = typer.Typer()
+
+InputFiles: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE.npy", help="One input; may be repeated."),
+]
+InputArchive: TypeAlias = Annotated[
+    Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.")
+]
+Threads: TypeAlias = Annotated[
+    int | None, typer.Option(help="Worker threads on a CPU.", show_default="one per core")
+]
+GpuNumber: TypeAlias = Annotated[int, typer.Option(help="Which GPU of `netkiln targets` to use.")]
+
+
+@app.command(epilog="Example: netkiln run net.vmfb --input data=image.npy -o out.npz")
+def run(
+    artifact: ArtifactPath,
+    input: InputFiles = None,
+    inputs: InputArchive = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Save the outputs as .npz, not print them.")
+    ] = None,
+    threads: Threads = None,
+    gpu: GpuNumber = 0,
+) -> None:
+    """Runs an artifact once."""
+    with Session(artifact, threads=threads, gpu=gpu) as session:
+        results = session.run(_read_feeds(input, inputs))
+    if out is not None:
+        _write_archive(out, results)
+    for name, array in results.items():
+        print(f"output {name!r}: {TensorSpec.of(array)}")
+        if out is None:
+            print(np.array2string(array, threshold=100))
+
+
+@app.command(epilog="Example: netkiln bench net.vmfb --threads 1")
+def bench(
+    artifact: ArtifactPath,
+    input: InputFiles = None,
+    inputs: InputArchive = None,
+    threads: Threads = None,
+    gpu: GpuNumber = 0,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 3,
+) -> None:
+    """Times an artifact at each of its shapes. Inputs not given are seeded floats, or zeros."""
+    with Session(artifact, threads=threads, gpu=gpu) as session:
+        given, choices = _read_feeds(input, inputs), session.input_choices
+        fitting = [
+            specs
+            for specs in choices
+            if all(specs[name].shape == given[name].shape for name in specs.keys() & given)
+        ]
+        for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
+            times = _milliseconds(session, _placeholder_feeds(specs) | given, seconds)
+            print(
+                f"{listed(specs)}: "
+                * (len(choices) > 1)
+                + f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, "
+                f"slowest {max(times):.3f} ms, over {len(times)} runs"
+            )
+
+
+def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) -> list[float]:
+    session.run(feeds)  # pages the weights in
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or not times:
+        session.run(feeds)
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+def _read_feeds(files: list[str] | None, archive: Path | None) -> dict[str, Array]:
+    feeds: dict[str, Array] = {}
+    if archive is not None:
+        arrays = read_arrays(archive)
+        if not isinstance(arrays, dict):
+            raise NetkilnError(f"{archive} is one array; pass it as --input NAME={archive}")
+        feeds |= arrays
+    for name, path in assignments("--input", files, "image.npy").items():
+        array = read_arrays(Path(path))
+        if isinstance(array, dict):
+            raise NetkilnError(f"{path} is an archive of arrays; pass it as --inputs {path}")
+        feeds[name] = array
+    return feeds
+
+
+def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
+    # np.savez takes names as keywords, and so cannot save an output called "file".
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _placeholder_feeds(inputs: Mapping[str, TensorSpec]) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(random.standard_normal(spec.shape) * (spec.dtype.kind == "f"), spec.dtype)
+        for name, spec in inputs.items()
+    }

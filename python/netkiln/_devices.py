@@ -1,0 +1,84 @@
+"""The devices of this machine, and whether an artifact can run on them."""
+
+import re
+import threading
+from importlib.metadata import version
+from typing import NamedTuple
+
+import iree.runtime as rt
+from iree.runtime._binding import create_hal_driver
+
+from netkiln import _host
+from netkiln._errors import NetkilnError, quoted, require
+from netkiln._record import Device, Record
+
+_FLAGS_LOCK = threading.Lock()
+_NEEDED = {
+    "vulkan": "a Vulkan 1.3 driver; Debian's mesa-vulkan-drivers has one that needs no GPU",
+    "cuda": "an NVIDIA GPU and its driver",
+}
+
+
+class Gpu(NamedTuple):
+    name: str
+    driver: rt.HalDriver
+    identifier: int
+    report: str  # the driver's own
+
+
+def find_gpus(device: Device) -> list[Gpu]:
+    """Emulations on the CPU come last."""
+    try:
+        driver = create_hal_driver(device)
+        found = [
+            Gpu(info["name"], driver, info["device_id"], driver.dump_device_info(info["device_id"]))
+            for info in driver.query_available_devices()
+        ]
+    except (RuntimeError, ValueError):  # no driver is installed, or it has no device
+        return []
+    return sorted(found, key=lambda gpu: "\ntype: cpu" in gpu.report)
+
+
+def check_machine(record: Record, gpu: int = 0) -> Gpu | None:
+    """Raises unless the artifact can run here. Returns the GPU, if it runs on one."""
+    runtime = version("iree-base-runtime")
+    require(
+        runtime.split(".")[:2] == record.iree_version.split(".")[:2],
+        f"it is for IREE {record.iree_version}, and this machine has {runtime}; "
+        f"install iree-base-runtime=={record.iree_version}, or compile the model again",
+    )
+    if record.device == "cpu":
+        _check_cpu(record)
+        return None
+    gpus = find_gpus(record.device)
+    require(gpus, f"no {record.device} device was found; it needs {_NEEDED[record.device]}")
+    require(
+        gpu in range(len(gpus)), f"there is no GPU {gpu!r}, only {quoted(g.name for g in gpus)}"
+    )
+    missing = sorted({*record.features} & {*re.findall(r"(\w+)=no\b", gpus[gpu].report)})
+    require(not missing, f"it needs {', '.join(missing)}, which {gpus[gpu].name} lacks")
+    return gpus[gpu]
+
+
+def _check_cpu(record: Record) -> None:
+    """Code for features that the host lacks would load, then die of an illegal instruction."""
+    remedy = "compile the model for this machine"
+    require(
+        record.architecture == _host.architecture(),
+        f"it is for {record.architecture}, and this machine is {_host.architecture()}; {remedy}",
+    )
+    missing = sorted(feature for feature in record.features if feature not in _host.cpu_features())
+    require(not missing, f"it needs {', '.join(missing)}, which this CPU lacks; {remedy}")
+
+
+def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
+    if gpu is not None:
+        try:
+            return gpu.driver.create_device(gpu.identifier)
+        except (RuntimeError, ValueError) as error:
+            raise NetkilnError(f"IREE's runtime cannot use {gpu.name}: {error}") from error
+    if threads == 1:
+        return create_hal_driver("local-sync").create_default_device()
+    with _FLAGS_LOCK:  # the worker count is a process-wide flag that a fresh driver reads
+        rt.flags.parse_flags(f"--task_topology_group_count={threads or 0}")
+        return create_hal_driver("local-task").create_default_device()

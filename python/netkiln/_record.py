@@ -1,0 +1,79 @@
+"""The record inside an artifact, which says where it runs and how to call it."""
+
+import json
+import mmap
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+from netkiln._errors import NetkilnError, require
+from netkiln._signature import Signature
+from netkiln._specs import TensorSpec
+
+Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
+
+FORMAT_VERSION = 1
+REFLECTION_KEY = "netkiln"
+_OPENING = b'{"format_version": '
+
+
+@dataclass(frozen=True)
+class Record:
+    """Stored as JSON in the reflection attributes of `main`; docs/api.md has the format."""
+
+    iree_version: str
+    target: str
+    device: Device
+    architecture: str
+    features: tuple[str, ...]
+    entry_points: dict[str, Signature]
+    external_weights: str | None  # the fingerprint of the archive
+
+    def to_json(self) -> str:
+        entry_points = [
+            {
+                "function": function,
+                "inputs": _tensor_list(signature.inputs),
+                "outputs": _tensor_list(signature.outputs),
+                "trimmed": signature.trimmed,
+            }
+            for function, signature in self.entry_points.items()
+        ]
+        return json.dumps(
+            {"format_version": FORMAT_VERSION} | vars(self) | {"entry_points": entry_points}
+        )
+
+    @classmethod
+    def find_in(cls, vmfb: bytes | mmap.mmap) -> Self:
+        """Does without IREE, which cannot open another release's module to say whose it is."""
+        start = vmfb.find(_OPENING)
+        require(start >= 0, "it was not compiled by netkiln")
+        try:
+            fields = json.loads(vmfb[start : vmfb.find(b"\0", start)])
+            version = fields.pop("format_version")
+            require(
+                version == FORMAT_VERSION,
+                f"it has format version {version}, and this netkiln reads {FORMAT_VERSION}; "
+                "upgrade netkiln",
+            )
+            entry_points = {
+                entry["function"]: _signature(entry) for entry in fields["entry_points"]
+            }
+            features = tuple(fields["features"])
+            return cls(**fields | {"entry_points": entry_points, "features": features})
+        except (ValueError, KeyError, TypeError) as error:
+            raise NetkilnError("its netkiln record is damaged; compile it again") from error
+
+
+def _tensor_list(specs: dict[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "shape": spec.shape, "dtype": spec.dtype.name}
+        for name, spec in specs.items()
+    ]
+
+
+def _signature(entry: dict[str, Any]) -> Signature:
+    inputs, outputs = (
+        {tensor["name"]: TensorSpec(tensor["shape"], tensor["dtype"]) for tensor in entry[role]}
+        for role in ("inputs", "outputs")
+    )
+    return Signature(inputs, outputs, tuple(entry["trimmed"]))

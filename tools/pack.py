@@ -1,0 +1,75 @@
+"""Packs artifacts with inputs and expected outputs, to check and time them on another machine.
+
+The result runs as `python PACK.pyz` wherever iree-base-runtime and NumPy are installed.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import zipapp
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import netkiln
+
+_CASE = """A case is a folder with inputs.npz, expected.npz and a case.json such as
+{"model": "net.ff", "weights": "w.safetensors", "rtol": 1e-4, "atol": 1e-5}. The model may be a
+.vmfb. Without expected.npz the NumPy evaluator supplies it. A case with an "error" is left out."""
+
+
+def stage(case: Path, destination: Path, target: str) -> str | None:
+    """Returns why the case could not be packed, if it could not."""
+    description = json.loads((case / "case.json").read_bytes())
+    source = case / description["model"]
+    destination.mkdir(parents=True)
+    for name in "case.json", "inputs.npz", "expected.npz":
+        if (case / name).exists():
+            shutil.copyfile(case / name, destination / name)
+    if source.suffix == ".vmfb":
+        for file in filter(Path.exists, (source, source.with_suffix(".irpa"))):
+            shutil.copyfile(file, destination / f"model{file.suffix}")
+        return None
+    feeds = dict(np.load(case / "inputs.npz")) if (case / "inputs.npz").exists() else {}
+    weights = case / description["weights"] if "weights" in description else None
+    try:
+        model = netkiln.load(source, weights, inputs=feeds, overrides=description.get("overrides"))
+        model.compile(target).save(destination / "model.vmfb")
+        if not (case / "expected.npz").exists():
+            np.savez(destination / "expected.npz", *model.evaluate(feeds).values())
+    except netkiln.NetkilnError as error:
+        shutil.rmtree(destination)
+        return str(error)
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=_CASE)
+    parser.add_argument("cases", type=Path, nargs="+", help="cases, or folders of cases")
+    parser.add_argument("--target", required=True)
+    parser.add_argument("--out", "-o", type=Path, required=True, metavar="PACK.pyz")
+    given = parser.parse_args()
+    files = sorted({file for path in given.cases for file in path.absolute().rglob("case.json")})
+    cases = [file.parent for file in files if "error" not in json.loads(file.read_bytes())]
+    if not cases:
+        parser.error("there is no case.json there")
+
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
+        root = Path(scratch)
+        places = [root / "cases" / f"{n:04}-{case.name}" for n, case in enumerate(cases)]
+        problems = list(filter(None, pool.map(partial(stage, target=given.target), cases, places)))
+        (root / "netkiln").mkdir()
+        for module in Path(netkiln.__file__).parent.glob("*.py"):  # the runtime is among these
+            shutil.copyfile(module, root / "netkiln" / module.name)
+        shutil.copyfile(Path(__file__).with_name("pack_main.py"), root / "__main__.py")
+        zipapp.create_archive(root, given.out, compressed=True)
+    print(*problems, f"packed {len(cases) - len(problems)} of {len(cases)} cases", sep="\n")
+    sys.exit(bool(problems))
+
+
+if __name__ == "__main__":
+    main()
