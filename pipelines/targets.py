@@ -77,7 +77,7 @@ _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv"
     {iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.3,cap:Shader",
       wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8,
         subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64],
-        max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384,
+        max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 0,
         max_workgroup_counts = [65535, 65535, 65535]>>}>]> : !hal.device"""
 
 _V3 = ("avx", "avx2", "f16c", "fma")
@@ -105,7 +105,7 @@ TARGETS = {
             "Any Vulkan 1.3 device",
             "vulkan",
             "spirv",
-            (f"--iree-hal-target-device={_VULKAN}",),
+            (f"--iree-hal-target-device=gpu={_VULKAN}",),
         ),
         _cuda("cuda", "NVIDIA GPUs from sm_80 (Ampere) on", "sm_80"),
         *(_cuda(f"cuda:{gpu}", "From one generation on", gpu) for gpu in _NVIDIA_GPUS),

@@ -1,8 +1,12 @@
 """What legalized IR needs before IREE turns it into SPIR-V."""
 
-from netkiln._mlir import arith, flow, ir, linalg, tensor
+import math
+from collections.abc import Iterable, Iterator
+
+from netkiln._mlir import arith, flow, ir, linalg, passmanager, tensor, util
 from netkiln.dialect import Program
 
+_FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")
 _FEATURES = {
     "i8": _8_BIT,
@@ -14,37 +18,61 @@ _FEATURES = {
 
 
 def separate_loop_nests(program: Program) -> None:
-    """Lets IREE fuse a producer only into a consumer that visits each element once, in parallel.
+    """Fuses elementwise ops, and leaves IREE one loop nest for each dispatch.
 
-    Its SPIR-V back end spreads one loop nest of a dispatch over the threads. The others then
-    exchange values through shared memory with no barrier, which gives wrong numbers.
+    Its SPIR-V back end keeps what nests exchange in shared memory, where threads overwrite each
+    other's values. The target allows no shared memory, so a case that is missed here is an error.
     """
     with program.editing():
-        for function in program.functions:
-            for operation in function.entry_block:
-                if isinstance(operation, linalg.GenericOp):
-                    _separate_operands(operation)
+        for nest in _loop_nests(program):
+            _separate(nest, _repeated_reads(nest))
+        passmanager.PassManager.parse(_FUSION).run(program.module.operation)
+        for nest in _loop_nests(program):
+            _separate(nest, range(len(nest.operands)))
+            _store_unused_results(nest)
 
 
-def _separate_operands(generic: linalg.GenericOp) -> None:
-    *input_maps, result_map = (attribute.value for attribute in generic.indexing_maps)
-    reduces = not result_map.is_permutation
-    for position, (operand, map) in enumerate(zip(generic.inputs, input_maps, strict=True)):
-        if (reduces or _repeats(generic, map)) and _is_computed(operand):
-            with ir.InsertionPoint(generic), generic.location:
-                generic.operands[position] = flow.TensorCloneOp(operand, []).result
+def _loop_nests(program: Program) -> list[ir.OpView]:
+    return [
+        operation
+        for function in program.functions
+        for operation in function.entry_block
+        if operation.operation.name.startswith(("linalg.generic", "iree_linalg_ext."))
+    ]
 
 
-def _repeats(generic: linalg.GenericOp, map: ir.AffineMap) -> bool:
-    visited = {ir.AffineDimExpr(subscript).position for subscript in map.results}
-    return any(n > 1 and loop not in visited for loop, n in enumerate(generic.result.type.shape))
+def _repeated_reads(nest: ir.OpView) -> Iterator[int]:
+    """The operands whose producer, were it fused, would compute each element several times."""
+    if isinstance(nest, linalg.GenericOp):
+        *reads, written = (attribute.value for attribute in nest.indexing_maps)
+        reduces = not written.is_permutation
+        for position, (input, read) in enumerate(zip(nest.inputs, reads, strict=True)):
+            broadcast = math.prod(input.type.shape) < math.prod(nest.result.type.shape)
+            if (not read.is_permutation) if reduces else broadcast:
+                yield position
+
+
+def _separate(nest: ir.OpView, positions: Iterable[int]) -> None:
+    with ir.InsertionPoint(nest), nest.location:
+        for position in list(positions):
+            if _is_computed(operand := nest.operands[position]):
+                nest.operands[position] = flow.TensorCloneOp(operand, []).result
 
 
 def _is_computed(value: ir.Value) -> bool:
-    while isinstance(value.owner, tensor.CollapseShapeOp | tensor.ExpandShapeOp):
+    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
+    while isinstance(value.owner, views):
         value = value.owner.operands[0]
-    stored = ir.Block | arith.ConstantOp | tensor.EmptyOp | flow.TensorCloneOp
-    return not isinstance(value.owner, stored)
+    stored = ir.Block, arith.ConstantOp, util.GlobalLoadOp, flow.TensorCloneOp
+    return not isinstance(value.owner, (*stored, tensor.EmptyOp, linalg.FillOp))
+
+
+def _store_unused_results(nest: ir.OpView) -> None:
+    """A scan's totals and a top-k's values would otherwise be temporaries."""
+    with ir.InsertionPoint.after(nest), nest.location:
+        for result in nest.results:
+            if not list(result.uses):
+                util.OptimizationBarrierOp([result.type], [result])
 
 
 def required_features(program: Program) -> tuple[str, ...]:
