@@ -25,7 +25,7 @@ from netkiln.pipelines.passes import (
     sink_dequantize,
 )
 from netkiln.pipelines.targets import Target
-from netkiln.pipelines.vulkan import required_features, separate_loop_nests
+from netkiln.pipelines.vulkan import refine_divisions, required_features, separate_loop_nests
 
 _OPTIMIZE = (
     "cse",
@@ -38,11 +38,12 @@ _OPTIMIZE = (
     "cse",
 )
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
+_FOR_VULKAN = ("refine-divisions", "separate-loop-nests")
 STAGES = {
     "kiln": (),
     "optimized": _OPTIMIZE,
     "linalg": (*_OPTIMIZE, *_LEGALIZE),
-    "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE, "separate-loop-nests"),
+    "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE, *_FOR_VULKAN),
 }
 
 
@@ -67,7 +68,10 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "fuse": fuse,
         "assign-layouts": assign_layouts,
         "select-kernels": partial(select_kernels, vectors=vectors),
-        "legalize": partial(legalize, external_weights=options.external_weights),
+        "legalize": partial(
+            legalize, device=options.target.device, external_weights=options.external_weights
+        ),
+        "refine-divisions": refine_divisions,
         "separate-loop-nests": separate_loop_nests,
     }
 
@@ -109,5 +113,5 @@ def _with_boundary_layouts(program: Program, options: Options) -> Program:
 def _run_passes(program: Program, stage: str, options: Options) -> None:
     passes = named_passes(options)
     for name in STAGES[stage]:
-        if name != "separate-loop-nests" or options.target.device == "vulkan":
+        if name not in _FOR_VULKAN or options.target.device == "vulkan":
             passes[name](program)

@@ -72,7 +72,8 @@ def _cuda(name: str, about: str, gpu: str) -> Target:
 
 # IREE's portable profile emulates every type but the 32-bit ones, and gets them wrong. Its
 # profiles of real GPUs fix a subgroup size, and miscompute on any other. This one is the portable
-# profile with native types. A shader demands only those that it uses.
+# profile with native types, of which a shader demands only those that it uses, and with no shared
+# memory (see `separate_loop_nests`).
 _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb",
     {iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.3,cap:Shader",
       wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8,

@@ -1,6 +1,7 @@
 """Legalization of every kiln op to linalg, tensor, arith, math and scf."""
 
 from netkiln._mlir import passmanager
+from netkiln._record import Device
 from netkiln.dialect import Program
 from netkiln.pipelines.legalize import (
     contractions,
@@ -14,9 +15,11 @@ from netkiln.pipelines.legalize import (
 )
 from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
+from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.legalize.signature import lower_signature
 from netkiln.pipelines.legalize.state import lower_state
 from netkiln.pipelines.legalize.weights import EMBEDDING, Embedder
+from netkiln.pipelines.patterns import Patterns
 
 __all__ = [
     "contractions",
@@ -31,12 +34,15 @@ __all__ = [
 ]
 
 
-def legalize(program: Program, *, external_weights: bool = False) -> None:
+def legalize(program: Program, device: Device = "cpu", *, external_weights: bool = False) -> None:
+    lowerings = LOWERINGS if device == "cpu" else Patterns(PARALLEL, LOWERINGS)
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)
             lower_state(builder, function)
-        LOWERINGS.apply_once(program, Legalizer(program.weights))
+        # NVIDIA's Vulkan driver drops terms of a sum that a loop keeps in memory, as IREE's do.
+        legalizer = Legalizer(program.weights, lowerings, reduces_in_body=device == "vulkan")
+        lowerings.apply_once(program, legalizer)
         EMBEDDING.apply_once(program, Embedder(program, external=external_weights))
         for function in program.functions:
             lower_signature(function)

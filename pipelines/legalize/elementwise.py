@@ -67,7 +67,9 @@ def _divide(lhs: Scalar, rhs: Scalar) -> Scalar:
 
 
 def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
-    return lhs % where(_traps(rhs), 1, rhs)
+    """IREE's `remsi` for SPIR-V takes magnitudes, which the most negative integer does not have."""
+    divisor = where(_traps(rhs), 1, rhs)
+    return lhs - lhs / divisor * divisor
 
 
 def _power(base: Scalar, exponent: Scalar) -> Scalar:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from netkiln._mlir import ir, linalg, tensor
+from netkiln._mlir import affine, ir, linalg, tensor
 from netkiln._specs import Shape, TensorSpec
 from netkiln.dialect import Builder, Value
-from netkiln.pipelines.legalize.lowering import empty, unwrap, wrap
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.legalize.lowering import Legalizer, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.scalar import Index, Scalar, index
 
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
@@ -49,7 +50,40 @@ def reduce_over(
     step: Callable[..., Scalar],
 ) -> Value:
     """`result[i...] = step(result[i...], *elements)`, over `loops` further loops."""
+    if isinstance(b, Legalizer) and b.reduces_in_body:
+        stored = [(in_memory(b, value), list(map(_affine, at))) for value, at in reads]
+        return map_over(b, result, [], lambda: _fold(result, stored, loops, initial, step))
     return _generic(b, result, reads, filled(result, initial), loops, step)
+
+
+def _fold(
+    result: TensorSpec,
+    reads: Sequence[Read],
+    loops: int,
+    initial: float,
+    step: Callable[..., Scalar],
+) -> Scalar:
+    """Within a body: one element of a reduction."""
+    rank, total = len(result.shape), [Scalar.constant(initial, result.dtype)]
+    extents = {at: n for value, places in reads for at, n in zip(places, value.shape, strict=True)}
+
+    def nest(place: list[Index]) -> None:
+        if len(place) < rank + loops:
+            for position in loop(extents[ir.AffineDimExpr.get(len(place))], carrying=total):
+                nest([*place, position])
+        else:
+            elements = (
+                element_of(v, [_applied(at, place) for at in places]) for v, places in reads
+            )
+            total[0] = step(total[0], *elements)
+
+    nest([loop_position(axis) for axis in range(rank)])
+    return total[0]
+
+
+def _applied(subscript: ir.AffineExpr, place: Sequence[Index]) -> Scalar:
+    map = ir.AffineMap.get(len(place), 0, [subscript])
+    return Scalar(affine.apply(map, [index(position).handle for position in place]))
 
 
 def filled(spec: TensorSpec, number: float) -> ir.Value:

@@ -1,7 +1,7 @@
 """What every lowering is written with."""
 
 from netkiln._mlir import builtin, flow, ir, tensor
-from netkiln._specs import TensorSpec
+from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Builder, Op, Value
 from netkiln.dialect.types import element_type, tensor_type
 from netkiln.pipelines.patterns import Patterns
@@ -16,10 +16,17 @@ class Legalizer(Builder):
     Constants stay as they are until the end, where lowerings can still read them.
     """
 
+    def __init__(
+        self, weights: dict[str, Array], lowerings: Patterns[Builder], *, reduces_in_body: bool
+    ) -> None:
+        super().__init__(weights)
+        self._lowerings = lowerings
+        self.reduces_in_body = reduces_in_body  # with `scf.for`, not with linalg's own loops
+
     def create(self, op: Op, result: TensorSpec) -> Value:
         if not op.operands:
             return super().create(op, result)
-        lowered = LOWERINGS.replacement(self, op)
+        lowered = self._lowerings.replacement(self, op)
         assert lowered is not None, f"{op.mnemonic} has no lowering"
         return lowered
 

@@ -5,6 +5,7 @@ IREE back end compiles.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -30,19 +31,21 @@ def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
     return wrap(b, sums, x.spec)
 
 
+def beats(op: ops.TopK, lhs: Scalar, rhs: Scalar) -> Scalar:
+    better = lhs > rhs if op.largest else lhs < rhs
+    return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
+
+
 @LOWERINGS.on(ops.TopK)
 def lower_top_k(b: Builder, op: ops.TopK) -> Value:
     x, shape = op.input, op.infer().shape
-
-    def beats(lhs: Scalar, rhs: Scalar) -> Scalar:
-        better = lhs > rhs if op.largest else lhs < rhs
-        return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
 
     # Ties go to the lower position, so any element displaces these.
     worst = filled(TensorSpec(shape, x.dtype), identity("max" if op.largest else "min", x.dtype))
     positions = TensorSpec(shape, np.int32)
     nowhere = filled(positions, np.iinfo(np.int32).max)
-    _, best = _create("topk", [x], [worst, nowhere], {"dimension": _INTEGER(op.axis)}, beats)
+    attributes = {"dimension": _INTEGER(op.axis)}
+    _, best = _create("topk", [x], [worst, nowhere], attributes, partial(beats, op))
     return b.cast(wrap(b, best, positions), np.int64)
 
 

@@ -10,7 +10,7 @@ from iree.runtime._binding import create_hal_driver
 
 from netkiln import _host
 from netkiln._errors import NetkilnError, quoted, require
-from netkiln._record import Device, Record
+from netkiln._record import LONG_LOOPS, Device, Record
 
 _FLAGS_LOCK = threading.Lock()
 _NEEDED = {
@@ -24,6 +24,12 @@ class Gpu(NamedTuple):
     driver: rt.HalDriver
     identifier: int
     report: str  # the driver's own
+
+    @property
+    def missing_features(self) -> set[str]:
+        """As far as the report tells. It leaves out shaderInt16 and the 64-bit types."""
+        denied = set(re.findall(r"(\w+)=no\b", self.report))
+        return denied | {LONG_LOOPS} if "\ndriver: llvmpipe" in self.report else denied
 
 
 def find_gpus(device: Device) -> list[Gpu]:
@@ -55,7 +61,7 @@ def check_machine(record: Record, gpu: int = 0) -> Gpu | None:
     require(
         gpu in range(len(gpus)), f"there is no GPU {gpu!r}, only {quoted(g.name for g in gpus)}"
     )
-    missing = sorted({*record.features} & {*re.findall(r"(\w+)=no\b", gpus[gpu].report)})
+    missing = sorted({*record.features} & gpus[gpu].missing_features)
     require(not missing, f"it needs {', '.join(missing)}, which {gpus[gpu].name} lacks")
     return gpus[gpu]
 

@@ -2,6 +2,7 @@
 
 from iree.compiler import ir, passmanager, rewrite
 from iree.compiler.dialects import (
+    affine,
     arith,
     builtin,
     cf,
@@ -19,6 +20,7 @@ from iree.compiler.dialects import (
 from iree.compiler.tools.binaries import find_tool
 
 __all__ = [
+    "affine",
     "arith",
     "builtin",
     "cf",

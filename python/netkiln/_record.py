@@ -13,6 +13,7 @@ Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
 
 FORMAT_VERSION = 1
 REFLECTION_KEY = "netkiln"
+LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 _OPENING = b'{"format_version": '
 
 

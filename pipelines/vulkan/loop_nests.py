@@ -1,0 +1,55 @@
+"""Which loop nests share a dispatch."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from netkiln._mlir import arith, flow, ir, passmanager, tensor, util
+from netkiln.dialect import Program
+
+_FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
+
+
+def separate_loop_nests(program: Program) -> None:
+    """Fuses elementwise ops, and leaves IREE one loop nest for each dispatch.
+
+    Its SPIR-V back end keeps what nests exchange in shared memory, where threads overwrite each
+    other's values. The target allows no shared memory, so a case that is missed here is an error.
+    """
+    with program.editing():
+        for nest in _loop_nests(program):
+            _separate(nest, _broadcast_reads(nest))
+        passmanager.PassManager.parse(_FUSION).run(program.module.operation)
+        for nest in _loop_nests(program):
+            _separate(nest, range(len(nest.operands)))
+
+
+def _loop_nests(program: Program) -> list[ir.OpView]:
+    return [
+        operation
+        for function in program.functions
+        for operation in function.entry_block
+        if operation.operation.name.startswith(("linalg.generic", "iree_linalg_ext."))
+    ]
+
+
+def _broadcast_reads(nest: ir.OpView) -> Iterator[int]:
+    """The operands whose producer, were it fused, would compute each element several times."""
+    for position, operand in enumerate(nest.operands):
+        if np.prod(operand.type.shape) < np.prod(nest.result.type.shape):
+            yield position
+
+
+def _separate(nest: ir.OpView, positions: Iterable[int]) -> None:
+    with ir.InsertionPoint(nest), nest.location:
+        for position in list(positions):
+            if _is_computed(operand := nest.operands[position]):
+                nest.operands[position] = flow.TensorCloneOp(operand, []).result
+
+
+def _is_computed(value: ir.Value) -> bool:
+    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
+    while isinstance(value.owner, views):
+        value = value.owner.operands[0]
+    stored = ir.Block, arith.ConstantOp, util.GlobalLoadOp, flow.TensorCloneOp
+    return not isinstance(value.owner, (*stored, tensor.EmptyOp))
