@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench docs arm-runtime
 
 demo: $(VENV)/.with-test
 	mkdir -p build
@@ -26,6 +26,11 @@ bench: $(VENV)/.with-bench
 
 docs: $(VENV)/.with-test
 	$(BIN)/python tools/generate_docs.py
+
+# IREE's runtime for 64-bit Arm, which the tests run under qemu-user.
+arm-runtime: $(VENV)/.with-test
+	$(BIN)/pip install --quiet --upgrade --no-deps --only-binary :all: --target build/aarch64 \
+	  --platform manylinux_2_28_aarch64 $$($(BIN)/pip freeze | grep -i '^iree.base.runtime==')
 
 # The environment, with one of pyproject.toml's extras.
 $(VENV)/.with-%: pyproject.toml

@@ -1,10 +1,12 @@
 """Correctly rounded division."""
 
-import numpy as np
+import itertools
 
 from netkiln._mlir import ir, math
 from netkiln.dialect import Program
-from netkiln.pipelines.scalar import F32, Scalar, where
+from netkiln.pipelines.scalar import F32, I32, Scalar, where
+
+_MOST_ERROR = 2.0**-21
 
 
 def refine_divisions(program: Program) -> None:
@@ -26,8 +28,16 @@ def refine_divisions(program: Program) -> None:
 
 
 def _refined_quotient(lhs: Scalar, rhs: Scalar) -> Scalar:
-    """One step of Newton's method, on the exact remainder."""
-    rough = lhs / rhs
-    correction = (-rough).apply(math.fma, rhs, lhs) / rhs
-    size = correction.apply(math.absf)
-    return where((size > 0) & (size < np.inf), rough + correction, rough)
+    """One step of Newton's method. Vulkan's `fma` need not fuse, so the remainder is Dekker's."""
+    rough, remainder = lhs / rhs, lhs
+    for quotient_part, divisor_part in itertools.product(_halves(rough), _halves(rhs)):
+        remainder -= quotient_part * divisor_part
+    correction = remainder / rhs
+    plausible = correction.apply(math.absf) < rough.apply(math.absf) * _MOST_ERROR  # not NaN
+    return where(plausible, rough + correction, rough)
+
+
+def _halves(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Twelve bits each, so that their products are exact."""
+    high = (x.bitcast(I32) & -(1 << 12)).bitcast(F32)
+    return high, x - high

@@ -1,10 +1,12 @@
 """What the tests share."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import netkiln
 from netkiln._model import Model
@@ -41,6 +43,12 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(got, want, rtol, atol, equal_nan=True, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+def needs(present, what):
+    """CI installs everything, so there a missing thing is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("NETKILN_NO_SKIPS") else pytest.skip)(f"needs {what}")
 
 
 def tool(name, *arguments, **options):

@@ -1,0 +1,99 @@
+"""Every target compiles, and those that this machine can run or emulate give the right numbers."""
+
+import json
+import re
+import shutil
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import netkiln
+from caffe2_cases import CASES
+from netkiln import NetkilnError, _devices
+from netkiln.pipelines.targets import TARGETS
+from support import DIGITS, ROOT, build_model, needs, tool
+
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
+ARM_RUNTIME = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_code_is_for_the_target(name):
+    target, x = TARGETS[name], np.ones((4, 8), np.float32)
+    model = build_model({"x": x}, lambda b, x: [b.tanh(b.matmul(x, b.constant(np.eye(8), "f")))])
+    code = model.compile(name)._vmfb
+    if target.device == "cpu":
+        (machine,) = struct.unpack_from("<H", code, code.index(b"\x7fELF") + 18)
+        assert machine == ELF_MACHINES[target.architecture]
+    elif target.device == "cuda":
+        assert re.search(rb"\.target (\w+)", code)[1].decode() == target.architecture
+    else:
+        assert struct.pack("<I", 0x07230203) in code  # SPIR-V's magic number
+
+
+@pytest.mark.parametrize("target", ["cuda", "riscv64"])
+@pytest.mark.parametrize("family", ["int8_products", "reductions"])
+def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, monkeypatch):
+    monkeypatch.setattr(_devices, "find_gpus", lambda device: [])
+    case = CASES[family]()
+    artifact = netkiln.load(case.write(tmp_path), inputs=case.feeds).compile(target)
+    with pytest.raises(NetkilnError, match=r"no cuda device was found|it is for riscv64"):
+        netkiln.Session(artifact)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cuda:h100", "'cuda:sm_80'.*also runs on newer"),
+        ("cuda:sm_90", "also runs on newer"),
+        ("aarch64:z80", "'aarch64:cortex-a76'"),
+        ("vulkan:ampere", "'vulkan'"),
+    ],
+)
+def test_unknown_models_are_refused(digits, name, message):
+    with pytest.raises(NetkilnError, match=f"unknown target '{name}'.*{message}"):
+        digits.compile(name)
+
+
+def test_the_command_lists_every_target():
+    listed = re.findall(r"[\w-]+", tool("netkiln", "targets", check=True).stdout)
+    assert {name.rpartition(":")[2] for name in TARGETS} | {"Devices"} <= set(listed)
+
+
+def pack(cases, target, *arguments):
+    """Packs the cases, and checks them as another machine would."""
+    archive = cases / "pack.pyz"
+    command = [sys.executable, ROOT / "tools/pack.py", cases, "--target", target, "-o", archive]
+    subprocess.run(command, check=True)
+    return subprocess.run([sys.executable, archive, *arguments], capture_output=True, text=True)
+
+
+def write_case(folder, model, feeds):
+    folder.mkdir(exist_ok=True)
+    np.savez(folder / "inputs.npz", **feeds)
+    (folder / "case.json").write_text(json.dumps({"model": str(model), "atol": 1e-4}))
+
+
+def test_a_pack_times_what_is_right_and_reports_what_is_wrong(digits_vmfb, image, tmp_path):
+    write_case(tmp_path / "good", DIGITS, {"image": image})
+    write_case(tmp_path / "bad", digits_vmfb, {"image": image})
+    np.savez(tmp_path / "bad" / "expected.npz", probabilities=np.full((1, 10), 0.5, "f"))
+    checked = pack(tmp_path, "cpu", "--seconds=0.01")
+    assert checked.returncode == 1
+    assert re.fullmatch(r"bad: wrong: 10 of 10 .*\ngood: [0-9.]+ ms\n1 of 2 pass\n", checked.stdout)
+
+
+@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
+def test_arm_under_emulation(core, tmp_path):
+    needs(
+        shutil.which("qemu-aarch64") and ARM_RUNTIME.exists(), "qemu-user, and `make arm-runtime`"
+    )
+    for family in "convolution", "int8_products":
+        case = CASES[family]()
+        write_case(tmp_path / family, case.write(tmp_path / family), case.feeds)
+    emulator = f"qemu-aarch64 -cpu {core} -L /usr/aarch64-linux-gnu '{ARM_RUNTIME}'"
+    target = "aarch64" if core == "cortex-a53" else f"aarch64:{core}"
+    assert pack(tmp_path, target, "--run-module", emulator).stdout == "2 of 2 pass\n"
