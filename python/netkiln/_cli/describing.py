@@ -22,7 +22,7 @@ def inspect(artifact: ArtifactPath) -> None:
     """Describes an artifact, whichever machine it is for."""
     record = read_record(artifact)
     facts = {
-        "target": f"{record.target} ({record.architecture})",
+        "target": ", ".join(dict.fromkeys([record.target, record.architecture])),
         "features": ", ".join(record.features) or "none",
         "IREE": record.iree_version,
         "size": _size(artifact),
