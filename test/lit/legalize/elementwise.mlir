@@ -41,7 +41,9 @@ func.func @div_unsigned(%a: tensor<4xui8>, %b: tensor<4xui8>) -> tensor<4xui8> {
 
 // CHECK-LABEL: func.func @rem(
 // CHECK: arith.select
-// CHECK: arith.remsi
+// CHECK: arith.divsi
+// CHECK-NEXT: arith.muli
+// CHECK-NEXT: arith.subi
 func.func @rem(%a: tensor<4xi64>, %b: tensor<4xi64>) -> tensor<4xi64> {
   %0 = "kiln.rem"(%a, %b) : (tensor<4xi64>, tensor<4xi64>) -> tensor<4xi64>
   return %0 : tensor<4xi64>
