@@ -18,6 +18,7 @@ from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
 from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.legalize.signature import lower_signature
 from netkiln.pipelines.legalize.state import lower_state
+from netkiln.pipelines.legalize.vulkan import VULKAN
 from netkiln.pipelines.legalize.weights import EMBEDDING, Embedder
 from netkiln.pipelines.patterns import Patterns
 
@@ -34,8 +35,15 @@ __all__ = [
 ]
 
 
+_LOWERINGS_FOR = {
+    "cpu": LOWERINGS,
+    "cuda": Patterns(PARALLEL, LOWERINGS),
+    "vulkan": Patterns(VULKAN, LOWERINGS),
+}
+
+
 def legalize(program: Program, device: Device = "cpu", *, external_weights: bool = False) -> None:
-    lowerings = LOWERINGS if device == "cpu" else Patterns(PARALLEL, LOWERINGS)
+    lowerings = _LOWERINGS_FOR[device]
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)

@@ -1,12 +1,12 @@
 """Correctly rounded division."""
 
-import itertools
-
-from netkiln._mlir import ir, math
+from netkiln._mlir import ir
 from netkiln.dialect import Program
 from netkiln.pipelines.scalar import F32, I32, Scalar, where
 
-_MOST_ERROR = 2.0**-21
+_FRACTION_BITS, _BIAS = 23, 127
+_ONE = 1 << _FRACTION_BITS
+_MOST_ULPS = 8  # that an estimate may be off
 
 
 def refine_divisions(program: Program) -> None:
@@ -28,16 +28,26 @@ def refine_divisions(program: Program) -> None:
 
 
 def _refined_quotient(lhs: Scalar, rhs: Scalar) -> Scalar:
-    """One step of Newton's method. Vulkan's `fma` need not fuse, so the remainder is Dekker's."""
-    rough, remainder = lhs / rhs, lhs
-    for quotient_part, divisor_part in itertools.product(_halves(rough), _halves(rhs)):
-        remainder -= quotient_part * divisor_part
-    correction = remainder / rhs
-    plausible = correction.apply(math.absf) < rough.apply(math.absf) * _MOST_ERROR  # not NaN
-    return where(plausible, rough + correction, rough)
+    """Divides the significands as integers, since drivers rearrange any float remainder."""
+    (x_exponent, x), (y_exponent, y) = _parts(lhs), _parts(rhs)
+    below_one = (x < y).convert(I32)
+    scale = x.like(_ONE) << below_one
+    estimate = (x.convert(F32) / y.convert(F32) * scale.convert(F32)).convert(I32)
+    remainder = x * scale - estimate * y  # both terms wrap, but their difference is small
+    significand = estimate + (2 * remainder + (2 * _MOST_ULPS + 1) * y) / (2 * y) - _MOST_ULPS
+
+    exponent = x_exponent - y_exponent + _BIAS - below_one
+    sign = (lhs.bitcast(I32) ^ rhs.bitcast(I32)) & -(1 << 31)
+    quotient = (sign | ((exponent - 1) * _ONE + significand)).bitcast(F32)
+    normal = _is_normal(x_exponent) & _is_normal(y_exponent) & _is_normal(exponent)
+    return where(normal, quotient, lhs / rhs)
 
 
-def _halves(x: Scalar) -> tuple[Scalar, Scalar]:
-    """Twelve bits each, so that their products are exact."""
-    high = (x.bitcast(I32) & -(1 << 12)).bitcast(F32)
-    return high, x - high
+def _parts(number: Scalar) -> tuple[Scalar, Scalar]:
+    """The biased exponent, and the significand with its leading one."""
+    bits = number.bitcast(I32)
+    return (bits >> _FRACTION_BITS) & 0xFF, (bits & (_ONE - 1)) | _ONE
+
+
+def _is_normal(exponent: Scalar) -> Scalar:
+    return (exponent > 0) & (exponent < 0xFF)

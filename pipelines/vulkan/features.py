@@ -36,8 +36,6 @@ def _features_of(type: ir.Type) -> tuple[str, ...]:
 
 def _steps(operation: ir.OpView) -> int:
     """At most how often one thread tests the condition of a loop."""
-    if operation.operation.name == "iree_linalg_ext.scatter":
-        return int(operation.operands[0].type.shape[0])
     inner = sum(map(_steps, _children(operation)))
     if not isinstance(operation, scf.ForOp):
         return inner

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from netkiln._mlir import arith, flow, ir, passmanager, tensor, util
+from netkiln._mlir import arith, flow, ir, linalg, passmanager, tensor, util
 from netkiln.dialect import Program
 
 _FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
@@ -29,7 +29,7 @@ def _loop_nests(program: Program) -> list[ir.OpView]:
         operation
         for function in program.functions
         for operation in function.entry_block
-        if operation.operation.name.startswith(("linalg.generic", "iree_linalg_ext."))
+        if isinstance(operation, linalg.GenericOp)
     ]
 
 

@@ -24,7 +24,7 @@ func.func @product(%a: tensor<4x8xf32>, %b: tensor<8x6xf32>) -> tensor<4x6xf32> 
 // CHECK: math.exp
 // CHECK: flow.tensor.clone
 // CHECK: arith.divf
-// CHECK: arith.divf
+// CHECK: arith.divsi
 func.func @broadcast(%a: tensor<4x8xf32>, %b: tensor<4x1xf32>) -> tensor<4x8xf32> {
   %0 = "kiln.exp"(%b) : (tensor<4x1xf32>) -> tensor<4x1xf32>
   %1 = "kiln.div"(%a, %0) : (tensor<4x8xf32>, tensor<4x1xf32>) -> tensor<4x8xf32>
@@ -37,4 +37,23 @@ func.func @broadcast(%a: tensor<4x8xf32>, %b: tensor<4x1xf32>) -> tensor<4x8xf32
 func.func @scan(%a: tensor<4x8xf32>) -> tensor<4x8xf32> {
   %0 = "kiln.cumsum"(%a) {axis = 1} : (tensor<4x8xf32>) -> tensor<4x8xf32>
   return %0 : tensor<4x8xf32>
+}
+
+// CHECK-LABEL: func.func @scatter
+// CHECK-NOT: iree_linalg_ext
+// CHECK: scf.for {{.*}} iter_args
+func.func @scatter(%a: tensor<4xf32>, %i: tensor<9xi64>, %u: tensor<9xf32>) -> tensor<4xf32> {
+  %0 = "kiln.scatter"(%a, %i, %u) {combine = "add"}
+      : (tensor<4xf32>, tensor<9xi64>, tensor<9xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @round_trip
+// CHECK: arith.truncf
+// CHECK: flow.tensor.clone
+// CHECK: arith.extf
+func.func @round_trip(%a: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "kiln.cast"(%a) {to = f16} : (tensor<4xf32>) -> tensor<4xf16>
+  %1 = "kiln.cast"(%0) {to = f32} : (tensor<4xf16>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
 }
