@@ -1,6 +1,6 @@
 """Lowerings for a GPU, where a thread should compute one element, in registers.
 
-IREE's own scan and top-k keep their state in memory, and give wrong numbers on NVIDIA's GPUs.
+IREE's own scan and top-k keep their state in memory. Its top-k is wrong on NVIDIA's GPUs.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Ops whose steps depend on each other.
 
-In linalg alone they would take quadratic time, so they use IREE's extension of it, which every
-IREE back end compiles.
+In linalg alone they would take quadratic time, so they use IREE's extension of it. GPUs replace
+some of these, in parallel.py and vulkan.py.
 """
 
 from collections.abc import Callable, Sequence

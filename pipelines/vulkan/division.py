@@ -1,8 +1,9 @@
 """Correctly rounded division."""
 
-from netkiln._mlir import ir
+from netkiln._mlir import arith, ir
 from netkiln.dialect import Program
 from netkiln.pipelines.scalar import F32, I32, Scalar, where
+from netkiln.pipelines.vulkan.walking import nested
 
 _FRACTION_BITS, _BIAS = 23, 127
 _ONE = 1 << _FRACTION_BITS
@@ -11,14 +12,11 @@ _MOST_ULPS = 8  # that an estimate may be off
 
 def refine_divisions(program: Program) -> None:
     """Vulkan's quotient may be 2.5 ulp off, which would move a code that lies near a tie."""
-    divisions: list[ir.Operation] = []
-
-    def visit(operation: ir.Operation) -> ir.WalkResult:
-        if operation.name == "arith.divf" and isinstance(operation.result.type, ir.F32Type):
-            divisions.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    program.module.operation.walk(visit)
+    divisions = [
+        operation
+        for operation in nested(program.module.operation)
+        if isinstance(operation, arith.DivFOp) and isinstance(operation.result.type, ir.F32Type)
+    ]
     with program.editing():
         for division in divisions:
             with ir.InsertionPoint(division), division.location:

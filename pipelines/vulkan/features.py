@@ -1,10 +1,9 @@
 """What a Vulkan device must have to run legalized IR."""
 
-from collections.abc import Iterator
-
 from netkiln._mlir import arith, ir, scf, tensor
 from netkiln._record import LONG_LOOPS
 from netkiln.dialect import Program
+from netkiln.pipelines.vulkan.walking import children, nested
 
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")
 _FEATURES = {
@@ -20,7 +19,7 @@ _MOST_SHORT_STEPS = 65_535
 def required_features(program: Program) -> tuple[str, ...]:
     features: set[str] = set()
     for function in program.functions:
-        for operation in _nested(function):
+        for operation in nested(function):
             for value in (*operation.operands, *operation.results):
                 features.update(_features_of(value.type))
         if any(_steps(operation) >= _MOST_SHORT_STEPS for operation in function.entry_block):
@@ -36,21 +35,11 @@ def _features_of(type: ir.Type) -> tuple[str, ...]:
 
 def _steps(operation: ir.OpView) -> int:
     """At most how often one thread tests the condition of a loop."""
-    inner = sum(map(_steps, _children(operation)))
+    inner = sum(map(_steps, children(operation)))
     if not isinstance(operation, scf.ForOp):
         return inner
     if isinstance(bound := operation.upperBound.owner, arith.ConstantOp):
         return int(bound.value.value) * (inner + 1) + 1
     # A bound that is computed delimits rows of what the loop reads.
-    tables = (op.tensor for op in _nested(operation) if isinstance(op, tensor.ExtractOp))
+    tables = (op.tensor for op in nested(operation) if isinstance(op, tensor.ExtractOp))
     return int(max((n for t in tables for n in t.type.shape[:1]), default=0)) * (inner + 1) + 1
-
-
-def _children(operation: ir.OpView) -> Iterator[ir.OpView]:
-    return (child for region in operation.regions for block in region for child in block)
-
-
-def _nested(operation: ir.OpView) -> Iterator[ir.OpView]:
-    for child in _children(operation):
-        yield child
-        yield from _nested(child)

@@ -1,0 +1,15 @@
+"""The operations within an operation."""
+
+from collections.abc import Iterator
+
+from netkiln._mlir import ir
+
+
+def children(operation: ir.OpView) -> Iterator[ir.OpView]:
+    return (child for region in operation.regions for block in region for child in block)
+
+
+def nested(operation: ir.OpView) -> Iterator[ir.OpView]:
+    for child in children(operation):
+        yield child
+        yield from nested(child)
