@@ -20,6 +20,7 @@ _MOST_INLINE_ELEMENTS = 32
 _MOST_FOLDING_GROWTH = 2
 _ALWAYS_FOLDED_BYTES = 4096
 _MOST_UNFOLDED_STEPS = 6
+_OPAQUE = ops.State, ops.Weight  # a weight that is not constant is a placeholder
 
 P = ParamSpec("P")
 
@@ -97,7 +98,7 @@ class Builder:
     def computed(self, value: Value, depth: int = _MOST_UNFOLDED_STEPS) -> Array | None:
         """As `contents`, but also for what was left unfolded to keep the artifact small."""
         op = value.producer
-        if value.constant is not None or op is None or isinstance(op, ops.State) or not depth:
+        if value.constant is not None or op is None or isinstance(op, _OPAQUE) or not depth:
             return value.constant
         arrays = {}
         for name, operand in op.operands.items():
@@ -115,6 +116,10 @@ class Builder:
         name = self._fresh_weight_name()
         self.weights[name] = array
         return self.emit(ops.Weight(name, TensorSpec.of(array)))
+
+    def placeholder(self, spec: TensorSpec) -> Value:
+        """A tensor of which only the shape is known. It serves a report, and cannot be compiled."""
+        return self.emit(ops.Weight("", spec))
 
     def _fresh_weight_name(self) -> str:
         location = ir.Location.current

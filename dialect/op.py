@@ -53,6 +53,11 @@ class Op:
         return True
 
     @property
+    def multiply_adds(self) -> int:
+        """Only sums of products count."""
+        return 0
+
+    @property
     def operands(self) -> dict[str, Value]:
         """The operands that are present."""
         values = {field.name: getattr(self, field.name) for field in self.operand_fields}

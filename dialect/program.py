@@ -78,6 +78,21 @@ class Program:
                 yield definition
         self.erase_dead_code()
 
+    def cut_at(self, positions: Iterable[int]) -> Self:
+        """A copy that returns the results of the entry point's ops at these positions."""
+        copy = self.clone()
+        *body, terminator = copy.main.entry_block
+        with copy.editing() as builder:
+            results = {str(at): Value(body[at].result, builder) for at in positions}
+            terminator.erase()
+            with ir.InsertionPoint(copy.main.entry_block):
+                func.return_([value.handle for value in results.values()])
+            update_function_type(copy.main)
+            copy.main.attributes[_OUTPUTS] = _NAMES.encode(results)
+            copy.main.attributes[_TRIMMED] = _NAMES.encode(())
+        copy.erase_dead_code()
+        return copy
+
     def erase_dead_code(self) -> None:
         """Erases unused kiln ops, which MLIR does not know to be pure, and their weights."""
         live_weights = set()
@@ -147,11 +162,22 @@ def is_dead(operation: ir.OpView) -> bool:
     return is_kiln(operation) and next(iter(operation.result.uses), None) is None
 
 
+def node_location(name: str, operator: str) -> ir.Location:
+    return ir.Location.name(name, ir.Location.name(operator))
+
+
+def source_name(operation: ir.OpView) -> str:
+    location = operation.location
+    return str(location.name_str) if isinstance(location, ir.NameLoc) else ""
+
+
 def source_node(operation: ir.OpView) -> str:
     """The model's node that an op came from, or the op's place in a `.mlir` file."""
     location = operation.location
     if isinstance(location, ir.NameLoc):
-        return f"node {location.name_str!r}"
+        child = location.child_loc
+        operator = f" ({child.name_str})" if isinstance(child, ir.NameLoc) else ""
+        return f"node {location.name_str!r}{operator}"
     if isinstance(location, ir.FileLineColLoc):
         return f"line {location.start_line}"
     return "an unnamed node"

@@ -1,13 +1,14 @@
 """What an importer is asked, and what it must offer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from netkiln._assumptions import Assumption
 from netkiln._specs import Seeded, Shape, TensorSpec
 from netkiln.dialect import Program
+from netkiln.importers.walk import Walk
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Request:
     inputs: dict[str, TensorSpec | Shape]  # a bare shape leaves the type to the model
     outputs: tuple[str, ...]  # empty for the model's own
     overrides: Mapping[str, Mapping[str, object]]  # by node, then by setting
+    walk: Walk = field(default_factory=Walk)
+    max_feature_length: int | None = None  # for the shape rules of Glow's private operators
 
     def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The inputs that the model declares, overridden by the user's."""

@@ -80,6 +80,11 @@ class Filtered(Windowed, abstract=True):
 
 
 class Convolving(Filtered, abstract=True):
+    @property
+    def multiply_adds(self) -> int:
+        batch, *image, _ = self.input_sizes
+        return batch * math.prod(self.window.output_shape(tuple(image))) * self.filter.size
+
     def convolved_shape(self) -> Shape:
         batch, *image, channels = self.input_sizes
         inputs, outputs = self.filter_channels()
@@ -129,6 +134,10 @@ class Conv(Convolving, Fusing):
 
 class Spreading(Filtered, abstract=True):
     extra: Ints = field(default=(), kw_only=True)
+
+    @property
+    def multiply_adds(self) -> int:
+        return math.prod(self.input_sizes[:-1]) * self.filter.size
 
     def spread_image(self) -> Shape:
         extra = self.extra or (0,) * self.window.rank
@@ -182,6 +191,10 @@ class ConvTranspose(Spreading):
 class Multiplying(Op, abstract=True):
     lhs: Value
     rhs: Value
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.lhs.size * self.rhs.shape[-1]
 
     def product_shape(self) -> Shape:
         lhs, rhs = self.lhs, self.rhs

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array
+from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value
 
 # Glow keeps a weight's per-channel scales and zero points in blobs named after it.
@@ -30,6 +30,10 @@ class Int8:
         require(inside.all(), f"a zero point must be from {limits.min} to {limits.max}")
 
     @property
+    def spec(self) -> TensorSpec:
+        return self.codes.spec
+
+    @property
     def scale(self) -> np.float32:
         require(self.scales.size == 1, "only weights may have several scales")
         return np.float32(self.scales.item())
@@ -46,6 +50,10 @@ class Bounded:
 
     values: Value
     count: Value | None
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.values.spec
 
     def holding(self, values: Value) -> "Blob":
         """Other values with as many real rows."""

@@ -19,7 +19,7 @@ from netkiln.importers.request import Imported, Request
 
 
 def import_model(request: Request) -> Imported:
-    predict_path, weights = _locate(request)
+    walk, (predict_path, weights) = request.walk, _locate(request)
     predict, declared = read_net(predict_path), read_value_info(predict_path.parent)
     if isinstance(weights, Seeded):
         init, listed = seeded_init_net(predict, predict_path.parent)
@@ -37,20 +37,22 @@ def import_model(request: Request) -> Imported:
         interface = find_interface(predict, init, request, declared)
     with concerning(weights):
         init = init.needed_for(with_companions(interface.weights))
-        check_supported(init)
+        check_supported(init, walk)
 
     program = Program()
     with program.defining(interface.inputs) as main:
         workspace: dict[str, Blob] = {}
         with concerning(weights):
-            run_net(main.builder, init, workspace)
+            run_net(main.builder, walk, init, workspace, role="stored")
         with concerning(predict_path), _suspecting_placeholders(interface, workspace):
             workspace |= {
                 name: Int8(value, *quantization[name]) if name in quantization else value
                 for name, value in main.inputs.items()
             }
-            run_net(main.builder, interface.net, workspace)
-            _return(main, {name: workspace[name] for name in interface.outputs})
+            walk.define(main.inputs)
+            run_net(main.builder, walk, interface.net, workspace)
+            known = walk.conclude(main.builder, interface.outputs)
+            _return(main, {name: workspace[name] for name in known})
     return Imported(program)
 
 

@@ -30,7 +30,7 @@ def find_interface(
     _check_outputs(outputs, written | made | external.keys())
     _check_aliases(predict, outputs)
     net = predict.needed_for(outputs)
-    check_supported(net)
+    check_supported(net, request.walk)
 
     readers = net.free_blobs()
     sources = dict.fromkeys([*readers, *(name for name in outputs if name not in written)])

@@ -1,46 +1,50 @@
 """Runs a net's operators over a workspace of symbolic values."""
 
-from collections import Counter
 from collections.abc import MutableMapping
+from functools import partial
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._mlir import ir
+from netkiln._errors import concerning, require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.caffe2.blobs import Blob, Unavailable
 from netkiln.importers.caffe2.net import Net, Operator
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import HANDLERS
+from netkiln.importers.walk import Role, SourceNode, Use, Walk
 
 
-def check_supported(net: Net) -> None:
-    """Names every unsupported operator at once."""
-    unsupported = [op for op in net.walk() if op.type not in HANDLERS]
-    if not unsupported:
-        return
-    counts = Counter(op.type for op in unsupported)
-    firsts = {op.type: op for op in reversed(unsupported)}
-    lines = "".join(f"\n  {name} x{n}, first {firsts[name]}" for name, n in counts.items())
-    raise NetkilnError(
-        f"these operators are not supported:{lines}\n{suggest_cut(net, unsupported[0])}"
-    )
+def check_supported(net: Net, walk: Walk) -> None:
+    def suggest_cut(node: SourceNode) -> str:
+        blobs = [name for name in node.inputs if name in net.written()] or "[...]"
+        return f"To compile what comes before, cut the net with outputs={blobs} (--output NAME)."
 
-
-def suggest_cut(net: Net, op: Operator) -> str:
-    computed = net.written()
-    blobs = [name for name in op.inputs if name in computed] or "[...]"
-    return f"To compile what comes before, cut the net with outputs={blobs} (--output NAME)."
+    walk.check_supported((_described(op, "computing") for op in net.walk()), suggest_cut)
 
 
 def run_net(
-    b: Builder, net: Net, workspace: MutableMapping[str, Blob], guard: Value | None = None
+    b: Builder,
+    walk: Walk,
+    net: Net,
+    workspace: MutableMapping[str, Blob],
+    guard: Value | None = None,
+    role: Role = "computing",
 ) -> None:
     for op in net.operators:
-        with concerning(op), ir.Location.name(op.name):
-            workspace.update(_run_operator(b, Node(op, workspace, guard)))
+        with concerning(op):
+            emit = partial(_run_operator, b, op, walk, workspace, guard)
+            workspace.update(walk.visit(_described(op, role), emit))
 
 
-def _run_operator(b: Builder, node: Node) -> dict[str, Blob]:
-    op = node.operator
+def _described(op: Operator, role: Role) -> SourceNode:
+    lacking = [] if op.type in HANDLERS else [Use(op.type, str(op))]
+    nested = [_described(inner, role) for net in op.branches.values() for inner in net.operators]
+    outputs = [*op.outputs, *sorted(op.may_write.difference(op.outputs))]
+    return SourceNode(op.name, op.type, str(op), op.reads, outputs, lacking, role, nested=nested)
+
+
+def _run_operator(
+    b: Builder, op: Operator, walk: Walk, workspace: MutableMapping[str, Blob], guard: Value | None
+) -> dict[str, Blob]:
+    node = Node(op, walk, workspace, guard)
     require(
         not node.engine or op.type.startswith("Int8"),
         f"with the engine {node.engine} it picks scales as it runs; calibrate the net first",

@@ -14,6 +14,7 @@ from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain
 from netkiln.importers.caffe2.net import Operator
 from netkiln.importers.caffe2.schema import numpy_dtype
+from netkiln.importers.walk import Walk
 
 # The methods below take these names.
 Int: TypeAlias = builtins.int
@@ -30,9 +31,14 @@ class Node:
     """An argument without a `default` is required."""
 
     def __init__(
-        self, operator: Operator, workspace: MutableMapping[str, Blob], guard: Value | None
+        self,
+        operator: Operator,
+        walk: Walk,
+        workspace: MutableMapping[str, Blob],
+        guard: Value | None,
     ) -> None:
         self.operator = operator
+        self.walk = walk
         self.workspace = workspace
         self.guard = guard  # within an If: whether the run takes this branch
         self._arguments: dict[str, Any] = {}
@@ -92,12 +98,12 @@ class Node:
     def rebound(self, blobs: Mapping[Int, Blob]) -> "Node":
         """The same operator on other inputs."""
         changes = {self.operator.inputs[position]: blob for position, blob in blobs.items()}
-        return Node(self.operator, ChainMap(changes, self.workspace), self.guard)
+        return Node(self.operator, self.walk, ChainMap(changes, self.workspace), self.guard)
 
     def check(self, value: Value, condition: Value, message: str) -> Value:
         """Makes a run that needs `value` fail unless all of `condition` holds."""
         guarded = condition if self.guard is None else condition | ~self.guard
-        return value.builder.check(value, guarded, f"{self.type}: {message}")
+        return value.builder.check(value, guarded, message)
 
     def inputs(self, count: Int | None = None) -> list[Value]:
         """All of them, of which there must be `count`, or else at least one."""

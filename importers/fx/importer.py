@@ -11,7 +11,7 @@ from netkiln.dialect import Builder, Program, Value
 from netkiln.importers.fx.files import read_graph
 from netkiln.importers.fx.graph import Graph, Line
 from netkiln.importers.fx.handlers.stored import holds_indices
-from netkiln.importers.fx.interpreter import Interpreter, check_supported
+from netkiln.importers.fx.interpreter import Interpreter, described
 from netkiln.importers.fx.node import Datum
 from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import Settings
@@ -19,6 +19,7 @@ from netkiln.importers.fx.state_dict import read_state_dict
 from netkiln.importers.fx.updates import with_explicit_updates
 from netkiln.importers.fx.weights import SeededWeights, StoredWeights, Weights
 from netkiln.importers.request import Imported, Request
+from netkiln.importers.walk import cut_before
 
 
 def import_model(request: Request) -> Imported:
@@ -30,7 +31,8 @@ def import_model(request: Request) -> Imported:
         graph = with_explicit_updates(graph, settings)
         outputs = _outputs(graph, request.outputs)
         lines = graph.needed_for([*(source for _, source in outputs), *request.inputs])
-        check_supported(lines)
+        computing = [line for line in lines if line.op != "INPUT"]
+        request.walk.check_supported(map(described, computing), cut_before)
         weights: Weights = (
             SeededWeights()
             if isinstance(stored, Seeded)
@@ -38,9 +40,11 @@ def import_model(request: Request) -> Imported:
         )
         program = Program()
         with program.defining(_inputs(graph, lines, request)) as main:
-            scope = Interpreter(main.builder, graph, settings, weights).run(lines, main.inputs)
+            interpreter = Interpreter(main.builder, request.walk, graph, settings, weights)
+            scope = interpreter.run(computing, main.inputs)
+            known = request.walk.conclude(main.builder, (source for _, source in outputs))
             results: dict[str, Value] = {}
-            for name, source in outputs:
+            for name, source in (pair for pair in outputs if pair[1] in known):
                 for label, value in _tensors(main.builder, name, scope[source]):
                     results[f"{label}.{len(results)}" if label in results else label] = value
             main.finish(results)

@@ -9,7 +9,8 @@ from netkiln._errors import NetkilnError, quoted, require
 from netkiln.dialect import Value
 from netkiln.importers.fx.graph import Field, Graph, Line
 from netkiln.importers.fx.settings import Settings, how_to_set
-from netkiln.importers.fx.weights import Weights
+from netkiln.importers.fx.weights import Shapes, Tensors, Weights
+from netkiln.importers.walk import Walk
 
 # What a node computes: a tensor, a number, a shape or the pieces of a split.
 Datum: TypeAlias = Value | int | float | tuple["Datum", ...]
@@ -26,6 +27,7 @@ class Node:
     scope: Mapping[str, Datum]
     settings: Settings
     weights: Weights
+    walk: Walk
 
     @property
     def inputs(self) -> list[Datum]:
@@ -48,6 +50,13 @@ class Node:
         """One integer a field, or all in one field."""
         arguments = self.arguments()
         return as_integers(arguments[0] if len(arguments) == 1 else arguments)
+
+    def module(self, forms: Sequence[Shapes]) -> Tensors:
+        """Its weights, in one of the `forms`."""
+        tensors = self.weights.module(self.line, forms)
+        for array in tensors.values():
+            self.walk.read_weights(array)
+        return tensors
 
     def assume(self, setting: str, default: Any, *, in_doubt: object = True) -> Any:
         """The override, or else the default, which the user hears of if it is `in_doubt`."""

@@ -1,7 +1,6 @@
 """What can be told from a document without evaluating it."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from netkiln._errors import NetkilnError, quoted
@@ -9,9 +8,12 @@ from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.operators import BUILTINS
 from netkiln.importers.nnef.registry import HANDLERS
 from netkiln.importers.nnef.syntax import Assignment, Document, Expression, Invocation
+from netkiln.importers.walk import Role, SourceNode, Use, cut_before
 
 EXTERNALS = "external", "tract_core_external"
 STATEMENTS = *EXTERNALS, "variable", "update"  # operations of the graph's body alone
+_ROLES: dict[str, Role] = {"variable": "stored", **dict.fromkeys(EXTERNALS, "input")}
+_NO_BODY = " (declared without a body)"
 
 
 def is_tract(document: Document) -> bool:
@@ -57,22 +59,29 @@ def needed_for(body: Sequence[Assignment], outputs: Iterable[str]) -> list[Assig
     return [assignment for assignment in body if needed.intersection(assignment.writes)]
 
 
-def check_supported(document: Document, expressions: Iterable[Expression]) -> None:
-    """Names every unsupported operation at once."""
-    unsupported = list(_unsupported_calls(document, expressions))
-    if not unsupported:
-        return
-    counts = Counter(call.name for call in unsupported)
-    firsts = {call.name: call for call in reversed(unsupported)}
-    lines = (
-        f"\n  {name} x{count}, first at {firsts[name].place}"
-        + " (declared without a body)" * (name in document.fragments)
-        for name, count in counts.items()
-    )
-    raise NetkilnError(
-        f"these operations are not supported:{''.join(lines)}\nDefine each as a fragment with a "
-        "body, or cut the graph before them with outputs=[...] (--output NAME)."
-    )
+def described(
+    document: Document, statement: Assignment, quantization: Mapping[str, Invocation]
+) -> SourceNode:
+    names, value = statement.writes, statement.value
+    algorithms = [quantization[name] for name in names if name in quantization]
+    lacking = [
+        Use(call.name, f"at {call.place}" + _NO_BODY * (call.name in document.fragments))
+        for call in _unsupported_calls(document, [value, *algorithms])
+    ]
+    match value:
+        case Invocation(name=operator):
+            pass
+        case syntax.Operator(symbol=operator):
+            pass
+        case _:
+            operator = "="
+    role = _ROLES.get(operator, "computing" if statement.reads else "stored")
+    place = str(statement.place)
+    return SourceNode(names[0], operator, place, statement.reads, names, lacking, role)
+
+
+def remedy(node: SourceNode) -> str:
+    return f"Define each as a fragment with a body. {cut_before(node)}"
 
 
 def _unsupported_calls(document: Document, roots: Iterable[Expression]) -> Iterator[Invocation]:

@@ -2,9 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Sequence
+from functools import partial
 
 from netkiln._errors import NetkilnError, quoted, require
-from netkiln._mlir import ir
 from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
@@ -19,6 +19,7 @@ from netkiln.importers.nnef.parser import parse_document, parse_quantization
 from netkiln.importers.nnef.syntax import Assignment, Document, Invocation
 from netkiln.importers.nnef.variables import Variables
 from netkiln.importers.request import Imported, Request
+from netkiln.importers.walk import SourceNode
 
 
 def import_model(request: Request) -> Imported:
@@ -36,14 +37,12 @@ def import_model(request: Request) -> Imported:
 
     outputs = request.outputs or document.graph.outputs
     body = _statements(document.graph, request)
-    algorithms = [
-        quantization[n] for statement in body for n in statement.writes if n in quantization
-    ]
-    analysis.check_supported(document, [*(statement.value for statement in body), *algorithms])
+    nodes = [analysis.described(document, statement, quantization) for statement in body]
+    request.walk.check_supported(nodes, analysis.remedy)
 
     program = Program()
     with program.defining() as main:
-        _GraphImporter(main, request, container, document, quantization).run(body, outputs)
+        _GraphImporter(main, request, container, document, quantization).run(body, nodes, outputs)
     return Imported(program)
 
 
@@ -83,7 +82,7 @@ class _GraphImporter:
         document: Document,
         quantization: dict[str, Invocation],
     ) -> None:
-        self._main, self._quantization = main, quantization
+        self._main, self._walk, self._quantization = main, request.walk, quantization
         self._b = NnefBuilder(main.builder.weights, is_tract=analysis.is_tract(document))
         self._interpreter = Interpreter(self._b, document.fragments)
         self._externals = Externals(main, self._interpreter, request.inputs)
@@ -94,20 +93,25 @@ class _GraphImporter:
         updated = analysis.updated_variables(document.graph.body)
         self._updated_labels = {self._labels[name] for name in updated if name in self._labels}
 
-    def run(self, body: Sequence[Assignment], outputs: Sequence[str]) -> None:
-        interpreter, wanted, results = self._interpreter, set(outputs), {}
-        for statement in body:
-            names = statement.writes
-            interpreter.tensor = names[0]
-            self._b.result_is_quantized = names[0] in self._quantization
-            with ir.Location.name(names[0]), interpreter.at(statement.place):
-                interpreter.assign(statement.target, self._evaluate(statement), self._tensors)
-                for name in names:
-                    self._tensors[name] = self._finished(name, self._tensors[name], statement)
-                    if name in wanted:
-                        results[name] = self._b.tensor(self._tensors[name])
-        ordered = {name: self._externals.as_output(results[name]) for name in outputs}
+    def run(
+        self, body: Sequence[Assignment], nodes: Sequence[SourceNode], outputs: Sequence[str]
+    ) -> None:
+        results: dict[str, Datum] = {}
+        for statement, node in zip(body, nodes, strict=True):
+            results |= self._walk.visit(node, partial(self._assign, statement, outputs))
+        known = self._walk.conclude(self._b, outputs)
+        ordered = {name: self._externals.as_output(self._b.tensor(results[name])) for name in known}
         self._main.finish(ordered, updates=self._variables.updates.values())
+
+    def _assign(self, statement: Assignment, outputs: Sequence[str]) -> Scope:
+        interpreter, names, tensors = self._interpreter, statement.writes, self._tensors
+        interpreter.tensor = names[0]
+        self._b.result_is_quantized = names[0] in self._quantization
+        with interpreter.at(statement.place):
+            interpreter.assign(statement.target, self._evaluate(statement), tensors)
+            for name in names:
+                tensors[name] = self._finished(name, tensors[name], statement)
+            return {n: self._b.tensor(tensors[n]) if n in outputs else tensors[n] for n in names}
 
     def _evaluate(self, statement: Assignment) -> Datum:
         call = statement.invocation_of(*analysis.STATEMENTS)

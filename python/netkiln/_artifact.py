@@ -15,6 +15,7 @@ from netkiln._specs import Array
 
 # How a failed check in an artifact words itself.
 INVALID_INPUT = "invalid input <{}> for this model"
+_FIRST_MEMBER, _HEAD_BYTES = b"module.fb", 64  # of the ZIP archive that a .vmfb is
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,13 @@ class Artifact:
                 archive = archive_beside(Path(path))
                 require(archive != Path(path), f"the weights go to {archive}; name the .vmfb")
                 write_archive(self._external_weights, drafts.enter_context(replacing(archive)).name)
+
+
+def is_artifact(path: Path) -> bool:
+    if path.suffix.lower() == ".vmfb" or not path.is_file():
+        return path.suffix.lower() == ".vmfb"
+    with accessing(path, "read"), path.open("rb") as file:
+        return _FIRST_MEMBER in file.read(_HEAD_BYTES)
 
 
 def read_record(artifact: Artifact | Path) -> Record:

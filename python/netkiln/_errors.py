@@ -40,3 +40,8 @@ def quoted(names: Iterable[str], most: int = 8) -> str:
     if len(shown) > most:
         return f"{', '.join(shown[:most])} and {len(shown) - most} more"
     return ", ".join(shown) or "none"
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which a terminal or a drawing would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -21,6 +21,7 @@ from netkiln.pipelines import Options, Target, compile_program, lower
 InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int]
 Inputs: TypeAlias = Mapping[str, InputDescription]
 Layouts: TypeAlias = Mapping[str, str] | None
+Overrides: TypeAlias = Mapping[str, Mapping[str, object]] | None
 
 
 class Model:
@@ -107,7 +108,7 @@ def load(
     inputs: Inputs | Sequence[Inputs] | None = None,
     outputs: Sequence[str] | None = None,
     format: str | None = None,
-    overrides: Mapping[str, Mapping[str, object]] | None = None,
+    overrides: Overrides = None,
 ) -> Model:
     """Imports a model from a file or a folder.
 
@@ -119,6 +120,23 @@ def load(
         format: Overrides the format that `path` suggests.
         overrides: By node, the settings that a FlexFlow file leaves out: {"softmax": {"axis": 1}}.
     """
+    programs, assumptions = [], list[Assumption]()
+    for request in requests_for(path, weights, inputs, outputs, overrides):
+        imported = import_model(request, format)
+        programs.append(imported.program)
+        assumptions += imported.assumptions
+    with concerning(path):
+        return Model(merged(programs), Path(path), tuple(dict.fromkeys(assumptions)))
+
+
+def requests_for(
+    path: PathLike,
+    weights: PathLike | Seeded | None,
+    inputs: Inputs | Sequence[Inputs] | None,
+    outputs: Sequence[str] | None,
+    overrides: Overrides,
+) -> list[Request]:
+    """Checks a user's arguments. There is a request for each set of input shapes."""
     choices: Sequence[Any] = (
         inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
     )
@@ -136,15 +154,8 @@ def load(
         "overrides must be a dict of dicts, as in {'softmax': {'axis': 1}}",
     )
     source = weights if isinstance(weights, Seeded | None) else Path(weights)
-    programs, assumptions = [], list[Assumption]()
-    for choice in choices:
-        specs = {name: _described(name, given) for name, given in choice.items()}
-        request = Request(Path(path), source, specs, tuple(outputs or ()), overrides)
-        imported = import_model(request, format)
-        programs.append(imported.program)
-        assumptions += imported.assumptions
-    with concerning(path):
-        return Model(merged(programs), Path(path), tuple(dict.fromkeys(assumptions)))
+    described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
+    return [Request(Path(path), source, d, tuple(outputs or ()), overrides) for d in described]
 
 
 def _described(name: str, given: InputDescription) -> TensorSpec | Shape:

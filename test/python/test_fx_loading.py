@@ -70,7 +70,7 @@ def test_inputs_and_outputs(load):
     model = load(text, netkiln.SEEDED, inputs={"ids": (3,)})
     assert model.inputs == {"ids": netkiln.TensorSpec((3,), np.int64)}
     assert list(model.outputs) == ["e", "e.1"]
-    with pytest.raises(NetkilnError, match="node 'e': an index is out of range"):
+    with pytest.raises(NetkilnError, match=r"node 'e' \(EMBEDDING\): an index is out of range"):
         model.evaluate({"ids": np.array([0, -1, 2])})
     cut = load(NET, layer("conv", 3, 4, 3, 3), outputs=["conv"])
     assert cut.outputs == {"conv": netkiln.TensorSpec((2, 3, 6, 6))}

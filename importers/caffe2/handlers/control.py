@@ -37,7 +37,8 @@ def if_(b: Builder, node: Node) -> dict[str, Blob]:
     def written_by(branch: str, guard: Value | None) -> dict[str, Blob]:
         written: dict[str, Blob] = {}
         net = node.operator.branches.get(branch, Net())
-        run_net(b, net, ChainMap(written, node.workspace), guard)
+        run_net(b, node.walk, net, ChainMap(written, node.workspace), guard)
+        node.walk.read(net.written())
         return written
 
     if condition.constant is not None:

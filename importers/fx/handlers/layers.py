@@ -26,7 +26,7 @@ def _tensors(b: Builder, node: Node, forms: Sequence[Shapes]) -> dict[str, Value
     """Weights take the input's type, as they take the module's in `load_state_dict`."""
     x = node.tensor()
     require(x.dtype.kind == "f", f"it needs floats, not {x}")
-    arrays = node.weights.module(node.line, forms)
+    arrays = node.module(forms)
     return {part: b.constant(array, x.dtype) for part, array in arrays.items()}
 
 

@@ -39,7 +39,7 @@ def stored_tensor(b: Builder, node: Node) -> Value:
 @handles("EMBEDDING", settings="weight max_norm")
 def embedding(b: Builder, node: Node) -> Value:
     rows, width = node.integers(2)
-    table = b.constant(node.weights.module(node.line, [{"weight": (rows, width)}])["weight"])
+    table = b.constant(node.module([{"weight": (rows, width)}])["weight"])
     if (limit := node.assume("max_norm", None)) is not None:
         norms = b.sqrt(b.reduce("sum", table * table, [1]))
         table = b.select(norms > limit, table * (limit / (norms + _RENORM_EPSILON)), table)

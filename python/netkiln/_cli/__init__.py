@@ -1,11 +1,11 @@
-"""The `netkiln` command. Only `compile` and `targets` import the compiler."""
+"""The `netkiln` command. Running or inspecting an artifact does not import the compiler."""
 
 import sys
 import warnings
 
 import typer
 
-from netkiln._cli import compiling, describing, running
+from netkiln._cli import compiling, describing, inspecting, running, verifying
 from netkiln._errors import NetkilnError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in compiling.app, running.app, describing.app:
+for commands in compiling.app, running.app, inspecting.app, verifying.app, describing.app:
     app.add_typer(commands)
 
 

@@ -1,4 +1,4 @@
-"""`netkiln inspect` and `netkiln targets`."""
+"""Describes artifacts, targets and devices."""
 
 import shlex
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ import typer
 
 from netkiln import _host, _parameters
 from netkiln._artifact import read_record
-from netkiln._cli.arguments import ArtifactPath
 from netkiln._devices import check_machine, find_gpus
 from netkiln._errors import NetkilnError, concerning
 from netkiln._signature import Signature
@@ -17,9 +16,8 @@ from netkiln._stock import stock_arguments
 app = typer.Typer()
 
 
-@app.command(epilog="Example: netkiln inspect net.vmfb")
-def inspect(artifact: ArtifactPath) -> None:
-    """Describes an artifact, whichever machine it is for."""
+def describe_artifact(artifact: Path) -> None:
+    """Works whichever machine it is for."""
     record = read_record(artifact)
     facts = {
         "target": ", ".join(dict.fromkeys([record.target, record.architecture])),

@@ -10,22 +10,15 @@ from typing import Annotated, TypeAlias
 import numpy as np
 import typer
 
-from netkiln._cli.arguments import ArtifactPath, assignments
-from netkiln._errors import NetkilnError
-from netkiln._files import read_arrays, replacing
+from netkiln._cli.arguments import ArtifactPath
+from netkiln._cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
+from netkiln._files import replacing
 from netkiln._session import Session
 from netkiln._signature import listed
 from netkiln._specs import Array, TensorSpec
 
 app = typer.Typer()
 
-InputFiles: TypeAlias = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="NAME=FILE.npy", help="One input; may be repeated."),
-]
-InputArchive: TypeAlias = Annotated[
-    Path | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.")
-]
 Threads: TypeAlias = Annotated[
     int | None, typer.Option(help="Worker threads on a CPU.", show_default="one per core")
 ]
@@ -45,7 +38,7 @@ def run(
 ) -> None:
     """Runs an artifact once."""
     with Session(artifact, threads=threads, gpu=gpu) as session:
-        results = session.run(_read_feeds(input, inputs))
+        results = session.run(read_feeds(input, inputs))
     if out is not None:
         _write_archive(out, results)
     for name, array in results.items():
@@ -65,14 +58,14 @@ def bench(
 ) -> None:
     """Times an artifact at each of its shapes. Inputs not given are seeded floats, or zeros."""
     with Session(artifact, threads=threads, gpu=gpu) as session:
-        given, choices = _read_feeds(input, inputs), session.input_choices
+        given, choices = read_feeds(input, inputs), session.input_choices
         fitting = [
             specs
             for specs in choices
             if all(specs[name].shape == given[name].shape for name in specs.keys() & given)
         ]
         for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
-            times = _milliseconds(session, _placeholder_feeds(specs) | given, seconds)
+            times = _milliseconds(session, placeholder_feeds(specs) | given, seconds)
             print(
                 f"{listed(specs)}: "
                 * (len(choices) > 1)
@@ -91,32 +84,9 @@ def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) 
     return times
 
 
-def _read_feeds(files: list[str] | None, archive: Path | None) -> dict[str, Array]:
-    feeds: dict[str, Array] = {}
-    if archive is not None:
-        arrays = read_arrays(archive)
-        if not isinstance(arrays, dict):
-            raise NetkilnError(f"{archive} is one array; pass it as --input NAME={archive}")
-        feeds |= arrays
-    for name, path in assignments("--input", files, "image.npy").items():
-        array = read_arrays(Path(path))
-        if isinstance(array, dict):
-            raise NetkilnError(f"{path} is an archive of arrays; pass it as --inputs {path}")
-        feeds[name] = array
-    return feeds
-
-
 def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
     # np.savez takes names as keywords, and so cannot save an output called "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
-
-
-def _placeholder_feeds(inputs: Mapping[str, TensorSpec]) -> dict[str, Array]:
-    random = np.random.default_rng(0)
-    return {
-        name: np.asarray(random.standard_normal(spec.shape) * (spec.dtype.kind == "f"), spec.dtype)
-        for name, spec in inputs.items()
-    }

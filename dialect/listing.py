@@ -1,0 +1,54 @@
+"""A program's ops in the form of a report."""
+
+from netkiln._report import NodeReport, Report
+from netkiln.dialect import ops
+from netkiln.dialect.families import family_of
+from netkiln.dialect.op import Op
+from netkiln.dialect.program import Program, signature_of, source_name, source_node
+from netkiln.dialect.value import Value
+
+
+def list_ops(program: Program) -> Report:
+    """A result goes by the name of its source node, and its position."""
+    signature, (*body, terminator) = signature_of(program.main), program.main.entry_block
+    names = dict(zip(program.main.arguments, signature.inputs, strict=True))
+    names |= {op.result: f"{source_name(op)}:{position}" for position, op in enumerate(body)}
+    names |= dict(zip(terminator.operands, signature.outputs, strict=False))
+    nodes, weights = [], dict[str, int]()
+    with program.editing() as builder:
+        for operation in body:
+            result = Value(operation.result, builder)
+            if (op := result.producer) is None or not op.operands:
+                continue
+            operands = {names[value.handle]: value for value in op.operands.values()}
+            stored = {k: v.size for k, v in operands.items() if v.rank and v.constant is not None}
+            weights |= stored
+            nodes.append(
+                NodeReport(
+                    name=source_name(operation),
+                    operator=_summary(op),
+                    place=source_node(operation),
+                    family=family_of([op]),
+                    status="ok",
+                    reason="",
+                    inputs={name: value.spec for name, value in operands.items()},
+                    outputs={names[result.handle]: result.spec},
+                    parameters=sum(stored.values()),
+                    multiply_adds=op.multiply_adds,
+                )
+            )
+    inputs, outputs = signature.inputs, signature.outputs
+    return Report({**inputs}, {**outputs}, tuple(nodes), sum(weights.values()), (), ())
+
+
+def _summary(op: Op) -> str:
+    """Says what was fused into it, and in which layout it works."""
+    words = [op.mnemonic]
+    if isinstance(op, ops.Fusing):
+        words += (f"+{name}" for name in ("bias", "residual") if name in op.operands)
+        words += ["+clamp"] * (op.clamp != ops.UNBOUNDED)
+    if isinstance(op, ops.Windowed):
+        words.append(op.layout)
+    if isinstance(op, ops.LayoutTransform):
+        words.append(f"{op.source} to {op.target}")
+    return " ".join(words)

@@ -1,0 +1,199 @@
+"""A walk that goes on past every obstacle, and notes what it meets."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from netkiln._errors import NetkilnError
+from netkiln._mlir import ir
+from netkiln._report import NodeReport, Report, Status, Tensors
+from netkiln._specs import Array, TensorSpec
+from netkiln.dialect import Builder, Op
+from netkiln.dialect.families import family_of
+from netkiln.dialect.program import signature_of
+from netkiln.importers.request import Imported
+from netkiln.importers.walk import SourceNode, Walk, tally
+
+T = TypeVar("T")
+
+
+class _Tensor(NamedTuple):
+    name: str
+    spec: TensorSpec | None
+    is_stored: bool = False
+
+
+@dataclass
+class _Notes:
+    """On a node's first visit. The ops are those of all its visits, should it be in a loop."""
+
+    location: ir.Location
+    inputs: list[_Tensor]
+    outputs: list[_Tensor] = field(default_factory=list)
+    weights: list[Array] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    status: Status = "ok"
+    reason: str = ""
+
+
+class Survey(Walk):
+    def __init__(self, skipped: Collection[str]) -> None:
+        super().__init__()
+        self._skipped = skipped
+        self._tensors: dict[str, list[_Tensor]] = {}  # a name may stand for a list, or a number
+        self._notes: dict[SourceNode, _Notes] = {}
+        self._in_progress: list[_Notes] = []
+        self._finished: dict[SourceNode, NodeReport | None] = {}
+        self._outputs: list[_Tensor] = []
+
+    def check_supported(
+        self, nodes: Iterable[SourceNode], remedy: Callable[[SourceNode], str]
+    ) -> None:
+        """The report names them instead."""
+
+    def visit(self, node: SourceNode, emit: Callable[[], Mapping[str, T]]) -> Mapping[str, T]:
+        notes = self._notes_on(node)
+        self._in_progress.append(notes)
+        try:
+            results = super().visit(node, emit)
+        except NetkilnError as error:
+            if node.role == "input":
+                raise
+            self.object_to(str(error))
+            self._pass_over(node, "refused")
+            return {}
+        finally:
+            self._in_progress.pop()
+        if self._unknown.isdisjoint(node.outputs):
+            self._finish(node, _named_tensors(results, is_stored=node.role == "stored"))
+        return results
+
+    def define(self, values: Mapping[str, object]) -> None:
+        super().define(values)
+        self._tensors |= _named_tensors(values)
+
+    def bind(self, parameter: str, argument: str) -> None:
+        super().bind(parameter, argument)
+        self._tensors[parameter] = self._behind([argument])
+
+    def read(self, names: Iterable[str]) -> None:
+        names = list(names)
+        self._in_progress[-1].inputs += self._behind(names)
+        super().read(names)
+
+    def read_weights(self, array: Array) -> None:
+        self._in_progress[-1].weights.append(array)
+
+    def object_to(self, problem: str) -> None:
+        self._in_progress[-1].status, self._in_progress[-1].reason = "refused", problem
+
+    def conclude(self, b: Builder, outputs: Iterable[str]) -> list[str]:
+        """Reads the ops now, before those that no known output needs are erased."""
+        outputs = list(outputs)
+        self._outputs = self._behind(outputs)
+        owners = {str(notes.location): notes for notes in self._notes.values()}
+        for operation in ir.InsertionPoint.current.block:
+            if (notes := owners.get(str(operation.location))) and (op := b.read(operation)):
+                notes.ops.append(op)
+        self._finished = {node: _reported(node, self._notes[node]) for node in self._finished}
+        return super().conclude(b, outputs)
+
+    def report(self, imported: Imported) -> Report:
+        weights = {k: n for notes in self._notes.values() for k, n in _weights(notes).items()}
+        return Report(
+            inputs=dict(signature_of(imported.program.main).inputs),
+            outputs=_by_name(self._outputs),
+            nodes=tuple(filter(None, self._finished.values())),
+            parameters=sum(weights.values()),
+            unsupported=tuple(tally(self._finished)),
+            assumptions=imported.assumptions,
+        )
+
+    def _obstacle(self, node: SourceNode) -> Status | None:
+        if node.operator in self._skipped:
+            return "skipped"
+        if node.has_shape_rule and self._unknown.isdisjoint(node.inputs):
+            return None
+        return super()._obstacle(node)
+
+    def _location(self, node: SourceNode) -> ir.Location:
+        return self._notes[node].location
+
+    def _pass_over(self, node: SourceNode, status: Status) -> None:
+        super()._pass_over(node, status)
+        if node not in self._finished:
+            self._notes_on(node).status = status
+        lost = {name: [_Tensor(node.outputs[0], None)] for name in node.outputs}
+        if node.role != "packing":
+            lost |= {
+                name: [_Tensor(name, None)] for name in node.outputs if name not in node.inputs
+            }
+        self._finish(node, lost)
+
+    def _notes_on(self, node: SourceNode) -> _Notes:
+        if node not in self._notes:
+            location = ir.Location.name(str(len(self._notes)))  # nodes' own names may repeat
+            status: Status = "unsupported" if node.unsupported else "ok"
+            self._notes[node] = _Notes(location, self._behind(node.inputs), status=status)
+        return self._notes[node]
+
+    def _finish(self, node: SourceNode, results: dict[str, list[_Tensor]]) -> None:
+        if node.role == "packing":
+            results = dict.fromkeys(results, self._behind(node.inputs))
+        if node not in self._finished:
+            self._notes[node].outputs = [t for tensors in results.values() for t in tensors]
+            self._finished[node] = None
+        self._tensors |= results
+
+    def _behind(self, names: Iterable[str]) -> list[_Tensor]:
+        return [tensor for name in names for tensor in self._tensors.get(name, ())]
+
+
+def _named_tensors(
+    values: Mapping[str, object], *, is_stored: bool = False
+) -> dict[str, list[_Tensor]]:
+    """A tensor that has been updated in place goes by its new name."""
+    first_names = {id(datum): name for name, datum in reversed(list(values.items()))}
+    return {
+        name: [_Tensor(*found, is_stored) for found in _specs(first_names[id(datum)], datum)]
+        for name, datum in values.items()
+    }
+
+
+def _specs(name: str, datum: object) -> Iterator[tuple[str, TensorSpec]]:
+    """Every importer's kind of tensor has a `spec`."""
+    if isinstance(datum, list | tuple | dict):
+        for key, item in datum.items() if isinstance(datum, dict) else enumerate(datum):
+            yield from _specs(f"{name}[{key}]", item)
+    elif isinstance(spec := getattr(datum, "spec", None), TensorSpec):
+        yield name, spec
+
+
+def _by_name(tensors: Iterable[_Tensor]) -> Tensors:
+    return {tensor.name: tensor.spec for tensor in tensors}
+
+
+def _weights(notes: _Notes) -> dict[object, int]:
+    """The sizes, by keys that count shared weights once. A tensor without axes is a setting."""
+    stored = (tensor for tensor in notes.inputs if tensor.is_stored)
+    sizes: dict[object, int] = {id(array): array.size for array in notes.weights}
+    return sizes | {t.name: t.spec.size for t in stored if t.spec and t.spec.shape}
+
+
+def _reported(node: SourceNode, notes: _Notes) -> NodeReport | None:
+    """Leaves out the bookkeeping: literals, lists and arithmetic on sizes."""
+    is_bookkeeping = node.role != "computing" or not notes.outputs
+    if is_bookkeeping and notes.status in ("ok", "unknown"):
+        return None
+    return NodeReport(
+        name=node.name,
+        operator=node.operator,
+        place=node.place,
+        family=family_of(notes.ops) if notes.status == "ok" else "",
+        status=notes.status,
+        reason=notes.reason,
+        inputs=_by_name(notes.inputs),
+        outputs=_by_name(notes.outputs),
+        parameters=sum(_weights(notes).values()),
+        multiply_adds=sum(op.multiply_adds for op in notes.ops) if notes.status == "ok" else None,
+    )

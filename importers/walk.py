@@ -1,0 +1,135 @@
+"""The walk over a model's nodes, which every importer takes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from netkiln._errors import NetkilnError
+from netkiln._mlir import ir
+from netkiln._report import Status, UnsupportedOperator
+from netkiln._specs import Array
+from netkiln.dialect import Builder
+from netkiln.dialect.program import node_location
+
+T = TypeVar("T")
+Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
+
+
+class Use(NamedTuple):
+    operator: str
+    place: str
+
+
+@dataclass(frozen=True, eq=False)
+class SourceNode:
+    """A node of any format.
+
+    An "input" declares one, a "stored" node gives weights or literals, and a "packing" one only
+    collects its inputs.
+    """
+
+    name: str
+    operator: str
+    place: str  # as messages name it
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    unsupported: Sequence[Use] = ()
+    role: Role = "computing"
+    has_shape_rule: bool = False  # although it is unsupported
+    nested: Sequence["SourceNode"] = ()  # in its branches or its body
+
+    def with_nested(self) -> Iterator["SourceNode"]:
+        yield self
+        for node in self.nested:
+            yield from node.with_nested()
+
+
+def tally(nodes: Iterable[SourceNode]) -> list[UnsupportedOperator]:
+    places = defaultdict(list)
+    for use in (use for node in nodes for use in node.unsupported):
+        places[use.operator].append(use.place)
+    return [UnsupportedOperator(operator, len(at), at[0]) for operator, at in places.items()]
+
+
+class _UnknownError(Exception):
+    """The node in progress needs a value that the walk has passed over."""
+
+
+class Walk:
+    """Emits each node under its name.
+
+    It goes on past unsupported nodes and what depends on them, so as to name them all at once.
+    """
+
+    def __init__(self) -> None:
+        self._unknown: set[str] = set()
+        self._unsupported: dict[SourceNode, None] = {}
+
+    def check_supported(
+        self, nodes: Iterable[SourceNode], remedy: Callable[[SourceNode], str]
+    ) -> None:
+        """`remedy` words the way out, given the first unsupported node."""
+        if lacking := [node for node in nodes if node.unsupported]:
+            lines = "".join(f"\n  {operator}" for operator in tally(lacking))
+            raise NetkilnError(f"these operators are not supported:{lines}\n{remedy(lacking[0])}")
+
+    def visit(self, node: SourceNode, emit: Callable[[], Mapping[str, T]]) -> Mapping[str, T]:
+        """The node's results by name: none, if it is passed over."""
+        status = self._obstacle(node)
+        if status is None:
+            try:
+                with self._location(node):
+                    results = emit()
+            except _UnknownError:
+                status = "unknown"
+            else:
+                self._unknown -= results.keys()
+                return results
+        self._pass_over(node, status)
+        return {}
+
+    def define(self, values: Mapping[str, object]) -> None:
+        """Announces values that no node computes, such as the inputs."""
+        self._unknown -= values.keys()
+
+    def bind(self, parameter: str, argument: str) -> None:
+        """Announces another name of a value."""
+        self._unknown.discard(parameter)
+
+    def read(self, names: Iterable[str]) -> None:
+        """Adds to the inputs of the node in progress, which ends here if one is unknown."""
+        if not self._unknown.isdisjoint(names):
+            raise _UnknownError
+
+    def read_weights(self, array: Array) -> None:
+        """Announces weights that the node in progress takes from outside the graph."""
+
+    def object_to(self, problem: str) -> None:
+        """Refuses the node in progress, although its shapes are known."""
+        raise NetkilnError(problem)
+
+    def conclude(self, b: Builder, outputs: Iterable[str]) -> list[str]:
+        """The outputs that are known."""
+        self.check_supported(self._unsupported, cut_before)
+        return [name for name in outputs if name not in self._unknown]
+
+    def _obstacle(self, node: SourceNode) -> Status | None:
+        if node.unsupported:
+            return "unsupported"
+        return None if self._unknown.isdisjoint(node.inputs) else "unknown"
+
+    def _location(self, node: SourceNode) -> ir.Location:
+        return node_location(node.name, node.operator)
+
+    def _pass_over(self, node: SourceNode, status: Status) -> None:
+        for inner in node.nested:
+            self._pass_over(inner, "unsupported" if inner.unsupported else "unknown")
+        self._unknown.update(node.outputs)
+        if node.unsupported:
+            self._unsupported[node] = None
+
+
+def cut_before(node: SourceNode) -> str:
+    names = list(node.inputs[:1]) or "[...]"
+    return f"To compile what comes before, cut the graph with outputs={names} (--output NAME)."
