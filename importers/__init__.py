@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from netkiln._errors import NetkilnError, quoted, require
-from netkiln.importers import caffe2, fx, nnef
+from netkiln.importers import caffe2, fx, nnef, torchscript
 from netkiln.importers.request import Format, Imported, Request
 
 __all__ = ["Imported", "Request", "import_model"]
 
-_FORMATS: dict[str, Format] = {"caffe2": caffe2, "nnef": nnef, "fx": fx}
+_FORMATS: dict[str, Format] = {"caffe2": caffe2, "nnef": nnef, "fx": fx, "torchscript": torchscript}
 
 
 def import_model(request: Request, format: str | None) -> Imported:

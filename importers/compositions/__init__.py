@@ -13,6 +13,7 @@ from netkiln.importers.compositions.formulas import (
     gelu,
     hard_swish,
     leaky_relu,
+    mish,
     power,
     product,
     relu,
@@ -25,6 +26,8 @@ from netkiln.importers.compositions.formulas import (
     softplus,
     tan,
     total,
+    truncate,
+    truncated_mod,
 )
 from netkiln.importers.compositions.indexing import (
     channel_shuffle,
@@ -33,22 +36,39 @@ from netkiln.importers.compositions.indexing import (
     gather_batched,
     gather_elements,
     gather_nd,
+    pieces,
     positions,
+    repeat,
     scatter_elements,
     scatter_nd,
+    split,
+    split_evenly,
     tile,
+    top_k,
+    triangle,
 )
-from netkiln.importers.compositions.products import attention, einsum, matmul
+from netkiln.importers.compositions.pooling import (
+    adaptive_pool,
+    ceil_mode_overhang,
+    max_pool,
+    max_pool_positions,
+    mean_pool,
+)
+from netkiln.importers.compositions.products import attention, einsum, linear, matmul
+from netkiln.importers.compositions.recurrence import Step, recur
 from netkiln.importers.compositions.resampling import (
     PadMode,
-    adaptive_mean_pool,
+    depth_to_space,
     interpolate,
     pad_or_crop,
+    space_to_depth,
 )
 from netkiln.importers.compositions.statistics import (
     batch_norm,
     extreme_position,
+    group_norm,
     log_softmax,
+    log_sum_exp,
     mean,
     neighbourhood_sum,
     scale_and_shift,

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 
 _MOST_MULTIPLICATIONS = 8
@@ -53,10 +52,23 @@ def sign(b: Builder, x: Value) -> Value:
     return b.cast(x > 0, x.dtype) - b.cast(x < 0, x.dtype)
 
 
+def truncate(b: Builder, x: Value) -> Value:
+    return b.select(x < 0, b.ceil(x), b.floor(x)) if x.dtype.kind == "f" else x
+
+
+def truncated_mod(b: Builder, x: Value, divisor: Value) -> Value:
+    """The remainder with the dividend's sign. In float64, that of narrower floats is exact."""
+    if x.dtype.kind != "f":
+        return b.rem(x, divisor)
+    whole, part = b.cast(x, np.float64), b.cast(divisor, np.float64)
+    times = truncate(b, whole / part)
+    return b.cast(b.select(b.equal(times, 0), whole, whole - times * part), x.dtype)
+
+
 def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
-    """The integer remainder with the divisor's sign."""
+    """The remainder with the divisor's sign."""
     x, divisor = b.aligned(x, divisor)
-    rest = b.rem(x, divisor)
+    rest = truncated_mod(b, x, divisor)
     return b.select(b.not_equal(rest, 0) & b.not_equal(rest < 0, divisor < 0), rest + divisor, rest)
 
 
@@ -82,7 +94,7 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     known = exponent.constant if exponent.size == 1 and exponent.rank <= x.rank else None
     times = math.nan if known is None else known.item()
     if x.dtype.kind != "f":
-        return _integer_power(b, x, times)
+        return _integer_power(b, x, times) if times >= 0 else _power_by_bits(b, x, exponent)
     if abs(times) == 0.5:
         magnitude = b.sqrt(x)
     elif abs(times) in range(1, _MOST_MULTIPLICATIONS + 1):
@@ -93,15 +105,29 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
 
 
 def _integer_power(b: Builder, x: Value, times: float) -> Value:
-    require(times >= 0, "an integer's exponent must be one known number, and not negative")
     result = b.full(x.shape, 1, x.dtype)
     for bit in f"{int(times):b}":
         result = result * result * x if bit == "1" else result * result
     return result
 
 
+def _power_by_bits(b: Builder, x: Value, exponent: Value) -> Value:
+    """A negative exponent rounds the result toward zero. Exponents count up to 63."""
+    exponent = b.cast(exponent, np.int64)
+    count, result, square = b.abs(exponent), b.constant(1, x.dtype), x
+    count = b.select(count > 63, 62 + (count & 1), count)  # only 0, 1 and -1 do not overflow
+    for bit in range(6):
+        result = b.select(b.not_equal(count & 2**bit, 0), result * square, result)
+        square = square * square
+    return b.select((exponent < 0) & b.not_equal(b.abs(x), 1), 0, result)
+
+
 def silu(b: Builder, x: Value) -> Value:
     return x * sigmoid(b, x)
+
+
+def mish(b: Builder, x: Value) -> Value:
+    return x * b.tanh(softplus(b, x))
 
 
 def hard_swish(b: Builder, x: Value) -> Value:

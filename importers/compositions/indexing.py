@@ -1,13 +1,15 @@
 """Look-ups and updates at int64 positions."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from netkiln._errors import require
 from netkiln._specs import Shape
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import INTEGERS, common_dtype, with_size
 from netkiln.importers.compositions.formulas import total
 
@@ -107,3 +109,42 @@ def scatter_nd(
     require(updates.shape == expected, f"the updates must have the shape {expected}, not {updates}")
     updates = b.reshape(updates, (places.size, *rows.shape[1:]))
     return b.reshape(b.scatter(rows, b.reshape(places, [places.size]), updates, combine), x.shape)
+
+
+def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    return [b.take(x, axis, cells) for cells in pieces(x.shape[axis], sizes)]
+
+
+def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
+    require(count > 0, f"cannot cut {x} into {count} pieces")
+    return split(b, x, axis, [x.shape[axis] // count] * count)
+
+
+def pieces(extent: int, sizes: Sequence[int]) -> list[range]:
+    fits = sum(sizes) == extent and min(sizes, default=0) >= 0
+    require(fits, f"pieces of {list(sizes)} do not make up an axis of {extent}")
+    return [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+def repeat(b: Builder, x: Value, times: Sequence[int]) -> Value:
+    """Tiles along every axis."""
+    require(len(times) == x.rank, f"{list(times)} are not repeats for each axis of {x}")
+    for axis, count in enumerate(times):
+        x = tile(b, x, count, axis)
+    return x
+
+
+def triangle(b: Builder, x: Value, diagonal: int, *, upper: bool) -> Value:
+    """Zeroes what lies beyond a diagonal of each matrix."""
+    require(x.rank >= 2, f"expected matrices, not {x}")
+    offsets = positions(b, x, -1) - positions(b, x, -2)
+    return b.select(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
+
+
+def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Value, Value]:
+    """The elements and their positions."""
+    if not k:
+        nothing = b.slice(x, axis, 0, 0)
+        return nothing, b.cast(nothing, np.int64)
+    best = b.emit(ops.TopK(x, axis, k, largest))
+    return b.gather(b.reshape(x, [x.size]), flat_positions(b, best, axis, x.shape)), best

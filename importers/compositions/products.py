@@ -1,11 +1,14 @@
 """Sums of products that reduce to matrix multiplication."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+
+_TERM = r"[^\W\d]*(\.\.\.)?[^\W\d]*"
 
 
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
@@ -14,6 +17,12 @@ def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     product = b.matmul(rows, b.unsqueeze(rhs, 1) if rhs.rank == 1 else rhs)
     kept = lhs.shape[-2:-1] + (rhs.shape[-1:] if rhs.rank > 1 else ())
     return b.reshape(product, product.shape[:-2] + kept)
+
+
+def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """`weight` has a row for each output."""
+    product = matmul(b, x, b.transpose(weight, reversed(range(weight.rank))))
+    return product if bias is None else product + bias
 
 
 def attention(
@@ -25,16 +34,45 @@ def attention(
 
 
 def einsum(b: Builder, equation: str, operands: Sequence[Value]) -> Value:
-    """For the explicit form, as in `bij,bjk->bik`. Axes of size 1 broadcast, appear and vanish."""
-    parsed = re.fullmatch(r"([^\W\d]*(?:,[^\W\d]*)*)->([^\W\d]*)", equation.replace(" ", ""))
-    terms, result = (parsed[1].split(","), parsed[2]) if parsed else ([], "")
-    fits = terms and [len(term) for term in terms] == [operand.rank for operand in operands]
-    distinct = all(len(set(term)) == len(term) for term in (*terms, result))
-    require(fits and distinct, f"cannot apply {equation!r} to {', '.join(map(str, operands))}")
+    """As NumPy's. Axes of size 1 broadcast, and may also appear and vanish."""
+    terms, result = _subscripts(equation, operands)
     product, *others = (_Labelled(b, *pair) for pair in zip(operands, terms, strict=True))
     for at, other in enumerate(others, 2):
         product = product.times(other, keep=result + "".join(terms[at:]))
     return product.summed(keep=result).grouped(*result)
+
+
+def _subscripts(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
+    """A label for each axis of the operands and the result. Numerals stand in for `...`."""
+    problem = f"cannot apply {equation!r} to {', '.join(map(str, operands))}"
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    is_written_well = all(re.fullmatch(_TERM, term) for term in (*terms, result))
+    require(is_written_well and len(terms) == len(operands), problem)
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    spare = [x.rank - len(term.replace("...", "")) for x, term in zip(operands, terms, strict=True)]
+
+    def spelled(term: str, count: int) -> str:
+        return term.replace("...", "".join(chr(ord("①") + at) for at in reversed(range(count))))
+
+    terms, result = list(map(spelled, terms, spare)), spelled(result, max(spare))
+    fits = [len(term) for term in terms] == [operand.rank for operand in operands]
+    require(fits and len(set(result)) == len(result), problem)
+    return terms, result
+
+
+def _diagonals(b: Builder, x: Value, labels: Sequence[str]) -> tuple[Value, Sequence[str]]:
+    """Makes one axis of those that share a label."""
+    for first, second in itertools.combinations(range(x.rank), 2):
+        if labels[first] == labels[second]:
+            extent, others = x.shape[first], [a for a in range(x.rank) if a not in (first, second)]
+            require(x.shape[second] == extent, f"the axes named {labels[first]!r} differ in size")
+            moved = b.transpose(x, [*others, first, second])
+            flat = b.reshape(moved, (*moved.shape[:-2], extent**2))
+            diagonal = b.slice(flat, -1, 0, extent**2, extent + 1)
+            return _diagonals(b, diagonal, [labels[axis] for axis in (*others, first)])
+    return x, labels
 
 
 class _Labelled:
@@ -42,6 +80,7 @@ class _Labelled:
 
     def __init__(self, b: Builder, value: Value, labels: Sequence[str]) -> None:
         self._b = b
+        value, labels = _diagonals(b, value, labels)
         self.sizes = {label: n for label, n in zip(labels, value.shape, strict=True) if n != 1}
         self._value = b.reshape(value, self.sizes.values())
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.compositions.formulas import total
@@ -62,3 +63,18 @@ def extreme_position(b: Builder, x: Value, axes: Sequence[int], *, largest: bool
     rows = b.reshape(b.transpose(x, kept + searched), (*(x.shape[axis] for axis in kept), -1))
     best = b.emit(ops.TopK(rows, len(kept), 1, largest))
     return b.reshape(best, (1 if axis in searched else n for axis, n in enumerate(x.shape)))
+
+
+def log_sum_exp(b: Builder, x: Value, axes: Sequence[int], *, keep: bool) -> Value:
+    peak = b.reduce("max", x, axes)
+    peak = b.select(b.abs(peak) < math.inf, peak, 0)
+    logarithm = b.log(b.reduce("sum", b.exp(x - peak), axes, keep=keep))
+    return logarithm + b.reshape(peak, logarithm.shape)
+
+
+def group_norm(b: Builder, x: Value, groups: int, epsilon: float) -> Value:
+    """Standardizes each group of channels of each channels-first image."""
+    fits = x.rank >= 2 and groups > 0 and x.shape[1] % groups == 0
+    require(fits, f"the channels of {x} do not form {groups} groups")
+    grouped = b.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    return b.reshape(standardize(b, grouped, [2], epsilon)[0], x.shape)

@@ -15,9 +15,9 @@ from netkiln.importers.fx.interpreter import Interpreter, described
 from netkiln.importers.fx.node import Datum
 from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import Settings
-from netkiln.importers.fx.state_dict import read_state_dict
 from netkiln.importers.fx.updates import with_explicit_updates
 from netkiln.importers.fx.weights import SeededWeights, StoredWeights, Weights
+from netkiln.importers.pytorch.state_dict import read_state_dict
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.walk import cut_before
 

@@ -91,4 +91,4 @@ def test_names_stay_text(tmp_path):
     assert session.run({x: np.int32([7])}) == {y: 7}
     with pytest.raises(NetkilnError) as error:
         session.run({x: np.int32([99])})
-    assert str(error.value) == f"node {y!r}: Gather: an index in {x!r} is out of range for 99 rows"
+    assert str(error.value) == f"node {y!r} (Gather): an index in {x!r} is out of range for 99 rows"

@@ -18,7 +18,7 @@ from netkiln.importers.caffe2.indices import (
 )
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-from netkiln.importers.caffe2.tables import fused_8bit_rows
+from netkiln.importers.compositions.tables import fused_8bit_rows
 
 
 def row_count(x: Value) -> int:

@@ -6,7 +6,6 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers.caffe2 import tables
 from netkiln.importers.caffe2.blobs import Blob, Bounded
 from netkiln.importers.caffe2.handlers.lookups import row_count
 from netkiln.importers.caffe2.indices import (
@@ -18,6 +17,7 @@ from netkiln.importers.caffe2.indices import (
 )
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.importers.compositions import tables
 
 
 class _Bag(NamedTuple):

@@ -7,9 +7,9 @@ from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.node import Datum, Node, as_integer
-from netkiln.importers.fx.promotion import floating
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
+from netkiln.importers.pytorch.promotion import floating
 
 _FUSED: dict[int, Callable[[Builder, Value], Value]] = {
     10: lambda b, x: x,

@@ -11,8 +11,8 @@ from netkiln._specs import DTYPES
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.node import Argument, Datum, Node, as_integer, as_integers
-from netkiln.importers.fx.promotion import floating, promoted
 from netkiln.importers.fx.registry import handles
+from netkiln.importers.pytorch.promotion import floating, promoted
 
 _TORCH_DTYPES = {f"torch.{dtype.name}": dtype for dtype in DTYPES.values()}
 

@@ -4,9 +4,8 @@ import math
 import warnings
 
 from netkiln._errors import require
-from netkiln._specs import Shape
-from netkiln.dialect import Builder, Value, Window, ops
-from netkiln.importers.compositions import adaptive_mean_pool
+from netkiln.dialect import Builder, Value, Window
+from netkiln.importers import compositions as c
 from netkiln.importers.fx.graph import RESHAPES
 from netkiln.importers.fx.handlers.activations import activated
 from netkiln.importers.fx.node import Node, as_integers, as_pair
@@ -37,7 +36,7 @@ def pool(b: Builder, node: Node) -> Value:
     guess = _adaptive_size(node, x) if may_adapt else None
     if (output_size := node.assume("output_size", guess, in_doubt=may_adapt)) is not None:
         require(kind == _AVERAGE, "only an average pool can be adaptive")
-        y = adaptive_mean_pool(b, x, as_pair(output_size))
+        y = c.adaptive_pool(b, "mean", x, as_pair(output_size))
     else:
         dilations = as_pair(node.assume("dilation", 1, in_doubt=kind == _MAX and size != (1, 1)))
         require(kind == _MAX or dilations == (1, 1), "an average pool has no dilation")
@@ -72,33 +71,12 @@ def _adaptive_size(node: Node, x: Value) -> int | None:
 
 
 def _fixed_pool(b: Builder, node: Node, x: Value, window: Window, kind: int) -> Value:
-    image = x.shape[2:]
-    overhang = _ceil_mode_overhang(window, image)
-    if not node.assume("ceil_mode", False, in_doubt=any(overhang)):
-        overhang = (0, 0)
-    after = tuple(axis.after + more for axis, more in zip(window.axes, overhang, strict=True))
-    whole = Window(window.size, window.strides, window.dilations, window.before, after)
+    overhangs = any(c.ceil_mode_overhang(window, x.shape[2:]))
+    ceil_mode = node.assume("ceil_mode", False, in_doubt=overhangs)
     if kind == _MAX:
-        return b.emit(ops.Pool(x, "max", window=whole, layout="NCHW"))
-
+        return c.max_pool(b, x, window, ceil_mode=ceil_mode)
     divisor = node.assume("divisor_override", None)
-    require(divisor != 0, "divisor_override cannot be 0")
     counts_padding = node.assume("count_include_pad", True, in_doubt=window.is_padded)
-    if divisor is None and not (counts_padding and window.is_padded):
-        return b.emit(ops.Pool(x, "mean", window=whole, layout="NCHW"))
-    sums = b.emit(ops.Pool(x, "sum", window=whole, layout="NCHW"))
-    if divisor is not None or not any(overhang):
-        return sums / (divisor or math.prod(window.size))
-    padded = tuple(n + 2 * axis.before for n, axis in zip(image, window.axes, strict=True))
-    return sums / Window(window.size, window.strides, after=overhang).cells_inside(padded)
-
-
-def _ceil_mode_overhang(window: Window, image: Shape) -> Shape:
-    """How far a last, partial window reaches beyond the padding. It must start before that."""
-
-    def overhang(extent: int, at: int) -> int:
-        axis = window.axes[at]
-        short = -(axis.before + extent + axis.after - axis.span) % axis.stride
-        return short if axis.positions(extent) * axis.stride < axis.before + extent else 0
-
-    return tuple(overhang(extent, at) for at, extent in enumerate(image))
+    return c.mean_pool(
+        b, x, window, ceil_mode=ceil_mode, counts_padding=counts_padding, divisor=divisor
+    )

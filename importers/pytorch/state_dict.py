@@ -56,7 +56,7 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
         return bool(isinstance(item, Mapping) and item and all(map(torch.is_tensor, item.values())))
 
     with concerning(path):
-        require(not _is_torchscript(path), f"this is TorchScript; save weights with {_HOW_TO_SAVE}")
+        require(not is_torchscript(path), f"this is TorchScript; save weights with {_HOW_TO_SAVE}")
         try:
             saved = torch.load(path, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
@@ -77,11 +77,16 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
             raise NetkilnError(f"a tensor in it is not plain numbers: {error}") from error
 
 
-def _is_torchscript(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
+def is_torchscript(path: Path) -> bool:
+    return archive_holds(path, "constants.pkl")
+
+
+def archive_holds(path: Path, member: str) -> bool:
+    try:
+        with accessing(path, "read"), zipfile.ZipFile(path) as archive:
+            return any(name.endswith(f"/{member}") for name in archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
 _READERS = {

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers.compositions import total
+from netkiln.importers.compositions.formulas import total
 
 Decoder: TypeAlias = Callable[[Builder, Value], Value]
 

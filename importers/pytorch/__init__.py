@@ -1,0 +1,1 @@
+"""What FlexFlow's text and TorchScript both inherit from PyTorch."""

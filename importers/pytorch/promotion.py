@@ -1,0 +1,58 @@
+"""PyTorch's rules for the type in which mixed operands meet."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from netkiln._errors import NetkilnError
+from netkiln._specs import DType
+from netkiln.dialect import Builder, Value
+
+_FLOAT = np.dtype(np.float32)
+_CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A Python number that is known only at run time."""
+
+    value: Value
+
+    def __repr__(self) -> str:
+        return "a number computed from a tensor"
+
+
+def result_type(*operands: object) -> DType:
+    """Of the operands in the highest category, only the most tensor-like decide the width."""
+    ranked = [(_CATEGORIES[dtype.kind], weight, dtype) for weight, dtype in map(_type, operands)]
+    top = max(entry[:2] for entry in ranked)
+    return functools.reduce(np.promote_types, (entry[2] for entry in ranked if entry[:2] == top))
+
+
+def promoted(b: Builder, *operands: object, to_float: bool = False) -> list[Value]:
+    dtype = result_type(*operands)
+    return [converted(b, x, _FLOAT if to_float and dtype.kind != "f" else dtype) for x in operands]
+
+
+def converted(b: Builder, operand: object, dtype: DType) -> Value:
+    """A tensor or a number as a tensor of this type."""
+    value = operand.value if isinstance(operand, Number) else operand
+    return b.cast(value if isinstance(value, Value) else b.constant(np.array(value)), dtype)
+
+
+def floating(b: Builder, x: object) -> Value:
+    return promoted(b, x, to_float=True)[0]
+
+
+def _type(operand: object) -> tuple[int, DType]:
+    match operand:
+        case Value():
+            return 2 if operand.rank else 1, operand.dtype
+        case Number(value):
+            return 0, _FLOAT if value.dtype.kind == "f" else value.dtype
+        case float():
+            return 0, _FLOAT
+        case int() if -(2**63) <= operand < 2**63:
+            return 0, np.array(operand).dtype
+    raise NetkilnError(f"expected a tensor or a number, not {operand!r:.80}")

@@ -1,0 +1,69 @@
+"""Reads a `.pt` archive through PyTorch, which alone can turn its source code into a graph."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from netkiln._errors import NetkilnError, concerning
+from netkiln.importers.pytorch.state_dict import archive_holds
+from netkiln.importers.torchscript.parser import parse
+from netkiln.importers.torchscript.script import Module, Script
+from netkiln.importers.torchscript.tensors import Unavailable
+
+
+def read_archive(path: Path) -> Script:
+    try:
+        import torch
+    except ImportError as error:
+        raise NetkilnError(
+            f"reading {path} needs PyTorch; install netkiln[torch], or compile the text of "
+            "print(module.inlined_graph) with the module's state_dict"
+        ) from error
+
+    has_examples = archive_holds(path, "traced_inputs.pkl")
+    with concerning(path), warnings.catch_warnings(action="ignore"):
+        try:
+            module = torch.jit.load(path, "cpu", _restore_shapes=has_examples).eval()
+            graph, (_, *arguments) = module.inlined_graph, module.forward.schema.arguments
+        except (RuntimeError, ValueError, AttributeError, LookupError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise NetkilnError(f"PyTorch cannot load a forward method from it: {reason}") from error
+        plain = partial(_plain, torch, {})
+        names = [value.debugName() for value in graph.inputs()][1:]
+        pairs = list(zip(names, arguments, strict=True))
+        constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
+        return Script(
+            parse(graph.str(print_source_ranges=False)),
+            plain(module._c),
+            constants={value.debugName(): plain(_value_of(value)) for value in constants},
+            argument_names={name: argument.name for name, argument in pairs},
+            defaults={name: plain(a.default_value) for name, a in pairs if a.has_default_value()},
+        )
+
+
+def _value_of(constant: Any) -> Any:
+    is_function = constant.type().kind() == "FunctionType"
+    return Unavailable("it is a function") if is_function else constant.toIValue()
+
+
+def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
+    """`arrays` keeps one array for a tensor, however often it is read."""
+    plain = partial(_plain, torch, arrays)
+    match item:
+        case torch.Tensor():
+            try:
+                array = item.numpy(force=True)
+            except (TypeError, RuntimeError):
+                return Unavailable(f"stored tensors of {item.dtype} are not supported")
+            key = item.data_ptr(), array.shape, array.strides, array.dtype
+            return arrays.setdefault(key, array)
+        case torch.ScriptObject():
+            return Module(lambda name, _: plain(item.getattr(name)))
+        case torch.device():
+            return "cpu"
+        case list() | tuple():
+            return (list if isinstance(item, list) else tuple)(map(plain, item))
+        case dict():
+            return {key: plain(value) for key, value in item.items()}
+    return item

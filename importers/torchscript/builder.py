@@ -1,0 +1,64 @@
+"""What a handler builds with."""
+
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array
+from netkiln.dialect import Builder, Value
+from netkiln.importers.pytorch.promotion import Number
+from netkiln.importers.torchscript import literals
+from netkiln.importers.torchscript.graph import Node
+from netkiln.importers.torchscript.script import Script
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.walk import Walk
+
+
+class ScriptBuilder(Builder):
+    node: Node  # the one in progress
+    operator: str  # what its handler was called for, without `aten::`
+
+    def __init__(
+        self, weights: dict[str, Array], script: Script, walk: Walk, max_feature_length: int | None
+    ) -> None:
+        super().__init__(weights)
+        self.script = script
+        self.walk = walk
+        self.max_feature_length = max_feature_length
+        self.guard: Value | None = None  # whether the run takes the branches that lead here
+        self.exceptions: list[tuple[Value, str]] = []  # each with its guard
+        self._stored: dict[int, tuple[Array, Tensor]] = {}
+
+    def check(self, x: Value, condition: Value, message: str) -> Value:
+        """A branch that is not taken cannot fail."""
+        return super().check(
+            x, condition if self.guard is None else condition | ~self.guard, message
+        )
+
+    def stored(self, item: Any) -> Any:
+        """Makes tensors of the arrays in a constant or an attribute."""
+        match item:
+            case np.ndarray():
+                if id(item) not in self._stored:
+                    is_dense = item.flags.c_contiguous
+                    tensor = Tensor(self.constant(item), is_stored=True, has_known_strides=is_dense)
+                    self._stored[id(item)] = item, tensor
+                return self._stored[id(item)][1]
+            case list() | tuple():
+                return type(item)(map(self.stored, item))
+            case dict():
+                return {key: self.stored(value) for key, value in item.items()}
+        return item
+
+    def number(self, x: Value) -> bool | int | float | Number:
+        """The only element of a tensor."""
+        require(x.size == 1, f"{x} is not one number")
+        if x.constant is not None:
+            return x.constant.item()  # type: ignore[no-any-return]
+        wide = {"f": np.float64, "b": np.bool_}.get(x.dtype.kind, np.int64)
+        return Number(self.cast(self.reshape(x, ()), wide))
+
+    def attribute(self, name: str, type: str) -> Any:
+        require(name in self.node.attributes, f"the attribute {name!r} is missing")
+        return literals.constant(self.node.attributes[name], type)

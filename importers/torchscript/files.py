@@ -1,0 +1,72 @@
+"""Finds the graph and the weights, in an archive or in text beside a state_dict."""
+
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln._files import accessing, decode_text, read_bytes, refuse_lfs_pointer
+from netkiln._specs import Array, Seeded
+from netkiln.importers.pytorch.state_dict import is_torchscript, read_state_dict
+from netkiln.importers.seeding import drawn
+from netkiln.importers.torchscript.archive import read_archive
+from netkiln.importers.torchscript.literals import declared_spec, is_tensor_type
+from netkiln.importers.torchscript.parser import parse
+from netkiln.importers.torchscript.script import Module, Script
+
+FILES = "a .pt archive or a printed graph"
+
+_ARCHIVE_SUFFIXES = ".pt", ".pth", ".ptl"
+_HEAD_BYTES = 1 << 12
+
+
+def recognizes(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with accessing(path, "read"), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    is_graph = re.match(r"(\s*#.*\n)*\s*graph\(", head)
+    return bool(is_graph) or path.suffix.lower() in _ARCHIVE_SUFFIXES or is_torchscript(path)
+
+
+def read_script(path: Path, weights: Path | Seeded | None) -> Script:
+    refuse_lfs_pointer(path)
+    if is_torchscript(path):
+        require(not isinstance(weights, Path), f"{path} holds its own weights; give no others")
+        return read_archive(path)
+    require(
+        path.suffix.lower() not in _ARCHIVE_SUFFIXES and not zipfile.is_zipfile(path),
+        f"{path} is not a whole TorchScript archive. If torch.save wrote it, it has weights but no "
+        "graph; build the model, then save it with torch.jit.trace(model, example).save(path) or "
+        "torch.onnx.export",
+    )
+    text = decode_text(read_bytes(path), path)
+    state_dict = read_state_dict(weights) if isinstance(weights, Path) else weights
+    with concerning(path):
+        return Script(parse(text), _module("", state_dict))
+
+
+def _module(prefix: str, state_dict: Mapping[str, Array] | Seeded | None) -> Module:
+    """A module in eval mode, of which only the tensors are known."""
+
+    def read(name: str, type: str) -> Any:
+        key = prefix + name
+        if type.startswith("__torch__."):
+            return _module(f"{key}.", state_dict)
+        if (name, type) == ("training", "bool") or type == "NoneType":
+            return False if type == "bool" else None
+        require(
+            is_tensor_type(type.rstrip("?")),
+            f"the text lacks the value of {key!r}, which is no tensor; compile the .pt archive",
+        )
+        if isinstance(state_dict, Mapping):
+            found = key in state_dict or type.endswith("?")
+            require(found, f"the weights have no {key!r}")
+            return state_dict.get(key)
+        if state_dict is not None and (spec := declared_spec(type)):
+            return drawn(key, spec)
+        raise NetkilnError(f"the text lacks {key!r}; give a state_dict with weights= (--weights)")
+
+    return Module(read)

@@ -1,0 +1,34 @@
+"""A TorchScript graph, as it is printed."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Variable(NamedTuple):
+    name: str
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    kind: str
+    outputs: list[Variable]
+    inputs: list[str]
+    attributes: dict[str, str]  # as printed
+    line: int
+    blocks: list["Block"] = field(default_factory=list)
+    subgraph: "Block | None" = None  # of a fusion group
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name if self.outputs else f"line {self.line}"
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.kind})"
+
+
+@dataclass(frozen=True)
+class Block:
+    parameters: list[Variable]
+    nodes: list[Node]
+    results: list[str]

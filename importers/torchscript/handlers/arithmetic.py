@@ -1,0 +1,201 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
+from netkiln.importers.pytorch.promotion import converted, floating, promoted
+from netkiln.importers.torchscript.arguments import Operand, Scalar
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.registry import handles
+from netkiln.importers.torchscript.tensors import Tensor
+
+_Unary: TypeAlias = Callable[[Builder, Value], Value]
+_Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
+
+
+def _rounding(of_floats: _Unary) -> _Unary:
+    return lambda b, x: of_floats(b, x) if x.dtype.kind == "f" else x
+
+
+def _expm1(b: Builder, x: Value) -> Value:
+    """`exp(x) - 1` would cancel near zero."""
+    return b.tanh(x / 2) * (b.exp(x) + 1)
+
+
+def _atan2(b: Builder, y: Value, x: Value) -> Value:
+    def is_negative(value: Value) -> Value:
+        return b.bitcast(value, f"i{value.dtype.itemsize}") < 0  # -0.0 too
+
+    slope = b.select(b.equal(b.abs(y), b.abs(x)), c.sign(b, b.abs(y)), b.abs(y / x))
+    angle = b.select(is_negative(x), math.pi - b.atan(slope), b.atan(slope))
+    return b.select(is_negative(y), -angle, angle)
+
+
+_OF_FLOATS: dict[str, _Unary] = {
+    "sqrt": Builder.sqrt,
+    "rsqrt": lambda b, x: 1 / b.sqrt(x),
+    "reciprocal": lambda b, x: 1 / x,
+    "exp": Builder.exp,
+    "exp2": lambda b, x: b.pow(2, x),
+    "expm1": _expm1,
+    "log": Builder.log,
+    "log2": lambda b, x: b.log(x) / math.log(2),
+    "log10": lambda b, x: b.log(x) / math.log(10),
+    "log1p": Builder.log1p,
+    "erf": Builder.erf,
+    "erfc": lambda b, x: 1 - b.erf(x),
+    "sin": Builder.sin,
+    "cos": Builder.cos,
+    "atan": Builder.atan,
+    "tanh": Builder.tanh,
+    "frac": lambda b, x: x - c.truncate(b, x),
+    "isnan": lambda b, x: b.not_equal(x, x),
+    "isinf": lambda b, x: b.equal(b.abs(x), math.inf),
+    "isfinite": lambda b, x: b.abs(x) < math.inf,
+    **{f.__name__: f for f in (c.tan, c.asin, c.acos, c.sinh, c.cosh, c.asinh, c.acosh, c.atanh)},
+    "sigmoid": c.sigmoid,
+}
+_OF_ANY: dict[str, _Unary] = {
+    "abs": Builder.abs,
+    "neg": Builder.neg,
+    "sign": c.sign,
+    "square": lambda b, x: x * x,
+    "floor": _rounding(Builder.floor),
+    "ceil": _rounding(Builder.ceil),
+    "round": _rounding(Builder.round),
+    "trunc": c.truncate,
+    "logical_not": lambda b, x: ~b.cast(x, bool),
+    "bitwise_not": lambda b, x: b.bitwise_xor(x, ~np.zeros((), x.dtype)),
+}
+
+
+def _logical(function: _Binary) -> _Binary:
+    return lambda b, lhs, rhs: function(b, b.cast(lhs, bool), b.cast(rhs, bool))
+
+
+def _on_booleans(logical: _Binary, otherwise: _Binary) -> _Binary:
+    return lambda b, lhs, rhs: (logical if lhs.dtype == bool else otherwise)(b, lhs, rhs)
+
+
+_BITWISE = {"and": Builder.bitwise_and, "or": Builder.bitwise_or, "xor": Builder.bitwise_xor}
+_OF_PAIRS: dict[str, _Binary] = {
+    **dict.fromkeys(("mul", "multiply"), _on_booleans(Builder.bitwise_and, Builder.mul)),
+    **dict.fromkeys(("max", "maximum"), _on_booleans(Builder.bitwise_or, Builder.maximum)),
+    **dict.fromkeys(("min", "minimum"), _on_booleans(Builder.bitwise_and, Builder.minimum)),
+    "clamp_min": Builder.maximum,
+    "clamp_max": Builder.minimum,
+    "floor_divide": c.floor_divide,
+    "remainder": c.floor_mod,
+    "fmod": c.truncated_mod,
+    "pow": c.power,
+    "atan2": lambda b, y, x: _atan2(b, floating(b, y), floating(b, x)),
+    "eq": Builder.equal,
+    "ne": Builder.not_equal,
+    "lt": Builder.less,
+    "le": Builder.less_equal,
+    "gt": lambda b, lhs, rhs: lhs > rhs,
+    "ge": lambda b, lhs, rhs: lhs >= rhs,
+    **{f"__{name}__": function for name, function in _BITWISE.items()},
+    **{f"bitwise_{name}": function for name, function in _BITWISE.items()},
+    **{f"logical_{name}": _logical(function) for name, function in _BITWISE.items()},
+}
+
+
+@handles(" ".join(_OF_FLOATS))
+def of_floats(b: ScriptBuilder, x: Value) -> Value:
+    return _OF_FLOATS[b.operator](b, floating(b, x))
+
+
+@handles(" ".join(_OF_ANY))
+def of_any(b: ScriptBuilder, x: Value) -> Value:
+    return _OF_ANY[b.operator](b, x)
+
+
+@handles(" ".join(_OF_PAIRS))
+def of_pairs(b: ScriptBuilder, lhs: Operand, rhs: Operand) -> Value:
+    return _OF_PAIRS[b.operator](b, *promoted(b, lhs, rhs))
+
+
+def scaled(b: Builder, x: Value, factor: Scalar) -> Value:
+    return x if factor == 1 else x * converted(b, factor, x.dtype)
+
+
+@handles("add")
+def add(b: Builder, x: Operand, other: Operand, alpha: Scalar = 1) -> Value:
+    lhs, rhs = promoted(b, x, other)
+    return lhs | rhs if lhs.dtype == bool else lhs + scaled(b, rhs, alpha)
+
+
+@handles("sub subtract")
+def subtract(b: Builder, x: Operand, other: Operand, alpha: Scalar = 1) -> Value:
+    lhs, rhs = promoted(b, x, other)
+    return lhs - scaled(b, rhs, alpha)
+
+
+@handles("rsub")
+def subtract_from(b: Builder, x: Operand, other: Operand, alpha: Scalar = 1) -> Value:
+    return subtract(b, other, x, alpha)
+
+
+@handles("div divide true_divide")
+def divide(b: Builder, x: Operand, other: Operand, rounding: str | None = None) -> Value:
+    require(rounding in (None, "floor", "trunc"), f"unknown rounding mode {rounding!r}")
+    lhs, rhs = promoted(b, x, other, to_float=rounding is None)
+    if rounding == "floor":
+        return c.floor_divide(b, lhs, rhs)
+    return c.truncate(b, lhs / rhs) if rounding else lhs / rhs
+
+
+@handles("addcmul addcdiv")
+def add_combined(b: ScriptBuilder, x: Value, lhs: Value, rhs: Value, factor: Scalar = 1) -> Value:
+    x, lhs, rhs = promoted(b, x, lhs, rhs)
+    return x + (Builder.mul if b.operator == "addcmul" else Builder.div)(
+        b, scaled(b, lhs, factor), rhs
+    )
+
+
+@handles("lerp")
+def lerp(b: Builder, start: Value, end: Value, weight: Operand) -> Value:
+    start, end, share = promoted(b, start, end, weight)
+    return start + share * (end - start)
+
+
+@handles("round")
+def round_to_decimals(b: Builder, x: Value, decimals: int) -> Value:
+    return b.round(x * 10.0**decimals) / 10.0**decimals
+
+
+@handles("clamp clip hardtanh")
+def clamp(b: Builder, x: Value, low: Operand | None, high: Operand | None = None) -> Value:
+    for bound, limit in (low, b.maximum), (high, b.minimum):
+        if bound is not None:
+            x = limit(*promoted(b, x, bound))
+    return x
+
+
+@handles("where")
+def where(b: Builder, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return b.select(b.cast(condition, bool), *promoted(b, chosen, otherwise))
+
+
+@handles("masked_fill")
+def masked_fill(b: Builder, x: Value, mask: Value, fill: Operand) -> Value:
+    return b.select(b.cast(mask, bool), converted(b, fill, x.dtype), x)
+
+
+@handles("nan_to_num")
+def nan_to_num(
+    b: Builder, x: Tensor, nan: float | None, high: float | None, low: float | None
+) -> Value:
+    if (y := x.value).dtype.kind != "f":
+        return y
+    largest = float(np.finfo(y.dtype).max)
+    y = b.select(b.equal(x.value, math.inf), largest if high is None else high, y)
+    y = b.select(b.equal(x.value, -math.inf), -largest if low is None else low, y)
+    return b.select(b.not_equal(x.value, x.value), nan or 0, y)

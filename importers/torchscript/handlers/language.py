@@ -1,0 +1,152 @@
+"""Constants, attributes, exceptions and the optimizer's annotations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, require
+from netkiln.dialect import Builder
+from netkiln.importers.pytorch.promotion import Number
+from netkiln.importers.torchscript import literals
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.interpreter import UNINITIALIZED
+from netkiln.importers.torchscript.registry import handles
+from netkiln.importers.torchscript.script import Module
+from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+
+
+@dataclass(frozen=True, eq=False)
+class _Instance:
+    """Of a scripted class."""
+
+    type: str
+    attributes: dict[str, Any]
+
+
+@handles("prim::Constant")
+def constant(b: ScriptBuilder) -> Any:
+    require(len(b.node.outputs) == 1, "a constant has one result")
+    name, type = b.node.outputs[0]
+    if name in b.script.constants:
+        value = b.script.constants[name]
+    elif type == "Function":
+        return Unavailable("it is a function")
+    else:
+        value = _printed(b, type) if "value" in b.node.attributes else None
+    datum = b.stored(value)
+    if isinstance(datum, Tensor) and not datum.rank:
+        datum.stands_for_number = datum.spec.dtype in (np.float64, np.int64)
+    return datum
+
+
+def _printed(b: ScriptBuilder, type: str) -> Any:
+    try:
+        return b.attribute("value", type)
+    except NetkilnError as error:
+        if (spec := literals.declared_spec(type)) is None:
+            raise
+        b.walk.object_to(str(error))
+        return Tensor(b.placeholder(spec), is_stored=True)
+
+
+@handles("prim::GetAttr")
+def module_attribute(b: ScriptBuilder, module: Module) -> Any:
+    require(len(b.node.outputs) == 1, "an attribute is one result")
+    return b.stored(module.read(b.attribute("name", "str"), b.node.outputs[0].type))
+
+
+@handles("prim::CreateObject")
+def create_object(b: ScriptBuilder) -> _Instance:
+    return _Instance("".join(output.type for output in b.node.outputs), {})
+
+
+@handles("prim::GetAttr")
+def get_attribute(b: ScriptBuilder, instance: _Instance) -> Any:
+    return instance.attributes.get(b.attribute("name", "str"), UNINITIALIZED)
+
+
+@handles("prim::SetAttr")
+def set_attribute(b: ScriptBuilder, instance: _Instance | Module, value: Any) -> None:
+    if isinstance(instance, Module):
+        raise NetkilnError("it changes the module, so each run would differ from the last")
+    require(b.guard is None, "whether it changes an object depends on a tensor's values")
+    instance.attributes[b.attribute("name", "str")] = value
+
+
+@handles("prim::Enter prim::Exit")
+def enter_or_exit(b: Builder, context: _Instance) -> None:
+    require("autograd.grad_mode" in context.type, "the only supported context is torch.no_grad()")
+
+
+@handles("prim::CallMethod prim::CallFunction")
+def call_by_name(b: Builder, *_: Any) -> None:
+    raise NetkilnError("the text lacks what it calls; print module.inlined_graph, not module.graph")
+
+
+@handles("prim::Uninitialized")
+def uninitialized(b: Builder) -> Unavailable:
+    return UNINITIALIZED
+
+
+@handles("prim::unchecked_cast prim::unchecked_unwrap_optional _unwrap_optional")
+@handles("prim::profile prim::profile_ivalue")
+def identity(b: Builder, x: Any = None) -> Any:
+    return x
+
+
+@handles("prim::TypeCheck prim::RequiresGradCheck")
+def passed_check(b: Builder, *checked: Any) -> tuple[Any, ...]:
+    """The branch that it guards computes the same as its fallback."""
+    return *checked, True
+
+
+@handles("prim::isinstance")
+def is_instance(b: ScriptBuilder, x: Any) -> bool:
+    def has(x: Any, type: str) -> bool:
+        if type.endswith("?"):
+            return x is None or has(x, type[:-1])
+        if type.endswith("[]"):
+            return isinstance(x, list) and all(has(item, type[:-2]) for item in x)
+        simple = {"Tensor": "Tensor", "AnyListType": "list", "AnyTupleType": "tuple"}
+        simple |= {name: name for name in ("int", "float", "bool", "str", "NoneType")}
+        require(type in simple and not isinstance(x, Number), f"cannot test for the type {type}")
+        return bool(x.__class__.__name__ == simple[type])
+
+    types = b.node.attributes.get("types", "").removeprefix("[").removesuffix("]")
+    return any(has(x, type) for type in types.split(", "))
+
+
+@handles("prim::RaiseException")
+def raise_exception(b: ScriptBuilder, message: str, type: str | None = None) -> None:
+    text = f"the model raises {(type or 'an exception').removeprefix('builtins.')}: {message}"
+    if b.guard is None:
+        raise NetkilnError(text)
+    b.exceptions.append((b.guard, text))
+
+
+@handles("format")
+def format_text(b: Builder, template: str, *items: Any) -> str:
+    for item in items:
+        template = template.replace("{}", str(item), 1)
+    return template
+
+
+@handles("str")
+def as_text(b: Builder, item: Any) -> str:
+    return str(item)
+
+
+@handles("warn prim::Print set_grad_enabled")
+def without_effect(b: Builder, *_: Any) -> None:
+    return None
+
+
+@handles("is_grad_enabled is_autocast_enabled is_autocast_cpu_enabled has_torch_function")
+def disabled(b: Builder, *_: Any) -> bool:
+    return False
+
+
+@handles("is_scripting")
+def enabled(b: Builder) -> bool:
+    return True

@@ -1,0 +1,85 @@
+"""Normalization."""
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
+from netkiln.importers.torchscript.arguments import Ints
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.registry import handles
+
+
+def _affine(b: Builder, x: Value, gain: Value | None, bias: Value | None) -> Value:
+    x = x if gain is None else x * b.along(gain, 1, x.rank)
+    return x if bias is None else x + b.along(bias, 1, x.rank)
+
+
+@handles("batch_norm instance_norm")
+def batch_norm(
+    b: ScriptBuilder,
+    x: Value,
+    gain: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    uses_input_statistics: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn_enabled: bool = False,
+) -> Value:
+    require(x.rank >= 2, f"{x} has no channels")
+    if uses_input_statistics or mean is None or variance is None:
+        axes = [0] * (b.operator == "batch_norm") + list(range(2, x.rank))
+        return _affine(b, c.standardize(b, x, axes, epsilon)[0], gain, bias)
+    gain = b.constant(1, x.dtype) if gain is None else gain
+    bias = b.constant(0, x.dtype) if bias is None else bias
+    return c.batch_norm(b, x, [gain, bias, mean, variance], epsilon, 1)
+
+
+@handles("group_norm")
+def group_norm(
+    b: Builder,
+    x: Value,
+    groups: int,
+    gain: Value | None = None,
+    bias: Value | None = None,
+    epsilon: float = 1e-5,
+    cudnn_enabled: bool = False,
+) -> Value:
+    return _affine(b, c.group_norm(b, x, groups, epsilon), gain, bias)
+
+
+def _last_axes(x: Value, shape: Ints) -> range:
+    require(shape and list(x.shape[-len(shape) :]) == shape, f"{x} does not end in {shape}")
+    return range(x.rank - len(shape), x.rank)
+
+
+@handles("layer_norm")
+def layer_norm(
+    b: Builder,
+    x: Value,
+    shape: Ints,
+    gain: Value | None = None,
+    bias: Value | None = None,
+    epsilon: float = 1e-5,
+    cudnn_enabled: bool = False,
+) -> Value:
+    y = c.standardize(b, x, _last_axes(x, shape), epsilon)[0]
+    y = y if gain is None else y * gain
+    return y if bias is None else y + bias
+
+
+@handles("rms_norm")
+def rms_norm(
+    b: Builder, x: Value, shape: Ints, gain: Value | None = None, epsilon: float | None = None
+) -> Value:
+    epsilon = float(np.finfo(x.dtype).eps) if epsilon is None else epsilon
+    y = x / b.sqrt(c.mean(b, x * x, _last_axes(x, shape)) + epsilon)
+    return y if gain is None else y * gain
+
+
+@handles("_weight_norm")
+def weight_norm(b: Builder, direction: Value, length: Value, axis: int = 0) -> Value:
+    others = [at for at in range(direction.rank) if at != axis]  # -1 leaves none out
+    return direction * (length / b.sqrt(b.reduce("sum", direction * direction, others)))

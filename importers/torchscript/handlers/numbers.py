@@ -1,0 +1,97 @@
+"""Python's numbers and strings."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netkiln._errors import NetkilnError
+from netkiln.dialect import Builder, Value
+from netkiln.importers.pytorch.promotion import Number, converted, result_type
+from netkiln.importers.torchscript.arguments import Known, Operand, Scalar
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.registry import call, handles
+from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+
+_Plain: TypeAlias = Known | str | list[Known]
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floordiv": operator.floordiv,
+    "remainder": operator.mod,
+    "pow": math.pow,
+    "neg": operator.neg,
+    "prim::abs": abs,
+    "prim::min": min,
+    "prim::max": max,
+    "sum": sum,
+    "all": all,
+    "any": any,
+    "round": lambda x: float(round(x)),
+    "__not__": operator.not_,
+    "__range_length": lambda *bounds: len(range(*bounds)),
+    "__derive_index": lambda index, start, step: start + index * step,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{f"__{n}__": getattr(operator, f"__{n}__") for n in ("and", "or", "xor", "lshift", "rshift")},
+    **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
+}
+# The operators on tensors that compute the same.
+_AT_RUN_TIME = {
+    **{
+        name: name
+        for name in ["add", "sub", "mul", "div", "remainder", "neg", "sqrt", "exp", "log"]
+    },
+    **{name: name for name in ["eq", "ne", "lt", "le", "gt", "ge", "__and__", "__or__", "__xor__"]},
+    "floordiv": "floor_divide",
+    "__not__": "logical_not",
+    "prim::abs": "abs",
+    "prim::min": "minimum",
+    "prim::max": "maximum",
+}
+_CONVERSIONS: dict[str, type] = {"Int": int, "IntImplicit": int, "Bool": bool}
+_CONVERSIONS |= {"Float": float, "FloatImplicit": float}
+
+
+@handles(" ".join(_FUNCTIONS))
+def known(b: ScriptBuilder, first: _Plain, *others: _Plain) -> Any:
+    try:
+        return _FUNCTIONS[b.operator](first, *others)
+    except (ArithmeticError, ValueError, TypeError) as error:
+        raise NetkilnError(f"cannot compute it for {first, *others}: {error}") from error
+
+
+@handles(" ".join(_AT_RUN_TIME))
+def at_run_time(b: ScriptBuilder, first: Scalar, *others: Scalar) -> Scalar:
+    dtype = result_type(first, *others)
+    if dtype.kind == "f" or b.operator in ("div", "sqrt", "exp", "log"):
+        dtype = np.dtype(np.float64)
+    tensors = [Tensor(converted(b, x, dtype)) for x in (first, *others)]
+    return b.number(call(b, f"aten::{_AT_RUN_TIME[b.operator]}", tensors).value)
+
+
+@handles("__is__ __isnot__")
+def is_same(b: ScriptBuilder, lhs: Any, rhs: Any) -> bool:
+    for x in lhs, rhs:
+        if isinstance(x, Unavailable):
+            raise NetkilnError(x.reason)
+    return (lhs is rhs) == (b.operator == "__is__")
+
+
+@handles("item ScalarImplicit")
+def item(b: ScriptBuilder, x: Value) -> Scalar:
+    return b.number(x)
+
+
+@handles(" ".join(_CONVERSIONS))
+def convert(b: ScriptBuilder, x: Operand) -> Scalar:
+    return b.number(converted(b, x, np.dtype(_CONVERSIONS[b.operator])))
+
+
+@handles("prim::NumToTensor")
+def to_tensor(b: Builder, x: Scalar) -> Value:
+    return x.value if isinstance(x, Number) else b.constant(x)

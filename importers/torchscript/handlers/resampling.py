@@ -1,0 +1,123 @@
+"""Padding and resizing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
+from netkiln.importers.torchscript.arguments import Ints, Known
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.handlers.pooling import in_ranks, spatial_rank
+from netkiln.importers.torchscript.registry import handles
+
+_PAD_MODES: dict[str, c.PadMode] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+_MODES = "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"
+_UPSAMPLING = {
+    **dict.fromkeys(in_ranks("upsample_nearest{}d").split(), "nearest"),
+    **dict.fromkeys(in_ranks("_upsample_nearest_exact{}d").split(), "nearest-exact"),
+    **dict.fromkeys(("upsample_linear1d", "upsample_trilinear3d"), "linear"),
+    **dict.fromkeys(("upsample_bilinear2d", "_upsample_bilinear2d_aa"), "linear"),
+    **dict.fromkeys(("upsample_bicubic2d", "_upsample_bicubic2d_aa"), "bicubic"),
+}
+
+
+@handles("pad")
+def pad(
+    b: Builder, x: Value, amounts: Ints, mode: str = "constant", fill: Known | None = None
+) -> Value:
+    """The amounts start with the last axis."""
+    require(mode in _PAD_MODES, f"unknown padding mode {mode!r}")
+    require(len(amounts) % 2 == 0 and len(amounts) <= 2 * x.rank, f"cannot pad {x} by {amounts}")
+    for at, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if before or after:
+            x = c.pad_or_crop(b, x, x.rank - 1 - at, before, after, _PAD_MODES[mode], fill or 0)
+    return x
+
+
+@handles("constant_pad_nd")
+def constant_pad(b: Builder, x: Value, amounts: Ints, fill: Known = 0) -> Value:
+    return pad(b, x, amounts, "constant", fill)
+
+
+@handles(in_ranks("reflection_pad{}d", "replication_pad{}d"))
+def mirrored_pad(b: ScriptBuilder, x: Value, amounts: Ints) -> Value:
+    return pad(b, x, amounts, "reflect" if b.operator.startswith("reflect") else "replicate")
+
+
+@handles(" ".join(_UPSAMPLING))
+def upsample(
+    b: ScriptBuilder, x: Value, size: Ints | None, *rest: bool | float | list[float] | None
+) -> Value:
+    """`align_corners` comes next, if the mode has it, then the scales as a list or one by one."""
+    aligns = any(item is True for item in rest)
+    listed = [item for item in rest if not isinstance(item, bool)]
+    scales = [s for item in listed for s in (item if isinstance(item, list) else [item])]
+    scales += [None] * (spatial_rank(b) - len(scales))
+    return _resized(b, x, size, scales, _UPSAMPLING[b.operator], aligns, b.operator.endswith("aa"))
+
+
+@handles("__interpolate")
+def interpolate(
+    b: Builder,
+    x: Value,
+    size: int | Ints | None,
+    scale: float | list[float] | None,
+    mode: str,
+    aligns_corners: bool | None,
+    recomputes_scale: bool | None = None,
+    antialias: bool = False,
+) -> Value:
+    require(mode in _MODES, f"unknown mode {mode!r}")
+    size = [size] * (x.rank - 2) if isinstance(size, int) else size
+    scales: Sequence[float | None] = scale if isinstance(scale, list) else [scale] * (x.rank - 2)
+    if recomputes_scale or mode == "area":
+        size, scales = _sizes(x, size, scales), [None] * len(scales)
+        if mode == "area":
+            return c.adaptive_pool(b, "mean", x, tuple(size))
+    return _resized(b, x, size, scales, mode, bool(aligns_corners), antialias)
+
+
+def _sizes(x: Value, size: Ints | None, scales: Sequence[float | None]) -> Ints:
+    sizes = size or [int(n * (s or 0)) for n, s in zip(x.shape[2:], scales, strict=False)]
+    fits = len(sizes) == len(scales) == x.rank - 2 > 0 and min(*sizes, *x.shape[2:]) > 0
+    require(fits, f"cannot resize {x} to {sizes}")
+    return sizes
+
+
+def _resized(
+    b: Builder,
+    x: Value,
+    size: Ints | None,
+    scales: Sequence[float | None],
+    mode: str,
+    aligns_corners: bool,
+    antialias: bool,
+) -> Value:
+    """Positions are computed in float32, as PyTorch does, since that decides the nearest."""
+    for axis, (count, scale) in enumerate(zip(_sizes(x, size, scales), scales, strict=True), 2):
+        extent, cells = x.shape[axis], np.arange(count, dtype=np.float32)
+        step = np.float32(1 / scale if scale else extent / count)
+        if mode.startswith("nearest"):
+            if mode == "nearest" and count in (extent, 2 * extent):
+                step = np.float32(extent / count)
+            nearest = (cells + 0.5 * (mode != "nearest")) * step
+            x = b.gather(x, nearest.astype(int).clip(0, extent - 1), axis)
+        elif count != extent or mode == "bicubic" or antialias:
+            if aligns_corners:
+                step = np.float32((extent - 1) / (count - 1) if count > 1 else 0)
+            places = (
+                cells * step if aligns_corners and not antialias else (cells + 0.5) * step - 0.5
+            )
+            kernel: dict[str, Any] = {"cubic": mode == "bicubic"}
+            if antialias:
+                kernel |= {"sharpness": -0.5, "blur": max(float(step), 1), "repeats_edge": False}
+            x = c.interpolate(b, x, axis, places.astype(np.float64), **kernel)
+    return x

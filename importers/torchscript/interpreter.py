@@ -1,0 +1,152 @@
+"""Runs a graph over symbolic tensors. Everything else is an ordinary Python value."""
+
+import copy
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln.dialect import Value
+from netkiln.importers.pytorch.promotion import Number, converted
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.graph import Block, Node
+from netkiln.importers.torchscript.registry import call, has_only_shape_rule, is_known
+from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.walk import Role, SourceNode, Use
+
+CONTROL_FLOW = "prim::If", "prim::Loop"
+UNINITIALIZED = Unavailable("it reads a variable that has no value")
+
+_MOST_ITERATIONS = 4096
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
+    **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
+}
+_CHANGING_A_CONTAINER = {f"aten::{k}" for k in ("append", "extend", "insert", "pop", "_set_item")}
+
+
+class Interpreter:
+    def __init__(self, b: ScriptBuilder) -> None:
+        self.b = b
+        self.scope: dict[str, Any] = {}
+        self._described = cache(self._describe)
+
+    def run(self, node: Node) -> None:
+        source = self._described(node)
+        self.scope |= self.b.walk.visit(source, partial(self._emit, node, source.outputs))
+
+    def _describe(self, node: Node) -> SourceNode:
+        is_shape_only = has_only_shape_rule(node.kind)
+        is_supported = node.subgraph or node.kind in CONTROL_FLOW or is_known(node.kind)
+        unsupported = [] if is_supported and not is_shape_only else [Use(node.kind, str(node))]
+        outputs = [output.name for output in node.outputs]
+        outputs += node.inputs[:1] if node.kind in _CHANGING_A_CONTAINER else []
+        blocks = [node.subgraph] if node.subgraph else node.blocks
+        nested = [self._described(inner) for block in blocks for inner in block.nodes]
+        role = _ROLES.get(node.kind, "computing")
+        return SourceNode(
+            node.name,
+            node.kind,
+            str(node),
+            node.inputs,
+            outputs,
+            unsupported,
+            role,
+            is_shape_only,
+            nested,
+        )
+
+    def _emit(self, node: Node, names: Sequence[str]) -> dict[str, Any]:
+        arguments = [self.scope[name] for name in node.inputs]
+        if node.subgraph:
+            results = self._block(node.subgraph, arguments, node.inputs)
+        elif node.kind in CONTROL_FLOW:
+            results = (self._if if node.kind == "prim::If" else self._loop)(node, arguments)
+        else:
+            self.b.node = node
+            with concerning(node):
+                result = call(self.b, node.kind, arguments)
+            gives_several = len(node.outputs) > 1 or node.kind.endswith(("Unpack", "Chunk"))
+            results = (
+                list(result) if gives_several and isinstance(result, list | tuple) else [result]
+            )
+            results = results if node.outputs else []
+        require(len(results) == len(node.outputs), f"{node}: it gives {len(results)} result(s)")
+        return dict(zip(names, results + arguments[:1], strict=False))
+
+    def _block(self, block: Block, arguments: Sequence[Any], sources: Sequence[str]) -> list[Any]:
+        """`sources` are the names under which the last arguments were known."""
+        names = [parameter.name for parameter in block.parameters]
+        require(len(names) == len(arguments), f"a block takes {len(names)} values")
+        self.scope |= zip(names, arguments, strict=True)
+        for parameter, source in zip(reversed(names), reversed(sources), strict=False):
+            self.b.walk.bind(parameter, source)
+        for node in block.nodes:
+            self.run(node)
+        self.b.walk.read(block.results)
+        return [self.scope[name] for name in block.results]
+
+    def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
+        require(len(arguments) >= 2 and len(node.blocks) == 1, f"{node}: it is malformed")
+        (most, goes_on, *carried), sources = arguments, node.inputs[2:]
+        for iteration in range(_MOST_ITERATIONS):
+            is_static = isinstance(most, int) and isinstance(goes_on, bool)
+            require(is_static, f"{node}: how often it runs depends on a tensor's values")
+            if iteration >= most or not goes_on:
+                return carried
+            goes_on, *carried = self._block(node.blocks[0], [iteration, *carried], sources)
+            sources = node.blocks[0].results[1:]
+        raise NetkilnError(f"{node}: cannot unroll {_MOST_ITERATIONS} or more iterations")
+
+    def _if(self, node: Node, arguments: list[Any]) -> list[Any]:
+        """Unless the condition is known, both branches are computed and one's results selected."""
+        match arguments, node.blocks:
+            case [bool(condition)], [then, otherwise]:
+                return self._block(then if condition else otherwise, [], [])
+            case [Number(condition)], [then, otherwise] if len(then.results) == len(
+                otherwise.results
+            ):
+                arms = (
+                    self._guarded(node, then, condition),
+                    self._guarded(node, otherwise, ~condition),
+                )
+                return [self._merged(node, condition, *pair) for pair in zip(*arms, strict=True)]
+        raise NetkilnError(f"{node}: expected a boolean and two branches")
+
+    def _guarded(self, node: Node, block: Block, condition: Value) -> list[Any]:
+        containers = [(x, copy.copy(x)) for x in self.scope.values() if isinstance(x, list | dict)]
+        outer = self.b.guard
+        self.b.guard = condition if outer is None else outer & condition
+        try:
+            results = self._block(block, [], [])
+        finally:
+            self.b.guard = outer
+        is_pure = all(now == before for now, before in containers)
+        require(is_pure, f"{node}: whether it changes a list depends on a tensor's values")
+        return results
+
+    def _merged(self, node: Node, condition: Value, then: Any, otherwise: Any) -> Any:
+        if UNINITIALIZED in (then, otherwise) or (
+            type(then) is type(otherwise) and then == otherwise
+        ):
+            return otherwise if then is UNINITIALIZED else then
+        match then, otherwise:
+            case Tensor(), Tensor() if (then.spec, then.encoding) == (
+                otherwise.spec,
+                otherwise.encoding,
+            ):
+                selected = self.b.select(condition, then.value, otherwise.value)
+                merged = Tensor(selected, then.encoding, has_known_strides=False)
+                merged.may_alias([then, otherwise])
+                return merged
+            case (list(), list()) | (tuple(), tuple()) if len(then) == len(otherwise):
+                return type(then)(map(partial(self._merged, node, condition), then, otherwise))
+            case (int() | float() | Number(), int() | float() | Number()):
+                dtype = then.value.dtype if isinstance(then, Number) else np.dtype(type(then))
+                arms = (converted(self.b, arm, dtype) for arm in (then, otherwise))
+                return Number(self.b.select(condition, *arms))
+        return Unavailable(
+            f"{node} gives {then!r:.60} or {otherwise!r:.60}, depending on a tensor's values"
+        )

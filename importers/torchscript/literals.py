@@ -1,0 +1,100 @@
+"""Types and constants, as a graph prints them."""
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, require
+from netkiln._specs import Array, DType, TensorSpec
+
+_SCALAR_TYPES = {
+    0: ("Byte", "uint8"),
+    1: ("Char", "int8"),
+    2: ("Short", "int16"),
+    3: ("Int", "int32"),
+    4: ("Long", "int64"),
+    5: ("Half", "float16"),
+    6: ("Float", "float32"),
+    7: ("Double", "float64"),
+    11: ("Bool", "bool"),
+}
+DTYPES_BY_CODE: dict[int, DType] = {code: np.dtype(t) for code, (_, t) in _SCALAR_TYPES.items()}
+QUANTIZED_BY_CODE: dict[int, DType] = {12: np.dtype(np.int8), 13: np.dtype(np.uint8)}
+_DTYPES_BY_NAME = {name: np.dtype(dtype) for name, dtype in _SCALAR_TYPES.values()}
+
+_NUMBER = r"-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)"
+_ELIDED = "compile the .pt archive, or print the graph before freezing it and give its weights"
+
+
+def is_tensor_type(type: str) -> bool:
+    return bool(re.fullmatch(r"Tensor|[A-Z]\w*\([^()]*\)", type)) and "Dict" not in type
+
+
+def declared_dtype(type: str) -> DType | None:
+    return _DTYPES_BY_NAME.get(type.partition("(")[0])
+
+
+def declared_spec(type: str) -> TensorSpec | None:
+    """Of a type with every size, as in `Float(2, 3, strides=[3, 1], device=cpu)`."""
+    found = re.fullmatch(r"\w+\(((?:\d+(?::\d+)?(?:, )?)*)(?:\w+=[^()]*)?\)", type)
+    dtype = declared_dtype(type)
+    if found is None or dtype is None:
+        return None
+    return TensorSpec(map(int, re.findall(r"(?<![:\d])\d+", found[1])), dtype)
+
+
+def constant(text: str, type: str) -> Any:
+    """A tensor comes as an array."""
+    require("<Tensor>" not in text, f"the text has <Tensor> in place of its values; {_ELIDED}")
+    try:
+        if is_tensor_type(type):
+            return _tensor(text, type)
+        return _typed(_evaluated(ast.parse(text.strip(), mode="eval").body), type.rstrip("?"))
+    except (ValueError, SyntaxError, TypeError, OverflowError) as error:
+        raise NetkilnError(f"cannot read {text[:80]!r} as a constant of type {type}") from error
+
+
+def _evaluated(tree: ast.expr) -> Any:
+    match tree:
+        case ast.Name("inf" | "nan" as name):
+            return float(name)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_evaluated(operand)
+        case ast.List(items):
+            return list(map(_evaluated, items))
+        case ast.Tuple(items):
+            return tuple(map(_evaluated, items))
+        case ast.Call(ast.Name("annotate"), [_, value]):
+            return _evaluated(value)
+    return ast.literal_eval(tree)
+
+
+def _typed(value: Any, type: str) -> Any:
+    """Booleans and whole floats are printed like integers."""
+    if type.endswith("[]") and isinstance(value, list):
+        return [_typed(item, type[:-2]) for item in value]
+    if value is not None and type in ("bool", "float"):
+        return bool(value) if type == "bool" else float(value)
+    return value
+
+
+def _tensor(text: str, type: str) -> Array:
+    """A lone number has six digits. Others have four decimals, and are exact only if rounder."""
+    found = re.fullmatch(r"(.*?)\[ *CPU(\w+)Type\{([\d,]*)\} *\]", text.strip())
+    body, name, sizes = found.groups() if found else (text.strip().strip("{}"), "", "")
+    body = re.sub(r"\([\d,.]+\) =|Columns \d+ to \d+", "", body)
+    factor, _, body = body.rpartition("*")
+    numbers = body.split()
+    if not all(re.fullmatch(_NUMBER, number) for number in numbers):
+        raise ValueError(text)
+    array = np.array(numbers, float).reshape([int(n) for n in sizes.split(",") if n])
+    dtype = declared_dtype(name or type)
+    if dtype is None:
+        raise NetkilnError(f"the text does not give the element type of {text!r}; {_ELIDED}")
+    if array.ndim or dtype.kind != "f":
+        rounded = any(re.search(r"\.\d{3,}[1-9](e|$)", number) for number in numbers)
+        require(not rounded, f"the text has only rounded values of this tensor; {_ELIDED}")
+    with np.errstate(all="ignore"):
+        return np.asarray(array * float(factor or 1), dtype)

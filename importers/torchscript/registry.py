@@ -1,0 +1,125 @@
+"""Which functions import each operator, and how one is called."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, require
+from netkiln.dialect import Value
+from netkiln.importers.pytorch.promotion import Number, result_type
+from netkiln.importers.torchscript.arguments import MisfitError, Quantized, fitted
+from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.tensors import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Handler:
+    """One overload. Its parameters are the builder, then those of PyTorch's schema."""
+
+    emit: Callable[..., Any]
+    is_shape_rule: bool
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.emit)
+
+    def fit(self, arguments: Sequence[Any]) -> list[Any] | None:
+        _, *parameters = self._signature.parameters.values()
+        try:
+            self._signature.bind(None, *arguments)
+        except TypeError:
+            return None
+        parameters += parameters[-1:] * len(arguments)
+        try:
+            return [fitted(x, p.annotation) for x, p in zip(arguments, parameters, strict=False)]
+        except MisfitError:
+            return None
+
+
+HANDLERS: dict[str, list[Handler]] = defaultdict(list)
+
+
+def handles(kinds: str, *, shape_only: bool = False) -> Callable[[F], F]:
+    """Kinds without a namespace are in `aten`. Overloads are tried in order of definition."""
+
+    def register(function: F) -> F:
+        for kind in kinds.split():
+            qualified = kind if "::" in kind else f"aten::{kind}"
+            HANDLERS[qualified].append(Handler(function, shape_only))
+        return function
+
+    return register
+
+
+def pure_form(kind: str) -> str | None:
+    """Of an in-place operator that has no handler of its own."""
+    pure = kind.replace("::__i", "::__") if kind.endswith("__") else kind.removesuffix("_")
+    return pure if pure != kind and pure in HANDLERS else None
+
+
+def is_known(kind: str) -> bool:
+    return kind in HANDLERS or pure_form(kind) is not None
+
+
+def has_only_shape_rule(kind: str) -> bool:
+    return any(handler.is_shape_rule for handler in HANDLERS.get(kind, ()))
+
+
+def call(b: ScriptBuilder, kind: str, arguments: Sequence[Any]) -> Any:
+    for handler in HANDLERS.get(kind, ()):
+        if (fitting := handler.fit(arguments)) is not None:
+            b.operator = kind.removeprefix("aten::")
+            is_dense = all(x.is_contiguous for x in _leaves(arguments) if isinstance(x, Tensor))
+            return _as_data(_emit(b, handler, fitting), is_dense)
+    if (pure := pure_form(kind)) and arguments and isinstance(target := arguments[0], Tensor):
+        result = call(b, pure, arguments)
+        fits = isinstance(result, Tensor) and result.shape == target.shape
+        require(fits and result.encoding == target.encoding, f"{result} does not fit in {target}")
+        if result is not target:
+            target.assign(b.cast(result.value, target.spec.dtype), b.guard)
+        return target
+    is_dynamic = any(isinstance(x, Number) for x in _leaves(arguments))
+    raise NetkilnError(
+        f"it is not supported with these arguments: {', '.join(f'{x!r:.60}' for x in arguments)}"
+        + "; shapes and settings must not depend on a tensor's values" * is_dynamic
+    )
+
+
+def _emit(b: ScriptBuilder, handler: Handler, arguments: list[Any]) -> Any:
+    """Like PyTorch, computes on halves in float32, unless an argument names the type."""
+    leaves = list(_leaves(arguments))
+    floats = [x for x in leaves if isinstance(x, Value) and x.dtype.kind == "f"]
+    names_type = any(isinstance(x, np.dtype) for x in leaves)
+    if not floats or names_type or result_type(*floats) != np.float16:
+        return handler.emit(b, *arguments)
+
+    def recast(item: Any, source: type, target: type) -> Any:
+        if type(item) in (list, tuple):
+            return type(item)(recast(x, source, target) for x in item)
+        return b.cast(item, target) if isinstance(item, Value) and item.dtype == source else item
+
+    result = handler.emit(b, *recast(arguments, np.float16, np.float32))
+    return recast(result, np.float32, np.float16)
+
+
+def _as_data(result: Any, is_dense: bool) -> Any:
+    """PyTorch lays a result out like its operands, so only dense ones say how."""
+    if isinstance(result, Value):
+        return Tensor(result, has_known_strides=is_dense)
+    if isinstance(result, Quantized):
+        return Tensor(*result, has_known_strides=is_dense)
+    if type(result) in (list, tuple) and any(isinstance(item, Value) for item in result):
+        return type(result)(_as_data(item, is_dense) for item in result)
+    return result
+
+
+def _leaves(items: Sequence[Any]) -> Iterator[Any]:
+    for item in items:
+        yield from _leaves(item) if type(item) in (list, tuple) else [item]

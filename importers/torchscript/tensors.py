@@ -1,0 +1,202 @@
+"""PyTorch's mutable tensors and their views, on top of immutable values."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from netkiln._errors import NetkilnError, require
+from netkiln._specs import Array, Shape, TensorSpec
+from netkiln.dialect import Value
+from netkiln.dialect.layout import inverse
+from netkiln.dialect.ops.checks import normalize_axis
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A result that is refused only if something reads it."""
+
+    reason: str
+
+
+class Encoding(NamedTuple):
+    """Of a quantized tensor: `real = scale * (code - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(eq=False)
+class _Memory:
+    value: Value
+    is_stored: bool  # in the model, where it outlives a run
+    has_known_strides: bool
+    possible_aliases: list[_Memory] = field(default_factory=list)
+    is_in_doubt: bool = False  # since a possible alias has been written to
+
+
+class _View(NamedTuple):
+    read: Callable[[Value], Value]
+    write: Callable[[Value, Value], Value]  # the whole, given it and the view's new contents
+
+
+class Tensor:
+    """A chain of views of some memory. NumPy tracks its strides, in an array without data."""
+
+    def __init__(
+        self,
+        value: Value,
+        encoding: Encoding | None = None,
+        *,
+        is_stored: bool = False,
+        has_known_strides: bool = True,
+    ) -> None:
+        self.encoding = encoding
+        self.stands_for_number = False  # as tracing writes `x * 2`
+        self._memory = _Memory(value, is_stored, has_known_strides)
+        self._views: tuple[_View, ...] = ()
+        self._strided = _contiguous(value.shape)
+        self._seen, self._value = value, value
+
+    def __repr__(self) -> str:
+        return f"{'quantized ' * bool(self.encoding)}{self.spec}"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self._value.spec
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether it certainly is."""
+        return self._memory.has_known_strides and self._strided.flags.c_contiguous
+
+    @property
+    def value(self) -> Value:
+        require(
+            not self._memory.is_in_doubt,
+            "it reads a tensor that may or may not share memory with one that was changed in "
+            "place; clone() that one before changing it",
+        )
+        if self._seen is not self._memory.value:
+            self._seen, self._value = self._memory.value, self._stages()[-1]
+        return self._value
+
+    def assign(self, value: Value, guard: Value | None) -> None:
+        """Writes through the views, if the guard holds."""
+        require(
+            not self._memory.is_stored,
+            "it changes a tensor that the model stores, so each run would differ from the last",
+        )
+        if guard is not None:
+            value = value.builder.select(guard, value, self.value)
+        written = value
+        for view, whole in zip(reversed(self._views), reversed(self._stages()[:-1]), strict=True):
+            value = view.write(whole, value)
+        self._memory.value, self._seen, self._value = value, value, written
+        for memory in self._memory.possible_aliases:
+            memory.is_in_doubt |= memory is not self._memory
+
+    def become(self, other: Tensor) -> None:
+        vars(self).update(vars(other))
+
+    def may_alias(self, others: Iterable[Tensor]) -> None:
+        memories = [tensor._memory for tensor in (self, *others)]
+        group = list({m: None for one in memories for m in (one, *one.possible_aliases)})
+        for memory in group:
+            memory.possible_aliases = group
+
+    def copied(self) -> Tensor:
+        """Into contiguous memory."""
+        return Tensor(self.value, self.encoding)
+
+    def contiguous(self) -> Tensor:
+        if self.is_contiguous:
+            return self
+        duplicate = self.copied()
+        if not self._memory.has_known_strides:
+            duplicate.may_alias([self])
+        return duplicate
+
+    def reshaped(self, shape: Iterable[int], *, must_alias: bool = False) -> Tensor:
+        """A view if the strides allow one, and a copy otherwise."""
+        b = self._value.builder
+        new, old = b.reshape(self._value, shape).shape, self.shape
+        view = _View(lambda x: b.reshape(x, new), lambda _, part: b.reshape(part, old))
+        must_alias |= [n for n in new if n != 1] == [n for n in old if n != 1]
+        if must_alias or self._memory.has_known_strides:
+            try:
+                return self._through(view, self._strided.reshape(new, copy=False))
+            except ValueError:
+                if must_alias:
+                    return self._through(view, _contiguous(new))
+        return self.contiguous()._through(view, _contiguous(new))
+
+    def permuted(self, axes: Iterable[int]) -> Tensor:
+        b, order = self._value.builder, [normalize_axis(axis, self.rank) for axis in axes]
+        require(sorted(order) == list(range(self.rank)), f"{order} is no order of {self}'s axes")
+        view = _View(lambda x: b.transpose(x, order), lambda _, x: b.transpose(x, inverse(order)))
+        return self._through(view, self._strided.transpose(order))
+
+    def sliced(self, axis: int, cells: range) -> Tensor:
+        b, axis = self._value.builder, normalize_axis(axis, self.rank)
+        extent = self.shape[axis]
+
+        def write(whole: Value, part: Value) -> Value:
+            if not cells:
+                return whole
+            if cells.step == 1:
+                ends = (
+                    b.slice(whole, axis, 0, cells.start),
+                    b.slice(whole, axis, cells.stop, extent),
+                )
+                return b.concat([ends[0], part, ends[1]], axis)
+            sources = np.arange(extent)
+            sources[cells] = extent + np.arange(len(cells))
+            return b.gather(b.concat([whole, part], axis), sources, axis)
+
+        strided = self._strided[
+            (slice(None),) * axis + (slice(cells.start, cells.stop, cells.step),)
+        ]
+        return self._through(_View(lambda x: b.take(x, axis, cells), write), strided)
+
+    def expanded(self, shape: Sequence[int]) -> Tensor:
+        b, old = self._value.builder, self.shape
+        new = b.broadcast(self._value, shape).spec
+
+        def write(whole: Value, part: Value) -> Value:
+            if new.size != whole.size:
+                raise NetkilnError("it writes through an expanded view, whose elements overlap")
+            return b.reshape(part, old)
+
+        view = _View(lambda x: b.broadcast(x, new.shape), write)
+        return self._through(view, np.broadcast_to(self._strided, new.shape))
+
+    def _through(self, view: _View, strided: Array) -> Tensor:
+        value, result = view.read(self.value), copy.copy(self)
+        result._views, result._strided, result._value = (*self._views, view), strided, value
+        result.stands_for_number = False
+        return result
+
+    def _stages(self) -> list[Value]:
+        stages = [self._memory.value]
+        for view in self._views:
+            stages.append(view.read(stages[-1]))
+        return stages
+
+
+def _contiguous(shape: Shape) -> Array:
+    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
