@@ -1,6 +1,8 @@
 """Reads a `.pt` archive through PyTorch, which alone can turn its source code into a graph."""
 
+import re
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,12 +36,24 @@ def read_archive(path: Path) -> Script:
         pairs = list(zip(names, arguments, strict=True))
         constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
         return Script(
-            parse(graph.str(print_source_ranges=False)),
+            parse(graph.str(print_source_ranges=False), dict(_modules(graph))),
             plain(module._c),
             constants={value.debugName(): plain(_value_of(value)) for value in constants},
             argument_names={name: argument.name for name, argument in pairs},
             defaults={name: plain(a.default_value) for name, a in pairs if a.has_default_value()},
         )
+
+
+def _modules(block: Any) -> Iterator[tuple[str, str]]:
+    """Each value with the path of the module that computes it."""
+    for node in block.nodes():
+        steps = re.findall(r"(\w+)\(", node.getModuleHierarchy())
+        path = ".".join(
+            step for step in steps if not step.startswith(("SELF", "UNKNOWN_", "INSTANCE_"))
+        )
+        yield from ((value.debugName(), path) for value in node.outputs())
+        for inner in node.blocks():
+            yield from _modules(inner)
 
 
 def _value_of(constant: Any) -> Any:

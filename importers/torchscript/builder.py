@@ -28,6 +28,7 @@ class ScriptBuilder(Builder):
         self.max_feature_length = max_feature_length
         self.guard: Value | None = None  # whether the run takes the branches that lead here
         self.exceptions: list[tuple[Value, str]] = []  # each with its guard
+        self._containers: dict[int, object] = {}
         self._stored: dict[int, tuple[Array, Tensor]] = {}
 
     def check(self, x: Value, condition: Value, message: str) -> Value:
@@ -46,10 +47,14 @@ class ScriptBuilder(Builder):
                     self._stored[id(item)] = item, tensor
                 return self._stored[id(item)][1]
             case list() | tuple():
-                return type(item)(map(self.stored, item))
+                item = type(item)(map(self.stored, item))
             case dict():
-                return {key: self.stored(value) for key, value in item.items()}
+                item = {key: self.stored(value) for key, value in item.items()}
+        self._containers[id(item)] = item
         return item
+
+    def is_stored(self, container: object) -> bool:
+        return id(container) in self._containers
 
     def number(self, x: Value) -> bool | int | float | Number:
         """The only element of a tensor."""

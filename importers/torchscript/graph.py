@@ -16,12 +16,14 @@ class Node:
     inputs: list[str]
     attributes: dict[str, str]  # as printed
     line: int
+    module: str  # the path of the one that it belongs to, if that is known
     blocks: list["Block"] = field(default_factory=list)
     subgraph: "Block | None" = None  # of a fusion group
 
     @property
     def name(self) -> str:
-        return self.outputs[0].name if self.outputs else f"line {self.line}"
+        own = f"%{self.outputs[0].name}" if self.outputs else f"line {self.line}"
+        return f"{self.module} {own}".lstrip()
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.kind})"

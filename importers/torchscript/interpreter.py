@@ -1,6 +1,7 @@
 """Runs a graph over symbolic tensors. Everything else is an ordinary Python value."""
 
 import copy
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -24,7 +25,12 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
     **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
 }
-_CHANGING_A_CONTAINER = {f"aten::{k}" for k in ("append", "extend", "insert", "pop", "_set_item")}
+_CONTAINER_UPDATES = "append", "extend", "insert", "pop", "reverse", "_set_item"
+
+
+def _changes_first_input(node: Node) -> bool:
+    name = node.kind.removeprefix("aten::")
+    return bool(node.inputs) and (name in _CONTAINER_UPDATES or bool(re.search("[^_]_$", name)))
 
 
 class Interpreter:
@@ -42,7 +48,7 @@ class Interpreter:
         is_supported = node.subgraph or node.kind in CONTROL_FLOW or is_known(node.kind)
         unsupported = [] if is_supported and not is_shape_only else [Use(node.kind, str(node))]
         outputs = [output.name for output in node.outputs]
-        outputs += node.inputs[:1] if node.kind in _CHANGING_A_CONTAINER else []
+        outputs += node.inputs[:1] if _changes_first_input(node) else []
         blocks = [node.subgraph] if node.subgraph else node.blocks
         nested = [self._described(inner) for block in blocks for inner in block.nodes]
         role = _ROLES.get(node.kind, "computing")
@@ -65,16 +71,22 @@ class Interpreter:
         elif node.kind in CONTROL_FLOW:
             results = (self._if if node.kind == "prim::If" else self._loop)(node, arguments)
         else:
-            self.b.node = node
             with concerning(node):
-                result = call(self.b, node.kind, arguments)
-            gives_several = len(node.outputs) > 1 or node.kind.endswith(("Unpack", "Chunk"))
-            results = (
-                list(result) if gives_several and isinstance(result, list | tuple) else [result]
-            )
-            results = results if node.outputs else []
+                results = self._call(node, arguments)
         require(len(results) == len(node.outputs), f"{node}: it gives {len(results)} result(s)")
         return dict(zip(names, results + arguments[:1], strict=False))
+
+    def _call(self, node: Node, arguments: list[Any]) -> list[Any]:
+        require(
+            not (_changes_first_input(node) and self.b.is_stored(arguments[0])),
+            "it changes a list or a dict that the model stores, so runs could differ",
+        )
+        self.b.node = node
+        result = call(self.b, node.kind, arguments)
+        gives_several = len(node.outputs) > 1 or node.kind.endswith(("Unpack", "Chunk"))
+        if gives_several and isinstance(result, list | tuple):
+            return list(result)
+        return [result] if node.outputs else []
 
     def _block(self, block: Block, arguments: Sequence[Any], sources: Sequence[str]) -> list[Any]:
         """`sources` are the names under which the last arguments were known."""

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NoReturn
 
@@ -13,13 +14,15 @@ _NAME = r"%([^\s,():]+)"
 _USES = r"\((?P<inputs>(?:\s*%[^\s,()]+,?)*)\)"
 _NODE = (
     rf"(?P<outputs>%.*?)?\s*= (?P<kind>\w+::\w+|\^\w+(?=\())(?:(?<!::)\(.*?\)(?=[(\[]))?"
-    rf'(?:\[(?P<attributes>(?:{_STRING}|[^"])*?)\])?{_USES}(?:,? *(?:scope:|#).*)?'
+    rf'(?:\[(?P<attributes>(?:{_STRING}|[^"])*?)\])?{_USES}'
+    r"(?:, scope: (?P<scope>[^#]*?))? *(?:#.*)?"
 )
 _GROUP = r"(?P<kind>(?:\w+::\w*(?:Group|Graph)))_\d+"  # its subgraph follows the graph
 
 
-def parse(text: str) -> Block:
-    parser = _Parser(text)
+def parse(text: str, modules: Mapping[str, str] = {}) -> Block:
+    """`modules` says which one computes a value, for a text without scopes."""
+    parser = _Parser(text, modules)
     try:
         graph = parser.graph("", prefix="")
     except RecursionError:
@@ -31,7 +34,8 @@ def parse(text: str) -> Block:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, modules: Mapping[str, str]) -> None:
+        self._modules = modules
         numbered = enumerate(map(str.strip, text.split("\n")), 1)
         self._lines = deque((n, line) for n, line in numbered if line and not line.startswith("#"))
 
@@ -66,7 +70,9 @@ class _Parser:
             blocks.append(self._block(header[1], "->", prefix))
         pairs = re.findall(rf'(\w+)=((?:{_STRING}|[^"])*?)(?:, (?=\w+=)|$)', parts["attributes"])
         outputs, inputs = _variables(parts["outputs"], prefix), _names(parts["inputs"], prefix)
-        return Node(parts["kind"], outputs, inputs, dict(pairs), number, blocks)
+        scope = parts["scope"].rpartition("/")[2].removeprefix("__module.")
+        module = self._modules.get(outputs[0].name, scope) if outputs else scope
+        return Node(parts["kind"], outputs, inputs, dict(pairs), number, module, blocks)
 
     def _with_subgraphs(self, block: Block, prefix: str) -> Block:
         def completed(node: Node) -> Node:

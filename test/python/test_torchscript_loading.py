@@ -1,0 +1,261 @@
+"""TorchScript's files, interface and refusals."""
+
+import importlib
+import sys
+import warnings
+import zipfile
+
+import numpy as np
+import pytest
+
+import netkiln
+from netkiln import NetkilnError
+from support import assert_same, needs, runner
+
+X = np.arange(-2, 4, dtype=np.float32).reshape(2, 3)
+PRELUDE = """\
+  %0 : int = prim::Constant[value=0]()
+  %1 : int = prim::Constant[value=1]()
+  %yes : bool = prim::Constant[value=1]()
+  %none : NoneType = prim::Constant()
+"""
+IS_POSITIVE = """
+  %sum : Tensor = aten::sum(%x, %none)
+  %above : Tensor = aten::gt(%sum, %0)
+  %positive : bool = aten::Bool(%above)
+"""
+
+
+def graph(body, inputs="%x : Float(2, 3)"):
+    return f"graph({inputs}):\n{PRELUDE}{body}\n  return (%y)\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_(text, *weights, **options):
+        (tmp_path / "graph.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return netkiln.load(tmp_path / "graph.txt", *weights, **options)
+
+    return load_
+
+
+@pytest.fixture
+def torch():
+    needs(importlib.util.find_spec("torch"), "torch")
+    with warnings.catch_warnings(action="ignore"):
+        yield importlib.import_module("torch")
+
+
+def test_text_as_people_save_it(load):
+    text = graph('%y : Tensor = aten::relu(%x), scope: __module.a # C:\\m[1](%x).py:3:0 "')
+    saved = "\ufeff\n" + text.replace("\n", " \r\n\r\n").replace("  ", "\t")
+    assert_same(load(saved).evaluate({"x": X}), {"output": X.clip(0)})
+
+
+@pytest.mark.parametrize(
+    ("declaration", "expected"),
+    [
+        ("Double() = prim::Constant[value={0.123457}]", np.float64(0.123457)),
+        ("Long(requires_grad=0, device=cpu) = prim::Constant[value={-3}]", np.int64(-3)),
+        ("Tensor = prim::Constant[value= 1  0 [ CPUBoolType{2} ]]", [True, False]),
+        ("Tensor = prim::Constant[value= 0.4850 -inf [ CPUDoubleType{2} ]]", [0.485, -np.inf]),
+        ("Tensor = prim::Constant[value=1e-07 *  1.5000 [ CPUDoubleType{1} ]]", [1.5e-7]),
+        ("Tensor = prim::Constant[value=(1,.,.) =  1  2 [ CPULongType{1,1,2} ]]", [[[1, 2]]]),
+        ("float = prim::Constant[value=-inf]", -np.inf),
+        ("float = prim::Constant[value=2.]", 2.0),
+    ],
+)
+def test_printed_constants(load, declaration, expected):
+    outputs = load(graph(f"%y : {declaration}()")).evaluate({"x": X})
+    assert_same(outputs, {"output": np.array(expected)}, atol=0)
+
+
+def test_fusion_groups_are_followed(load):
+    text = """graph(%x : Float(2, 3)):
+      %checked : Float(2, 3), %fits : bool = prim::TypeCheck[types=[Float(2, 3)]](%x)
+      %y : Tensor = prim::If(%fits)
+        block0():
+          %fused : Tensor = prim::TensorExprGroup_0(%checked)
+          -> (%fused)
+        block1():
+          %slow : Tensor = prim::FallbackGraph_1(%x)
+          -> (%slow)
+      return (%y)
+    with prim::TensorExprGroup_0 = graph(%y : Tensor):
+      %x : Tensor = glow::FusionGroup_0(%y)
+      %z : Tensor = aten::mul(%x, %y)
+      return (%z)
+    with glow::FusionGroup_0 = graph(%x : Tensor):
+      %y : Tensor = aten::relu(%x)
+      return (%y)
+    with prim::FallbackGraph_1 = graph(%x : Tensor):
+      %y : Tensor = other::unknown(%x)
+      return (%y)"""
+    assert_same(load(text).evaluate({"x": X}), {"output": X.clip(0) * X})
+
+
+def test_structured_inputs_and_outputs(load):
+    body = """
+      %key : str = prim::Constant[value="a, b=\\"c\\"]()"]()
+      %first : Tensor = aten::__getitem__(%list, %1)
+      %second : Tensor = aten::__getitem__(%dict, %key)
+      %scaled : Tensor = aten::mul(%second, %factor)
+      %pair : (Tensor, Tensor?, Tensor) = prim::TupleConstruct(%first, %mask, %scaled)
+      %y : Dict(str, Any) = prim::DictConstruct(%key, %pair)"""
+    text = graph(
+        body, "%list : Tensor[],\n%dict : Dict(str, Tensor),\n%factor : float,\n%mask : Tensor?"
+    )
+    key = 'a, b="c"]()'
+    feeds = {"list.0": X, "list.1": -X, f"dict.{key}": X, "factor": np.array(0.5)}
+    assert_same(load(text, inputs=feeds).evaluate(feeds), {f"{key}.0": -X, f"{key}.2": X / 2})
+
+
+def test_a_cut_precedes_later_writes_and_unsupported_nodes(load):
+    body = "%a : Tensor = aten::neg(%x)\n%b : Tensor = aten::relu_(%a)\n%y : Tensor = my::op(%b)"
+    with pytest.raises(NetkilnError, match=r"(?s)my::op x1.*outputs=\['b'\]"):
+        load(graph(body))
+    outputs = load(graph(body), outputs=["b", "a"]).evaluate({"x": X})
+    assert_same(outputs, {"b": (-X).clip(0), "a": -X})
+
+
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
+def test_an_exception_on_data_fails_the_run(load, path):
+    body = """
+       = prim::If(%positive)
+        block0():
+          -> ()
+        block1():
+          %text : str = prim::Constant[value="too low"]()
+           = prim::RaiseException(%text, %none)
+          -> ()
+      %y : Tensor = aten::neg(%x)"""
+    run = runner(load(graph(IS_POSITIVE + body)), path)
+    assert_same(run({"x": X}), {"output": -X})
+    with pytest.raises(NetkilnError, match="raises an exception: too low"):
+        run({"x": -X})
+
+
+def test_private_operators_with_values(load):
+    body = """
+      %lengths : Tensor = prim::Constant[value= 2  0  1 [ CPUIntType{3} ]]()
+      %ids : Tensor = prim::Constant[value= 1  0  1 [ CPULongType{3} ]]()
+      %long : int = prim::Constant[value=4]()
+      %offsets : Tensor = fb::to_lengths_to_offsets(%lengths, %yes, %long)
+      %bags : Tensor = fb::simple_embedding_bag_sum(%x, %ids, %offsets)
+      %step : float = prim::Constant[value=0.5]()
+      %zero : int = prim::Constant[value=10]()
+      %quint8 : int = prim::Constant[value=13]()
+      %q : Tensor = fb::quantize_per_tensor(%x, %step, %zero, %quint8)
+      %product : Tensor = glow::unpacked_quantized_linear(%q, %q, %none, %step, %zero)
+      %row : Tensor = aten::slice(%x, %0, %0, %1, %1)
+      %joined : Tensor = glow::fused_broadcast_cat[dim=1](%x, %row)
+      %stacked : Tensor = glow::fused_broadcast_stack[dim=-1](%row, %x)
+      %y : Tensor[] = prim::ListConstruct(%offsets, %bags, %product, %joined, %stacked)"""
+    expected = [
+        np.array([0, 2, 2, 3]),
+        np.stack([X.sum(0), 0 * X[0], X[1]]),
+        (X @ X.T * 2 + 10).astype(np.uint8),
+        np.hstack([X, X[[0, 0]]]),
+        np.stack([X[[0, 0]], X], -1),
+    ]
+    outputs = load(graph(body)).evaluate({"x": X})
+    assert_same(outputs, dict(zip(outputs, expected, strict=True)))
+
+
+def branch(then, otherwise):
+    arms = (f"block{n}():\n{arm}\n-> (%r)\n" for n, arm in enumerate([then, otherwise]))
+    return f"{IS_POSITIVE}%y : Tensor = prim::If(%positive)\n{''.join(arms)}"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("%y : Float(50) = prim::Constant[value=<Tensor>]()", "<Tensor> in place of its values"),
+        ("%y : Tensor = prim::Constant[value= 0.1234 [ CPUFloatType{1} ]]()", "only rounded"),
+        ("%y : Long() = prim::Constant[value={1.23457e+06}]()", "only rounded"),
+        ("%y : int[] = prim::Constant[value=[1, oops]]()", "cannot read"),
+        ("%y : Tensor = aten::relu(%z)", "line 6: nothing before it defines 'z'"),
+        ("%y : Tensor aten::relu(%x)", "line 6: expected a node"),
+        ("%y : Tensor = aten::relu(%x, %1)", "not supported with these arguments: 2x3xf32, 1"),
+        ("%y : Tensor = aten::dropout(%x, %1, %yes)", "dropout is in training mode"),
+        ("%y : Tensor = ^Custom(2)(%x)", r"\^Custom x1"),
+        ('%y : Tensor = prim::CallMethod[name="forward"](%x)', "inlined_graph"),
+        ("%y : Tensor = fb::index_hash(%x, %0, %1)", "fb::index_hash x1"),
+        ("%c : Double() = prim::Constant[value={1}]()\n%y : Tensor = aten::neg_(%c)", "each run"),
+        (
+            "%c : int[] = prim::Constant[value=[1]]()\n%y : int[] = aten::append(%c, %1)",
+            "a list or a dict that the model stores",
+        ),
+        (
+            "%s : int[] = prim::Constant[value=[2, 2, 3]]()\n%e : Tensor = aten::expand(%x, %s)\n"
+            "%y : Tensor = aten::relu_(%e)",
+            "elements overlap",
+        ),
+        (
+            "%t : Tensor = aten::t(%x)\n%y : Tensor = aten::neg(%t)\n"
+            "%c : Tensor = aten::contiguous(%y, %0)\n%d : Tensor = aten::relu_(%c)",
+            "may or may not share memory",
+        ),
+        (
+            f"{IS_POSITIVE}%n : int = aten::Int(%sum)\n%y : Tensor = aten::unsqueeze(%x, %n)",
+            "must not depend on a tensor's values",
+        ),
+        (
+            f"{IS_POSITIVE}%y : Tensor = prim::Loop(%1, %positive, %x)\n"
+            "block0(%i : int, %c : Tensor):\n-> (%yes, %c)",
+            "how often it runs depends",
+        ),
+        (
+            branch("%r : Tensor = aten::t(%x)", "%r : Tensor = aten::neg(%x)"),
+            "gives 3x2xf32 or 2x3xf32",
+        ),
+        (
+            "%l : Tensor[] = prim::ListConstruct()"
+            + branch("%r : Tensor[] = aten::append(%l, %x)", "%r : Tensor[] = aten::list(%l)"),
+            "whether it changes a list",
+        ),
+    ],
+)
+def test_refusals(load, body, message):
+    with pytest.raises(NetkilnError, match=message):
+        load(graph(body))
+
+
+def test_what_the_text_lacks_is_named(load, tmp_path):
+    body = """
+      %fc : __torch__.Linear = prim::GetAttr[name="fc"](%self)
+      %w : Tensor = prim::GetAttr[name="weight"](%fc)
+      %y : Tensor = aten::linear(%x.1, %w, %none)"""
+    text, inputs = graph(body, "%self : __torch__.Net, %x.1 : Tensor"), {"x.1": (2, 3)}
+    np.savez(tmp_path / "w.npz", weight=X)
+    for weights, shapes, message in [
+        (None, {}, r"no shape for 'x\.1'.*--input x\.1="),
+        (None, {"z": (1,)}, r"no input 'z', only 'x\.1'"),
+        (None, inputs, r"lacks 'fc\.weight'.*--weights"),
+        (tmp_path / "w.npz", inputs, r"the weights have no 'fc\.weight'"),
+    ]:
+        with pytest.raises(NetkilnError, match=message):
+            load(text, weights, inputs=shapes)
+    with pytest.raises(NetkilnError, match="cut short"):
+        load(text.partition("return")[0])
+
+
+def test_an_archive_needs_torch(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "model.bin", "w") as archive:
+        archive.writestr("model/constants.pkl", "")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(NetkilnError, match=r"install netkiln\[torch\]"):
+        netkiln.load(tmp_path / "model.bin")
+
+
+def test_archives_that_cannot_be_used(torch, tmp_path):
+    path, layer = tmp_path / "model.pt", torch.nn.Sequential(torch.nn.Linear(3, 2))
+    torch.save(layer.state_dict(), path)
+    with pytest.raises(NetkilnError, match="not a whole TorchScript archive"):
+        netkiln.load(path)
+    torch.jit.script(layer).save(path)
+    with pytest.raises(NetkilnError, match=r"node '0 %\S+' \(aten::linear\): cannot multiply"):
+        netkiln.load(path, inputs={"input": (2, 5)})
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(NetkilnError, match="not a whole TorchScript archive"):
+        netkiln.load(path)
