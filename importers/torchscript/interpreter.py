@@ -10,7 +10,7 @@ import numpy as np
 
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln.dialect import Value
-from netkiln.importers.pytorch.promotion import Number, converted
+from netkiln.importers.pytorch.promotion import Number, converted, result_type
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Block, Node
 from netkiln.importers.torchscript.registry import call, has_only_shape_rule, is_known
@@ -25,7 +25,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
     **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
 }
-_CONTAINER_UPDATES = "append", "extend", "insert", "pop", "reverse", "_set_item"
+_CONTAINER_UPDATES = "append", "extend", "insert", "pop", "reverse", "_set_item", "Delete"
 
 
 def _changes_first_input(node: Node) -> bool:
@@ -37,6 +37,7 @@ class Interpreter:
     def __init__(self, b: ScriptBuilder) -> None:
         self.b = b
         self.scope: dict[str, Any] = {}
+        self._possible_aliases: list[object] = []  # lists and dicts that a branch chose between
         self._described = cache(self._describe)
 
     def run(self, node: Node) -> None:
@@ -77,10 +78,15 @@ class Interpreter:
         return dict(zip(names, results + arguments[:1], strict=False))
 
     def _call(self, node: Node, arguments: list[Any]) -> list[Any]:
-        require(
-            not (_changes_first_input(node) and self.b.is_stored(arguments[0])),
-            "it changes a list or a dict that the model stores, so runs could differ",
-        )
+        if _changes_first_input(node):
+            require(
+                not self.b.is_stored(arguments[0]),
+                "it changes a list or a dict that the model stores, so runs could differ",
+            )
+            require(
+                all(arguments[0] is not other for other in self._possible_aliases),
+                "which list or dict it changes depends on a tensor's values; change a copy",
+            )
         self.b.node = node
         result = call(self.b, node.kind, arguments)
         gives_several = len(node.outputs) > 1 or node.kind.endswith(("Unpack", "Chunk"))
@@ -140,25 +146,35 @@ class Interpreter:
         return results
 
     def _merged(self, node: Node, condition: Value, then: Any, otherwise: Any) -> Any:
-        if UNINITIALIZED in (then, otherwise) or (
-            type(then) is type(otherwise) and then == otherwise
-        ):
+        is_equal = isinstance(then, int | float | str) and repr(then) == repr(otherwise)
+        if is_equal or then is otherwise or UNINITIALIZED in (then, otherwise):
             return otherwise if then is UNINITIALIZED else then
+        merge = partial(self._merged, node, condition)
         match then, otherwise:
             case Tensor(), Tensor() if (then.spec, then.encoding) == (
                 otherwise.spec,
                 otherwise.encoding,
             ):
                 selected = self.b.select(condition, then.value, otherwise.value)
-                merged = Tensor(selected, then.encoding, has_known_strides=False)
-                merged.may_alias([then, otherwise])
-                return merged
-            case (list(), list()) | (tuple(), tuple()) if len(then) == len(otherwise):
-                return type(then)(map(partial(self._merged, node, condition), then, otherwise))
-            case (int() | float() | Number(), int() | float() | Number()):
+                return Tensor.possible_view(selected, [then, otherwise], then.encoding)
+            case tuple(), tuple() if len(then) == len(otherwise):
+                return tuple(map(merge, then, otherwise))
+            case list(), list() if len(then) == len(otherwise):
+                return self._either(then, otherwise, list(map(merge, then, otherwise)))
+            case dict(), dict() if list(then) == list(otherwise):
+                return self._either(
+                    then, otherwise, {k: merge(then[k], otherwise[k]) for k in then}
+                )
+            case (int() | float() | Number(), int() | float() | Number()) if result_type(
+                then
+            ) == result_type(otherwise):
                 dtype = then.value.dtype if isinstance(then, Number) else np.dtype(type(then))
                 arms = (converted(self.b, arm, dtype) for arm in (then, otherwise))
                 return Number(self.b.select(condition, *arms))
         return Unavailable(
             f"{node} gives {then!r:.60} or {otherwise!r:.60}, depending on a tensor's values"
         )
+
+    def _either(self, then: object, otherwise: object, merged: object) -> object:
+        self._possible_aliases += then, otherwise, merged
+        return merged

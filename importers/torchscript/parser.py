@@ -17,7 +17,7 @@ _NODE = (
     rf'(?:\[(?P<attributes>(?:{_STRING}|[^"])*?)\])?{_USES}'
     r"(?:, scope: (?P<scope>[^#]*?))? *(?:#.*)?"
 )
-_GROUP = r"(?P<kind>(?:\w+::\w*(?:Group|Graph)))_\d+"  # its subgraph follows the graph
+_GROUP = r"(?P<kind>\w+::\w*(?:Group|Graph)|prim::fork)_\d+"  # its subgraph follows the graph
 
 
 def parse(text: str, modules: Mapping[str, str] = {}) -> Block:

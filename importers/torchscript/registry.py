@@ -25,6 +25,7 @@ class Handler:
 
     emit: Callable[..., Any]
     is_shape_rule: bool
+    widens_halves: bool
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -46,13 +47,15 @@ class Handler:
 HANDLERS: dict[str, list[Handler]] = defaultdict(list)
 
 
-def handles(kinds: str, *, shape_only: bool = False) -> Callable[[F], F]:
+def handles(
+    kinds: str, *, shape_only: bool = False, widens_halves: bool = True
+) -> Callable[[F], F]:
     """Kinds without a namespace are in `aten`. Overloads are tried in order of definition."""
 
     def register(function: F) -> F:
         for kind in kinds.split():
             qualified = kind if "::" in kind else f"aten::{kind}"
-            HANDLERS[qualified].append(Handler(function, shape_only))
+            HANDLERS[qualified].append(Handler(function, shape_only, widens_halves))
         return function
 
     return register
@@ -97,7 +100,7 @@ def _emit(b: ScriptBuilder, handler: Handler, arguments: list[Any]) -> Any:
     leaves = list(_leaves(arguments))
     floats = [x for x in leaves if isinstance(x, Value) and x.dtype.kind == "f"]
     names_type = any(isinstance(x, np.dtype) for x in leaves)
-    if not floats or names_type or result_type(*floats) != np.float16:
+    if not (floats and handler.widens_halves) or names_type or result_type(*floats) != np.float16:
         return handler.emit(b, *arguments)
 
     def recast(item: Any, source: type, target: type) -> Any:

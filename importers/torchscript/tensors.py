@@ -112,6 +112,15 @@ class Tensor:
     def become(self, other: Tensor) -> None:
         vars(self).update(vars(other))
 
+    @staticmethod
+    def possible_view(
+        value: Value, of: Iterable[Tensor], encoding: Encoding | None = None
+    ) -> Tensor:
+        """After a write to it or to its sources, the others can no longer be read."""
+        result = Tensor(value, encoding, has_known_strides=False)
+        result.may_alias(of)
+        return result
+
     def may_alias(self, others: Iterable[Tensor]) -> None:
         memories = [tensor._memory for tensor in (self, *others)]
         group = list({m: None for one in memories for m in (one, *one.possible_aliases)})

@@ -94,6 +94,42 @@ def test_fusion_groups_are_followed(load):
     assert_same(load(text).evaluate({"x": X}), {"output": X.clip(0) * X})
 
 
+def test_a_traced_tensor_is_not_taken_for_a_number(load):
+    body = """
+      %constant : Double() = prim::Constant[value={2}]()
+      %tensor : Tensor = aten::detach(%constant)
+      %y : Tensor = aten::mul(%x, %tensor)"""
+    outputs = load(graph(body, "%x : Long(2)")).evaluate({"x": np.arange(2)})
+    assert_same(outputs, {"output": np.array([0.0, 2.0])})
+
+
+def test_the_larger_of_an_integer_and_a_float_is_a_float(load):
+    body = "%half : float = prim::Constant[value=0.5]()\n%y : float = prim::max(%1, %half)"
+    assert_same(load(graph(body)).evaluate({"x": X}), {"output": np.array(1.0)})
+
+
+def test_what_the_optimizer_writes(load):
+    body = """
+      %three : int = prim::Constant[value=-3]()
+      %two : int = prim::Constant[value=2]()
+      %quotient : int = aten::__round_to_zero_floordiv(%three, %two)
+      %y : int = prim::IfThenElse(%yes, %quotient, %0)"""
+    assert_same(load(graph(body)).evaluate({"x": X}), {"output": np.array(-1)})
+
+
+def test_nested_tensors_need_their_padding_last(load):
+    body = """
+      %mask : Tensor = aten::gt(%x, %0)
+      %rows : Tensor = aten::unsqueeze(%x, %two)
+      %nested : Tensor = aten::_nested_tensor_from_mask(%rows, %mask, %yes)
+      %shape : int[] = aten::size(%rows)
+      %y : Tensor = aten::to_padded_tensor(%nested, %0, %shape)"""
+    model = load(graph("%two : int = prim::Constant[value=2]()" + body))
+    assert_same(model.evaluate({"x": -X}), {"output": (-X).clip(0)[..., None]})
+    with pytest.raises(NetkilnError, match="enable_nested_tensor=False"):
+        model.evaluate({"x": X + 1})
+
+
 def test_structured_inputs_and_outputs(load):
     body = """
       %key : str = prim::Constant[value="a, b=\\"c\\"]()"]()
@@ -180,6 +216,11 @@ def branch(then, otherwise):
         ("%y : Tensor = aten::dropout(%x, %1, %yes)", "dropout is in training mode"),
         ("%y : Tensor = ^Custom(2)(%x)", r"\^Custom x1"),
         ('%y : Tensor = prim::CallMethod[name="forward"](%x)', "inlined_graph"),
+        (
+            "%f : float = prim::Constant[value=2.5]()\n"
+            "%y : Tensor = aten::arange(%f, %1, %none, %none, %none)",
+            "no range of int8",
+        ),
         ("%y : Tensor = fb::index_hash(%x, %0, %1)", "fb::index_hash x1"),
         ("%c : Double() = prim::Constant[value={1}]()\n%y : Tensor = aten::neg_(%c)", "each run"),
         (
@@ -213,6 +254,27 @@ def branch(then, otherwise):
             "%l : Tensor[] = prim::ListConstruct()"
             + branch("%r : Tensor[] = aten::append(%l, %x)", "%r : Tensor[] = aten::list(%l)"),
             "whether it changes a list",
+        ),
+        (
+            "%l : Tensor[] = prim::ListConstruct()"
+            + branch("%r : Tensor[] = aten::list(%l)", "%r : Tensor[] = prim::unchecked_cast(%l)")
+            + "%m : Tensor[] = aten::append(%y, %x)",
+            "which list or dict it changes",
+        ),
+        (
+            branch("%r : Scalar = aten::neg(%1)", "%r : Scalar = aten::item(%sum)"),
+            "gives -1 or a number",
+        ),
+        (
+            '%e : str = prim::Constant[value="ij->ji"]()\n%l : Tensor[] = prim::ListConstruct(%x)\n'
+            "%y : Tensor = aten::einsum(%e, %l)\n%z : Tensor = aten::relu_(%x)",
+            "may or may not share memory",
+        ),
+        (
+            "%s : int[] = prim::Constant[value=[5]]()\n%b : Tensor = aten::to(%x, %0)\n"
+            "%i : Tensor = aten::unsqueeze(%b, %0)\n"
+            "%y : Tensor = aten::upsample_linear1d(%i, %s, %yes, %none)",
+            "only floats can be interpolated",
         ),
     ],
 )

@@ -14,8 +14,8 @@ with np.load(ROOT / "test" / "data" / "torchscript.npz") as file:
 NAMES = [key.removesuffix("/text") for key in RECORDED if key.endswith("/text")]
 # A scripted function is no module, and so cannot be saved as one. These read attributes that are
 # in no state_dict, and so need their archives.
-MODULES = "recurrent-script", "transformer-script", "block-script"
-NEED_ARCHIVES = MODULES[:2]
+MODULES = "recurrent-script", "transformer-script", "encoder-script", "block-script"
+NEED_ARCHIVES = MODULES[:3]
 
 
 def recorded(name, part):

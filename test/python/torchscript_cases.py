@@ -107,6 +107,7 @@ def types(y, n, half):
         small + 1, small * n.sum(), small + y.double().sum(), y + y.double().sum(), small.sum(),
         y.to(torch.int32), n.type_as(y), y.to(torch.bool), n.to("cpu", torch.float64), y.to(n),
         half * half.abs().sqrt(), F.layer_norm(half, [4]), half.sum(1, dtype=torch.float32),
+        torch.full_like(half, 0.1) == 0.1, torch.as_tensor(y, dtype=torch.float64),
         half + y, torch.cat([n, y]), y.to(device=y.device), y.to(y.dtype, copy=True),
     )
 
@@ -118,12 +119,13 @@ def activations(x, v):
         F.hardsigmoid(x * 3), F.logsigmoid(x), F.leaky_relu(x, 0.2), F.prelu(x, v[:3]), F.glu(x),
         F.celu(x, 0.5), F.gelu(x), F.gelu(x, approximate="tanh"), F.softplus(x, 2.0, 1.0),
         F.threshold(x, 0.1, 3.0), F.hardshrink(x), F.softshrink(x), F.hardtanh(x), F.softsign(x),
-        x.softmax(1), x.log_softmax(-1), F.dropout(x, 0.5, False),
+        x.softmax(1), x.log_softmax(-1), F.dropout(x, 0.5, False), F.rrelu(x),
     )
 
 
 @both
 def reductions(x, n, edges):
+    none: list[int] = []
     return (
         x.sum(), x.sum([0, 2], True), x.mean(1), x.mean(), x.prod(2), x.max(), n.min(), x.amax(1),
         x.amin([0, 1]), x.max(1)[0], x.min(-1, True)[1], x.argmax(), n.argmin(1), (n > 7).any(),
@@ -132,6 +134,8 @@ def reductions(x, n, edges):
         torch.linalg.vector_norm(x, 3), F.normalize(x), F.cosine_similarity(x, x + 1), n.cumsum(1),
         x.logsumexp([1]), x.topk(2)[0], x.topk(2, 1, False)[1], x.sort(0, True)[0], x.argsort(),
         edges.topk(3, largest=False)[0], n.sort(stable=True, dim=1)[1], x.sum().sum(0),
+        edges.flip(0).sort()[0], (n > 0).any(dim=none), torch.linalg.norm(x, dim=[1]),
+        F.pairwise_distance(x, x * 2),
     )
 
 
@@ -147,6 +151,8 @@ def shapes(x, y, v, image):
         y.repeat_interleave(2, 0), x.flip([0, 2]), x.roll([1, -1], [1, 2]), y.roll(5), x.tril(-1),
         y.triu(1), F.pixel_shuffle(image, 2), F.pixel_unshuffle(image[:, :, 1:], 3), grid[0],
         torch.channel_shuffle(image, 2), x.t().contiguous() if x.dim() == 2 else x[:, 5:],
+        x.unfold(1, 2, 1), x.mT.ravel(), torch.hstack([y, y]), torch.hstack([v, v]),
+        torch.vstack([y, v]), y.narrow(0, y.size(0) - 2, 1),
     )
 
 
@@ -167,6 +173,7 @@ def indexing(x, y, n, ids):
     z[:, few] = y[0]
     w[few % 2, :, few] = y[:2, :3]
     u[u > 0] = 2.0
+    u[n[:, 0] > 0] = y[:1]
     places = n.abs() % 3
     return (
         x[:, ids], x[ids % 2, ids], x[ids % 2, :, ids - 3], x[:, ids[:, None], few], z, w, u,
@@ -192,6 +199,7 @@ def writes(x, y):
     y += 1
     column = y[:, 0].clone()
     column.unsqueeze_(1)
+    column.flatten(1).unsqueeze_(0)
     return z, row, every_other, flat, copied, mask, y, column
 
 
@@ -201,7 +209,8 @@ def products(x, y, m, v):
         x @ m, x @ v, v @ v, y.mm(m), x.bmm(x.mT), F.linear(x, y, v[:3]), torch.outer(v, v),
         torch.addmm(v, y, m, beta=0.5, alpha=2), torch.baddbmm(y[:, :3], x, x.mT, beta=0),
         torch.einsum("...ij,kj", [x, m]), torch.einsum("ii->i", [m]), torch.einsum("ii", [m]),
-        torch.einsum("bij,ij,j->b", [x, y, v]),
+        torch.einsum("bij,ij,j->b", [x, y, v]), torch.vdot(v, v),
+        F.bilinear(x, x[..., :3], x.mT, v[:2]),
     )
 
 
@@ -213,6 +222,7 @@ def convolutions(image, filters, v):
         F.conv1d(image[:, :2, 0], filters[..., 0], stride=2),
         F.conv3d(image[None, :, :3], filters[:, :, None], padding=1),
         F.conv_transpose2d(image, filters, v, 2, 1, [1, 0], 2),
+        F.unfold(image, [2, 3], [2, 1], [1, 0], [1, 2]), F.unfold(image[0], 2),
     )
 
 
@@ -252,6 +262,11 @@ def resampling(image):
         F.interpolate(one, [3, 8], mode="bilinear", antialias=True),
         F.interpolate(one, [3, 4], mode="bicubic", antialias=True),
         F.interpolate(one[0], 11, mode="linear"), F.interpolate(one[None], 3, mode="trilinear"),
+        F.pad(one, [-2, 3, 1, -1], "circular"), F.pad(one.long(), [1, 0], value=2.5),
+        F.interpolate(one, scale_factor=[1.1, 2.15]), F.interpolate(one[0], scale_factor=1.15),
+        F.interpolate(one[:, :1], scale_factor=[20.0, 1.15]),
+        F.interpolate(one, scale_factor=[1.1, 0.5], mode="bilinear", antialias=True),
+        F.interpolate(one.double(), [9, 11], mode="bilinear") * 1e6 % 1,
     )
 
 
@@ -295,6 +310,11 @@ def quantized(x, y):
 # fmt: on
 
 
+@case("trace")
+def integers(n):
+    return (F.hardtanh(n),)
+
+
 @scripted
 def language(x, y):
     parts, named = [x[0]], {"first": y}
@@ -302,6 +322,8 @@ def language(x, y):
         parts.append(parts[-1] * at + 1 if at % 2 == 0 else -y)
     parts.insert(0, parts.pop())
     parts[1] = y * len(parts)
+    del parts[0]
+    parts.append(torch.jit.wait(torch.jit.fork(torch.neg, y)))
     size = max(x.shape) ** 2 // 3
     while size > 1:
         size -= 2
@@ -309,6 +331,7 @@ def language(x, y):
         named[key] = value
     with torch.no_grad():
         shifted = y + size + int(math.ceil(x.size(2) / 3))  # noqa: RUF046
+    shifted.detach().t_()
     if x.dim() not in [2, 3] or list(y.shape) != [3, 4] or "first" not in named:
         raise ValueError(f"unexpected {x.dim()}")
     return torch.stack(parts[1:] + parts[:1]), named["second"], shifted
@@ -327,7 +350,8 @@ def branches(y, n, ids):
             z = z[ids[:3] + 50]
     if float(y.max()) > 1e6:
         raise ValueError("too large")
-    return z * scale, y * y[0, 0].item(), y[int(ids[0]) - 1]
+    named = {"y": y} if y.sum() > 100 else {"y": -y}
+    return named["y"], z * scale, y * y[0, 0].item(), y[int(ids[0]) - 1]
 
 
 @both
@@ -357,6 +381,17 @@ class Transformer(nn.Module):
         crossed = self.attention(x, x * 2, x + 1, need_weights=False)[0]
         assert isinstance(weights, Tensor)
         return own, weights, crossed, self.after(x, future), self.before(x, None, padding)
+
+
+@both
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(4, 2, 6, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2)
+
+    def forward(self, x, n):
+        return (self.encoder(x, src_key_padding_mask=torch.arange(3) > n[:2, :1] % 2),)
 
 
 @both

@@ -35,6 +35,14 @@ def leaky_relu(b: Builder, x: Value, slope: float = 0.01) -> Value:
     return c.leaky_relu(b, x, slope)
 
 
+@handles("rrelu")
+def rrelu(
+    b: Builder, x: Value, low: float, high: float, is_training: bool, generator: None
+) -> Value:
+    require(not is_training, "in training mode it is random; call eval() before tracing the model")
+    return c.leaky_relu(b, x, (low + high) / 2)
+
+
 @handles("prelu")
 def prelu(b: Builder, x: Value, slopes: Value) -> Value:
     shaped = b.along(slopes, 1, x.rank) if x.rank > 1 else b.reshape(slopes, ())

@@ -95,15 +95,17 @@ _OF_PAIRS: dict[str, _Binary] = {
     "fmod": c.truncated_mod,
     "pow": c.power,
     "atan2": lambda b, y, x: _atan2(b, floating(b, y), floating(b, x)),
+    **{f"__{name}__": function for name, function in _BITWISE.items()},
+    **{f"bitwise_{name}": function for name, function in _BITWISE.items()},
+    **{f"logical_{name}": _logical(function) for name, function in _BITWISE.items()},
+}
+_COMPARISONS: dict[str, _Binary] = {
     "eq": Builder.equal,
     "ne": Builder.not_equal,
     "lt": Builder.less,
     "le": Builder.less_equal,
     "gt": lambda b, lhs, rhs: lhs > rhs,
     "ge": lambda b, lhs, rhs: lhs >= rhs,
-    **{f"__{name}__": function for name, function in _BITWISE.items()},
-    **{f"bitwise_{name}": function for name, function in _BITWISE.items()},
-    **{f"logical_{name}": _logical(function) for name, function in _BITWISE.items()},
 }
 
 
@@ -120,6 +122,12 @@ def of_any(b: ScriptBuilder, x: Value) -> Value:
 @handles(" ".join(_OF_PAIRS))
 def of_pairs(b: ScriptBuilder, lhs: Operand, rhs: Operand) -> Value:
     return _OF_PAIRS[b.operator](b, *promoted(b, lhs, rhs))
+
+
+@handles(" ".join(_COMPARISONS), widens_halves=False)
+def compare(b: ScriptBuilder, lhs: Operand, rhs: Operand) -> Value:
+    """A number is rounded to the tensor's type first."""
+    return _COMPARISONS[b.operator](b, *promoted(b, lhs, rhs))
 
 
 def scaled(b: Builder, x: Value, factor: Scalar) -> Value:
@@ -171,12 +179,17 @@ def round_to_decimals(b: Builder, x: Value, decimals: int) -> Value:
     return b.round(x * 10.0**decimals) / 10.0**decimals
 
 
-@handles("clamp clip hardtanh")
+@handles("clamp clip")
 def clamp(b: Builder, x: Value, low: Operand | None, high: Operand | None = None) -> Value:
     for bound, limit in (low, b.maximum), (high, b.minimum):
         if bound is not None:
             x = limit(*promoted(b, x, bound))
     return x
+
+
+@handles("hardtanh")
+def hard_tanh(b: Builder, x: Value, low: Scalar = -1, high: Scalar = 1) -> Value:
+    return clamp(b, x, converted(b, low, x.dtype), converted(b, high, x.dtype))
 
 
 @handles("where")

@@ -129,6 +129,11 @@ def pop(b: Builder, items: List, index: int = -1) -> Any:
     return items.pop(_position(items, index))
 
 
+@handles("Delete")
+def delete_at(b: Builder, items: List, index: int) -> None:
+    pop(b, items, index)
+
+
 @handles("reverse")
 def reverse(b: Builder, items: List) -> None:
     items.reverse()

@@ -1,7 +1,10 @@
 """Convolution."""
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from netkiln._errors import require
 from netkiln._specs import Shape
@@ -84,6 +87,20 @@ def conv(
     groups: int = 1,
 ) -> Value:
     return convolution(b, x, weight, bias, strides, padding, dilations, False, 0, groups)
+
+
+@handles("im2col")
+def image_to_columns(
+    b: Builder, x: Value, size: Ints, dilations: Ints, padding: Ints, strides: Ints
+) -> Value:
+    require(x.rank in (3, 4), f"expected images with 2 spatial axes, not {x}")
+    window = _window(per_axis(size, 2), per_axis(strides, 2), per_axis(dilations, 2), padding)
+    padded = b.pad(x, [(0, 0)] * (x.rank - 2) + window.padding[1:3])
+    positions = window.output_shape(x.shape[-2:])
+    cells = np.arange(math.prod(padded.shape[-2:])).reshape(1, *padded.shape[-2:])
+    taps = np.stack([cells[part].ravel() for _, part in window.taps(positions)])
+    columns = b.gather(b.reshape(padded, (*x.shape[:-2], cells.size)), taps, -1)
+    return b.reshape(columns, (*x.shape[:-3], x.shape[-3] * len(taps), math.prod(positions)))
 
 
 @handles("conv_transpose1d conv_transpose2d conv_transpose3d")

@@ -83,6 +83,8 @@ def arange(b: Builder, *arguments: Known | str | None) -> Value:
     require(len(bounds) == len(arguments) - 4 in (1, 2, 3), "expected one to three bounds")
     require(np.isfinite(bounds).all() and all(bounds[2:]), f"{bounds} are no range")
     dtype = result_type(*bounds) if code is None else fitted(code, DType)
+    is_whole = all(x == int(x) for x in bounds)
+    require(is_whole or dtype.kind == "f", f"{bounds} are no range of {dtype}")
     return b.constant(np.arange(*bounds).astype(dtype))
 
 

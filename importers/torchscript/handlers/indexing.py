@@ -30,9 +30,7 @@ def index_select(b: Builder, x: Value, axis: int, indices: Value) -> Value:
 def select(b: Builder, x: Tensor, axis: int, index: Number) -> Tensor:
     """PyTorch gives a view, which cannot be followed to a place that is not known."""
     checked = c.checked_indices(b, index.value, x.shape[normalize_axis(axis, x.rank)])
-    selected = Tensor(b.gather(x.value, checked, axis), x.encoding, has_known_strides=False)
-    selected.may_alias([x])
-    return selected
+    return Tensor.possible_view(b.gather(x.value, checked, axis), [x], x.encoding)
 
 
 @handles("gather")
@@ -114,10 +112,12 @@ def index_put(
     b: Builder, x: Value, indices: list[Value | None], source: Value, adds: bool = False, *_: bool
 ) -> Value:
     source, present = b.cast(source, x.dtype), [at for at, i in enumerate(indices) if i is not None]
-    if len(present) == source.size == 1:
-        mask, source = indices[present[0]], b.reshape(source, ())
-        if mask is not None and mask.dtype == bool:
-            mask = b.reshape(mask, mask.shape + (1,) * (x.rank - present[0] - mask.rank))
+    while source.shape[:1] == (1,):
+        source = b.reshape(source, source.shape[1:])
+    if len(present) == 1 and (mask := indices[present[0]]) is not None and mask.dtype == bool:
+        trailing = x.rank - present[0] - mask.rank
+        if source.rank <= trailing:
+            mask = b.reshape(mask, mask.shape + (1,) * trailing)
             return b.select(b.broadcast(mask, x.shape), x + source if adds else source, x)
     selection = _selection(b, x, _by_axis(b, x, indices))
     rows, places = selection.rows, selection.places

@@ -32,6 +32,17 @@ def stack(b: Builder, parts: list[Value], axis: int = 0) -> Value:
     return concat(b, [b.unsqueeze(part, axis) for part in parts], axis)
 
 
+@handles("vstack")
+def stack_vertically(b: Builder, parts: list[Value]) -> Value:
+    return concat(b, [b.with_rank(part, max(part.rank, 2)) for part in parts])
+
+
+@handles("hstack")
+def stack_horizontally(b: Builder, parts: list[Value]) -> Value:
+    parts = [b.with_rank(part, max(part.rank, 1)) for part in parts]
+    return concat(b, parts, int(any(part.rank > 1 for part in parts[:1])))
+
+
 @handles("repeat tile")
 def repeat(b: Builder, x: Value, times: Ints) -> Value:
     rank = max(x.rank, len(times))

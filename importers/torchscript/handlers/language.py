@@ -90,9 +90,14 @@ def uninitialized(b: Builder) -> Unavailable:
 
 
 @handles("prim::unchecked_cast prim::unchecked_unwrap_optional _unwrap_optional")
-@handles("prim::profile prim::profile_ivalue")
+@handles("prim::profile prim::profile_ivalue wait")
 def identity(b: Builder, x: Any = None) -> Any:
     return x
+
+
+@handles("prim::IfThenElse")
+def if_then_else(b: Builder, condition: bool, then: Any, otherwise: Any) -> Any:
+    return then if condition else otherwise
 
 
 @handles("prim::TypeCheck prim::RequiresGradCheck")

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,18 +18,27 @@ from netkiln.importers.torchscript.tensors import Tensor, Unavailable
 
 _Plain: TypeAlias = Known | str | list[Known]
 
+
+def _chosen(choose: Callable[..., Any], *operands: Any) -> Any:
+    """Unlike Python's choice, it is a float if either operand is."""
+    chosen = choose(*operands)
+    return float(chosen) if any(isinstance(x, float) for x in operands) else chosen
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
     "floordiv": operator.floordiv,
+    "__round_to_zero_floordiv": lambda x, y: x // y if x * y > 0 else -(-x // y),
+    "_size_if_not_equal": lambda size, other: None if size == other else size,
     "remainder": operator.mod,
     "pow": math.pow,
     "neg": operator.neg,
     "prim::abs": abs,
-    "prim::min": min,
-    "prim::max": max,
+    "prim::min": partial(_chosen, min),
+    "prim::max": partial(_chosen, max),
     "sum": sum,
     "all": all,
     "any": any,

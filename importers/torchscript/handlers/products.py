@@ -1,14 +1,18 @@
 """Matrix products."""
 
+import numpy as np
+
+from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
-from netkiln.importers.pytorch.promotion import promoted
+from netkiln.importers.pytorch.promotion import promoted, result_type
 from netkiln.importers.torchscript.arguments import Ints, Scalar
 from netkiln.importers.torchscript.handlers.arithmetic import scaled
 from netkiln.importers.torchscript.registry import handles
+from netkiln.importers.torchscript.tensors import Tensor
 
 
-@handles("matmul mm bmm mv dot")
+@handles("matmul mm bmm mv dot vdot")
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     return c.matmul(b, lhs, rhs)
 
@@ -16,6 +20,12 @@ def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
 @handles("linear")
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     return c.linear(b, x, weight, bias)
+
+
+@handles("bilinear")
+def bilinear(b: Builder, lhs: Value, rhs: Value, weight: Value, bias: Value | None = None) -> Value:
+    y = c.einsum(b, "...i,oij,...j->...o", [lhs, weight, rhs])
+    return y if bias is None else y + bias
 
 
 @handles("addmm baddbmm addmv")
@@ -32,5 +42,11 @@ def outer(b: Builder, lhs: Value, rhs: Value) -> Value:
 
 
 @handles("einsum")
-def einsum(b: Builder, equation: str, operands: list[Value], path: Ints | None = None) -> Value:
-    return c.einsum(b, equation, operands)
+def einsum(b: Builder, equation: str, operands: list[Tensor], path: Ints | None = None) -> Tensor:
+    """PyTorch gives a view if it only rearranges, and widens integers if it sums."""
+    require(operands and not any(x.encoding for x in operands), "expected unquantized operands")
+    dtype = result_type(*(x.value for x in operands))
+    require(dtype.kind == "f" or dtype == np.int64, f"expected floats or int64, not {dtype}")
+    wide = np.float32 if dtype == np.float16 else dtype
+    y = b.cast(c.einsum(b, equation, [b.cast(x.value, wide) for x in operands]), dtype)
+    return Tensor.possible_view(y, operands if len(operands) == 1 else [])

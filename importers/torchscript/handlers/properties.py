@@ -69,9 +69,19 @@ def strided_layout(b: Builder, x: Tensor) -> int:
     return 0
 
 
-@handles("detach alias lift_fresh resolve_conj resolve_neg cpu cuda prim::data")
+@handles("lift_fresh resolve_conj resolve_neg cpu cuda")
 def same(b: Builder, x: Tensor) -> Tensor:
     return x
+
+
+@handles("requires_grad_ detach_")
+def set_gradient(b: Builder, x: Tensor, is_required: bool = False) -> Tensor:
+    return x
+
+
+@handles("detach alias prim::data")
+def alias(b: Builder, x: Tensor) -> Tensor:
+    return x.reshaped(x.shape)
 
 
 @handles("contiguous")
@@ -80,9 +90,7 @@ def contiguous(b: Builder, x: Tensor, memory_format: int = _CONTIGUOUS_FORMAT) -
 
 
 def _laid_out_anew(x: Tensor) -> Tensor:
-    result = Tensor(x.value, x.encoding, has_known_strides=False)
-    result.may_alias([x])
-    return result
+    return Tensor.possible_view(x.value, [x], x.encoding)
 
 
 @handles("clone lift_fresh_copy")
@@ -107,6 +115,11 @@ def to(
     if copy:
         return clone(b, x, memory_format)
     return x if memory_format is None else _laid_out_anew(x)
+
+
+@handles("as_tensor")
+def as_tensor(b: Builder, x: Tensor, dtype: DType | None, device: str | None) -> Tensor | Value:
+    return to(b, x, dtype)
 
 
 @handles("to")

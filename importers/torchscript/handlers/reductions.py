@@ -55,7 +55,8 @@ def extreme(b: ScriptBuilder, x: Value, axes: Axes = None, keep: bool = False) -
     kind: ops.Reduction = "max" if b.operator in ("max", "amax", "any") else "min"
     if x.dtype != bool and b.operator not in ("any", "all"):
         return b.reduce(kind, x, _axes(x, axes), keep=keep)
-    truths = b.reduce(kind, b.cast(b.cast(x, bool), np.uint8), _axes(x, axes), keep=keep) > 0
+    axes = [] if axes == [] and b.operator in ("any", "all") else _axes(x, axes)
+    truths = b.reduce(kind, b.cast(b.cast(x, bool), np.uint8), axes, keep=keep) > 0
     return b.cast(truths, np.uint8) if x.dtype == np.uint8 else truths
 
 
@@ -115,6 +116,22 @@ def norm(
     return c.power(b, sums, b.constant(1 / order, sizes.dtype))
 
 
+@handles("linalg_norm")
+def linalg_norm(
+    b: Builder, x: Value, order: float | None, axes: Ints | None, keep: bool, dtype: DType | None
+) -> Value:
+    require(order is None or len(_axes(x, axes)) == 1, "norms of matrices are not supported")
+    return norm(b, x, order, axes, keep, dtype)
+
+
+@handles("pairwise_distance")
+def pairwise_distance(
+    b: Builder, x: Value, y: Value, order: float, epsilon: float, keep: bool
+) -> Value:
+    x, y = promoted(b, x, y)
+    return norm(b, floating(b, x - y) + epsilon, order, [-1], keep)
+
+
 @handles("frobenius_norm")
 def frobenius_norm(b: Builder, x: Value, axes: Ints, keep: bool = False) -> Value:
     return norm(b, x, 2, axes, keep)
@@ -147,7 +164,8 @@ def top_k(
     axis = normalize_axis(axis, x.rank)
     if largest or x.dtype.kind != "f":
         return c.top_k(b, x, axis, k, largest=largest)
-    _, places = c.top_k(b, b.select(b.not_equal(x, x), math.inf, x), axis, k, largest=False)
+    sizes = b.bitcast(b.abs(x), f"i{x.dtype.itemsize}")  # ordered alike, with NaN above infinity
+    _, places = c.top_k(b, b.select(x < 0, -sizes, sizes), axis, k, largest=False)
     return c.gather_elements(b, x, places, axis), places
 
 

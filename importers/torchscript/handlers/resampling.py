@@ -20,6 +20,8 @@ _PAD_MODES: dict[str, c.PadMode] = {
     "circular": "wrap",
 }
 _MODES = "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"
+# Up to this height plus width, PyTorch ignores a scale that keeps or doubles a size.
+_SMALL_IMAGE = 128
 _UPSAMPLING = {
     **dict.fromkeys(in_ranks("upsample_nearest{}d").split(), "nearest"),
     **dict.fromkeys(in_ranks("_upsample_nearest_exact{}d").split(), "nearest-exact"),
@@ -36,9 +38,14 @@ def pad(
     """The amounts start with the last axis."""
     require(mode in _PAD_MODES, f"unknown padding mode {mode!r}")
     require(len(amounts) % 2 == 0 and len(amounts) <= 2 * x.rank, f"cannot pad {x} by {amounts}")
+    fill = np.array(fill or 0).astype(x.dtype).item()
     for at, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        axis = x.rank - 1 - at
+        if mode == "circular":  # it alone crops first
+            x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+            before, after = max(before, 0), max(after, 0)
         if before or after:
-            x = c.pad_or_crop(b, x, x.rank - 1 - at, before, after, _PAD_MODES[mode], fill or 0)
+            x = c.pad_or_crop(b, x, axis, before, after, _PAD_MODES[mode], fill)
     return x
 
 
@@ -101,18 +108,22 @@ def _resized(
     aligns_corners: bool,
     antialias: bool,
 ) -> Value:
-    """Positions are computed in float32, as PyTorch does, since that decides the nearest."""
-    for axis, (count, scale) in enumerate(zip(_sizes(x, size, scales), scales, strict=True), 2):
-        extent, cells = x.shape[axis], np.arange(count, dtype=np.float32)
-        step = np.float32(1 / scale if scale else extent / count)
-        if mode.startswith("nearest"):
-            if mode == "nearest" and count in (extent, 2 * extent):
-                step = np.float32(extent / count)
+    """Positions are computed in the type that PyTorch uses, since that decides the nearest."""
+    is_nearest, sizes = mode.startswith("nearest"), _sizes(x, size, scales)
+    require(is_nearest or x.dtype.kind == "f", f"only floats can be interpolated, not {x}")
+    real: Any = np.float64 if x.dtype == np.float64 and not is_nearest else np.float32
+    is_small_image = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
+    for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2):
+        extent, cells = x.shape[axis], np.arange(count, dtype=real)
+        step = real(1 / scale if scale else extent / count)
+        if is_nearest:
+            if mode == "nearest" and is_small_image and count in (extent, 2 * extent):
+                step = real(extent / count)
             nearest = (cells + 0.5 * (mode != "nearest")) * step
             x = b.gather(x, nearest.astype(int).clip(0, extent - 1), axis)
-        elif count != extent or mode == "bicubic" or antialias:
+        elif count != extent or (mode == "bicubic" and not antialias):
             if aligns_corners:
-                step = np.float32((extent - 1) / (count - 1) if count > 1 else 0)
+                step = real((extent - 1) / (count - 1) if count > 1 else 0)
             places = (
                 cells * step if aligns_corners and not antialias else (cells + 0.5) * step - 0.5
             )

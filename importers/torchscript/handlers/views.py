@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
-from netkiln.dialect import Builder
+from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.arguments import Ints
@@ -35,7 +35,14 @@ def reshape_as(b: ScriptBuilder, x: Tensor, other: Tensor) -> Tensor:
 def flatten(b: Builder, x: Tensor, first: int = 0, last: int = -1) -> Tensor:
     start, stop = normalize_axis(first, x.rank or 1), normalize_axis(last, x.rank or 1) + 1
     require(start < stop, f"axis {first} comes after axis {last}")
+    if x.rank and start + 1 == stop:
+        return x
     return x.reshaped((*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+
+
+@handles("ravel")
+def ravel(b: Builder, x: Tensor) -> Tensor:
+    return x.contiguous().reshaped([x.spec.size])
 
 
 @handles("unflatten")
@@ -127,21 +134,34 @@ def slice_(
 
 
 @handles("narrow")
-def narrow(b: Builder, x: Tensor, axis: int, start: int, length: int) -> Tensor:
-    cells = range(_extent(x, axis))[start:][:length]
-    require(len(cells) == length, f"axis {axis} of {x} has no {length} cells from {start} on")
+def narrow(b: ScriptBuilder, x: Tensor, axis: int, start: int | Value, length: int) -> Tensor:
+    first = b.number(start) if isinstance(start, Value) else start  # as tracing writes a size
+    if not isinstance(first, int):
+        raise NetkilnError("its start must not depend on a tensor's values")
+    cells = range(_extent(x, axis))[first:][:length]
+    require(len(cells) == length, f"axis {axis} of {x} has no {length} cells from {first} on")
     return x.sliced(axis, cells)
 
 
 @handles("select")
-def select(b: Builder, x: Tensor, axis: int, index: int) -> Tensor:
+def select(b: ScriptBuilder, x: Tensor, axis: int, index: int) -> Tensor:
     extent = _extent(x, axis)
     require(-extent <= index < extent, f"axis {axis} of {x} has no index {index}")
     return squeeze(b, narrow(b, x, axis, index, 1), axis)
 
 
+@handles("unfold")
+def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """PyTorch gives a view, which cannot be written through where its windows overlap."""
+    axis, extent = normalize_axis(axis, x.rank), _extent(x, axis)
+    require(0 <= size <= extent and step > 0, f"axis {axis} of {x} has no windows of {size}")
+    cells = np.arange(0, extent - size + 1, step)[:, None] + np.arange(size)
+    windows = b.move_axis(b.gather(x.value, cells, axis), axis + 1, -1)
+    return Tensor.possible_view(windows, [x], x.encoding)
+
+
 @handles("unbind")
-def unbind(b: Builder, x: Tensor, axis: int = 0) -> list[Tensor]:
+def unbind(b: ScriptBuilder, x: Tensor, axis: int = 0) -> list[Tensor]:
     return [select(b, x, axis, index) for index in range(_extent(x, axis))]
 
 
