@@ -9,9 +9,9 @@ from netkiln.dialect.ops.contractions import Multiplying
 # The most telling comes first.
 _FAMILIES: dict[str, tuple[type[Op], ...]] = {
     "convolution": (ops.Filtered,),
-    "matmul": (Multiplying,),
+    "matmul": (Multiplying, ops.Attention),
     "pooling": (ops.Windowed, ops.RoiAlign),
-    "reduction": (ops.Reduce, ops.Softmax, ops.Cumsum, ops.TopK),
+    "reduction": (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.Cumsum, ops.TopK),
     "lookup": (ops.Gather, ops.Scatter, ops.SegmentReduce),
     "quantization": (ops.Quantize, ops.Dequantize, ops.Requantize, ops.QuantizedAdd),
     "elementwise": (ops.Elementwise,),

@@ -1,14 +1,15 @@
 """One subpackage per format. Each reads a model and emits kiln IR through the builder."""
 
+from importlib import import_module
 from pathlib import Path
 
 from netkiln._errors import NetkilnError, quoted, require
-from netkiln.importers import caffe2, fx, nnef, torchscript
 from netkiln.importers.request import Format, Imported, Request
 
 __all__ = ["Imported", "Request", "import_model"]
 
-_FORMATS: dict[str, Format] = {"caffe2": caffe2, "nnef": nnef, "fx": fx, "torchscript": torchscript}
+# Each is imported only once those before it have not recognized a file, which saves start-up time.
+_FORMATS = "caffe2", "nnef", "fx", "onnx", "torchscript"
 
 
 def import_model(request: Request, format: str | None) -> Imported:
@@ -17,16 +18,20 @@ def import_model(request: Request, format: str | None) -> Imported:
     require(
         format in (None, *_FORMATS), f"unknown format {format!r}; use one of {quoted(_FORMATS)}"
     )
-    importer = _FORMATS[format] if format else _recognized(path)
-    require(importer is fx or not request.overrides, f"{path} leaves out nothing to override")
-    return importer.import_model(request)
+    format = format or _recognized(path)
+    require(format == "fx" or not request.overrides, f"{path} leaves out nothing to override")
+    return _importer(format).import_model(request)
 
 
-def _recognized(path: Path) -> Format:
-    for importer in _FORMATS.values():
-        if importer.recognizes(path):
-            return importer
-    known = "; ".join(f"{name}: {importer.FILES}" for name, importer in _FORMATS.items())
+def _importer(format: str) -> Format:
+    return import_module(f"{__name__}.{format}")
+
+
+def _recognized(path: Path) -> str:
+    for format in _FORMATS:
+        if _importer(format).recognizes(path):
+            return format
+    known = "; ".join(f"{format}: {_importer(format).FILES}" for format in _FORMATS)
     raise NetkilnError(
         f"cannot tell the format of {path} ({known}); if it is one of these, name it with "
         "format= (--format)"

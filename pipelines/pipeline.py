@@ -22,6 +22,7 @@ from netkiln.pipelines.passes import (
     fold,
     form_integer_ops,
     fuse,
+    recover_layers,
     sink_dequantize,
 )
 from netkiln.pipelines.targets import Target
@@ -32,6 +33,7 @@ _OPTIMIZE = (
     "fold",
     "sink-dequantize",
     "form-integer-ops",
+    "recover-layers",
     "decompose",
     "fuse",
     "assign-layouts",
@@ -64,6 +66,7 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "fold": fold,
         "sink-dequantize": sink_dequantize,
         "form-integer-ops": form_integer_ops,
+        "recover-layers": recover_layers,
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,

@@ -200,8 +200,9 @@ def where(condition: Scalar, chosen: Number, otherwise: Number) -> Scalar:
 
 
 def combine(kind: str, lhs: Scalar, rhs: Scalar) -> Scalar:
-    """One step of a reduction."""
-    steps = {
+    """One step of a reduction or a scatter."""
+    steps: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+        "replace": lambda _, new: new,
         "sum": Scalar.__add__,
         "product": Scalar.__mul__,
         "max": Scalar.maximum,

@@ -4,7 +4,7 @@ import inspect
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from netkiln.dialect.attributes import Field
@@ -13,6 +13,9 @@ from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
 from netkiln.importers.fx.registry import HANDLERS as FX
 from netkiln.importers.nnef.analysis import STATEMENTS
 from netkiln.importers.nnef.registry import HANDLERS as NNEF
+from netkiln.importers.onnx.registry import HANDLERS as ONNX
+from netkiln.importers.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
+from netkiln.importers.torchscript.registry import HANDLERS as TORCHSCRIPT
 
 DOCS = Path(__file__).parent.parent / "docs"
 _NOTICE = "<!-- Written by `make docs`. -->"
@@ -22,10 +25,10 @@ def _summary(module: str) -> str:
     return (sys.modules[module].__doc__ or "").splitlines()[0]
 
 
-def _support_table(modules: Mapping[str, str]) -> str:
-    """`modules` says where each operator's handler is defined."""
+def _support_table(modules: Iterable[tuple[str, str]]) -> str:
+    """`modules` says where each operator's handlers are defined."""
     families = defaultdict(list)
-    for name, module in sorted(modules.items()):
+    for name, module in sorted(set(modules)):
         families[module].append(name)
     rows = (f"| {_summary(f)} | {', '.join(names)} |\n" for f, names in sorted(families.items()))
     return f"| Family | Operators |\n|---|---|\n{''.join(rows)}"
@@ -36,7 +39,7 @@ def caffe2_operators() -> str:
         f"{_NOTICE}\n# Caffe2 operators\n\n"
         f"netkiln imports these {len(CAFFE2)} operators, and skips `Free`. "
         "[Caffe2](caffe2.md) has their limits.\n\n"
-        + _support_table({name: handler.family for name, handler in CAFFE2.items()})
+        + _support_table((name, handler.family) for name, handler in CAFFE2.items())
     )
 
 
@@ -45,7 +48,7 @@ def nnef_operators() -> str:
         f"{_NOTICE}\n# NNEF operators\n\n"
         "netkiln imports these, and any fragment that a graph defines in terms of them.\n"
         "[NNEF](nnef.md) has their limits.\n\n"
-        + _support_table({name: handler.family for name, handler in NNEF.items()})
+        + _support_table((name, handler.family) for name, handler in NNEF.items())
         + f"| Inputs and variables, in the graph's own body. | {', '.join(STATEMENTS)} |\n"
     )
 
@@ -59,7 +62,31 @@ def flexflow_operators() -> str:
         f"{_NOTICE}\n# FlexFlow operators\n\n"
         "netkiln imports INPUT, OUTPUT and these. In parentheses are the settings that an\n"
         "[override](flexflow.md#assumptions-and-overrides) can give.\n\n"
-        + _support_table({with_settings(op): handler.family for op, handler in FX.items()})
+        + _support_table((with_settings(op), handler.family) for op, handler in FX.items())
+    )
+
+
+def torchscript_operators() -> str:
+    modules = (
+        (f"`{kind.removeprefix('aten::')}`{' (shape only)' * h.is_shape_rule}", h.emit.__module__)
+        for kind, overloads in TORCHSCRIPT.items()
+        for h in overloads
+    )
+    return (
+        f"{_NOTICE}\n# TorchScript operators\n\n"
+        "netkiln imports these, their in-place forms, `prim::If`, `prim::Loop` and fusion groups.\n"
+        "The default namespace is `aten`. [TorchScript](torchscript.md) has their limits.\n\n"
+        + _support_table(modules)
+    )
+
+
+def onnx_operators() -> str:
+    return (
+        f"{_NOTICE}\n# ONNX operators\n\n"
+        f"netkiln imports If and these, in opsets {OLDEST_OPSET} to {NEWEST_OPSET}.\n"
+        "It also imports what the standard defines as a function of them, such as Attention,\n"
+        "RMSNormalization, RotaryEmbedding and Softsign. [ONNX](onnx.md) has their limits.\n\n"
+        + _support_table((name, handler.emit.__module__) for name, handler in ONNX.items())
     )
 
 
@@ -101,6 +128,8 @@ PAGES = {
     "caffe2-operators.md": caffe2_operators,
     "nnef-operators.md": nnef_operators,
     "flexflow-operators.md": flexflow_operators,
+    "torchscript-operators.md": torchscript_operators,
+    "onnx-operators.md": onnx_operators,
     "dialect.md": dialect,
 }
 

@@ -45,7 +45,7 @@ from netkiln.dialect.ops.elementwise import (
     Unary,
     Xor,
 )
-from netkiln.dialect.ops.indexing import Check, Gather, Scatter, SegmentReduce
+from netkiln.dialect.ops.indexing import Check, Combination, Gather, Scatter, SegmentReduce
 from netkiln.dialect.ops.movement import (
     Broadcast,
     Concat,
@@ -69,4 +69,5 @@ from netkiln.dialect.ops.quantized import (
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
 from netkiln.dialect.ops.regions import RoiAlign
 from netkiln.dialect.ops.state import State, Update
+from netkiln.dialect.ops.transformers import Attention, Gelu, LayerNorm
 from netkiln.dialect.ops.windowed import Pool, Windowed

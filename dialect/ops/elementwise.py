@@ -138,11 +138,14 @@ class Tanh(Unary):
     function = np.tanh
 
 
+def erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
 class Erf(Unary):
     """The error function."""
 
-    def evaluate(self, input: Array) -> Array:
-        return np.asarray(np.frompyfunc(math.erf, 1, 1)(input), input.dtype)
+    function = erf
 
 
 class Clamp(Unary):

@@ -1,6 +1,6 @@
 """Ops whose reads and writes depend on values. Each is defined for any index, however wild."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from netkiln.dialect.ops.checks import (
 )
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, accumulator_dtype, identity
 from netkiln.dialect.value import Value
+
+Combination: TypeAlias = Literal["replace", Reduction]
 
 
 class Gather(Op):
@@ -47,12 +49,12 @@ class Scatter(Op):
     target: Value
     indices: Value
     updates: Value
-    combine: Literal["replace", "add"]
+    combine: Combination
 
     def infer(self) -> TensorSpec:
         target, indices, updates = self.target, self.indices, self.updates
         common_dtype(indices, kinds=INTEGERS)
-        common_dtype(target, updates, kinds=NUMBERS if self.combine == "add" else ANY)
+        common_dtype(target, updates, kinds=ANY if self.combine == "replace" else NUMBERS)
         fits = (
             target.rank and indices.rank == 1 and updates.shape == indices.shape + target.shape[1:]
         )
@@ -61,10 +63,10 @@ class Scatter(Op):
 
     def evaluate(self, target: Array, indices: Array, updates: Array) -> Array:
         result, inside = target.copy(), (indices >= 0) & (indices < len(target))
-        if self.combine == "add":
-            np.add.at(result, indices[inside], updates[inside])
-        else:
+        if self.combine == "replace":
             result[indices[inside]] = updates[inside]
+        else:
+            UFUNCS[self.combine].at(result, indices[inside], updates[inside])
         return result
 
     def simplify(self) -> Value | None:

@@ -65,7 +65,7 @@ class Segments:
     def owners(self, b: Builder, rows: int) -> Value:
         """For each row, its segment; the number of segments for a row beyond them all."""
         ones = b.full(self.stops.shape, 1, np.int64)
-        return b.cumsum(b.scatter(b.full((rows,), 0, np.int64), self.stops, ones, "add"))
+        return b.cumsum(b.scatter(b.full((rows,), 0, np.int64), self.stops, ones, "sum"))
 
 
 def segments_of(b: Builder, node: Node, position: int, rows: Bounded) -> Segments:

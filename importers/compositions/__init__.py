@@ -54,6 +54,7 @@ from netkiln.importers.compositions.pooling import (
     max_pool_positions,
     mean_pool,
 )
+from netkiln.importers.compositions.precision import in_float32
 from netkiln.importers.compositions.products import attention, einsum, linear, matmul
 from netkiln.importers.compositions.recurrence import Step, recur
 from netkiln.importers.compositions.resampling import (

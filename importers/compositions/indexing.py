@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
@@ -72,7 +71,7 @@ def scatter_elements(
     indices: Value,
     updates: Value,
     axis: int,
-    combine: Literal["replace", "add"],
+    combine: ops.Combination,
 ) -> Value:
     """The reverse of `gather_elements`."""
     require(indices.shape == updates.shape, f"{indices} and {updates} differ in shape")
@@ -101,7 +100,7 @@ def gather_nd(b: Builder, x: Value, coordinates: Value, batch_rank: int = 0) -> 
 
 
 def scatter_nd(
-    b: Builder, x: Value, coordinates: Value, updates: Value, combine: Literal["replace", "add"]
+    b: Builder, x: Value, coordinates: Value, updates: Value, combine: ops.Combination
 ) -> Value:
     """The reverse of `gather_nd`."""
     rows, places = _as_rows(b, x, coordinates, 0)

@@ -34,8 +34,7 @@ def read_graph(path: Path) -> Graph:
         raise NetkilnError(
             f"{path} is {printout}, not FlexFlow's .ff text. Export the PyTorch model itself: to "
             ".ff with flexflow.torch.model.PyTorchModel(model).torch_to_file(path), or to ONNX "
-            "with torch.onnx.export(..., dynamo=False) and on to NNEF with nnef-tools, as "
-            "docs/nnef.md shows"
+            "with torch.onnx.export"
         )
     with concerning(path):
         return parse(text)

@@ -6,7 +6,8 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln._specs import Array
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Value
+from netkiln.importers.guards import GuardedBuilder
 from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.torchscript import literals
 from netkiln.importers.torchscript.graph import Node
@@ -15,7 +16,7 @@ from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.walk import Walk
 
 
-class ScriptBuilder(Builder):
+class ScriptBuilder(GuardedBuilder):
     node: Node  # the one in progress
     operator: str  # what its handler was called for, without `aten::`
 
@@ -26,16 +27,9 @@ class ScriptBuilder(Builder):
         self.script = script
         self.walk = walk
         self.max_feature_length = max_feature_length
-        self.guard: Value | None = None  # whether the run takes the branches that lead here
         self.exceptions: list[tuple[Value, str]] = []  # each with its guard
         self._containers: dict[int, object] = {}
         self._stored: dict[int, tuple[Array, Tensor]] = {}
-
-    def check(self, x: Value, condition: Value, message: str) -> Value:
-        """A branch that is not taken cannot fail."""
-        return super().check(
-            x, condition if self.guard is None else condition | ~self.guard, message
-        )
 
     def stored(self, item: Any) -> Any:
         """Makes tensors of the arrays in a constant or an attribute."""

@@ -135,12 +135,8 @@ class Interpreter:
 
     def _guarded(self, node: Node, block: Block, condition: Value) -> list[Any]:
         containers = [(x, copy.copy(x)) for x in self.scope.values() if isinstance(x, list | dict)]
-        outer = self.b.guard
-        self.b.guard = condition if outer is None else outer & condition
-        try:
+        with self.b.where(condition):
             results = self._block(block, [], [])
-        finally:
-            self.b.guard = outer
         is_pure = all(now == before for now, before in containers)
         require(is_pure, f"{node}: whether it changes a list depends on a tensor's values")
         return results

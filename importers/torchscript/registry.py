@@ -4,13 +4,14 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
+from netkiln.importers.compositions import in_float32
 from netkiln.importers.pytorch.promotion import Number, result_type
 from netkiln.importers.torchscript.arguments import MisfitError, Quantized, fitted
 from netkiln.importers.torchscript.builder import ScriptBuilder
@@ -102,14 +103,7 @@ def _emit(b: ScriptBuilder, handler: Handler, arguments: list[Any]) -> Any:
     names_type = any(isinstance(x, np.dtype) for x in leaves)
     if not (floats and handler.widens_halves) or names_type or result_type(*floats) != np.float16:
         return handler.emit(b, *arguments)
-
-    def recast(item: Any, source: type, target: type) -> Any:
-        if type(item) in (list, tuple):
-            return type(item)(recast(x, source, target) for x in item)
-        return b.cast(item, target) if isinstance(item, Value) and item.dtype == source else item
-
-    result = handler.emit(b, *recast(arguments, np.float16, np.float32))
-    return recast(result, np.float32, np.float16)
+    return in_float32(b, partial(handler.emit, b), arguments)
 
 
 def _as_data(result: Any, is_dense: bool) -> Any:

@@ -12,6 +12,7 @@ from netkiln.pipelines.kernels.kernel import KernelBuilder
 from netkiln.pipelines.kernels.matmul import MatmulKernel
 from netkiln.pipelines.kernels.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.kernels.tiling import Tiling
+from netkiln.pipelines.legalize.transformers import lower_attention
 from netkiln.pipelines.passes.layouts import in_preferred_layout
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.targets import VectorUnit
@@ -131,3 +132,12 @@ def matmul(b: KernelBuilder, op: ops.Matmul) -> Value | None:
         residual=op.residual,
     )
     return b.reshape(product, op.infer().shape)
+
+
+@KERNELS.on(ops.Attention)
+def attention(b: KernelBuilder, op: ops.Attention) -> Value:
+    def multiply(lhs: Value, rhs: Value) -> Value:
+        product = matmul(b, ops.Matmul(lhs, rhs))
+        return b.matmul(lhs, rhs) if product is None else product
+
+    return lower_attention(b, op, multiply)

@@ -12,6 +12,7 @@ from netkiln.pipelines.legalize import (
     reductions,
     regions,
     sequential,
+    transformers,
 )
 from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
@@ -32,6 +33,7 @@ __all__ = [
     "reductions",
     "regions",
     "sequential",
+    "transformers",
 ]
 
 

@@ -17,7 +17,7 @@ from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import identity
 from netkiln.pipelines.legalize.loops import filled
 from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, unwrap, wrap
-from netkiln.pipelines.scalar import Scalar
+from netkiln.pipelines.scalar import Scalar, combine
 
 _INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode
 
@@ -60,7 +60,7 @@ def lower_scatter(b: Builder, op: ops.Scatter) -> Value:
         [op.updates, b.unsqueeze(indices, 1)],
         [unwrap(target)],
         {"dimension_map": ir.DenseI64ArrayAttr.get([0]), "unique_indices": _BOOLEAN(False)},
-        Scalar.__add__ if op.combine == "add" else lambda update, _: update,
+        lambda update, present: combine(op.combine, present, update),
     )
     return b.slice(wrap(b, result, target.spec), 0, 0, rows)
 

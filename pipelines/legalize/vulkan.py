@@ -10,7 +10,7 @@ from netkiln.pipelines.legalize.loops import element_of, loop_position, map_elem
 from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.patterns import Patterns
-from netkiln.pipelines.scalar import I64, Scalar, where
+from netkiln.pipelines.scalar import I64, Scalar, combine, where
 
 VULKAN = Patterns(PARALLEL)
 
@@ -38,7 +38,7 @@ def scatter_by_gathering(b: Builder, op: ops.Scatter) -> Value:
         for at in loop(indices.size, carrying=element):
             update = element_of(updates, [at, *column])
             is_own = element_of(indices, [at]).convert(I64).equals(row.convert(I64))
-            combined = element[0] + update if op.combine == "add" else update
+            combined = combine(op.combine, element[0], update)
             element[0] = where(is_own, combined, element[0])
         return element[0]
 

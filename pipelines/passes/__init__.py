@@ -6,6 +6,7 @@ from netkiln.pipelines.passes.folding import fold
 from netkiln.pipelines.passes.fusion import fuse
 from netkiln.pipelines.passes.integers import form_integer_ops
 from netkiln.pipelines.passes.layouts import assign_layouts
+from netkiln.pipelines.passes.recovery import recover_layers
 from netkiln.pipelines.passes.redundancy import cse
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "fold",
     "form_integer_ops",
     "fuse",
+    "recover_layers",
     "sink_dequantize",
 ]

@@ -175,7 +175,7 @@ class RandomOps:
         x, updates = self.feed(shape, dtype), self.feed([count, *shape[1:]], dtype)
         i, j = (self.feed([count], self.pick("int32", "int64")) for _ in range(2))
         self.feeds |= {name: self.feeds[name] % (shape[0] + 2) - 1 for name in (i, j)}
-        axis, combine = self.pick(*range(len(shape))), "replace" if dtype == "float16" else "add"
+        axis, combine = self.pick(*range(len(shape))), "replace" if dtype == "float16" else "sum"
         return self.pick(
             lambda b, value: b.gather(value(x), value(i), axis),
             lambda b, value: b.gather(value(x) > 1, b.unsqueeze(value(i), 0), axis),

@@ -105,7 +105,7 @@ def test_wild_indices_read_nothing_stray():
 
     def define(b, x, i):
         rows = b.gather(x, i)
-        yield from (rows, b.scatter(x, i, rows, "add"), b.scatter(x, i, -rows, "replace"))
+        yield from (rows, b.scatter(x, i, rows, "sum"), b.scatter(x, i, -rows, "replace"))
         yield from (b.segment_reduce(x, i, i + 2, kind) for kind in ("sum", "max"))
 
     assert_paths_agree(feeds, define, rtol=0, atol=0)

@@ -90,7 +90,7 @@ def test_top_k_with_ties_and_nan_by_either_method():
 def test_a_scatter_that_would_take_too_long_is_refused():
     feeds = {"x": np.zeros(70_000, "f"), "i": np.zeros(70_000, "i")}
     with pytest.raises(NetkilnError, match="too large for Vulkan"):
-        build_model(feeds, lambda b, x, i: [b.scatter(x, i, x, "add")]).compile("vulkan")
+        build_model(feeds, lambda b, x, i: [b.scatter(x, i, x, "sum")]).compile("vulkan")
 
 
 def test_long_sums_are_right_or_refused(gpu):

@@ -122,7 +122,7 @@ def sparse_to_dense(b: Builder, node: Node) -> Value:
         require(known, "its size depends on values; give it the argument `output_first_dim`")
         extent = max(node.constant_ints(0), default=-1) + 1
     indices = _targets(b, checked_indices(b, node, 0, extent, rank=1))
-    return b.scatter(b.full((extent, *values.shape[1:]), 0, values.dtype), indices, values, "add")
+    return b.scatter(b.full((extent, *values.shape[1:]), 0, values.dtype), indices, values, "sum")
 
 
 @handles("BatchSparseToDense")

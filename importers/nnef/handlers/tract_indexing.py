@@ -15,7 +15,7 @@ from netkiln.importers.nnef.registry import operation
 
 Reduction: TypeAlias = Literal["none", "add"]
 
-_COMBINE: dict[Reduction, Literal["replace", "add"]] = {"none": "replace", "add": "add"}
+_COMBINE: dict[Reduction, ops.Combination] = {"none": "replace", "add": "sum"}
 _LONGEST_RANGE = 1 << 28
 
 

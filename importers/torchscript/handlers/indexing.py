@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -44,7 +43,7 @@ def scatter(b: ScriptBuilder, x: Value, axis: int, indices: Value, source: Opera
     for at, size in enumerate(indices.shape[: updates.rank]):
         updates = b.slice(updates, at, 0, size)
     updates, axis = b.broadcast(updates, indices.shape), normalize_axis(axis, x.rank)
-    combine: Literal["replace", "add"] = "replace" if b.operator == "scatter" else "add"
+    combine: ops.Combination = "replace" if b.operator == "scatter" else "sum"
     return c.scatter_elements(b, x, indices, updates, axis, combine)
 
 
@@ -128,7 +127,7 @@ def index_put(
         b.reshape(updates, (places.size, *rows.shape[1:])),
         b.reshape(places, [places.size]),
     )
-    written = b.scatter(rows, places, updates, "add" if adds else "replace")
+    written = b.scatter(rows, places, updates, "sum" if adds else "replace")
     moved = b.reshape(written, (x.shape[axis] for axis in selection.order))
     return b.transpose(moved, inverse(selection.order))
 

@@ -17,7 +17,7 @@ func.func @gather(%a: tensor<5x3xf32>, %b: tensor<2xi64>) -> tensor<2x3xf32> {
 // CHECK: arith.addf
 // CHECK: tensor.extract_slice %{{.*}}[0] [5] [1]
 func.func @scatter(%a: tensor<5xf32>, %b: tensor<2xi32>, %c: tensor<2xf32>) -> tensor<5xf32> {
-  %0 = "kiln.scatter"(%a, %b, %c) {combine = "add"}
+  %0 = "kiln.scatter"(%a, %b, %c) {combine = "sum"}
       : (tensor<5xf32>, tensor<2xi32>, tensor<2xf32>) -> tensor<5xf32>
   return %0 : tensor<5xf32>
 }

@@ -43,7 +43,7 @@ func.func @scan(%a: tensor<4x8xf32>) -> tensor<4x8xf32> {
 // CHECK-NOT: iree_linalg_ext
 // CHECK: scf.for {{.*}} iter_args
 func.func @scatter(%a: tensor<4xf32>, %i: tensor<9xi64>, %u: tensor<9xf32>) -> tensor<4xf32> {
-  %0 = "kiln.scatter"(%a, %i, %u) {combine = "add"}
+  %0 = "kiln.scatter"(%a, %i, %u) {combine = "sum"}
       : (tensor<4xf32>, tensor<9xi64>, tensor<9xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }

@@ -1,0 +1,94 @@
+"""The layers of transformers. Importers spell them out, and `recover-layers` finds them."""
+
+import math
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array, TensorSpec
+from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import FLOATS, broadcast_shape, common_dtype
+from netkiln.dialect.ops.elementwise import Elementwise, erf
+from netkiln.dialect.value import Value
+
+# What a GELU applies `erf` or `tanh` to: the coefficients of 1, x, x² and x³.
+ERF_ARGUMENT = 0, math.sqrt(0.5), 0, 0
+TANH_ARGUMENT = 0, math.sqrt(2 / math.pi), 0, math.sqrt(2 / math.pi) * 0.044715
+
+
+class Gelu(Elementwise):
+    """`x * (1 + erf(x / sqrt(2))) / 2`, or with `tanh` its usual approximation."""
+
+    input: Value
+    tanh: bool = False
+    kinds = FLOATS
+
+    def evaluate(self, input: Array) -> Array:
+        x = input.astype(np.float64)
+        if self.tanh:
+            gate = np.tanh(x * (TANH_ARGUMENT[1] + TANH_ARGUMENT[3] * x * x))
+        else:
+            gate = erf(x * ERF_ARGUMENT[1])
+        return np.asarray(x * (1 + gate) / 2, input.dtype)
+
+
+class LayerNorm(Op):
+    """Gives the last axis zero mean and unit variance, then applies a gain and a bias along it."""
+
+    input: Value
+    epsilon: float
+    gain: Value | None = None
+    bias: Value | None = None
+
+    def infer(self) -> TensorSpec:
+        x, *vectors = self.operands.values()
+        fits = x.rank and all(vector.shape == x.shape[-1:] for vector in vectors)
+        require(fits, f"a gain and a bias must match the last axis of {x}")
+        return TensorSpec(x.shape, common_dtype(x, *vectors, kinds=FLOATS))
+
+    def evaluate(self, input: Array, gain: Array | int = 1, bias: Array | int = 0) -> Array:
+        x = input.astype(np.float64)
+        deviation = np.sqrt(x.var(-1, keepdims=True) + self.epsilon)
+        return np.asarray((x - x.mean(-1, keepdims=True)) / deviation * gain + bias, input.dtype)
+
+
+class Attention(Op):
+    """`softmax(scale * query @ keys + mask) @ values`, where a key is a column.
+
+    The mask has the scores' rank, and broadcasts. A query that may see no key gives NaN, or with
+    `zeroes_nan` zeros.
+    """
+
+    query: Value
+    keys: Value
+    values: Value
+    mask: Value | None = None
+    scale: float = 1.0
+    zeroes_nan: bool = False
+
+    @property
+    def multiply_adds(self) -> int:
+        return (self.query.size + self.infer().size) * self.keys.shape[-1]
+
+    def infer(self) -> TensorSpec:
+        query, keys, values = self.query, self.keys, self.values
+        fits = (
+            query.rank == keys.rank == values.rank >= 2
+            and query.shape[:-2] == keys.shape[:-2] == values.shape[:-2]
+            and keys.shape[-2:] == (query.shape[-1], values.shape[-2])
+        )
+        require(fits, f"{query}, {keys} and {values} are no query, keys and values")
+        if (mask := self.mask) is not None:
+            scores = (*query.shape[:-1], keys.shape[-1])
+            fits = mask.rank == len(scores) and broadcast_shape(mask.shape, scores) == scores
+            require(fits, f"the mask {mask} does not fit scores of {scores}")
+        dtype = common_dtype(*self.operands.values(), kinds=FLOATS)
+        return TensorSpec((*query.shape[:-1], values.shape[-1]), dtype)
+
+    def evaluate(self, query: Array, keys: Array, values: Array, mask: Array | int = 0) -> Array:
+        wide = np.promote_types(query.dtype, np.float32)
+        scores = np.matmul(query, keys, dtype=wide) * self.scale + mask
+        powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+        weights = powers / powers.sum(-1, keepdims=True)
+        weights = np.nan_to_num(weights) if self.zeroes_nan else weights
+        return np.asarray(weights @ values, query.dtype)

@@ -1,0 +1,70 @@
+"""Activation functions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.registry import handles
+
+_PLAIN = {
+    "Sigmoid": c.sigmoid,
+    "Softplus": c.softplus,
+    "HardSwish": c.hard_swish,
+    "Mish": c.mish,
+}
+
+
+@handles("Relu")
+def relu(b: Builder, x: Value) -> Value:
+    return c.relu(b, x)
+
+
+@handles(" ".join(_PLAIN), widens_halves=True)
+def plain(b: OnnxBuilder, x: Value) -> Value:
+    return _PLAIN[b.operator](b, x)
+
+
+@handles("LeakyRelu PRelu")
+def leaky_relu(b: Builder, x: Value, alpha: Value | float) -> Value:
+    return c.leaky_relu(b, x, alpha)
+
+
+@handles("Elu Selu", widens_halves=True)
+def elu(b: Builder, x: Value, *, alpha: float, gamma: float | None = None) -> Value:
+    return c.elu(b, x, alpha) if gamma is None else c.elu(b, x, alpha) * gamma
+
+
+@handles("HardSigmoid", widens_halves=True)
+def hard_sigmoid(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
+    return b.clamp(x * alpha + beta, 0, 1)
+
+
+@handles("Gelu", widens_halves=True)
+def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
+    require(approximate in ("none", "tanh"), f"unknown approximation {approximate!r}")
+    return c.gelu(b, x, tanh=approximate == "tanh")
+
+
+@handles("Softmax LogSoftmax", widens_halves=True)
+def softmax(b: OnnxBuilder, x: Value, *, axis: int) -> Value:
+    function = c.softmax if b.operator == "Softmax" else c.log_softmax
+    return function(b, x, softmax_axes(x, axis, b.opset))
+
+
+def softmax_axes(x: Value, axis: int, opset: int) -> Sequence[int]:
+    return [axis] if opset >= 13 else range(normalize_axis(axis, x.rank), x.rank)
+
+
+@handles("Dropout")
+def dropout(
+    b: OnnxBuilder, x: Value, ratio: Value | float = 0.5, is_training: bool = False
+) -> tuple[Value, Value]:
+    if is_training:
+        rate = b.known(ratio, "ratio") if isinstance(ratio, Value) else ratio
+        require(not np.any(rate), "it is in training mode, which is random; export in eval mode")
+    return x, b.full(x.shape, 1, bool if b.opset >= 10 else x.dtype)

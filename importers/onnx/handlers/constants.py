@@ -1,0 +1,57 @@
+"""Constants and sizes."""
+
+import math
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import Array
+from netkiln.dialect import Builder, Value
+from netkiln.importers.onnx.registry import Ints, handles
+
+
+@handles("Constant")
+def constant(
+    b: Builder,
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+) -> Value:
+    forms = [(value, None), (sparse_value, None), (value_int, np.int64), (value_ints, np.int64)]
+    given = [np.asarray(x, dtype) for x, dtype in forms if x is not None]
+    given += [np.array(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    require(len(given) == 1, f"it has {len(given)} values")
+    return b.constant(given[0])
+
+
+@handles("ConstantOfShape")
+def constant_of_shape(b: Builder, shape: Ints, *, value: Array | None = None) -> Value:
+    fill = b.constant(0, np.float32) if value is None else b.reshape(b.constant(value), ())
+    return b.broadcast(fill, shape)
+
+
+@handles("Range")
+def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
+    require(start.size == limit.size == delta.size == 1, "expected three numbers")
+    first, stop, step = bounds = start.item(), limit.item(), delta.item()
+    require(step and np.isfinite(bounds).all(), f"{bounds} are no range")
+    return b.constant(first + np.arange(math.ceil((stop - first) / step)) * step, start.dtype)
+
+
+@handles("Shape")
+def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.constant(x.shape[start:end], np.int64)
+
+
+@handles("Size")
+def size(b: Builder, x: Value) -> Value:
+    return b.constant(x.size, np.int64)
+
+
+@handles("NonZero")
+def nonzero(b: Builder, x: Array) -> Value:
+    return b.constant(np.argwhere(x).T, np.int64)

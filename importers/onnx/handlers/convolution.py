@@ -1,0 +1,142 @@
+"""Convolution and pooling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.dialect.layout import channels_first, spatial_axes
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.registry import Ints, handles
+
+
+def window_over(
+    x: Value,
+    kernel_shape: Sequence[int],
+    *,
+    auto_pad: str = "NOTSET",
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+) -> Window:
+    """The keywords are attributes that every windowed operator has."""
+    require(
+        auto_pad in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"),
+        f"unknown auto_pad {auto_pad!r}",
+    )
+    rank = len(kernel_shape)
+    require(x.rank == rank + 2 > 2, f"a window of {list(kernel_shape)} does not suit {x}")
+    window = Window(tuple(kernel_shape), tuple(strides or ()), tuple(dilations or ()))
+    if not auto_pad.startswith("SAME"):
+        explicit = tuple(pads or ()) if auto_pad != "VALID" else ()
+        return replace(window, before=explicit[:rank], after=explicit[rank:])
+    pairs = zip(window.axes, x.shape[2:], strict=True)
+    return _padded(
+        window, [max(a.span - (n % a.stride or a.stride), 0) for a, n in pairs], auto_pad
+    )
+
+
+def _padded(window: Window, totals: Sequence[int], auto_pad: str) -> Window:
+    less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+    return replace(window, before=before, after=after)
+
+
+def geometry(
+    x: Value, weight: Value, *, group: int = 1, kernel_shape: Ints | None = None, **sliding: Any
+) -> dict[str, Any]:
+    """The fields of a convolution."""
+    window = window_over(x, kernel_shape or weight.shape[2:], **sliding)
+    layouts = {
+        "layout": channels_first(window.rank),
+        "filter_layout": f"OI{spatial_axes(window.rank)}",
+    }
+    return {"window": window, "groups": group, **layouts}
+
+
+def with_bias(b: Builder, y: Value, bias: Value | None) -> Value:
+    return y if bias is None else y + b.along(bias, 1, y.rank)
+
+
+@handles("Conv")
+def conv(
+    b: Builder, x: Value, weight: Value, bias: Value | None = None, **attributes: Any
+) -> Value:
+    return with_bias(b, b.emit(ops.Conv(x, weight, **geometry(x, weight, **attributes))), bias)
+
+
+@handles("ConvTranspose")
+def conv_transpose(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    **attributes: Any,
+) -> Value:
+    """A result that is asked to be larger than the filter reaches gets zeros at its end."""
+    fields = geometry(x, weight, auto_pad=auto_pad, **attributes)
+    window: Window = fields["window"]
+    extra = np.array(output_padding or [0] * window.rank)
+    require(len(extra) == window.rank, f"expected {window.rank} values of output_padding")
+    if output_shape or auto_pad.startswith("SAME"):
+        pairs = list(zip(window.axes, x.shape[2:], strict=True))
+        wanted = (output_shape or [n * axis.stride for axis, n in pairs])[-window.rank :]
+        require(len(wanted) == window.rank, f"expected {window.rank} values of output_shape")
+        excess = np.array([(n - 1) * axis.stride + axis.span for axis, n in pairs]) + extra - wanted
+        window = _padded(window, excess.clip(0).tolist(), auto_pad)
+        extra -= excess.clip(max=0)
+    fields |= {"window": window, "filter_layout": f"IO{spatial_axes(window.rank)}"}
+    y = b.emit(ops.ConvTranspose(x, weight, extra=tuple(extra.tolist()), **fields))
+    return with_bias(b, y, bias)
+
+
+@handles("MaxPool")
+def max_pool(
+    b: OnnxBuilder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **sliding: Any
+) -> tuple[Value, ...]:
+    """The positions count through the whole tensor."""
+    window, rounds_up = window_over(x, **sliding), _rounds_up(ceil_mode, sliding)
+    y = c.max_pool(b, x, window, ceil_mode=rounds_up)
+    if b.result_count == 1:
+        return (y,)
+    places, image = c.max_pool_positions(b, x, window, ceil_mode=rounds_up), x.shape[2:]
+    if storage_order:
+        places = b.gather(
+            b.constant(np.arange(math.prod(image)).reshape(image, order="F").ravel()), places
+        )
+    firsts = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(image))
+    return y, places + firsts * math.prod(image)
+
+
+@handles("AveragePool")
+def average_pool(
+    b: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
+) -> Value:
+    window, rounds_up = window_over(x, **sliding), _rounds_up(ceil_mode, sliding)
+    overhangs = rounds_up and any(c.ceil_mode_overhang(window, x.shape[2:]))
+    require(
+        not (overhangs and count_include_pad and window.dilations),
+        "ONNX's tests and ONNX Runtime disagree on the divisor of a dilated window that reaches "
+        "beyond the padding; turn ceil_mode or count_include_pad off",
+    )
+    return c.mean_pool(b, x, window, ceil_mode=rounds_up, counts_padding=bool(count_include_pad))
+
+
+def _rounds_up(ceil_mode: int, sliding: dict[str, Any]) -> bool:
+    """Automatic padding gives the same shape in either mode."""
+    return bool(ceil_mode) and sliding.get("auto_pad", "") in ("", "NOTSET")
+
+
+@handles("GlobalAveragePool GlobalMaxPool")
+def global_pool(b: OnnxBuilder, x: Value) -> Value:
+    kind: Literal["max", "mean"] = "max" if b.operator == "GlobalMaxPool" else "mean"
+    return c.adaptive_pool(b, kind, x, (1,) * (x.rank - 2))

@@ -1,0 +1,70 @@
+"""Look-ups and updates by index."""
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import normalize_axis, with_size
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.registry import handles
+
+_COMBINATIONS: dict[str, ops.Combination] = {
+    "none": "replace",
+    "add": "sum",
+    "mul": "product",
+    "max": "max",
+    "min": "min",
+}
+
+
+@handles("Gather")
+def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    checked = c.checked_indices(b, indices, x.shape[normalize_axis(axis, x.rank)])
+    if checked.rank or checked.constant is None:
+        return b.gather(x, checked, axis)
+    at = checked.constant.item()
+    return b.reshape(b.slice(x, axis, at, at + 1), with_size(x.shape, axis % x.rank))
+
+
+@handles("GatherElements")
+def gather_elements(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    return c.gather_elements(b, x, indices, normalize_axis(axis, x.rank))
+
+
+@handles("GatherND")
+def gather_nd(b: Builder, x: Value, coordinates: Value, *, batch_dims: int = 0) -> Value:
+    return c.gather_nd(b, x, coordinates, batch_dims)
+
+
+@handles("ScatterElements Scatter ScatterND")
+def scatter(
+    b: OnnxBuilder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Value:
+    def put(target: Value, values: Value, combine: ops.Combination) -> Value:
+        if b.operator == "ScatterND":
+            return c.scatter_nd(b, target, indices, values, combine)
+        return c.scatter_elements(b, target, indices, values, normalize_axis(axis, x.rank), combine)
+
+    if reduction != "mean":
+        require(reduction in _COMBINATIONS, f"unknown reduction {reduction!r}")
+        return put(x, updates, _COMBINATIONS[reduction])
+    wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.dtype(np.int64)
+    sums = put(b.cast(x, wide), b.cast(updates, wide), "sum")
+    counts = put(b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide), "sum")
+    return b.cast(sums / counts if wide.kind == "f" else c.floor_divide(b, sums, counts), x.dtype)
+
+
+@handles("OneHot")
+def one_hot(b: Builder, indices: Value, depth: float, values: Value, *, axis: int) -> Value:
+    require(values.shape == (2,), f"expected two values, not {values}")
+    places = b.unsqueeze(b.cast(indices, np.int64), axis)
+    places = b.select(places < 0, places + int(depth), places)
+    is_hot = b.equal(places, b.along(b.constant(np.arange(int(depth))), axis, places.rank))
+    return b.select(is_hot, b.slice(values, 0, 1, 2), b.slice(values, 0, 0, 1))

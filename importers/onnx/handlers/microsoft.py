@@ -1,0 +1,116 @@
+"""What ONNX Runtime's quantizer writes in its own domain."""
+
+from typing import Any
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.handlers import activations, convolution
+from netkiln.importers.onnx.handlers.products import transposed
+from netkiln.importers.onnx.handlers.quantized import (
+    dequantize,
+    integer_matmul,
+    quantize,
+    requantized,
+)
+from netkiln.importers.onnx.registry import handles
+
+
+def _in_domain(operators: str) -> str:
+    return " ".join(f"com.microsoft.{operator}" for operator in operators.split())
+
+
+def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
+    return quantize(b, y, scale, zero, output_dtype=like.dtype)
+
+
+@handles(_in_domain("QLinearAdd QLinearMul"))
+def binary(
+    b: OnnxBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+) -> Value:
+    lhs, rhs = dequantize(b, x, x_scale, x_zero), dequantize(b, y, y_scale, y_zero)
+    return _encoded(b, lhs + rhs if b.operator == "QLinearAdd" else lhs * rhs, scale, zero, x)
+
+
+@handles(_in_domain("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax"))
+def activation(
+    b: OnnxBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    alpha: float = 0.01,
+    axis: int = -1,
+    opset: int = 13,
+) -> Value:
+    y = dequantize(b, x, x_scale, x_zero)
+    if b.operator == "QLinearSoftmax":
+        y = c.softmax(b, y, activations.softmax_axes(y, axis, opset))
+    else:
+        y = c.sigmoid(b, y) if b.operator == "QLinearSigmoid" else c.leaky_relu(b, y, alpha)
+    return _encoded(b, y, scale, zero, x)
+
+
+@handles(_in_domain("QLinearAveragePool QLinearGlobalAveragePool"))
+def pool(
+    b: OnnxBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    channels_last: int = 0,
+    **sliding: Any,
+) -> Value:
+    channels = -1 if channels_last else 1
+    y = b.move_axis(dequantize(b, x, x_scale, x_zero), channels, 1)
+    sliding.setdefault("kernel_shape", y.shape[2:])
+    y = convolution.average_pool(b, y, **sliding)
+    return _encoded(b, b.move_axis(y, 1, channels), scale, zero, x)
+
+
+@handles(_in_domain("QLinearConcat"))
+def concat(b: Builder, scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
+    require(len(triples) % 3 == 0, "each part needs a scale and a zero point")
+    parts = [dequantize(b, *triples[at : at + 3]) for at in range(0, len(triples), 3)]
+    return quantize(b, b.concat(parts, axis), scale, zero)
+
+
+@handles(_in_domain("QGemm"))
+def gemm(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    bias: Value | None = None,
+    scale: Value | None = None,
+    zero: Value | None = None,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    """Without a scale of its own, the result is float."""
+    factors = transposed(b, x, transA), transposed(b, weight, transB)
+    sums = integer_matmul(b, *factors, x_zero, weight_zero)
+    sums = sums if bias is None else sums + bias
+    if scale is None or zero is None:
+        return b.cast(sums, np.float32) * (alpha * x_scale * weight_scale)
+    return requantized(b, sums, [alpha * x_scale, weight_scale], scale, zero)

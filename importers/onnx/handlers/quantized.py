@@ -1,0 +1,207 @@
+"""Quantization, and products of 8-bit codes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netkiln._errors import require
+from netkiln._specs import DType
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.handlers.convolution import geometry, with_bias
+from netkiln.importers.onnx.registry import handles
+
+# Takes both factors and their known zero points.
+Product: TypeAlias = Callable[[Value, Value, int, tuple[int, ...]], Value]
+
+
+def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """Shapes a scale or a zero point of the tensor, of an axis or of blocks to broadcast."""
+    if block_size > 0 and parameter.rank == x.rank:
+        blocks = np.arange(x.shape[normalize_axis(axis, x.rank)]) // block_size
+        require(
+            parameter.shape[axis] == blocks.max(initial=-1) + 1, f"{parameter} does not fit {x}"
+        )
+        return b.gather(parameter, blocks, axis)
+    if parameter.size == 1:
+        return b.reshape(parameter, ())
+    fits = parameter.shape == (x.shape[normalize_axis(axis, x.rank)],)
+    require(fits, f"{parameter} does not fit axis {axis} of {x}")
+    return b.along(parameter, axis, x.rank)
+
+
+@handles("QuantizeLinear com.microsoft.QuantizeLinear")
+def quantize(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+    precision: DType | None = None,
+) -> Value:
+    if zero_point is None:
+        zero_point = b.constant(0, np.uint8 if output_dtype is None else output_dtype)
+    scale, zero = (_spread(b, parameter, x, axis, block_size) for parameter in (scale, zero_point))
+    dtype = precision if precision is not None else scale.dtype
+    x, scale = (b.cast(v, dtype if dtype.kind == "f" else np.float32) for v in (x, scale))
+    if x.dtype != np.float32:
+        x, scale = b.cast(x / scale, np.float32), b.constant(1, np.float32)
+    require(zero.dtype.kind in "iu", f"cannot quantize to {zero.dtype}")
+    if zero.dtype.itemsize == 1:
+        return b.emit(ops.Quantize(x, scale, zero))
+    limits = np.iinfo(zero.dtype)
+    codes = b.round(x / scale) + b.cast(zero, np.float32)
+    return b.cast(b.clamp(codes, limits.min, limits.max), zero.dtype)
+
+
+@handles("DequantizeLinear com.microsoft.DequantizeLinear")
+def dequantize(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+) -> Value:
+    zero_point = b.constant(0, x.dtype) if zero_point is None else zero_point
+    parameters = (
+        _spread(b, p, x, axis, block_size) for p in (b.cast(scale, np.float32), zero_point)
+    )
+    y = b.emit(ops.Dequantize(x, *parameters))
+    return b.cast(y, scale.dtype if output_dtype is None else output_dtype)
+
+
+@handles("DynamicQuantizeLinear")
+def quantize_dynamically(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+    low = b.minimum(b.reduce("min", x, range(x.rank), keep=False), 0)
+    high = b.maximum(b.reduce("max", x, range(x.rank), keep=False), 0)
+    scale = b.select(b.equal(high, low), 1, (high - low) / 255)
+    zero = b.emit(ops.Quantize(-low, scale, b.constant(0, np.uint8)))
+    return b.emit(ops.Quantize(x, scale, zero)), scale, zero
+
+
+def _sums(
+    b: Builder,
+    product: Product,
+    x: Value,
+    weight: Value,
+    zero: Value | None,
+    weight_zero: Value | None,
+) -> Value:
+    """The zero points broadcast against the result.
+
+    One that the integer ops cannot hold as an attribute multiplies a product with ones instead.
+    """
+    if zero is not None and (zero.constant is None or zero.size > 1):
+        ones = b.full(x.shape, 1, x.dtype)
+        plain, counted = (_sums(b, product, v, weight, None, weight_zero) for v in (x, ones))
+        return plain - b.cast(zero, np.int32) * counted
+    if weight_zero is not None and (
+        weight_zero.constant is None or weight_zero.size > max(weight_zero.shape, default=1)
+    ):
+        ones = b.full(weight.shape, 1, weight.dtype)
+        plain, counted = (_sums(b, product, x, v, zero, None) for v in (weight, ones))
+        return plain - b.cast(weight_zero, np.int32) * counted
+    return product(x, weight, _listed(zero)[0], _listed(weight_zero))
+
+
+def _listed(zero: Value | None) -> tuple[int, ...]:
+    return (0,) if zero is None else tuple(np.asarray(zero.constant).ravel().tolist())
+
+
+def _per_row(b: Builder, parameter: Value) -> Value:
+    return b.unsqueeze(parameter, 1) if parameter.rank == 1 and parameter.size > 1 else parameter
+
+
+@handles("ConvInteger")
+def integer_conv(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    zero: Value | None = None,
+    weight_zero: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    def product(x: Value, weight: Value, zero: int, zeros: tuple[int, ...]) -> Value:
+        fields = geometry(x, weight, **attributes)
+        return b.emit(
+            ops.QuantizedConv(x, weight, input_zero_point=zero, weight_zero_points=zeros, **fields)
+        )
+
+    zero = None if zero is None else b.reshape(zero, ())
+    weight_zero = None if weight_zero is None else b.along(weight_zero, 1, x.rank)
+    return _sums(b, product, x, weight, zero, weight_zero)
+
+
+@handles("MatMulInteger")
+def integer_matmul(
+    b: Builder, x: Value, weight: Value, zero: Value | None = None, weight_zero: Value | None = None
+) -> Value:
+    def product(x: Value, weight: Value, zero: int, zeros: tuple[int, ...]) -> Value:
+        if weight.rank > 2:
+            batch = broadcast_shape(x.shape[:-2], weight.shape[:-2])
+            x, weight = (b.broadcast(v, batch + v.shape[-2:]) for v in (x, weight))
+        return b.emit(
+            ops.QuantizedMatmul(x, weight, input_zero_point=zero, weight_zero_points=zeros)
+        )
+
+    rows, columns = (
+        b.with_rank(x, max(x.rank, 2)),
+        b.unsqueeze(weight, 1) if weight.rank == 1 else weight,
+    )
+    sums = _sums(
+        b, product, rows, columns, None if zero is None else _per_row(b, zero), weight_zero
+    )
+    return b.reshape(sums, sums.shape[:-2] + x.shape[-2:-1] + weight.shape[1:][-1:])
+
+
+def requantized(
+    b: Builder, sums: Value, scales: Sequence[Value], scale: Value, zero: Value
+) -> Value:
+    """`scales` are those of the factors."""
+    multiplier = c.product(b.cast(s, np.float32) for s in scales) / b.cast(scale, np.float32)
+    multiplier = (
+        b.reshape(multiplier, ()) if multiplier.size == 1 else b.with_rank(multiplier, sums.rank)
+    )
+    return b.emit(ops.Requantize(sums, multiplier, b.reshape(zero, ()), "float"))
+
+
+@handles("QLinearConv")
+def linear_conv(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    sums = with_bias(b, integer_conv(b, x, weight, x_zero, weight_zero, **attributes), bias)
+    return requantized(b, sums, [x_scale, b.along(weight_scale, 1, x.rank)], scale, zero)
+
+
+@handles("QLinearMatMul")
+def linear_matmul(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    scale: Value,
+    zero: Value,
+) -> Value:
+    sums = integer_matmul(b, x, weight, x_zero, weight_zero)
+    return requantized(b, sums, [_per_row(b, x_scale), weight_scale], scale, zero)

@@ -1,0 +1,110 @@
+"""Reshaping, joining and slicing."""
+
+import math
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.registry import Ints, handles
+
+
+@handles("Identity")
+def identity(b: Builder, x: Value) -> Value:
+    return x
+
+
+@handles("Reshape")
+def reshape(b: Builder, x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
+    """A size of 0 keeps the input's, unless it is allowed."""
+    if not allowzero:
+        require(0 not in shape[x.rank :], f"cannot reshape {x} to {shape}")
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    return b.reshape(x, shape)
+
+
+@handles("Flatten")
+def flatten(b: Builder, x: Value, *, axis: int) -> Value:
+    require(abs(axis) <= x.rank, f"{x} has no axis {axis}")
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@handles("Squeeze")
+def squeeze(b: Builder, x: Value, axes: Ints | None = None) -> Value:
+    if not axes:
+        return b.reshape(x, (size for size in x.shape if size != 1))
+    dropped = {normalize_axis(axis, x.rank) for axis in axes}
+    require(
+        all(x.shape[axis] == 1 for axis in dropped), f"the axes {axes} of {x} are not of size 1"
+    )
+    return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+@handles("Unsqueeze")
+def unsqueeze(b: Builder, x: Value, axes: Ints) -> Value:
+    shape = list(x.shape)
+    for axis in sorted(normalize_axis(axis, x.rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return b.reshape(x, shape)
+
+
+@handles("Transpose")
+def transpose(b: Builder, x: Value, *, perm: Ints | None = None) -> Value:
+    return b.transpose(x, perm or reversed(range(x.rank)))
+
+
+@handles("Expand")
+def expand(b: Builder, x: Value, shape: Ints) -> Value:
+    return b.broadcast(x, broadcast_shape(x.shape, tuple(shape)))
+
+
+@handles("Tile")
+def tile(b: Builder, x: Value, repeats: Ints) -> Value:
+    return c.repeat(b, x, repeats)
+
+
+@handles("Concat")
+def concat(b: Builder, *parts: Value, axis: int) -> Value:
+    return b.concat(parts, axis)
+
+
+@handles("Split")
+def split(
+    b: OnnxBuilder, x: Value, split: Ints | None = None, *, axis: int, num_outputs: int = 0
+) -> tuple[Value, ...]:
+    """Without sizes, only the last pieces may be shorter."""
+    extent, count = x.shape[normalize_axis(axis, x.rank)], num_outputs or b.result_count
+    each = -(-extent // count)
+    sizes = split or [min(each, max(extent - at * each, 0)) for at in range(count)]
+    return tuple(c.split(b, x, axis, sizes))
+
+
+@handles("Slice")
+def slice_(
+    b: Builder,
+    x: Value,
+    starts: Ints,
+    ends: Ints,
+    axes: Ints | None = None,
+    steps: Ints | None = None,
+) -> Value:
+    columns = axes or range(len(starts)), starts, ends, steps or [1] * len(starts)
+    require(len(set(map(len, columns))) == 1, "its starts, ends, axes and steps differ in number")
+    for axis, start, end, step in zip(*columns, strict=True):
+        require(step, "a step cannot be zero")
+        extent = x.shape[normalize_axis(axis, x.rank)]
+        x = b.take(x, axis, range(extent)[max(start, -extent) : end : step])
+    return x
+
+
+@handles("DepthToSpace SpaceToDepth")
+def blocks(b: OnnxBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require(mode in ("DCR", "CRD"), f"unknown mode {mode!r}")
+    function = c.depth_to_space if b.operator == "DepthToSpace" else c.space_to_depth
+    return function(b, x, blocksize, channels_first=mode == "CRD")
+
+
+@handles("Trilu")
+def triangle(b: Builder, x: Value, k: int = 0, *, upper: int) -> Value:
+    return c.triangle(b, x, k, upper=bool(upper))

@@ -1,0 +1,54 @@
+"""From an ONNX model to a program."""
+
+from difflib import get_close_matches
+
+import onnx
+
+from netkiln._errors import concerning, quoted, require
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Program
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.files import read_model
+from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors
+from netkiln.importers.onnx.interface import input_specs
+from netkiln.importers.onnx.interpreter import Interpreter
+from netkiln.importers.onnx.schemas import opset_of
+from netkiln.importers.request import Imported, Request
+
+
+def import_model(request: Request) -> Imported:
+    model, program = read_model(request.model), Program()
+    with concerning(request.model):
+        require(request.weights is None, "it holds or names its own weights; give no others")
+        opset, newest = opset_of(model), onnx.defs.onnx_opset_version()
+        require(opset <= newest, f"its opset {opset} is newer than {newest}; upgrade `onnx`")
+        outputs = _outputs(model.graph, request)
+        with program.defining(_inputs(model.graph, outputs, request)) as main:
+            b, scope = OnnxBuilder(program.weights), dict(main.inputs)
+            request.walk.define(scope)
+            Interpreter(b, request.walk, opset, request.model).run(model.graph, outputs, scope)
+            main.finish({name: scope[name] for name in request.walk.conclude(b, outputs)})
+    return Imported(program)
+
+
+def _outputs(graph: onnx.GraphProto, request: Request) -> list[str]:
+    outputs = list(request.outputs) or names(graph.output)
+    written = (name for node in graph.node for name in node.output if name)
+    defined = {*names(graph.input), *stored_tensors(graph), *written}
+    for name in outputs:
+        similar = [] if name in defined else get_close_matches(str(name), defined)
+        require(name in defined, f"there is no tensor {name!r} (similar: {quoted(similar)})")
+    return outputs
+
+
+def _inputs(graph: onnx.GraphProto, outputs: list[str], request: Request) -> dict[str, TensorSpec]:
+    """An input that has an initializer is a weight, unless the user names it."""
+    stored = stored_tensors(graph)
+    free = [name for name in names(graph.input) if name not in stored]
+    unknown = [name for name in request.inputs if name not in names(graph.input)]
+    require(not unknown, f"there is no input {quoted(unknown)}, only {quoted(free)}")
+    if request.outputs:
+        used = {*outputs, *(name for node in needed_nodes(graph, outputs) for name in reads(node))}
+        free = [name for name in free if name in used]
+    kept = [value for value in graph.input if value.name in (*free, *request.inputs)]
+    return input_specs(kept, request.inputs)

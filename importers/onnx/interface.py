@@ -1,0 +1,68 @@
+"""The shapes of a model's inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx
+
+from netkiln._errors import NetkilnError, concerning, quoted, require
+from netkiln._specs import Shape, TensorSpec
+from netkiln.importers.onnx.tensors import element_type
+
+Dimensions = list[int | str]  # a symbol may be empty
+
+
+def input_specs(
+    inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, TensorSpec | Shape]
+) -> dict[str, TensorSpec]:
+    """A symbol that one input's shape fixes is fixed for the others too."""
+    declared = {value.name: _dimensions(value) for value in inputs}
+    shapes = {name: x.shape if isinstance(x, TensorSpec) else x for name, x in given.items()}
+    symbols = {
+        symbol: size
+        for name, shape in shapes.items()
+        for symbol, size in _bindings(name, declared[name], shape)
+    }
+    specs = {}
+    for value in inputs:
+        name, example = value.name, given.get(value.name)
+        with concerning(f"input {name!r}"):
+            dtype = element_type(value.type.tensor_type.elem_type)
+            if isinstance(example, TensorSpec):
+                require(example.dtype == dtype, f"the model takes {dtype}, not {example.dtype}")
+            shape = shapes[name] if name in shapes else _fixed(name, declared[name], symbols)
+        specs[name] = TensorSpec(shape, dtype)
+    return specs
+
+
+def _dimensions(value: onnx.ValueInfoProto) -> Dimensions | None:
+    kind = value.type.WhichOneof("value")
+    require(kind == "tensor_type", f"input {value.name!r} is a {kind}, not a tensor")
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    sizes = value.type.tensor_type.shape.dim
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in sizes
+    ]
+
+
+def _bindings(name: str, declared: Dimensions | None, shape: Shape) -> Iterator[tuple[str, int]]:
+    """A fixed size cannot be overridden, because the graph may have it built in."""
+    if declared is None:
+        return
+    pairs = list(zip(declared, shape, strict=False))
+    fits = len(declared) == len(shape) and all(isinstance(d, str) or d == n for d, n in pairs)
+    require(fits, f"input {name!r} has the shape {declared} in the model, and cannot be {shape}")
+    yield from ((d, n) for d, n in pairs if isinstance(d, str) and d.strip("?"))
+
+
+def _fixed(name: str, declared: Dimensions | None, symbols: Mapping[str, int]) -> Shape:
+    sizes = [symbols.get(d, d) if isinstance(d, str) else d for d in declared or ()]
+    example = tuple(size if isinstance(size, int) else 1 for size in sizes)
+    unknown = [size or f"axis {at}" for at, size in enumerate(sizes) if isinstance(size, str)]
+    if declared is not None and not unknown:
+        return example
+    example = example or (1, 3, 224, 224)
+    raise NetkilnError(
+        f"the model leaves {quoted(unknown) if unknown else 'the shape'} open, so give the shape, "
+        f"as in inputs={{{name!r}: {example}}} or --input {name}={'x'.join(map(str, example))}"
+    )

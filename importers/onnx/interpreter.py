@@ -1,0 +1,130 @@
+"""Runs a graph's nodes over symbolic values."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln.dialect import Value
+from netkiln.importers.onnx import schemas
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors, subgraphs
+from netkiln.importers.onnx.registry import HANDLERS
+from netkiln.importers.onnx.tensors import read_tensor
+from netkiln.importers.walk import Role, SourceNode, Use, Walk
+
+Scope: TypeAlias = MutableMapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    b: OnnxBuilder
+    walk: Walk
+    opset: int
+    model: Path
+
+    def run(self, graph: onnx.GraphProto, results: Sequence[str], scope: Scope) -> None:
+        """Adds to the scope what the results need. It holds the inputs already."""
+        nodes = needed_nodes(graph, results)
+        wanted = {*results, *(name for node in nodes for name in reads(node))}
+        for name, tensor in stored_tensors(graph).items():
+            if name in wanted and not (name in scope and name in names(graph.input)):
+                source = SourceNode(
+                    name, "initializer", f"tensor {name!r}", [], [name], role="stored"
+                )
+                scope.update(self.walk.visit(source, partial(self._stored, name, tensor)))
+        for node in nodes:
+            source = self._described(node)
+            with concerning(source.place):
+                scope.update(self.walk.visit(source, partial(self._emit, node, scope)))
+
+    def _stored(self, name: str, tensor: onnx.TensorProto) -> dict[str, Value]:
+        return {name: self.b.constant(read_tensor(tensor, self.model))}
+
+    def _described(self, node: onnx.NodeProto) -> SourceNode:
+        operator, outputs = schemas.operator_of(node), list(filter(None, node.output))
+        name = node.name or next(iter(outputs), "")
+        place = f"node {name!r} ({operator})"
+        lacking = [Use(missing, place) for missing in self._lacking(operator)]
+        role: Role = "stored" if operator == "Constant" else "computing"
+        nested = [self._described(inner) for graph in subgraphs(node) for inner in graph.node]
+        return SourceNode(
+            name, operator, place, list(reads(node)), outputs, lacking, role, nested=nested
+        )
+
+    def _lacking(self, operator: str) -> Iterator[str]:
+        schema, is_handled = schemas.schema_of(operator, self.opset), operator in (*HANDLERS, "If")
+        if schema is None:
+            if not (is_handled and "." in operator):
+                yield f"{operator} in opset {self.opset}" if is_handled else operator
+        elif not (is_handled and schemas.is_handled_version(schema)) and not schemas.has_body(
+            schema
+        ):
+            yield f"{operator} version {schema.since_version}" if is_handled else operator
+
+    def _emit(self, node: onnx.NodeProto, scope: Scope) -> dict[str, Value]:
+        inputs = [_look_up(scope, name) if name else None for name in node.input]
+        operator = schemas.operator_of(node)
+        for missing in self._lacking(operator):
+            raise NetkilnError(f"its definition needs {missing}, which is not supported")
+        if schema := schemas.schema_of(operator, self.opset):
+            schemas.check_node(node, schema)
+        if operator == "If":
+            results = self._if(node, scope)
+        elif schema and not (operator in HANDLERS and schemas.is_handled_version(schema)):
+            results = self._call(schemas.function_body(node, schema, self.opset, inputs), inputs)
+        else:
+            b, defaults = self.b, schemas.default_attributes(schema) if schema else ()
+            b.operator, b.opset, b.result_count = node.op_type, self.opset, len(node.output)
+            attributes = (
+                {each.name: schemas.attribute_value(each, self.model) for each in listed}
+                for listed in (node.attribute, defaults)
+            )
+            results = HANDLERS[operator].call(b, inputs, *attributes)
+        require(
+            not any(node.output[len(results) :]), f"only {len(results)} result(s) are supported"
+        )
+        return {name: value for name, value in zip(node.output, results, strict=False) if name}
+
+    def _call(self, body: onnx.FunctionProto, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        """The body's ops all belong to the calling node."""
+        scope = {name: x for name, x in zip(body.input, inputs, strict=False) if x is not None}
+        inner, absent = (
+            replace(self, opset=schemas.opset_of(body, self.opset)),
+            {*body.input} - {*scope},
+        )
+        for node in body.node:
+            node.input[:] = ["" if name in absent else name for name in node.input]
+            scope |= inner._emit(node, scope)
+        return [scope.get(name, scope[body.output[0]]) for name in body.output]
+
+    def _if(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Value]:
+        """Unless the condition is known, both branches are computed and one's results selected."""
+        b, branches = self.b, {attribute.name: attribute.g for attribute in node.attribute}
+        condition = b.reshape(_look_up(scope, node.input[0]), ())
+
+        def results(branch: str) -> list[Value]:
+            graph, inner = branches[f"{branch}_branch"], ChainMap({}, scope)
+            self.run(graph, names(graph.output), inner)
+            self.walk.read(names(graph.output))
+            return [_look_up(inner, name) for name in names(graph.output)]
+
+        if (known := b.computed(condition)) is not None:
+            return results("then" if known else "else")
+        with b.where(condition):
+            then = results("then")
+        with b.where(~condition):
+            otherwise = results("else")
+        agree = [x.spec for x in then] == [x.spec for x in otherwise]
+        require(agree, f"it gives {then} or {otherwise}, depending on a tensor's values")
+        return [b.select(condition, *pair) for pair in zip(then, otherwise, strict=True)]
+
+
+def _look_up(scope: Mapping[str, Value], name: str) -> Value:
+    require(name in scope, f"nothing defines {name!r}")
+    return scope[name]

@@ -1,0 +1,100 @@
+"""Which function imports each operator, and how a node's fields become its arguments."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import NoneType, UnionType
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from netkiln._errors import NetkilnError, require
+from netkiln._specs import Array, DType
+from netkiln.dialect import Value
+from netkiln.importers.compositions import in_float32
+from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.tensors import element_type
+
+F = TypeVar("F", bound=Callable[..., Value | tuple[Value, ...]])
+Ints: TypeAlias = list[int]
+
+# They concern training, 8-bit floats, or a precision or an order that is always provided.
+_WITHOUT_EFFECT = {"momentum", "seed", "saturate", "round_mode", "stash_type", "sorted"}
+
+
+@dataclass(frozen=True)
+class Handler:
+    """Inputs are passed by position and attributes by name, so a parameter can be either.
+
+    An input that is annotated as anything but a `Value` must be known at compile time.
+    """
+
+    emit: Callable[..., Value | tuple[Value, ...]]
+    widens_halves: bool
+
+    def call(
+        self,
+        b: OnnxBuilder,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+    ) -> Sequence[Value]:
+        signature = inspect.signature(self.emit)
+        parameters = signature.parameters
+        keywords = {name: value for name, value in defaults.items() if name in parameters}
+        keywords |= {name: v for name, v in attributes.items() if name not in _WITHOUT_EFFECT}
+        try:
+            bound = signature.bind(b, *inputs, **keywords)
+        except TypeError as error:
+            raise NetkilnError(f"its inputs and attributes do not fit it: {error}") from error
+        for name, given in list(bound.arguments.items())[1:]:
+            bound.arguments[name] = _fitted(b, parameters[name], given)
+        emit, arguments = partial(self.emit, b, **bound.kwargs), bound.args[1:]
+        is_half = self.widens_halves and arguments[0].dtype == np.float16
+        result = in_float32(b, emit, arguments) if is_half else emit(*arguments)
+        return result if isinstance(result, tuple) else [result]
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(operators: str, *, widens_halves: bool = False) -> Callable[[F], F]:
+    """An operator outside the standard domain is written `domain.Name`."""
+
+    def register(function: F) -> F:
+        for operator in operators.split():
+            assert operator not in HANDLERS, f"{operator} has two handlers"
+            HANDLERS[operator] = Handler(function, widens_halves)
+        return function
+
+    return register
+
+
+def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
+    name, annotation = parameter.name, parameter.annotation
+    is_union = typing.get_origin(annotation) in (UnionType, typing.Union)
+    choices = typing.get_args(annotation) if is_union else [annotation]
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        require(NoneType in choices or None not in given, "an input is missing")
+        return given
+    if parameter.kind is parameter.VAR_KEYWORD:
+        return given
+    if given is None:
+        require(
+            parameter.default is not parameter.empty or NoneType in choices, f"{name} is missing"
+        )
+        return None if parameter.default is parameter.empty else parameter.default
+    if DType in choices:
+        return element_type(given) if given or NoneType not in choices else None
+    if not isinstance(given, Value) or Value in choices:
+        return given
+    array = b.known(given, repr(name))
+    if Array in choices:
+        return array
+    require(choices[0] not in (int, Ints) or array.dtype.kind in "iu", f"{name} must be integers")
+    if choices[0] == Ints:
+        return array.ravel().tolist()
+    require(array.size == 1, f"{name} must be one number, not {given}")
+    return array.item()

@@ -1,0 +1,156 @@
+"""Finds GELU, layer norm and attention in their spelled-out forms, whatever format wrote them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
+from netkiln.pipelines.passes.algebra import (
+    either_way,
+    factors,
+    is_near,
+    is_same,
+    number,
+    polynomial,
+    unscaled,
+)
+from netkiln.pipelines.patterns import Patterns
+
+RECOVERY: Patterns[Builder] = Patterns()
+
+_HIDING = -1e30  # adding a score to a number this low leaves it as it is
+
+
+def recover_layers(program: Program) -> None:
+    with program.editing() as builder:
+        RECOVERY.apply_greedily(program, builder)
+
+
+@RECOVERY.on(ops.Mul, ops.Div)
+def gelu(b: Builder, op: ops.Mul | ops.Div) -> Value | None:
+    coefficient, others = factors(op)
+    if len(others) != 2 or coefficient != 0.5:
+        return None
+    for x, gate in others, others[::-1]:
+        for curve in _one_plus(gate):
+            function = curve.producer
+            if not isinstance(function, ops.Erf | ops.Tanh) or x.spec != op.infer():
+                continue
+            is_tanh, argument = isinstance(function, ops.Tanh), polynomial(function.input, x)
+            expected = np.trim_zeros(TANH_ARGUMENT if is_tanh else ERF_ARGUMENT, "b")
+            if argument is not None and is_near(argument.coef, expected, x):
+                return b.emit(ops.Gelu(x, is_tanh))
+    return None
+
+
+def _one_plus(value: Value) -> Iterator[Value]:
+    if isinstance(op := value.producer, ops.Add):
+        yield from (term for term, other in either_way(op) if number(other) == 1)
+
+
+@RECOVERY.on(ops.Div, ops.Mul)
+def layer_norm(b: Builder, op: ops.Div | ops.Mul) -> Value | None:
+    for offsets, deviation in _quotients(op):
+        match offsets.producer, deviation.producer:
+            case ops.Sub(x, center), ops.Sqrt(shifted) if x.spec == op.infer():
+                averaged, epsilon = _mean_of(center), _variance_plus(shifted, offsets)
+                if averaged is not None and is_same(averaged, x) and epsilon is not None:
+                    return b.emit(ops.LayerNorm(x, epsilon))
+    return None
+
+
+def _quotients(op: ops.Div | ops.Mul) -> Iterator[tuple[Value, Value]]:
+    if isinstance(op, ops.Div):
+        yield op.lhs, op.rhs
+        return
+    for dividend, other in either_way(op):
+        if isinstance(inverse := other.producer, ops.Div) and number(inverse.lhs) == 1:
+            yield dividend, inverse.rhs
+
+
+def _mean_of(value: Value) -> Value | None:
+    """What a value averages along the last axis."""
+    if not isinstance(op := value.producer, ops.Mul | ops.Div):
+        return None
+    match factors(op):
+        case coefficient, [Value(producer=ops.Reduce(x, "sum", axes))] if axes == (x.rank - 1,):
+            return x if is_near(coefficient * x.shape[-1], 1, x) else None
+    return None
+
+
+def _variance_plus(value: Value, offsets: Value) -> float | None:
+    """The constant that a value adds to the mean square of the offsets."""
+    if isinstance(op := value.producer, ops.Add):
+        for variance, epsilon in either_way(op):
+            squares = _mean_of(variance)
+            power = None if squares is None else polynomial(squares, offsets)
+            if power is not None and power.coef.tolist() == [0, 0, 1]:
+                return number(epsilon)
+    return None
+
+
+@RECOVERY.on(ops.Mul, ops.Add)
+def gain_or_bias(b: Builder, op: ops.Mul | ops.Add) -> Value | None:
+    for value, vector in either_way(op):
+        norm = value.producer
+        if not isinstance(norm, ops.LayerNorm) or norm.bias is not None or not value.has_one_use:
+            continue
+        if vector.rank and vector.shape[-1] == vector.size == value.shape[-1]:
+            if isinstance(op, ops.Add):
+                return b.emit(norm.replace(bias=b.reshape(vector, [-1])))
+            if norm.gain is None:
+                return b.emit(norm.replace(gain=b.reshape(vector, [-1])))
+    return None
+
+
+@RECOVERY.on(ops.Matmul)
+def attention(b: Builder, op: ops.Matmul) -> Value | None:
+    weights, zeroes_nan = _without_nan_guard(op.lhs)
+    softmax = weights.producer
+    if not _is_plain_product(op) or not op.lhs.has_one_use or not isinstance(softmax, ops.Softmax):
+        return None
+    if softmax.axis != weights.rank - 1 or not softmax.input.has_one_use:
+        return None
+    for scaled, masking in _maskings(softmax.input):
+        scale, scores = unscaled(scaled)
+        product = scores.producer
+        is_whole = scores.has_one_use and scores.shape == weights.shape
+        if is_whole and isinstance(product, ops.Matmul) and _is_plain_product(product):
+            query, keys = unscaled(product.lhs), unscaled(product.rhs)
+            scale *= query.factor * keys.factor
+            mask = None if masking is None else b.with_rank(_as_term(b, masking), scores.rank)
+            return b.emit(ops.Attention(query.value, keys.value, op.rhs, mask, scale, zeroes_nan))
+    return None
+
+
+def _is_plain_product(op: ops.Matmul) -> bool:
+    return len(op.operands) == 2 and op.clamp == ops.UNBOUNDED and op.lhs.rank == op.rhs.rank
+
+
+def _without_nan_guard(value: Value) -> tuple[Value, bool]:
+    """PyTorch's exporters write `where(isnan(weights), 0, weights)`."""
+    match value.producer:
+        case ops.Select(Value(producer=ops.Compare(lhs, rhs, "ne")), zero, weights):
+            if number(zero) == 0 and is_same(lhs, weights) and is_same(rhs, weights):
+                return weights, True
+    return value, False
+
+
+def _maskings(value: Value) -> Iterator[tuple[Value, Value | ops.Select | None]]:
+    """Each way to see a value as scores with a term added, or with some of them replaced."""
+    yield value, None
+    match op := value.producer:
+        case ops.Add():
+            yield from either_way(op)
+        case ops.Select(_, chosen, otherwise):
+            for scores, fill in (chosen, otherwise), (otherwise, chosen):
+                if (number(fill) or 0) <= _HIDING:
+                    yield scores, op
+
+
+def _as_term(b: Builder, masking: Value | ops.Select) -> Value:
+    if isinstance(masking, Value):
+        return masking
+    chosen, otherwise = (0 if number(x) is None else x for x in (masking.chosen, masking.otherwise))
+    return b.select(masking.condition, chosen, otherwise)

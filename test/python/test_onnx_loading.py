@@ -1,0 +1,157 @@
+"""ONNX's files, interface, quantized models and refusals."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+
+import netkiln
+from netkiln import NetkilnError, TensorSpec
+from onnx_models import model_of, normal, run_onnxruntime
+from support import assert_same, runner
+
+X = normal(2, 3)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_(nodes, declared="float[2, 3] x", opset=17, functions="", **options):
+        header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]>'
+        (tmp_path / "m.onnxtxt").write_text(
+            f"{header} g ({declared}) => (y) {{{nodes}}} {functions}"
+        )
+        return netkiln.load(tmp_path / "m.onnxtxt", **options)
+
+    return load_
+
+
+def test_symbolic_dimensions(load):
+    inputs = "int64[batch, tokens] ids, int64[batch, tokens] mask"
+    nodes = (
+        "dims = Shape(ids) ones = ConstantOfShape<value = int64[1] {1}>(dims) y = Sub(ones, mask)"
+    )
+    with pytest.raises(NetkilnError, match=r"'ids'.*'batch', 'tokens'.*--input ids=1x1"):
+        load(nodes, inputs)
+    model = load(nodes, inputs, inputs={"ids": (2, 5)})
+    assert model.inputs == dict.fromkeys(["ids", "mask"], TensorSpec((2, 5), np.int64))
+    assert set(re.findall(r'"kiln\.(\w+)"', model.mlir())) == {"constant", "sub"}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"x": (4, 3)}, r"has the shape \[2, 3\] in the model"),
+        ({"x": X.astype(np.float64)}, "takes float32, not float64"),
+        ({"z": (2, 3)}, "no input 'z', only 'x'"),
+    ],
+)
+def test_inputs_must_fit(load, given, message):
+    with pytest.raises(NetkilnError, match=message):
+        load("y = Relu(x)", inputs=given)
+
+
+def test_an_input_with_an_initializer_is_a_weight_unless_named(load):
+    inputs = "float[2, 3] x, float[1] w = {2}"
+    assert_same(load("y = Mul(x, w)", inputs).evaluate({"x": X}), {"y": X * 2})
+    assert list(load("y = Mul(x, w)", inputs, inputs={"w": (1,)}).inputs) == ["x", "w"]
+
+
+def test_local_functions_and_unsorted_nodes(load):
+    functions = """
+        <domain: "my", opset_import: ["": 17]>
+        Leak <slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }
+        <domain: "my", opset_import: ["": 17, "my": 1]>
+        Twice <first, second> (a) => (c) {
+            b = my.Leak<slope: float = @first>(a) c = my.Leak<slope: float = @second>(b)
+        }"""
+    model = load("y = my.Twice<first = 0.1>(minus) minus = Neg(x)", functions=functions)
+    assert_same(model.evaluate({"x": X}), {"y": np.where(X > 0, -0.05 * X, -X)})
+
+
+def test_a_report_and_a_cut_avoid_unsupported_operators(load, tmp_path):
+    nodes = "a = Relu(x) b = my.Op(a) c = Det(a) y = Add(b, c)"
+    with pytest.raises(NetkilnError, match=r"(?s)my\.Op x1.*Det x1.*outputs=\['a'\]"):
+        load(nodes)
+    assert_same(load(nodes, outputs=["a"]).evaluate({"x": X}), {"a": X.clip(0)})
+    statuses = [node.status for node in netkiln.inspect(tmp_path / "m.onnxtxt").nodes]
+    assert statuses == ["ok", "unsupported", "unsupported", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "opset", "message"),
+    [
+        ("y = Relu(z)", 17, "nothing defines 'z'"),
+        ("y = Relu(a) a = Relu(y)", 17, "depends on itself"),
+        ("y = Relu(x) y = Neg(x)", 17, "two nodes write 'y'"),
+        ("y = Relu(x, x)", 17, r"cannot have 2 input"),
+        ("y = Relu<alpha = 1.0>(x)", 17, "no attribute 'alpha'"),
+        ("y = Softmax<axis = 1.0>(x)", 17, "'axis' must be INT"),
+        ("y = Concat(x, x)", 17, "'axis' is missing"),
+        ("y = Add(x, x)", 6, "Add version 6"),
+        ("y = Gelu(x)", 17, "Gelu in opset 17"),
+        ("y = Relu(x)", 999, "upgrade `onnx`"),
+        ("y = Cast<to = 16>(x)", 17, "BFLOAT16 are not supported"),
+        ("s = Cast<to = 7>(x) y = Reshape(x, s)", 17, "'shape' must be known at compile time"),
+        ("t = Constant<value = bool {1}>() y = Dropout(x, , t)", 17, "training mode"),
+        ("y = Bernoulli(x)", 17, "its definition needs RandomUniformLike"),
+    ],
+)
+def test_refusals(load, nodes, opset, message):
+    with pytest.raises(NetkilnError, match=message):
+        load(nodes, opset=opset)
+
+
+def test_an_unchanged_operator_may_declare_an_old_opset(load):
+    assert_same(load("y = Transpose(x)", opset=1).evaluate({"x": X}), {"y": X.T})
+
+
+def test_external_data(tmp_path):
+    weights = {"w": normal(3, 40), "v": normal(40)}
+    proto, feeds = model_of(17, "y = Gemm(x, w, v)", {"x": X}, weights)
+    expected, blobs, links = run_onnxruntime(proto, feeds), tmp_path / "blobs", tmp_path / "links"
+    blobs.mkdir(), links.mkdir()
+    onnx.save(
+        proto, blobs / "m.onnx", save_as_external_data=True, location="data", size_threshold=0
+    )
+    for name in "m.onnx", "data":
+        (links / name).symlink_to(blobs / name)
+    for folder in blobs, links:
+        assert_same(netkiln.load(folder / "m.onnx").evaluate(feeds), expected)
+
+    def refused(message):
+        with pytest.raises(NetkilnError, match=message):
+            netkiln.load(blobs / "m.onnx")
+
+    (blobs / "data").write_bytes((blobs / "data").read_bytes()[:-1])
+    refused("data is cut short")
+    (blobs / "data").rename(tmp_path / "elsewhere")
+    refused("missing; copy it with the model")
+    (blobs / "data").symlink_to(tmp_path / "elsewhere")
+    refused("outside the model's folder")
+    (blobs / "m.onnx").write_bytes((blobs / "m.onnx").read_bytes()[:40])
+    refused("cut short, or is no ONNX model")
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("format", ["QDQ", "QOperator"])
+def test_quantized_models_reach_the_integer_ops(tmp_path, format, per_channel):
+    text = """a = Conv<pads = [1, 1, 1, 1]>(image, w, v) b = Relu(a) c = Add(b, image)
+        d = GlobalAveragePool(c) e = Flatten(d) y = Gemm<transB = 1>(e, m, v)"""
+    weights = {"w": normal(4, 4, 3, 3), "v": normal(4), "m": normal(4, 4)}
+    proto, feeds = model_of(17, text, {"image": normal(1, 4, 5, 5)}, weights)
+    proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [1, 4]))
+
+    class Samples(quantization.CalibrationDataReader):
+        get_next = [None, feeds].pop
+
+    onnx.save(proto, tmp_path / "float.onnx")
+    options = {"quant_format": quantization.QuantFormat[format], "per_channel": per_channel}
+    options |= {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+    quantization.quantize_static(tmp_path / "float.onnx", tmp_path / "q.onnx", Samples(), **options)
+    model = netkiln.load(tmp_path / "q.onnx")
+    products = re.findall(r'"kiln\.(\w*(?:conv|matmul))"', model.mlir("optimized"))
+    assert products == ["quantized_conv", "quantized_matmul"]
+    expected = run_onnxruntime(onnx.load(tmp_path / "q.onnx"), feeds)
+    assert_same(runner(model, "kernels")(feeds), expected)
