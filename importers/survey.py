@@ -100,9 +100,10 @@ class Survey(Walk):
 
     def report(self, imported: Imported) -> Report:
         weights = {k: n for notes in self._notes.values() for k, n in _weights(notes).items()}
+        signature = signature_of(imported.program.main)
         return Report(
-            inputs=dict(signature_of(imported.program.main).inputs),
-            outputs=_by_name(self._outputs),
+            inputs=dict(signature.inputs),
+            outputs={t.name: signature.outputs.get(t.name, t.spec) for t in self._outputs},
             nodes=tuple(filter(None, self._finished.values())),
             parameters=sum(weights.values()),
             unsupported=tuple(tally(self._finished)),

@@ -4,27 +4,23 @@ import re
 from pathlib import Path
 
 from netkiln._errors import NetkilnError, concerning
-from netkiln._files import accessing, decode_text, read_bytes
+from netkiln._files import decode_text, read_bytes, read_head
 from netkiln.importers.fx.graph import Graph
 from netkiln.importers.fx.parser import parse
 
 FILES = "a FlexFlow .ff file"
 
 _PRINTOUTS = {
-    r"graph\(\):": "a printed torch.fx graph, which omits each module's class and settings",
+    r"graph\(\):(?!\s*%\S+ : \w)": "a printed torch.fx graph, which omits each module's settings",
     "ExportedProgram:": "a printed ExportedProgram",
     r"opcode +name +target": "a torch.fx graph printed as a table",
     r"(GraphModule\(|class \w+\(torch\.nn\.Module\):|def forward\(self)": "a printed GraphModule",
 }
 _INPUT_LINE = r"(?m)^\w+[,;] *[,;].*\b(INPUT|2050)\s*$"
-_HEAD_BYTES = 1 << 16
 
 
 def recognizes(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with accessing(path, "read"), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    head = read_head(path)
     return path.suffix.lower() == ".ff" or bool(_printout(head) or re.search(_INPUT_LINE, head))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, decode_text, read_bytes, refuse_lfs_pointer
+from netkiln._files import decode_text, read_bytes, read_head, refuse_lfs_pointer
 from netkiln._specs import Array, Seeded
 from netkiln.importers.pytorch.state_dict import is_torchscript, read_state_dict
 from netkiln.importers.seeding import drawn
@@ -19,16 +19,13 @@ from netkiln.importers.torchscript.script import Module, Script
 FILES = "a .pt archive or a printed graph"
 
 _ARCHIVE_SUFFIXES = ".pt", ".pth", ".ptl"
-_HEAD_BYTES = 1 << 12
 
 
 def recognizes(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with accessing(path, "read"), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
-    is_graph = re.match(r"(\s*#.*\n)*\s*graph\(", head)
-    return bool(is_graph) or path.suffix.lower() in _ARCHIVE_SUFFIXES or is_torchscript(path)
+    is_archive = path.is_file() and (
+        path.suffix.lower() in _ARCHIVE_SUFFIXES or is_torchscript(path)
+    )
+    return is_archive or bool(re.match(r"(\s*#.*\n)*\s*graph\(", read_head(path)))
 
 
 def read_script(path: Path, weights: Path | Seeded | None) -> Script:

@@ -18,6 +18,7 @@ from netkiln._specs import Array
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
+_HEAD_BYTES = 1 << 16
 
 
 @contextmanager
@@ -31,6 +32,14 @@ def accessing(path: PathLike, action: str) -> Iterator[None]:
 def refuse_lfs_pointer(path: Path) -> None:
     with accessing(path, "read"), path.open("rb") as file:
         _check_head(file.read(len(_LFS_POINTER)), path)
+
+
+def read_head(path: Path) -> str:
+    """Enough of a file to tell its format by, or nothing if it is no file."""
+    if not path.is_file():
+        return ""
+    with accessing(path, "read"), path.open("rb") as file:
+        return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
 
 
 def read_bytes(path: Path) -> bytes:

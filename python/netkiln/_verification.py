@@ -14,6 +14,7 @@ from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.program import signature_of, source_node
 from netkiln.pipelines import Options, compile_program
+from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
         f"differs in {np.count_nonzero(~close)} of {actual.size} values; "
         f"at {list(map(int, worst))} it is {actual[worst]!s}, not {expected[worst]!s}",
     )
+
+
+def with_integer_products(program: Program) -> Program:
+    """A copy. Evaluated in float, quantized products would round some ties the other way."""
+    copy = program.clone()
+    sink_dequantize(copy)
+    form_integer_ops(copy)
+    return copy
 
 
 @dataclass(frozen=True)

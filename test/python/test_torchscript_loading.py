@@ -214,6 +214,8 @@ def branch(then, otherwise):
         ("%y : Tensor aten::relu(%x)", "line 6: expected a node"),
         ("%y : Tensor = aten::relu(%x, %1)", "not supported with these arguments: 2x3xf32, 1"),
         ("%y : Tensor = aten::dropout(%x, %1, %yes)", "dropout is in training mode"),
+        ("%y : Tensor = aten::bitwise_not(%x)", "expected integers or booleans"),
+        ("%y : Tensor = aten::eye(%1, %yes, %none, %none, %none)", "not supported with these"),
         ("%y : Tensor = ^Custom(2)(%x)", r"\^Custom x1"),
         ('%y : Tensor = prim::CallMethod[name="forward"](%x)', "inlined_graph"),
         (
@@ -321,3 +323,7 @@ def test_archives_that_cannot_be_used(torch, tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(NetkilnError, match="not a whole TorchScript archive"):
         netkiln.load(path)
+
+
+def test_a_graph_without_inputs_is_not_taken_for_fx(load):
+    assert load(graph("%y : int = aten::neg(%1)", inputs="")).evaluate({}) == {"output": -1}

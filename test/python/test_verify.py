@@ -1,14 +1,18 @@
 """`netkiln verify`, on right and on wrong compilers."""
 
 import numpy as np
+import onnx
 import pytest
 from typer.testing import CliRunner
 
+import netkiln
 from netkiln import NetkilnError
 from netkiln._cli.verifying import app
 from netkiln.dialect import ops
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.passes.fusion import FUSION
+from onnx_models import codes, model_of
+from support import runner
 
 GRAPH = """graph(%x : Float(3, 4)):
   %t : Tensor = aten::t(%x)
@@ -58,3 +62,16 @@ def test_expected_inner_tensors_narrow_a_difference_down(verify):
     np.savez("out.npz", y=np.exp(WAVE + 1), wave=WAVE + 1, product=X @ X.T)
     with pytest.raises(NetkilnError, match=r"node '%wave'.*agrees with netkiln's evaluator"):
         verify("--input", "x=x.npy", "--expected", "out.npz")
+
+
+def test_a_tie_in_a_quantized_product_is_no_difference(tmp_path):
+    text = """a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) c = MatMul(a, b)
+        y = QuantizeLinear(c, t)"""
+    stored = {"w": codes(4, 64) % 8, "s": np.float32(0.1), "t": np.float32(0.02)}
+    proto, feeds = model_of(17, text, {"x": codes(64, 4) % 8}, stored)
+    onnx.save(proto, tmp_path / "m.onnx")
+    np.savez(tmp_path / "in.npz", **feeds)
+    model = netkiln.load(tmp_path / "m.onnx")
+    assert (model.evaluate(feeds)["y"] != runner(model, "kernels")(feeds)["y"]).any()
+    arguments = [str(tmp_path / "m.onnx"), "--inputs", str(tmp_path / "in.npz")]
+    assert "agrees to 0" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout

@@ -71,7 +71,7 @@ _OF_ANY: dict[str, _Unary] = {
     "round": _rounding(Builder.round),
     "trunc": c.truncate,
     "logical_not": lambda b, x: ~b.cast(x, bool),
-    "bitwise_not": lambda b, x: b.bitwise_xor(x, ~np.zeros((), x.dtype)),
+    "bitwise_not": lambda b, x: b.bitwise_xor(x, np.array(-1).astype(x.dtype)),
 }
 
 

@@ -22,6 +22,7 @@ _KEY_PADDING_MASK = 1
 
 
 def _blocking(b: Builder, is_hidden: Value, dtype: DType) -> Value:
+    require(dtype.kind == "f", f"attention needs floats, not {dtype}")
     return b.select(is_hidden, b.constant(-math.inf, dtype), 0)
 
 

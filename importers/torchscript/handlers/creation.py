@@ -9,7 +9,7 @@ from netkiln._errors import require
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers.pytorch.promotion import converted, result_type
-from netkiln.importers.torchscript.arguments import Ints, Known, Operand, Scalar, fitted
+from netkiln.importers.torchscript.arguments import Ints, Known, Operand, Scalar
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
@@ -77,12 +77,37 @@ def tensor(b: Builder, data: Scalar | list[Any], dtype: DType | None = None, *_:
 
 
 @handles("arange")
-def arange(b: Builder, *arguments: Known | str | None) -> Value:
-    """One to three bounds precede the element type, the layout, the device and `pin_memory`."""
-    bounds, code = [x for x in arguments[:-4] if isinstance(x, int | float)], arguments[-4:][0]
-    require(len(bounds) == len(arguments) - 4 in (1, 2, 3), "expected one to three bounds")
-    require(np.isfinite(bounds).all() and all(bounds[2:]), f"{bounds} are no range")
-    dtype = result_type(*bounds) if code is None else fitted(code, DType)
+def count_to(
+    b: Builder,
+    end: Known,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return arange(b, 0, end, 1, dtype, layout, device, pins)
+
+
+@handles("arange")
+def count_from(
+    b: Builder,
+    start: Known,
+    end: Known,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return arange(b, start, end, 1, dtype, layout, device, pins)
+
+
+@handles("arange")
+def arange(
+    b: Builder, start: Known, end: Known, step: Known, dtype: DType | None, *_: Any
+) -> Value:
+    bounds = start, end, step
+    require(np.isfinite(bounds).all() and step, f"{bounds} are no range")
+    dtype = _or(dtype, result_type(*bounds))
     is_whole = all(x == int(x) for x in bounds)
     require(is_whole or dtype.kind == "f", f"{bounds} are no range of {dtype}")
     return b.constant(np.arange(*bounds).astype(dtype))
@@ -97,7 +122,18 @@ def linspace(
 
 
 @handles("eye")
-def eye(b: Builder, *arguments: Known | str | None) -> Value:
-    sizes, code = [x for x in arguments[:-4] if isinstance(x, int) and x >= 0], arguments[-4:][0]
-    require(len(sizes) == len(arguments) - 4 in (1, 2), "expected one or two sizes")
-    return b.constant(np.eye(sizes[0], sizes[-1]), _or(fitted(code, DType | None), _FLOAT))
+def square_eye(
+    b: Builder,
+    size: int,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return eye(b, size, size, dtype)
+
+
+@handles("eye")
+def eye(b: Builder, rows: int, columns: int, dtype: DType | None, *_: Any) -> Value:
+    require(min(rows, columns) >= 0, f"there is no matrix of {rows} by {columns}")
+    return b.constant(np.eye(rows, columns), _or(dtype, _FLOAT))

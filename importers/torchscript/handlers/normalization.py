@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import FLOATS, common_dtype
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
@@ -74,7 +75,7 @@ def layer_norm(
 def rms_norm(
     b: Builder, x: Value, shape: Ints, gain: Value | None = None, epsilon: float | None = None
 ) -> Value:
-    epsilon = float(np.finfo(x.dtype).eps) if epsilon is None else epsilon
+    epsilon = float(np.finfo(common_dtype(x, kinds=FLOATS)).eps) if epsilon is None else epsilon
     y = x / b.sqrt(c.mean(b, x * x, _last_axes(x, shape)) + epsilon)
     return y if gain is None else y * gain
 

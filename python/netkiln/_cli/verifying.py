@@ -41,7 +41,7 @@ def verify(
 ) -> None:
     """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
     from netkiln._model import requests_for
-    from netkiln._verification import Verifier, compare
+    from netkiln._verification import Verifier, compare, with_integer_products
     from netkiln.dialect import evaluate
     from netkiln.dialect.program import signature_of
     from netkiln.importers import Imported, import_model
@@ -65,6 +65,7 @@ def verify(
         if not reference.keys() <= own.keys():
             with concerning(f"looking for the tensors of {expected}"):
                 program, _ = imported(list(reference))
+    program = with_integer_products(program)
     feeds = placeholder_feeds(signature_of(program.main).inputs) | given
     verifier = Verifier(program, Options(Target.named(target), not untuned), feeds, tolerance)
     with concerning(model):
