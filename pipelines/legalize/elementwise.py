@@ -10,6 +10,7 @@ from netkiln._mlir import ir, math
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.elementwise import saturation
+from netkiln.pipelines.legalize.doubles import lower_double
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.scalar import F32, F64, Scalar, where
@@ -18,6 +19,8 @@ from netkiln.pipelines.scalar import F32, F64, Scalar, where
 @LOWERINGS.on(ops.Unary, ops.Binary, ops.Select)
 def lower_elementwise(b: Builder, op: ops.Elementwise) -> Value:
     result = op.infer()
+    if isinstance(op, ops.Exp | ops.Log) and result.dtype == F64:
+        return lower_double(b, op)
     if type(op) in _APPROXIMATED:
         require(
             result.dtype != F64,

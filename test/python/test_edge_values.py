@@ -40,6 +40,12 @@ def test_functions(dtype):
     assert_paths_agree({"x": extremes(np.dtype(dtype))}, define, rtol=rtol, atol=1e-6)
 
 
+def test_double_exponentials_and_logarithms():
+    wide = np.concatenate([np.linspace(-708, 709.7, 999), np.logspace(-307, 308, 999)])
+    feeds = {"x": np.concatenate([FLOATS, wide, 1 + np.linspace(-1e-9, 1e-9, 9)])}
+    assert_paths_agree(feeds, lambda b, x: [b.exp(x), b.log(x)], rtol=1e-15, atol=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 def test_arithmetic_and_casts(dtype):
     def define(b, x):
