@@ -1,6 +1,7 @@
 """Elementwise functions."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -57,12 +58,23 @@ def truncate(b: Builder, x: Value) -> Value:
 
 
 def truncated_mod(b: Builder, x: Value, divisor: Value) -> Value:
-    """The remainder with the dividend's sign. In float64, that of narrower floats is exact."""
+    """The remainder with the dividend's sign. It is exact for quotients up to 2**26 at least."""
     if x.dtype.kind != "f":
         return b.rem(x, divisor)
     whole, part = b.cast(x, np.float64), b.cast(divisor, np.float64)
     times = truncate(b, whole / part)
-    return b.cast(b.select(b.equal(times, 0), whole, whole - times * part), x.dtype)
+    rest = whole
+    for lhs, rhs in itertools.product(_halves(b, times), _halves(b, part)):
+        rest = rest - lhs * rhs
+    was_rounded_up = b.not_equal(rest, 0) & b.not_equal(rest < 0, whole < 0)
+    rest = b.select(was_rounded_up, rest + sign(b, times) * part, rest)
+    return b.cast(b.select(b.equal(times, 0), whole, rest), x.dtype)
+
+
+def _halves(b: Builder, x: Value) -> tuple[Value, Value]:
+    """The upper and lower digits of a float64, whose products need no rounding."""
+    upper = b.bitcast(b.bitcast(x, np.int64) & -(2**27), np.float64)
+    return upper, x - upper
 
 
 def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:

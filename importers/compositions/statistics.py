@@ -60,7 +60,8 @@ def extreme_position(b: Builder, x: Value, axes: Sequence[int], *, largest: bool
     """The first extreme's row-major int64 position among `axes`, which stay with size 1."""
     searched = sorted(normalize_axis(axis, x.rank) for axis in axes)
     kept = [axis for axis in range(x.rank) if axis not in searched]
-    rows = b.reshape(b.transpose(x, kept + searched), (*(x.shape[axis] for axis in kept), -1))
+    count = math.prod(x.shape[axis] for axis in searched)
+    rows = b.reshape(b.transpose(x, kept + searched), (*(x.shape[axis] for axis in kept), count))
     best = b.emit(ops.TopK(rows, len(kept), 1, largest))
     return b.reshape(best, (1 if axis in searched else n for axis, n in enumerate(x.shape)))
 

@@ -26,7 +26,10 @@ def read_model(path: Path) -> onnx.ModelProto:
             model = onnx.parser.parse_model(decode_text(data, path))
         else:
             model = onnx.load_model_from_string(data)
-    except (DecodeError, onnx.parser.ParseError) as error:
+    except onnx.parser.ParseError as error:
+        detail = error.args[0].decode(errors="replace")
+        raise NetkilnError(f"{path} is cut short, or is no ONNX model: {detail}") from error
+    except DecodeError as error:
         raise NetkilnError(f"{path} is cut short, or is no ONNX model: {error}") from error
     require(model.graph.output, f"{path} is no ONNX model, or one without outputs")
     with concerning(path):

@@ -5,15 +5,17 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-_RANDOM = np.random.RandomState(0)  # its streams never change
+
+def _random(shape):
+    return np.random.RandomState([len(shape), *shape])  # its streams never change
 
 
 def normal(*shape):
-    return _RANDOM.standard_normal(shape).astype(np.float32)
+    return _random(shape).standard_normal(shape).astype(np.float32)
 
 
 def codes(*shape, dtype="uint8"):
-    return _RANDOM.randint(0, 128, shape).astype(dtype)
+    return _random(shape).randint(0, 128, shape).astype(dtype)
 
 
 def model_of(opset, text, feeds, stored=None):

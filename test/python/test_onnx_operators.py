@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 
@@ -23,6 +24,62 @@ def test_case(name, opset, tmp_path):
     assert_same(model.evaluate(feeds), expected)
     if name in COMPILED and opset == opsets[-1]:
         assert_same(runner(model, "kernels")(feeds), expected)
+
+
+BIG = 2**53 + 1
+EDGES = {
+    "fmod of a large quotient": (
+        "y = Mod<fmod = 1>(x, w)", np.array([1e6, -0.3, 5.0]), np.array([0.1, 0.1, np.inf]),
+        np.fmod([1e6, -0.3, 5.0], [0.1, 0.1, np.inf]),
+    ),
+    "celu of a scalar": ("y = Celu(x)", np.array(2, "f4"), 0, np.array(2, "f4")),
+    "argmax of no rows": (
+        "y = ArgMax<axis = 1>(x)", np.ones((0, 3), "f4"), 0, np.ones((0, 1), int)
+    ),
+    "range of large integers": (
+        "n = Size(x) z = Sub(n, n) stop = Add(w, n) y = Range(z, stop, w)", np.ones(1), BIG,
+        np.array([0, BIG]),
+    ),
+    "padding by a large integer": (
+        "p = Constant<value_ints = [1, 0]>() y = Pad(x, p, w)", np.array([1]), BIG,
+        np.array([BIG, 1]),
+    ),
+    "integer matrix by vector": (
+        "y = MatMul(x, w)", np.array([[1, 2], [3, 4]]), [5, 6], np.array([17, 39])
+    ),
+    "integer vector by matrix": (
+        "y = MatMul(x, w)", np.array([5, 6]), [[1, 2], [3, 4]], np.array([23, 34])
+    ),
+    "halves that overflow before scaling": (
+        "y = Gemm<alpha = 0.125>(x, w)", np.float16([[256]]), np.float16([[512]]),
+        np.float16([[16384]]),
+    ),
+    "integer mean whose sum overflows": (
+        "y = ReduceMean(x)", np.int32([2**30] * 4), 0, np.int32([2**30])
+    ),
+    "integer norm whose squares overflow": (
+        "y = ReduceL2(x)", np.int32([300000, 400000]), 0, np.int32([500000])
+    ),
+    "NaN among the smallest": (
+        "y, i = TopK<largest = 0>(x, w)", np.float32([2, np.nan, 1]), [2], np.float32([1, 2])
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edge(name, tmp_path):
+    text, x, w, expected = EDGES[name]
+    proto, feeds = model_of(18, text, {"x": x}, {"w": w})
+    onnx.save(proto, tmp_path / "model.onnx")
+    y = netkiln.load(tmp_path / "model.onnx").evaluate(feeds)["y"]
+    np.testing.assert_array_equal(y, expected, strict=True)
+
+
+def test_negative_same_padding_is_refused(tmp_path):
+    text = 'y = MaxPool<kernel_shape = [1, 1], strides = [3, 3], auto_pad = "SAME_UPPER">(image)'
+    onnx.save(model_of(18, text, FEEDS)[0], tmp_path / "model.onnx")
+    with pytest.raises(netkiln.NetkilnError, match="give explicit pads"):
+        netkiln.load(tmp_path / "model.onnx")
 
 
 def test_every_operator_has_a_case():

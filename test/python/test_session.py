@@ -144,8 +144,10 @@ def test_the_public_names():
         "Assumption",
         "Model",
         "NetkilnError",
+        "Report",
         "Session",
         "TensorSpec",
+        "inspect",
         "load",
     ]
     assert [name for name in netkiln.__all__ if getattr(netkiln, name)] == names

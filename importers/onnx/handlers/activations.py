@@ -39,6 +39,12 @@ def elu(b: Builder, x: Value, *, alpha: float, gamma: float | None = None) -> Va
     return c.elu(b, x, alpha) if gamma is None else c.elu(b, x, alpha) * gamma
 
 
+@handles("Celu", widens_halves=True)
+def celu(b: Builder, x: Value, *, alpha: float) -> Value:
+    """The standard's function body would make a vector of a scalar."""
+    return b.select(x < 0, alpha * (b.exp(x / alpha) - 1), x)
+
+
 @handles("HardSigmoid", widens_halves=True)
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
     return b.clamp(x * alpha + beta, 0, 1)

@@ -28,7 +28,7 @@ _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "Sqrt": Builder.sqrt,
     "Tanh": Builder.tanh,
     "Not": Builder.logical_not,
-    "BitwiseNot": lambda b, x: b.bitwise_xor(x, ~np.zeros((), x.dtype)),
+    "BitwiseNot": lambda b, x: b.bitwise_xor(x, np.array(-1).astype(x.dtype)),
     "Reciprocal": lambda b, x: 1 / x,
     "Sign": lambda b, x: b.select(b.equal(x, x), c.sign(b, x), x),
     "IsNaN": lambda b, x: b.not_equal(x, x),

@@ -39,7 +39,9 @@ def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
     require(start.size == limit.size == delta.size == 1, "expected three numbers")
     first, stop, step = bounds = start.item(), limit.item(), delta.item()
     require(step and np.isfinite(bounds).all(), f"{bounds} are no range")
-    return b.constant(first + np.arange(math.ceil((stop - first) / step)) * step, start.dtype)
+    is_float = isinstance(span := stop - first, float) or isinstance(step, float)
+    count = math.ceil(span / step) if is_float else -(-span // step)
+    return b.constant(first + np.arange(max(count, 0)) * step, start.dtype)
 
 
 @handles("Shape")

@@ -35,10 +35,13 @@ def window_over(
     if not auto_pad.startswith("SAME"):
         explicit = tuple(pads or ()) if auto_pad != "VALID" else ()
         return replace(window, before=explicit[:rank], after=explicit[rank:])
+    return _padded(window, [max(n, 0) for n in _shortfalls(window, x)], auto_pad)
+
+
+def _shortfalls(window: Window, x: Value) -> Ints:
+    """How far the last of one window for each stride reaches beyond the image."""
     pairs = zip(window.axes, x.shape[2:], strict=True)
-    return _padded(
-        window, [max(a.span - (n % a.stride or a.stride), 0) for a, n in pairs], auto_pad
-    )
+    return [axis.span - (n % axis.stride or axis.stride) for axis, n in pairs]
 
 
 def _padded(window: Window, totals: Sequence[int], auto_pad: str) -> Window:
@@ -104,7 +107,7 @@ def max_pool(
     b: OnnxBuilder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **sliding: Any
 ) -> tuple[Value, ...]:
     """The positions count through the whole tensor."""
-    window, rounds_up = window_over(x, **sliding), _rounds_up(ceil_mode, sliding)
+    window, rounds_up = _pooling(x, ceil_mode, **sliding)
     y = c.max_pool(b, x, window, ceil_mode=rounds_up)
     if b.result_count == 1:
         return (y,)
@@ -121,7 +124,7 @@ def max_pool(
 def average_pool(
     b: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Value:
-    window, rounds_up = window_over(x, **sliding), _rounds_up(ceil_mode, sliding)
+    window, rounds_up = _pooling(x, ceil_mode, **sliding)
     overhangs = rounds_up and any(c.ceil_mode_overhang(window, x.shape[2:]))
     require(
         not (overhangs and count_include_pad and window.dilations),
@@ -131,9 +134,15 @@ def average_pool(
     return c.mean_pool(b, x, window, ceil_mode=rounds_up, counts_padding=bool(count_include_pad))
 
 
-def _rounds_up(ceil_mode: int, sliding: dict[str, Any]) -> bool:
-    """Automatic padding gives the same shape in either mode."""
-    return bool(ceil_mode) and sliding.get("auto_pad", "") in ("", "NOTSET")
+def _pooling(x: Value, ceil_mode: int, auto_pad: str = "", **sliding: Any) -> tuple[Window, bool]:
+    """The window, and whether it rounds up. Automatic padding has one shape in either mode."""
+    window = window_over(x, auto_pad=auto_pad, **sliding)
+    require(
+        not auto_pad.startswith("SAME") or min(_shortfalls(window, x)) > -2,
+        "its strides make the SAME padding negative, and runtimes disagree on where the windows "
+        "then start; give explicit pads",
+    )
+    return window, bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 
 @handles("GlobalAveragePool GlobalMaxPool")

@@ -11,10 +11,14 @@ from netkiln.importers.onnx.registry import handles
 @handles("MatMul")
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     """Integers are multiplied and summed, since the dialect's product takes floats."""
-    if lhs.dtype.kind == "f" or min(lhs.rank, rhs.rank) < 2:
+    if lhs.dtype.kind == "f":
         return c.matmul(b, lhs, rhs)
-    require(lhs.shape[-1] == rhs.shape[-2], f"cannot multiply {lhs} by {rhs}")
-    return b.reduce("sum", b.unsqueeze(lhs, -1) * b.unsqueeze(rhs, -3), [-2], keep=False)
+    fits = lhs.rank and lhs.shape[-1:] == rhs.shape[-2:][:1]
+    require(fits, f"cannot multiply {lhs} by {rhs}")
+    if rhs.rank == 1:
+        return b.reduce("sum", lhs * rhs, [-1], keep=False)
+    columns = b.unsqueeze(rhs, -3) if lhs.rank > 1 else rhs
+    return b.reduce("sum", b.unsqueeze(lhs, -1) * columns, [-2], keep=False)
 
 
 @handles("Gemm")
@@ -34,7 +38,10 @@ def gemm(
             return x if factor == 1 else x * factor
         return b.cast(x, np.float64) * factor
 
-    product = scaled(matmul(b, transposed(b, lhs, transA), transposed(b, rhs, transB)), alpha)
+    factors = [transposed(b, lhs, transA), transposed(b, rhs, transB)]
+    if lhs.dtype == np.float16 and abs(alpha) < 1:  # the product may overflow before it is scaled
+        factors = [b.cast(x, np.float32) for x in factors]
+    product = scaled(matmul(b, *factors), alpha)
     if addend is not None and beta:
         terms = product, scaled(addend, beta)
         product = c.total(

@@ -1,5 +1,6 @@
 """Reductions, running sums and extremes."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -18,11 +19,6 @@ def _extreme(kind: ops.Reduction, b: Builder, x: Value, axes: Ints) -> Value:
     return b.reduce(kind, x, axes)
 
 
-def _euclidean(b: Builder, x: Value, axes: Ints) -> Value:
-    squares = b.reduce("sum", x * x, axes)
-    return b.cast(b.sqrt(squares if x.dtype.kind == "f" else b.cast(squares, np.float64)), x.dtype)
-
-
 _REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
     "ReduceSum": lambda b, x, axes: b.reduce("sum", x, axes),
     "ReduceProd": lambda b, x, axes: b.reduce("product", x, axes),
@@ -30,11 +26,12 @@ _REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
     "ReduceMin": partial(_extreme, "min"),
     "ReduceMean": c.mean,
     "ReduceL1": lambda b, x, axes: b.reduce("sum", b.abs(x), axes),
-    "ReduceL2": _euclidean,
+    "ReduceL2": lambda b, x, axes: b.sqrt(b.reduce("sum", x * x, axes)),
     "ReduceSumSquare": lambda b, x, axes: b.reduce("sum", x * x, axes),
     "ReduceLogSum": lambda b, x, axes: b.log(b.reduce("sum", x, axes)),
     "ReduceLogSumExp": partial(c.log_sum_exp, keep=True),
 }
+_IRRATIONAL = "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"
 
 
 def _kept(b: Builder, y: Value, axes: Sequence[int], keepdims: int) -> Value:
@@ -52,7 +49,11 @@ def reduce(
 ) -> Value:
     listed = axes or range(0 if noop_with_empty_axes else x.rank)
     axes = sorted({normalize_axis(axis, x.rank) for axis in listed})
-    return _kept(b, _REDUCTIONS[b.operator](b, x, axes), axes, keepdims)
+    wide = x
+    if x.dtype.kind in "iu" and b.operator in ("ReduceMean", *_IRRATIONAL):
+        # A step may leave the integers' type, although the result does not.
+        wide = b.cast(x, np.float64 if b.operator in _IRRATIONAL else f"{x.dtype.kind}8")
+    return _kept(b, b.cast(_REDUCTIONS[b.operator](b, wide, axes), x.dtype), axes, keepdims)
 
 
 @handles("ArgMax ArgMin")
@@ -81,4 +82,9 @@ def cumsum(b: Builder, x: Value, axis: int, *, exclusive: int, reverse: int) -> 
 
 @handles("TopK")
 def top_k(b: Builder, x: Value, k: int, *, axis: int, largest: int = 1) -> tuple[Value, Value]:
-    return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=bool(largest))
+    """NaN is the largest number, whereas the dialect picks it first in either direction."""
+    axis = normalize_axis(axis, x.rank)
+    if largest or x.dtype.kind != "f":
+        return c.top_k(b, x, axis, k, largest=bool(largest))
+    places = c.top_k(b, b.select(b.equal(x, x), x, math.inf), axis, k, largest=False)[1]
+    return c.gather_elements(b, x, places, axis), places

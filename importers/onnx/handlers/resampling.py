@@ -63,7 +63,9 @@ def _surrounded(
     if not isinstance(fill, Value):
         return b.pad(x, amounts, fill)
     if fill.constant is not None and fill.size <= 1:
-        return b.pad(x, amounts, fill.constant.sum().item())
+        number = fill.constant.sum().item()
+        if x.dtype.kind == "f" or float(number) == number:  # the op holds it as a float
+            return b.pad(x, amounts, number)
     is_inside = b.pad(b.full(x.shape, True, bool), amounts)
     return b.select(is_inside, b.pad(x, amounts), b.reshape(fill, ()))
 
@@ -147,7 +149,7 @@ def _places(mode: str, extent: int, scale: float, count: int, ends: Array) -> Ar
         case "half_pixel" | "pytorch_half_pixel":
             return centers - 0.5 if count > 1 or mode == "half_pixel" else cells
         case "half_pixel_symmetric":
-            return extent / 2 * (1 - count / (scale * extent)) + centers - 0.5
+            return extent / 2 * (1 - count / np.float32(scale * extent)) + centers - 0.5
         case "tf_half_pixel_for_nn":
             return centers
         case "asymmetric":
