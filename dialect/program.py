@@ -7,6 +7,7 @@ from typing import Self
 
 from netkiln._errors import NetkilnError
 from netkiln._mlir import func, ir
+from netkiln._record import KernelNote
 from netkiln._signature import COUNT, ENTRY_POINT, Signature, entry_point_name
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import ops
@@ -28,6 +29,7 @@ class Program:
         self.context.enable_multithreading(False)  # worker threads deadlock on Python callbacks
         self.weights = dict(weights)
         self.parameters: dict[str, Array] = {}  # legalized weights that stay outside the module
+        self.kernels: dict[str, KernelNote] = {}  # by symbol, once they are selected
         try:
             self.module = ir.Module.parse(source, self.context)
         except ir.MLIRError as error:

@@ -56,6 +56,10 @@ class Value:
         return self.builder.contents(self)
 
     @property
+    def location(self) -> ir.Location:
+        return self.handle.location
+
+    @property
     def has_one_use(self) -> bool:
         return sum(1 for _ in self.handle.uses) == 1
 

@@ -54,6 +54,7 @@ class Options:
     target: Target
     tuned: bool = True
     external_weights: bool = False
+    winograd: bool = True
     input_layouts: Mapping[str, str] = field(default_factory=dict)
     output_layouts: Mapping[str, str] = field(default_factory=dict)
 
@@ -70,7 +71,7 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
-        "select-kernels": partial(select_kernels, vectors=vectors),
+        "select-kernels": partial(select_kernels, vectors=vectors, winograd=options.winograd),
         "legalize": partial(
             legalize, device=options.target.device, external_weights=options.external_weights
         ),
@@ -100,6 +101,7 @@ def compile_program(program: Program, options: Options) -> Artifact:
         features=required_features(lowered) if target.device == "vulkan" else target.features,
         entry_points=entry_points,
         external_weights=fingerprint(external_weights) if external_weights else None,
+        kernels=lowered.kernels,
     )
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}

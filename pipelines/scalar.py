@@ -11,7 +11,8 @@ from netkiln._mlir import arith, ir, vector
 from netkiln._specs import DTYPES, DType
 from netkiln.dialect.types import element_type
 
-BOOL, I32, I64, F32, F64 = (DTYPES[name] for name in ("i1", "i32", "i64", "f32", "f64"))
+BOOL, I16, I32, I64 = (DTYPES[name] for name in ("i1", "i16", "i32", "i64"))
+F32, F64 = DTYPES["f32"], DTYPES["f64"]
 
 
 def signless(dtype: DType) -> DType:
@@ -175,10 +176,15 @@ class Scalar:
         else:
             extend = arith.extsi if self.kind == "i" else arith.extui
             create = extend if widens else arith.trunci
-        return Scalar(create(element_type(signless(dtype)), self.handle), dtype)
+        return Scalar(create(self._type_with(dtype), self.handle), dtype)
 
     def bitcast(self, dtype: DType) -> Scalar:
-        return Scalar(arith.bitcast(element_type(signless(dtype)), self.handle), dtype)
+        return Scalar(arith.bitcast(self._type_with(dtype), self.handle), dtype)
+
+    def _type_with(self, dtype: DType) -> ir.Type:
+        element, own_type = element_type(signless(dtype)), self.handle.type
+        is_vector = isinstance(own_type, ir.VectorType)
+        return ir.VectorType.get(own_type.shape, element) if is_vector else element
 
     def __bool__(self) -> bool:
         raise TypeError("a Scalar has no truth value at compile time")

@@ -11,9 +11,16 @@ from netkiln._record import Device
 class VectorUnit(NamedTuple):
     lanes: int  # float32 elements in a register
     registers: int
+    pair_product: str | None = None  # LLVM's intrinsic that sums two int16 products a lane
+    byte_product: str | None = None  # and the one that adds four byte products to a lane
+    byte_inputs: str = "int8"  # what that one multiplies with int8 weights
 
 
-AVX512, AVX2, NEON = VectorUnit(16, 32), VectorUnit(8, 16), VectorUnit(4, 32)
+AVX2 = VectorUnit(8, 16, "llvm.x86.avx2.pmadd.wd")
+AVX512 = VectorUnit(16, 32, "llvm.x86.avx512.pmaddw.d.512")
+VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
+NEON = VectorUnit(4, 32)
+NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
 
 
 @dataclass(frozen=True)
@@ -57,12 +64,15 @@ def _cpu(
     return Target(name, description, "cpu", architecture, flags, features, vectors)
 
 
-def _x86(level: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
-    return _cpu(level, about, "x86_64", f"cpu={level}", features=features, vectors=vectors)
+def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
+    level = name.removesuffix("-vnni")
+    options = [f"cpu={level}", *(["cpu-features=+avx512vnni"] if name != level else [])]
+    return _cpu(name, about, "x86_64", *options, features=features, vectors=vectors)
 
 
 def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Target:
-    return _cpu(name, about, "aarch64", f"cpu={cpu}", features=features, vectors=NEON)
+    vectors = NEON_DOT if "dotprod" in features else NEON
+    return _cpu(name, about, "aarch64", f"cpu={cpu}", features=features, vectors=vectors)
 
 
 def _cuda(name: str, about: str, gpu: str) -> Target:
@@ -95,6 +105,7 @@ _NVIDIA_GPUS = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 120)
 TARGETS = {
     target.name: target
     for target in (
+        _x86("x86-64-v4-vnni", "x86-64 with AVX-512 and VNNI kernels", (*_V4, "avx512vnni"), VNNI),
         _x86("x86-64-v4", "x86-64 with AVX-512 kernels", _V4, AVX512),
         _x86("x86-64-v3", "x86-64 with AVX2 kernels", _V3, AVX2),
         _x86("x86-64", "Any x86-64, without kernels", (), None),

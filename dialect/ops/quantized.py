@@ -178,14 +178,18 @@ class QuantizedAdd(Elementwise):
 
 
 class Accumulating(Op, abstract=True):
-    """A sum of products of `code - zero_point`, in int32. Padding stands for zero."""
+    """A sum of products of `code - zero_point`, in int32. Padding stands for zero.
+
+    The input may also be int16, if its zero point has been subtracted already.
+    """
 
     input_zero_point: int = field(kw_only=True)
     weight_zero_points: Ints = field(kw_only=True)  # one, or one per output channel
 
     def sums_spec(self, shape: Shape, channel_axis: int) -> TensorSpec:
         input, weights = self.operands.values()
-        _check_zero_points((self.input_zero_point,), input)
+        if input.dtype != np.int16 or self.input_zero_point:
+            _check_zero_points((self.input_zero_point,), input)
         _check_zero_points(self.weight_zero_points, weights, shape[channel_axis])
         return TensorSpec(shape, np.int32)
 

@@ -1,30 +1,30 @@
-"""What a kernel is, and how it becomes a dispatch that IREE compiles and spreads over threads."""
+"""What a kernel is, and how it becomes an executable that IREE spreads over threads."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from netkiln._mlir import builtin, flow, func, ir, stream, vector
+from netkiln._mlir import builtin, func, ir, stream, vector
 from netkiln._specs import TensorSpec
-from netkiln.dialect import Builder, Program, Value
-from netkiln.dialect.types import tensor_type
-from netkiln.pipelines.control_flow import when
-from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
+from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.kernels.memory import Buffer, unravel
+from netkiln.pipelines.kernels.strides import Strided
+from netkiln.pipelines.kernels.tail import Output, Tail
 from netkiln.pipelines.scalar import Index, Scalar, index
-from netkiln.pipelines.targets import VectorUnit
 
 Grid: TypeAlias = tuple[int, ...]
+Binding: TypeAlias = tuple[TensorSpec, Strided]
 
-# A worker thread claims eight workgroups at a time, which splits a small grid unevenly. There, only
-# every eighth workgroup that is launched has work.
-_CLAIMED_AT_ONCE = 8
-_MANY_WORKGROUPS = 1024
+_CLAIMED_AT_ONCE = 8  # by one of IREE's workers. So only every eighth that is launched has work.
+_MOST_WORKGROUPS = 48
+_LEAST_WORK = 100_000  # of a workgroup, in multiply-adds: a few microseconds
+_WORK_PER_BYTE = 2
 
 
 class Kernel(ABC):
-    """A frozen dataclass of compile-time choices. Equal kernels are emitted once."""
+    """A frozen dataclass of compile-time choices."""
 
     @property
     @abstractmethod
@@ -32,61 +32,68 @@ class Kernel(ABC):
 
     @property
     @abstractmethod
-    def grid(self) -> Grid:
-        """How many workgroups there are. On one thread, the first axis varies fastest."""
+    def jobs(self) -> Grid:
+        """The work in small independent parts. A thread takes runs of them, in row-major order."""
 
-    # Emits one workgroup's code. It takes the workgroup's place in the grid, then a buffer by
-    # name for each operand and for the `result`.
+    # Emits one job's code. It takes the job's place in the grid, then a buffer by name for each
+    # operand, and the `output`.
     emit: Callable[..., None]
 
 
-class KernelBuilder(Builder):
-    """A builder that can also call kernels."""
+@dataclass(frozen=True)
+class Executable:
+    """A kernel with all that its code depends on. Equal ones are emitted once."""
 
-    def __init__(self, program: Program, vectors: VectorUnit) -> None:
-        super().__init__(program.weights)
-        self.vectors = vectors
-        self.packings: dict[Hashable, ChannelBlocks] = {}
-        self._module = program.module
-        self._symbols: dict[Hashable, str] = {}
+    kernel: Kernel
+    operands: tuple[tuple[str, Binding], ...]
+    tail: Tail
+    tail_operands: tuple[Binding, ...]
+    result: Binding
+    multiply_adds: int
 
-    def dispatch(self, kernel: Kernel, result: TensorSpec, **operands: Value | None) -> Value:
-        present = {name: value for name, value in operands.items() if value is not None}
-        specs = {name: value.spec for name, value in present.items()} | {"result": result}
-        key = kernel, tuple(specs.items())
-        if key not in self._symbols:
-            self._symbols[key] = f"{kernel.name}_{len(self._symbols)}"
-            with ir.InsertionPoint.at_block_begin(self._module.body):
-                _define_executable(self._symbols[key], kernel, specs)
-        entry_points = ir.ArrayAttr.get([ir.SymbolRefAttr.get([self._symbols[key]] * 2)])
-        arguments = [value.handle for value in present.values()]
-        call = flow.DispatchOp([tensor_type(result)], [], entry_points, arguments, [], [])
-        return Value(call.result, self)
+    @property
+    def bindings(self) -> list[Binding]:
+        return [*(binding for _, binding in self.operands), *self.tail_operands, self.result]
+
+    @property
+    def bytes_touched(self) -> int:
+        return sum(spec.dtype.itemsize * layout.elements for spec, layout in self.bindings)
+
+    def define(self, symbol: str) -> None:
+        work = self.multiply_adds + _WORK_PER_BYTE * self.bytes_touched
+        jobs = math.prod(self.kernel.jobs)
+        workgroups = min(ceil_div(work, _LEAST_WORK), jobs, _MOST_WORKGROUPS)
+        launched = (workgroups - 1) * _CLAIMED_AT_ONCE + 1
+        function = _declare(symbol, len(self.bindings), launched)
+        with ir.InsertionPoint(function.add_entry_block()):
+            pairs = zip(function.arguments, self.bindings, strict=True)
+            *read, result = (Buffer.bound(argument, *binding) for argument, binding in pairs)
+            named = dict(zip(dict(self.operands), read, strict=False))
+            output = Output(self.tail, read[len(named) :], result)
+            launch = Scalar(stream.DispatchWorkgroupIDOp(0).result)
+            with when((launch % _CLAIMED_AT_ONCE).equals(0)):
+                start, stop = _shrinking_share(launch // _CLAIMED_AT_ONCE, workgroups, jobs)
+                for job in loop(stop, start=start):
+                    self.kernel.emit(*unravel(job, self.kernel.jobs), **named, output=output)
+            func.return_([])
 
 
-def _define_executable(symbol: str, kernel: Kernel, specs: dict[str, TensorSpec]) -> None:
-    workgroups = math.prod(kernel.grid)
-    spacing = _CLAIMED_AT_ONCE if workgroups < _MANY_WORKGROUPS else 1
+def _declare(symbol: str, bindings: int, workgroups: int) -> func.FuncOp:
     executable = stream.ExecutableOp(symbol, sym_visibility="private")
     with ir.InsertionPoint(executable.regions[0].blocks.append()):
         export = stream.ExecutableExportOp(symbol, symbol)
         with ir.InsertionPoint(export.regions[0].blocks.append()):
-            # One flat axis, because IREE counts along its third in 16 bits.
-            stream.ReturnOp([index(count).handle for count in (workgroups * spacing, 1, 1)])
+            stream.ReturnOp([index(count).handle for count in (workgroups, 1, 1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
-            function = func.FuncOp(symbol, ([ir.Type.parse("!stream.binding")] * len(specs), []))
+            function = func.FuncOp(symbol, ([ir.Type.parse("!stream.binding")] * bindings, []))
         stream.ExecutableEndOp()
-    with ir.InsertionPoint(function.add_entry_block()):
-        buffers = dict(zip(specs, map(Buffer, function.arguments, specs.values()), strict=True))
-        launch = Scalar(stream.DispatchWorkgroupIDOp(0).result)
-        with when((launch % spacing).equals(0)):
-            workgroup = unravel(launch // spacing, kernel.grid[::-1])[::-1]
-            kernel.emit(*workgroup, **buffers)
-        func.return_([])
+    return function
 
 
-def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+def _shrinking_share(part: Index, parts: int, total: int) -> list[Index]:
+    """The last parts are the smallest, so that threads finish together and none goes to sleep."""
+    lefts = parts - part, parts - 1 - part
+    return [total - left * left * total // parts**2 for left in lefts]
 
 
 def share(part: Index, parts: int, total: int) -> tuple[Index, Index]:
@@ -94,53 +101,9 @@ def share(part: Index, parts: int, total: int) -> tuple[Index, Index]:
     return part * total // parts, (part + 1) * total // parts
 
 
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
 def fma(lhs: Scalar, rhs: Scalar, addend: Scalar) -> Scalar:
     return lhs.apply(vector.fma, rhs, addend)
-
-
-@dataclass(frozen=True)
-class ChannelBlocks:
-    """Cuts channels into blocks of `vectors` registers. The last block may be smaller."""
-
-    channels: int
-    vectors: int
-    width: int
-
-    @property
-    def size(self) -> int:
-        return self.vectors * self.width
-
-    @property
-    def count(self) -> int:
-        return ceil_div(self.channels, self.size)
-
-    def cases(self, block: Index) -> Iterator[list[Lanes]]:
-        """Branches on a block's number, so that a smaller last block gets code of its own."""
-        whole, rest = divmod(self.channels, self.size)
-        if not (whole and rest):
-            yield Lanes.covering(rest or self.size, self.width)
-            return
-        with when(index(block) < whole):
-            yield Lanes.covering(self.size, self.width)
-        with when(index(block) >= whole):
-            yield Lanes.covering(rest, self.width)
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """The fused tail of a product, done while the sums are in registers."""
-
-    result: Buffer
-    bias: Buffer | None
-    residual: Buffer | None
-    clamp: tuple[float, ...]
-
-    def initial_sums(self, channel: Index, lanes: Lanes) -> Scalar:
-        if self.bias is None:
-            return Scalar.constant(0, self.result.start.dtype).splat(lanes.width)
-        return self.bias[channel].load(lanes)
-
-    def store(self, destination: Pointer, lanes: Lanes, sums: Scalar) -> None:
-        if self.residual is not None:
-            sums += (self.residual.start + destination.offset).load(lanes)
-        destination.store(lanes, sums.clamp(*self.clamp))

@@ -1,46 +1,79 @@
 """Matrix multiplication."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from netkiln.pipelines.kernels.kernel import Epilogue, Grid, Kernel
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer
-from netkiln.pipelines.kernels.tiling import Tile, Tiling
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.kernels.tile import Lookahead, Tile
+from netkiln.pipelines.kernels.tiling import Tiling
 from netkiln.pipelines.scalar import Index
+
+_CACHED_WEIGHT_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
-class MatmulKernel(Kernel):
-    """`lhs` is [batch, row, depth], and `rhs` is packed as [batch, block, depth, channel]."""
+class ProductKernel(Kernel):
+    """Independent products, whose `weights` are packed as [product, block, step, channel...]."""
 
+    dot: Dot
     tiling: Tiling
-    batches: int
-    clamp: tuple[float, ...]
+    products: int
+
+    @property
+    def jobs(self) -> Grid:
+        return self.products, *self.tiling.jobs
+
+    def tiles(
+        self, job: tuple[Index, ...], weights: Buffer, corrections: dict[str, Buffer]
+    ) -> Iterator[tuple[Tile, list[Index], Lookahead | None]]:
+        """Loops over a job's tiles, giving each one's rows."""
+        product, strip, block, part = job
+        tiling, (_, _, steps, pitch) = self.tiling, weights.shape
+        of_block = {name: buffer[product, block] for name, buffer in corrections.items()}
+        weight_bytes = weights.shape[0] * weights.strides[0] * weights.start.dtype.itemsize
+        for lanes in tiling.blocks.cases(block):
+            for number, first, height in tiling.tiles(strip, part):
+                lookahead = None
+                if weight_bytes > _CACHED_WEIGHT_BYTES and tiling.tiles_per_strip > 1:
+                    start = weights[product, block]
+                    lookahead = Lookahead.over(start, steps, pitch, number, tiling.tiles_per_strip)
+                rows = [first + row for row in range(height)]
+                yield Tile(self.dot, height, lanes, **of_block), rows, lookahead
+
+
+@dataclass(frozen=True)
+class MatmulKernel(ProductKernel):
+    """`input` is [product, row, depth]. With an `order`, that says where in a row a step reads."""
+
+    side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
 
     @property
     def name(self) -> str:
         return "matmul"
 
-    @property
-    def grid(self) -> Grid:
-        return self.tiling.workgroups, self.batches
-
     def emit(
         self,
-        workgroup: Index,
-        batch: Index,
-        *,
-        lhs: Buffer,
-        rhs: Buffer,
-        result: Buffer,
-        bias: Buffer | None = None,
-        residual: Buffer | None = None,
+        *job: Index,
+        input: Buffer,
+        weights: Buffer,
+        output: Output,
+        order: Buffer | None = None,
+        **corrections: Buffer,
     ) -> None:
-        block, strip = self.tiling.block_and_strip(workgroup)
-        blocks, depth = self.tiling.blocks, lhs.shape[-1]
-        epilogue = Epilogue(result, bias, residual, self.clamp)
-        for lanes in blocks.cases(block):
-            for rows in self.tiling.tiles(strip):
-                tile = Tile(len(rows), lanes, block * blocks.size, epilogue)
-                inputs = [lhs[batch, row] for row in rows]
-                tile.accumulate(inputs, rhs[batch, block], depth, blocks.size)
-                tile.store([result[batch, row] for row in rows])
+        product, _, block, _ = job
+        blocks, (_, _, steps, pitch) = self.tiling.blocks, weights.shape
+        channel = block * blocks.size + (product * blocks.channels if self.side_by_side else 0)
+        rows_before = 0 if self.side_by_side else product * self.tiling.rows
+        for tile, rows, lookahead in self.tiles(job, weights, corrections):
+            inputs = [input[product, row] for row in rows]
+            if order is None:
+                tile.accumulate(inputs, weights[product, block], steps, pitch, lookahead)
+            else:
+                for step in loop(steps, carrying=tile.sums):
+                    place = order[product, step].element().convert(None)
+                    tile.step([row + place for row in inputs], weights[product, block, step])
+            tile.store(output, rows_before + rows[0], channel)

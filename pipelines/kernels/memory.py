@@ -2,31 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from netkiln._mlir import arith, ir, memref, stream, vector
 from netkiln._specs import DType, Shape, TensorSpec
 from netkiln.dialect.types import element_type
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.strides import Strided
 from netkiln.pipelines.scalar import Index, Scalar, index, signless, where
 
+SCRATCH_BYTES = 120 * 1024  # IREE gives a worker at least 128 KiB
+CACHE_LINE = 64
+_MASKED_WIDTH = 16  # AVX-512 masks for free. AVX2's masked stores take AMD's cores 20 cycles.
 
+
+@dataclass(frozen=True)
 class Buffer:
-    """A tensor's row-major storage. `buffer[i, j]` points at an element; omitted indices are 0."""
+    """`buffer[i, j]` points at an element; omitted indices are 0."""
 
-    def __init__(self, binding: ir.Value, spec: TensorSpec) -> None:
-        self.shape, self._dtype = spec.shape, spec.dtype
-        flat = ir.MemRefType.get([spec.size], element_type(signless(spec.dtype)))
-        self._memory = stream.binding_subspan(flat, binding, index(0).handle, [])
+    start: Pointer
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def bound(binding: ir.Value, storage: TensorSpec, layout: Strided) -> Buffer:
+        flat = ir.MemRefType.get([storage.size], element_type(signless(storage.dtype)))
+        memory = stream.binding_subspan(flat, binding, index(0).handle, [])
+        return Buffer(Pointer(memory, storage.dtype, layout.offset), layout.shape, layout.strides)
+
+    @staticmethod
+    def scratch(shape: Shape, dtype: DType) -> Buffer:
+        """The thread's own memory, which stays in its cache."""
+        local = ir.Attribute.parse("#iree_codegen.workgroup_local")
+        flat = ir.MemRefType.get([math.prod(shape)], element_type(signless(dtype)), None, local)
+        with ir.InsertionPoint.at_block_begin(_entry_block()):
+            memory = memref.alloc(flat, [], [], alignment=CACHE_LINE)
+        return Buffer(Pointer(memory, dtype, 0), shape, Strided.dense(shape).strides)
 
     def __getitem__(self, subscripts: Index | tuple[Index, ...]) -> Pointer:
         given = subscripts if isinstance(subscripts, tuple) else (subscripts,)
-        padded = (*given, *[0] * (len(self.shape) - len(given)))
-        return Pointer(self._memory, self._dtype, ravel(padded, self.shape))
+        pointer = self.start
+        for subscript, stride in zip(given, self.strides, strict=False):
+            if stride:
+                pointer += subscript * stride
+        return pointer
 
-    @property
-    def start(self) -> Pointer:
-        return Pointer(self._memory, self._dtype, 0)
+    def within(self, leading: Sequence[Index]) -> Buffer:
+        return Buffer(self[*leading], self.shape[len(leading) :], self.strides[len(leading) :])
+
+    def row(self, number: Index) -> Pointer:
+        """Rows are numbered through all axes but the last."""
+        return self[*unravel(number, self.shape[:-1])]
+
+
+def _entry_block() -> ir.Block:
+    block = ir.InsertionPoint.current.block
+    while block.owner.operation.name != "func.func":
+        block = block.owner.operation.block
+    return block
 
 
 @dataclass(frozen=True)
@@ -50,21 +87,36 @@ class Pointer:
     def element(self) -> Scalar:
         return Scalar(memref.load(self.memory, self._position), self.dtype)
 
+    def set_element(self, value: Scalar) -> None:
+        memref.store(value.handle, self.memory, self._position)
+
     def load(self, lanes: Lanes) -> Scalar:
         """Unused lanes read as 0, and their memory is not touched."""
-        vector_type = ir.VectorType.get([lanes.width], self.memory.type.element_type)
         at = self.memory, (self + lanes.offset)._position
         if lanes.used == lanes.width:
-            return Scalar(vector.load(vector_type, *at), self.dtype)
-        zeros = Scalar.constant(0, self.dtype).splat(lanes.width)
-        return Scalar(vector.maskedload(vector_type, *at, lanes.mask(), zeros.handle), self.dtype)
+            return Scalar(vector.load(self._vector(lanes.width), *at), self.dtype)
+        zeros = Scalar.constant(0, self.dtype).splat(lanes.width).handle
+        if lanes.width >= _MASKED_WIDTH:
+            return Scalar(vector.maskedload(zeros.type, *at, lanes.mask(), zeros), self.dtype)
+        used = vector.load(self._vector(lanes.used), *at)
+        order = [min(lane, lanes.used) for lane in range(lanes.width)]
+        return Scalar(vector.shuffle(used, zeros, order), self.dtype)
 
     def store(self, lanes: Lanes, value: Scalar) -> None:
-        at = self.memory, (self + lanes.offset)._position
+        at, stored = (self.memory, (self + lanes.offset)._position), value.handle
         if lanes.used == lanes.width:
-            vector.store(value.handle, *at)
+            vector.store(stored, *at)
+        elif lanes.width >= _MASKED_WIDTH:
+            vector.maskedstore(*at, lanes.mask(), stored)
         else:
-            vector.maskedstore(*at, lanes.mask(), value.handle)
+            vector.store(vector.shuffle(stored, stored, range(lanes.used)), *at)
+
+    def prefetch(self) -> None:
+        """Into the second-level cache. It may point past the buffer."""
+        memref.prefetch(self.memory, self._position, False, 2, True)
+
+    def _vector(self, length: int) -> ir.Type:
+        return ir.VectorType.get([length], self.memory.type.element_type)
 
     @property
     def _position(self) -> list[ir.Value]:
@@ -80,6 +132,10 @@ class Lanes:
     width: int
 
     @staticmethod
+    def full(width: int) -> Lanes:
+        return Lanes(0, width, width)
+
+    @staticmethod
     def covering(channels: int, width: int) -> list[Lanes]:
         return [Lanes(at, min(width, channels - at), width) for at in range(0, channels, width)]
 
@@ -90,6 +146,22 @@ class Lanes:
     def mask(self) -> ir.Value:
         mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
         return vector.constant_mask(mask_type, [self.used])
+
+    def used_of(self, value: Scalar, otherwise: float) -> Scalar:
+        if self.used == self.width:
+            return value
+        return where(Scalar(self.mask(), np.dtype(bool)), value, otherwise)
+
+
+def vectors(
+    channels: int, width: int, *, carrying: list[Scalar] | None = None
+) -> Iterator[tuple[Index, Lanes]]:
+    """Loops over a run of channels. A partial last vector gets code of its own."""
+    whole, rest = divmod(channels, width)
+    for number in loop(whole, carrying=carrying):
+        yield number * width, Lanes.full(width)
+    if rest:
+        yield whole * width, Lanes(0, rest, width)
 
 
 def ravel(subscripts: Sequence[Index], shape: Shape) -> Index:

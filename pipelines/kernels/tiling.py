@@ -1,117 +1,145 @@
-"""The register tile that convolution and matrix multiplication share."""
+"""How a product is cut into register tiles, and in what order they are visited."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import cache
+from typing import NamedTuple, Self
 
-from netkiln.pipelines.control_flow import loop
-from netkiln.pipelines.kernels.kernel import ChannelBlocks, Epilogue, ceil_div, fma, share
-from netkiln.pipelines.kernels.memory import Lanes, Pointer, unravel
+from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import Grid, ceil_div, share
+from netkiln.pipelines.kernels.memory import Lanes
 from netkiln.pipelines.scalar import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
 _MOST_ROWS = 8  # each row's address takes a general register
 _MOST_VECTORS = 8
-_FMAS_IN_FLIGHT = 8  # fewer independent sums leave the processor waiting
-_STRIP_BYTES = 256 * 1024  # of input, to stay in L2 while every block of weights passes over it
-_LEAST_WORKGROUPS = 64  # so that no thread waits long for the last one
+_FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
+_STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
+_LEAST_JOBS = 256
+_MOST_REPEATED_ROWS = 0.01
+
+
+@dataclass(frozen=True)
+class ChannelBlocks:
+    """Cuts channels into blocks of `vectors` registers. The last block may be smaller."""
+
+    channels: int
+    vectors: int
+    width: int
+
+    @property
+    def size(self) -> int:
+        return self.vectors * self.width
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.channels, self.size)
+
+    def cases(self, block: Index) -> Iterator[list[Lanes]]:
+        """Branches on a block's number, so that a smaller last block gets code of its own."""
+        whole, rest = divmod(self.channels, self.size)
+        if not (whole and rest):
+            yield Lanes.covering(rest or self.size, self.width)
+            return
+        with when(index(block) < whole):
+            yield Lanes.covering(self.size, self.width)
+        with when(index(block) >= whole):
+            yield Lanes.covering(rest, self.width)
+
+
+class TileShape(NamedTuple):
+    cost: float  # of one step along the inner dimension for all tiles, in vector multiply-adds
+    rows: int
+    vectors: int
+
+
+@cache
+def best_tile(
+    rows: int, channels: int, unit: VectorUnit, dot: Dot, vectors: int | None = None
+) -> TileShape:
+    widths = range(1, min(ceil_div(channels, unit.lanes), _MOST_VECTORS) + 1)
+    heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_ROWS + 1)}
+    return min(
+        TileShape(_cost(rows, ceil_div(channels, unit.lanes), height, width), height, width)
+        for height in heights
+        for width in ([vectors] if vectors else widths)
+        if (height + 1) * width + dot.temporaries <= unit.registers
+    )
+
+
+def _cost(rows: int, vectors: int, height: int, width: int) -> float:
+    def step(height: int, width: int) -> float:
+        loads = height + 2 * width  # weights come from L2, and inputs from L1
+        return max(height * width, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
+
+    def across(height: int) -> float:
+        return vectors // width * step(height, width) + step(height, vectors % width)
+
+    tiles = ceil_div(rows, height)
+    short = tiles * height - rows
+    return (tiles - short) * across(height) + short * across(height - 1)
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Cuts a `rows` by `channels` product into register tiles.
-
-    A workgroup computes one block of channels for one strip of tiles. Consecutive workgroups share
-    their part of the larger operand, so that it comes from memory only once.
-    """
+    """Each strip of rows meets every block of channels in turn. A job is a part of one meeting."""
 
     rows: int
     tile_rows: int
     blocks: ChannelBlocks
     strips: int
-    shares_weights: bool
+    parts: int
 
     @classmethod
     def choose(
         cls,
         rows: int,
-        channels: int,
-        unit: VectorUnit,
+        blocks: ChannelBlocks,
+        tile_rows: int,
         *,
         input_bytes: int,
         weight_bytes: int,
-        packed: ChannelBlocks | None = None,
+        batches: int,
     ) -> Self:
-        """`packed` are the blocks in which the weights are stored already, if they are."""
-        widths = range(1, min(ceil_div(channels, unit.lanes), _MOST_VECTORS) + 1)
-        shapes = (
-            (tile_rows, vectors)
-            for tile_rows in range(1, min(rows, _MOST_ROWS) + 1)
-            for vectors in ([packed.vectors] if packed else widths)
-            if (tile_rows + 1) * vectors + 1 <= unit.registers  # sums, weights, one input
-        )
-        tile_rows, vectors = min(
-            shapes, key=lambda s: _cost(rows, channels, s[0], s[1], unit.lanes)
-        )
-        blocks = ChannelBlocks(channels, vectors, unit.lanes)
-        wanted = max(ceil_div(input_bytes, _STRIP_BYTES), ceil_div(_LEAST_WORKGROUPS, blocks.count))
-        # With two tiles or more to a strip, the overlapping last tile stays in one workgroup.
-        strips = max(1, min(wanted, ceil_div(rows, tile_rows) // 2))
-        return cls(rows, tile_rows, blocks, strips, shares_weights=weight_bytes > input_bytes)
+        most_parts = max(1, ceil_div(rows, tile_rows) // (1 + _repeats_rows(rows, tile_rows)))
+        strips = min(ceil_div(input_bytes + 4 * rows * blocks.channels, _STRIP_BYTES), most_parts)
+        if strips * weight_bytes > 2 * blocks.count * input_bytes:  # reread the input instead
+            strips = 1
+        parts = min(ceil_div(_LEAST_JOBS, batches * strips * blocks.count), most_parts // strips)
+        return cls(rows, tile_rows, blocks, strips, parts)
 
     @property
-    def workgroups(self) -> int:
-        return self.blocks.count * self.strips
+    def jobs(self) -> Grid:
+        return self.strips, self.blocks.count, self.parts
 
-    def block_and_strip(self, workgroup: Index) -> list[Index]:
-        if self.shares_weights:
-            return unravel(workgroup, (self.blocks.count, self.strips))
-        return unravel(workgroup, (self.strips, self.blocks.count))[::-1]
+    @property
+    def count(self) -> int:
+        return ceil_div(self.rows, self.tile_rows)
 
-    def tiles(self, strip: Index) -> Iterator[list[Index]]:
-        """Loops over a strip's tiles, giving each one's rows.
+    @property
+    def tiles_per_strip(self) -> int:
+        return max(1, self.count // self.strips)
 
-        The last tile moves back to end at the last row, and computes a few rows again.
-        """
-        start, stop = share(strip, self.strips, ceil_div(self.rows, self.tile_rows))
-        for tile in loop(stop, start=start):
-            first = tile * self.tile_rows
-            if self.rows % self.tile_rows:
-                first = index(first).minimum(self.rows - self.tile_rows)
-            yield [first + row for row in range(self.tile_rows)]
-
-
-def _cost(rows: int, channels: int, tile_rows: int, vectors: int, lanes: int) -> float:
-    """The time of one step along the inner dimension, in multiply-adds."""
-
-    def step(vectors: int) -> float:
-        loads = tile_rows + 2 * vectors  # weights come from L2, and inputs from L1
-        return max(tile_rows * vectors, loads, _FMAS_IN_FLIGHT) + loads / 4 if vectors else 0
-
-    whole, rest = divmod(ceil_div(channels, lanes), vectors)
-    return ceil_div(rows, tile_rows) * (whole * step(vectors) + step(rest))
+    def tiles(self, strip: Index, part: Index) -> Iterator[tuple[Index, Index, int]]:
+        """Loops over a job's tiles, giving each one's number, first row and height."""
+        start, stop = share(strip * self.parts + part, self.strips * self.parts, self.count)
+        height, short = self.tile_rows, -self.rows % self.tile_rows
+        if not short or _repeats_rows(self.rows, height):
+            for tile in loop(stop, start=start):
+                first = tile * height
+                yield tile, index(first).minimum(self.rows - height) if short else first, height
+            return
+        tall = self.count - short
+        for tile in loop(index(stop).minimum(tall), start=start):
+            yield tile, tile * height, height
+        for tile in loop(stop, start=index(start).maximum(tall)):
+            yield tile, tile * (height - 1) + tall, height - 1
 
 
-class Tile:
-    """The sums for a few rows and one block of channels, held in registers."""
+def _repeats_rows(rows: int, tile_rows: int) -> bool:
+    """Whether the last tile moves back over its neighbour, which must then be in the same job.
 
-    def __init__(self, rows: int, block: list[Lanes], channel: Index, epilogue: Epilogue) -> None:
-        self._block, self._channel, self._epilogue = block, channel, epilogue
-        self.sums = [epilogue.initial_sums(channel, lanes) for lanes in block] * rows
-
-    def accumulate(
-        self, rows: Sequence[Pointer], weights: Pointer, depth: Index, pitch: int
-    ) -> None:
-        """Adds the product of `depth` inputs per row, and rows of weights `pitch` apart."""
-        sums, vectors = self.sums, len(self._block)
-        for step in loop(depth, carrying=sums):
-            factors = [(weights + step * pitch).load(lanes.whole()) for lanes in self._block]
-            for number, row in enumerate(rows):
-                x = (row + step).element().splat(self._block[0].width)
-                for at, factor in enumerate(factors, number * vectors):
-                    sums[at] = fma(x, factor, sums[at])
-
-    def store(self, rows: Sequence[Pointer]) -> None:
-        places = ((row + self._channel, lanes) for row in rows for lanes in self._block)
-        for (destination, lanes), sums in zip(places, self.sums, strict=True):
-            self._epilogue.store(destination, lanes, sums)
+    Otherwise some tiles are a row shorter, and that doubles the code.
+    """
+    return 0 < -rows % tile_rows <= rows * _MOST_REPEATED_ROWS

@@ -1,25 +1,12 @@
 """The layers of transformers, in float32 at least and with as few divisions as possible."""
 
-from collections.abc import Callable
-
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import accumulator_dtype
-from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 
 
 def _widened(b: Builder, x: Value) -> Value:
     return b.cast(x, accumulator_dtype(x.dtype))
-
-
-@LOWERINGS.on(ops.Gelu)
-def lower_gelu(b: Builder, op: ops.Gelu) -> Value:
-    x = _widened(b, op.input)
-    if op.tanh:
-        gate = b.tanh(x * (TANH_ARGUMENT[1] + TANH_ARGUMENT[3] * x * x))
-    else:
-        gate = b.erf(x * ERF_ARGUMENT[1])
-    return b.cast(0.5 * x * (1 + gate), op.input.dtype)
 
 
 @LOWERINGS.on(ops.LayerNorm)
@@ -34,16 +21,13 @@ def lower_layer_norm(b: Builder, op: ops.LayerNorm) -> Value:
 
 
 @LOWERINGS.on(ops.Attention)
-def lower_attention(
-    b: Builder, op: ops.Attention, multiply: Callable[[Value, Value], Value] | None = None
-) -> Value:
+def lower_attention(b: Builder, op: ops.Attention) -> Value:
     """Dividing the result rather than the weights saves a pass over the scores."""
-    multiply = multiply or b.matmul
     query, keys, values = (_widened(b, x) for x in (op.query, op.keys, op.values))
-    scores = multiply(query, keys) * op.scale
+    scores = b.matmul(query, keys) * op.scale
     scores = scores if op.mask is None else scores + _widened(b, op.mask)
     powers = b.exp(scores - b.reduce("max", scores, [-1]))
     totals = b.reduce("sum", powers, [-1])
-    y = multiply(powers, values) * (1 / totals)
+    y = b.matmul(powers, values) * (1 / totals)
     y = b.select(b.equal(totals, totals), y, 0) if op.zeroes_nan else y
     return b.cast(y, op.query.dtype)

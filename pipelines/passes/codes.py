@@ -37,6 +37,18 @@ def move_codes(b: Builder, op: Movement) -> Value | None:
     )
 
 
+@CODES.on(ops.Pool)
+def pool_codes(b: Builder, op: ops.Pool) -> Value | None:
+    """The largest code stands for the largest float."""
+    decoding = op.input.producer
+    if op.kind != "max" or not isinstance(decoding, ops.Dequantize) or not _is_decoded(op.input):
+        return None
+    is_uniform = decoding.scale.size == decoding.zero_point.size == 1
+    if not is_uniform or not np.asarray(decoding.scale.constant) > 0 or not op.cell_counts().all():
+        return None
+    return b.emit(decoding.replace(input=b.emit(op.replace(input=decoding.input))))
+
+
 @CODES.on(ops.Gather)
 def look_up_codes(b: Builder, op: ops.Gather) -> Value | None:
     """Only the rows that are looked up get decoded."""

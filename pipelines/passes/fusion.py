@@ -5,6 +5,7 @@ and a shift by the time it gets here.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,61 +21,73 @@ def fuse(program: Program) -> None:
         FUSION.apply_greedily(program, builder)
 
 
+class _OpenProduct(NamedTuple):
+    """One into which more can be fused."""
+
+    op: ops.Fusing
+    value: Value
+
+    @classmethod
+    def behind(cls, value: Value) -> Self | None:
+        op = value.producer
+        if isinstance(op, ops.Fusing) and op.clamp == ops.UNBOUNDED and value.has_one_use:
+            return cls(op, value)
+        return None
+
+    def grown(self, b: Builder, **changes: object) -> Value:
+        """It keeps its own node's name."""
+        with self.value.location:
+            return b.emit(self.op.replace(**changes))
+
+
 @FUSION.on(ops.Mul)
 def scale_into_weights(b: Builder, op: ops.Mul) -> Value | None:
     for product, scale in _per_channel_operands(op):
-        name, axis = _weights_of(product)
-        weights = product.operands[name]
-        if product.residual is not None or not _folds_safely(weights, scale):
+        name, axis = _weights_of(product.op)
+        weights, bias = product.op.operands[name], product.op.bias
+        if product.op.residual is not None or not _folds_safely(weights, scale):
             continue
-        bias = None if product.bias is None else product.bias * b.reshape(scale, [-1])
-        scaled = weights * b.along(scale, axis, weights.rank)
-        return b.emit(product.replace(**{name: scaled}, bias=bias))
+        scaled = {name: weights * b.along(scale, axis, weights.rank)}
+        return product.grown(
+            b, **scaled, bias=None if bias is None else bias * b.reshape(scale, [-1])
+        )
     return None
 
 
 @FUSION.on(ops.Add)
 def shift_into_bias(b: Builder, op: ops.Add) -> Value | None:
     for product, shift in _per_channel_operands(op):
-        channels = product.infer().shape[product.channel_axis]
+        channels, earlier = product.value.shape[product.op.channel_axis], product.op.bias
         bias = b.broadcast(b.reshape(shift, [-1]), [channels])
-        return b.emit(product.replace(bias=bias if product.bias is None else product.bias + bias))
+        return product.grown(b, bias=bias if earlier is None else earlier + bias)
     return None
 
 
 @FUSION.on(ops.Add)
 def add_as_residual(b: Builder, op: ops.Add) -> Value | None:
     for product, other in _product_operands(op):
-        if product.residual is None and op.lhs.shape == op.rhs.shape:
-            return b.emit(product.replace(residual=other))
+        if product.op.residual is None and op.lhs.shape == op.rhs.shape:
+            return product.grown(b, residual=other)
     return None
 
 
 @FUSION.on(ops.Clamp)
 def clamp_as_activation(b: Builder, op: ops.Clamp) -> Value | None:
-    if product := _open_product(op.input):
-        return b.emit(product.replace(clamp=(op.low, op.high)))
+    if product := _OpenProduct.behind(op.input):
+        return product.grown(b, clamp=(op.low, op.high))
     return None
 
 
-def _open_product(value: Value) -> ops.Fusing | None:
-    """The op behind a value, if more can be fused into it."""
-    op = value.producer
-    if isinstance(op, ops.Fusing) and op.clamp == ops.UNBOUNDED and value.has_one_use:
-        return op
-    return None
-
-
-def _product_operands(op: ops.Binary) -> Iterator[tuple[ops.Fusing, Value]]:
+def _product_operands(op: ops.Binary) -> Iterator[tuple[_OpenProduct, Value]]:
     """Each way to see a commutative op as an open product and another operand."""
     for value, other in (op.lhs, op.rhs), (op.rhs, op.lhs):
-        if value.shape == op.infer().shape and (product := _open_product(value)):
+        if value.shape == op.infer().shape and (product := _OpenProduct.behind(value)):
             yield product, other
 
 
-def _per_channel_operands(op: ops.Binary) -> Iterator[tuple[ops.Fusing, Value]]:
+def _per_channel_operands(op: ops.Binary) -> Iterator[tuple[_OpenProduct, Value]]:
     for product, other in _product_operands(op):
-        if all(n == 1 or axis == product.channel_axis for axis, n in enumerate(other.shape)):
+        if all(n == 1 or axis == product.op.channel_axis for axis, n in enumerate(other.shape)):
             yield product, other
 
 

@@ -54,7 +54,8 @@ def requantize_product(b: Builder, op: ops.Quantize) -> Value | None:
     sums = _as_sums(product) if isinstance(product, Product) and value.has_one_use else None
     if sums is None or (steps := _whole_steps(bias, sums.scale)) is None:
         return None
-    totals = b.emit(sums.op) + steps if steps.any() else b.emit(sums.op)
+    with value.location:
+        totals = b.emit(sums.op) + steps if steps.any() else b.emit(sums.op)
     multiplier = b.constant(sums.scale / op.scale.constant, np.float32)
     rounding: ops.Rounding = "float_ties_up" if op.ties_up else "float"
     codes = b.emit(ops.Requantize(totals, multiplier, op.zero_point, rounding))

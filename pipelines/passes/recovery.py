@@ -1,4 +1,4 @@
-"""Finds GELU, layer norm and attention in their spelled-out forms, whatever format wrote them."""
+"""Finds layers in their spelled-out forms, whatever format wrote them."""
 
 from collections.abc import Iterator
 
@@ -25,6 +25,23 @@ _HIDING = -1e30  # adding a score to a number this low leaves it as it is
 def recover_layers(program: Program) -> None:
     with program.editing() as builder:
         RECOVERY.apply_greedily(program, builder)
+
+
+@RECOVERY.on(ops.Reshape)
+def channel_shuffle(b: Builder, op: ops.Reshape) -> Value | None:
+    """As a gather it can inherit any layout."""
+    swap = op.input.producer
+    split = swap.input.producer if isinstance(swap, ops.Transpose) else None
+    if not isinstance(swap, ops.Transpose) or not isinstance(split, ops.Reshape):
+        return None
+    x = split.input
+    swaps_groups = swap.permutation == (0, 2, 1, *range(3, len(split.shape)))
+    if not swaps_groups or x.rank < 3 or x.shape != op.shape or not x.size:
+        return None
+    groups, members = split.shape[1:3]
+    if x.shape[:2] != (split.shape[0], groups * members):
+        return None
+    return b.gather(x, np.arange(x.shape[1]).reshape(groups, members).T.ravel(), 1)
 
 
 @RECOVERY.on(ops.Mul, ops.Div)

@@ -53,6 +53,7 @@ class Model:
         *,
         target: str = "cpu",
         tuned: bool = True,
+        winograd: bool = True,
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
     ) -> str:
@@ -61,7 +62,7 @@ class Model:
         The stages are "kiln" (as imported), "optimized" (fused, with layouts), "linalg" (every op
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
-        options = _options(target, tuned, input_layouts, output_layouts)
+        options = _options(target, tuned, winograd, input_layouts, output_layouts)
         with concerning(self._source):
             return str(lower(self._program, stage, options))
 
@@ -74,6 +75,7 @@ class Model:
         target: str = "cpu",
         *,
         tuned: bool = True,
+        winograd: bool = True,
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
         external_weights: bool = False,
@@ -82,23 +84,31 @@ class Model:
 
         Args:
             tuned: False leaves every op to IREE's own code generator.
+            winograd: False makes every convolution direct: slower, but a smaller artifact.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
         """
-        options = _options(target, tuned, input_layouts, output_layouts, external_weights)
+        options = _options(target, tuned, winograd, input_layouts, output_layouts, external_weights)
         with concerning(self._source):
             return compile_program(self._program, options)
 
 
 def _options(
-    target: str, tuned: bool, inputs: Layouts, outputs: Layouts, external_weights: bool = False
+    target: str,
+    tuned: bool,
+    winograd: bool,
+    inputs: Layouts,
+    outputs: Layouts,
+    external_weights: bool = False,
 ) -> Options:
     require(
         isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
     )
-    return Options(Target.named(target), tuned, external_weights, inputs or {}, outputs or {})
+    return Options(
+        Target.named(target), tuned, external_weights, winograd, inputs or {}, outputs or {}
+    )
 
 
 def load(

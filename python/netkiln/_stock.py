@@ -8,12 +8,20 @@ from netkiln._record import Record
 
 def stock_arguments(artifact: Path, record: Record, function: str, arrays: Path) -> list[str]:
     """The inputs and results are numbered .npy files in the folder `arrays`."""
+    results = range(len(record.entry_points[function].result_specs))
+    outputs = (f"--output=@{arrays / f'output{n}.npy'}" for n in results)
+    return [*input_arguments(artifact, record, function, arrays), *outputs]
+
+
+def input_arguments(
+    artifact: Path, record: Record, function: str, arrays: Path, *, in_one_thread: bool = False
+) -> list[str]:
     signature, archive = record.entry_points[function], archive_beside(artifact)
+    on_cpu = "local-sync" if in_one_thread else "local-task"
     return [
-        f"--device={'local-task' if record.device == 'cpu' else record.device}",
+        f"--device={on_cpu if record.device == 'cpu' else record.device}",
         f"--module={artifact}",
         *([] if record.external_weights is None else [f"--parameters={SCOPE}={archive}"]),
         f"--function={function}",
         *(f"--input=@{arrays / f'input{n}.npy'}" for n in range(len(signature.inputs))),
-        *(f"--output=@{arrays / f'output{n}.npy'}" for n in range(len(signature.result_specs))),
     ]

@@ -1,33 +1,15 @@
-"""The kernels and the lowerings against the evaluator."""
+"""The lowerings against the evaluator, and the limits of windows and grids."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-import netkiln
 from netkiln.dialect import Window, ops
-from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.targets import AVX2, AVX512, NEON
 from random_ops import RandomOps
 from support import assert_same, build_model, runner
 
 WITH_KERNELS = ["conv", "depthwise", "pool", "matmul", "conv_transpose"]
 QUANTIZED = ["quantized_conv", "quantized_conv_transpose", "quantized_matmul", "quantized_pool"]
-
-
-def with_vectors(model, unit):
-    """LLVM maps any vector width to this machine, so each tiling can run here."""
-    target = replace(Target.named("cpu"), vectors=unit)
-    return netkiln.Session(compile_program(model._program, Options(target))).run
-
-
-@pytest.mark.parametrize("unit", [AVX512, AVX2, NEON], ids=["avx512", "avx2", "neon"])
-@pytest.mark.parametrize("kind", WITH_KERNELS)
-def test_kernels(kind, unit):
-    drawn = RandomOps(seed=unit.lanes)
-    model = drawn.model([kind], count=10)
-    assert_same(with_vectors(model, unit)(drawn.feeds), model.evaluate(drawn.feeds), atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", [*WITH_KERNELS, *QUANTIZED, "reduce", "indexing"])

@@ -45,6 +45,7 @@ def compile_model(
         bool, typer.Option("--external-weights", help="Keep the weights in an .irpa beside it.")
     ] = False,
     untuned: sources.Untuned = False,
+    no_winograd: sources.NoWinograd = False,
     emit: Annotated[
         str | None,
         typer.Option(metavar="STAGE", help="Write IR instead: kiln, optimized, linalg or kernels."),
@@ -56,6 +57,7 @@ def compile_model(
     options: dict[str, Any] = {
         "target": target,
         "tuned": not untuned,
+        "winograd": not no_winograd,
         "input_layouts": assignments("--input-layout", input_layouts, "NHWC"),
         "output_layouts": assignments("--output-layout", output_layouts, "NHWC"),
     }

@@ -10,14 +10,18 @@ from typing import Annotated, TypeAlias
 import numpy as np
 import typer
 
+from netkiln import _profile
 from netkiln._cli.arguments import ArtifactPath
 from netkiln._cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
+from netkiln._cli.profiling import print_profile
 from netkiln._files import replacing
 from netkiln._session import Session
 from netkiln._signature import listed
 from netkiln._specs import Array, TensorSpec
 
 app = typer.Typer()
+
+_MOST_PROFILED_RUNS = 30
 
 Threads: TypeAlias = Annotated[
     int | None, typer.Option(help="Worker threads on a CPU.", show_default="one per core")
@@ -55,6 +59,9 @@ def bench(
     threads: Threads = None,
     gpu: GpuNumber = 0,
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 3,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time each kernel, with its source nodes.")
+    ] = False,
 ) -> None:
     """Times an artifact at each of its shapes. Inputs not given are seeded floats, or zeros."""
     with Session(artifact, threads=threads, gpu=gpu) as session:
@@ -65,13 +72,17 @@ def bench(
             if all(specs[name].shape == given[name].shape for name in specs.keys() & given)
         ]
         for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
-            times = _milliseconds(session, placeholder_feeds(specs) | given, seconds)
+            feeds = placeholder_feeds(specs) | given
+            times = _milliseconds(session, feeds, seconds)
             print(
                 f"{listed(specs)}: "
                 * (len(choices) > 1)
                 + f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, "
                 f"slowest {max(times):.3f} ms, over {len(times)} runs"
             )
+            if profile:
+                runs = min(len(times), _MOST_PROFILED_RUNS)
+                print_profile(_profile.profile(artifact, feeds, threads, runs))
 
 
 def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) -> list[float]:

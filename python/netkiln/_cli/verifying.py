@@ -35,6 +35,7 @@ def verify(
     format: sources.Format = None,
     target: sources.Target = "cpu",
     untuned: sources.Untuned = False,
+    no_winograd: sources.NoWinograd = False,
     tolerance: Annotated[
         float, typer.Option(min=0, help="Relative to the largest value of each float tensor.")
     ] = 1e-4,
@@ -67,7 +68,8 @@ def verify(
                 program, _ = imported(list(reference))
     program = with_integer_products(program)
     feeds = placeholder_feeds(signature_of(program.main).inputs) | given
-    verifier = Verifier(program, Options(Target.named(target), not untuned), feeds, tolerance)
+    options = Options(Target.named(target), not untuned, winograd=not no_winograd)
+    verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):
         actual = verifier.run_compiled(program)
         wanted = reference or evaluate(program, feeds)

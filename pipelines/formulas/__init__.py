@@ -1,0 +1,5 @@
+"""What elementwise ops compute, for the bodies of linalg ops and the tails of kernels alike."""
+
+from netkiln.pipelines.formulas.plain import formula_of, needs_float32
+
+__all__ = ["formula_of", "needs_float32"]

@@ -1,0 +1,140 @@
+"""Arithmetic, comparisons and conversions."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from netkiln._mlir import ir, math
+from netkiln._specs import DType
+from netkiln.dialect import ops
+from netkiln.dialect.ops.elementwise import saturation
+from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
+from netkiln.pipelines.formulas import quantized
+from netkiln.pipelines.scalar import F32, F64, Scalar, where
+
+
+def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
+    """Takes an element of each operand, or a vector of them."""
+    match op:
+        case ops.Clamp():
+            return lambda x: x.clamp(op.low, op.high)
+        case ops.Cast():
+            return lambda x: _cast(x, op.input.dtype, op.to)
+        case ops.Bitcast():
+            return lambda x: x.bitcast(op.to)
+        case ops.Compare():
+            return lambda lhs, rhs: lhs.compare(op.predicate, rhs)
+        case ops.Quantize() | ops.Dequantize() | ops.Requantize() | ops.QuantizedAdd():
+            return partial(quantized.FORMULAS[type(op)], op)
+        case ops.Gelu():
+            return lambda x: _gelu(x.convert(F32), tanh=op.tanh).convert(x.dtype)
+    if function := _APPROXIMATED.get(type(op)):
+        return lambda *xs: function(*(x.convert(F32) for x in xs)).convert(xs[0].dtype)
+    return _EXACT[type(op)]
+
+
+def needs_float32(op: ops.Elementwise) -> bool:
+    return isinstance(op, ops.Gelu) or type(op) in _APPROXIMATED
+
+
+def _gelu(x: Scalar, *, tanh: bool) -> Scalar:
+    if tanh:
+        gate = (x * (TANH_ARGUMENT[1] + TANH_ARGUMENT[3] * x * x)).apply(math.tanh)
+    else:
+        gate = (x * ERF_ARGUMENT[1]).apply(math.erf)
+    return 0.5 * x * (1 + gate)
+
+
+def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
+    if source.kind == "f" and target.kind in "iu":
+        wide, low, high = saturation(source, target)
+        x = where(x.is_nan(), 0, x).clamp(low, high).convert(wide)
+    if source == F64 and target == np.float16:
+        x = x.convert(F32)  # IREE's direct conversion loses subnormal results
+    return x.convert(target)
+
+
+def _abs(x: Scalar) -> Scalar:
+    return x if x.kind == "u" else x.apply(math.absf if x.kind == "f" else math.absi)
+
+
+def _traps(divisor: Scalar) -> Scalar:
+    """The processor traps on a divisor of 0, and on -1 under the most negative integer."""
+    return divisor.equals(0) | divisor.equals(-1) if divisor.kind == "i" else divisor.equals(0)
+
+
+def _divide(lhs: Scalar, rhs: Scalar) -> Scalar:
+    if lhs.kind == "f":
+        return lhs / rhs
+    traps = _traps(rhs)
+    return where(traps, lhs * rhs, lhs / where(traps, 1, rhs))
+
+
+def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
+    """IREE's `remsi` for SPIR-V takes magnitudes, which the most negative integer does not have."""
+    divisor = where(_traps(rhs), 1, rhs)
+    return lhs - lhs / divisor * divisor
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
+    """IREE's `powf` is right only for a positive base."""
+    magnitude = _abs(base)
+    power = (magnitude.apply(math.log) * exponent).apply(math.exp)
+    whole, half = exponent.apply(math.floor).equals(exponent), exponent * 0.5
+    odd = whole & ~half.apply(math.floor).equals(half)
+    power = where(odd, power.apply(math.copysign, base), power)
+    power = where(exponent.equals(0) | (magnitude.equals(1) & ~odd & ~exponent.is_nan()), 1, power)
+    power = where((base < 0) & (base > -np.inf) & ~whole, np.nan, power)
+    return where(base.equals(1), 1, power)
+
+
+def _periodic(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
+    """IREE reduces the argument in float32, which spoils large ones."""
+
+    def function(x: Scalar) -> Scalar:
+        wide = x.convert(F64)
+        turns = (wide * (0.5 / np.pi)).apply(math.roundeven)
+        return (wide - turns * (2 * np.pi)).convert(F32).apply(create)
+
+    return function
+
+
+def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
+    return lambda x: x.apply(create)
+
+
+_EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
+    ops.Abs: _abs,
+    ops.Neg: operator.neg,
+    ops.Not: operator.invert,
+    ops.Floor: _applying(math.floor),
+    ops.Ceil: _applying(math.ceil),
+    ops.Round: _applying(math.roundeven),
+    ops.Sqrt: _applying(math.sqrt),
+    ops.Add: operator.add,
+    ops.Sub: operator.sub,
+    ops.Mul: operator.mul,
+    ops.Div: _divide,
+    ops.Rem: _remainder,
+    ops.Maximum: Scalar.maximum,
+    ops.Minimum: Scalar.minimum,
+    ops.And: operator.and_,
+    ops.Or: operator.or_,
+    ops.Xor: operator.xor,
+    ops.Select: where,
+}
+
+# IREE expands these to float32 polynomials.
+_APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
+    ops.Exp: _applying(math.exp),
+    ops.Log: _applying(math.log),
+    ops.Log1p: _applying(math.log1p),
+    ops.Atan: _applying(math.atan),
+    ops.Tanh: _applying(math.tanh),
+    ops.Erf: _applying(math.erf),
+    ops.Sin: _periodic(math.sin),
+    ops.Cos: _periodic(math.cos),
+    ops.Pow: _power,
+}

@@ -1,0 +1,77 @@
+"""Arithmetic on codes, rounded exactly as the dialect says."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from netkiln._mlir import math
+from netkiln._specs import DType
+from netkiln.dialect import ops
+from netkiln.pipelines.scalar import F32, F64, I32, I64, Number, Scalar, where
+
+_FRACTION_BITS, _HALF_EXPONENT = 23, 126  # of float32; the latter is that of 0.5
+
+
+def _quantize(op: ops.Quantize, x: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
+    if op.offset_first:  # the product of two float32 values is exact in float64
+        exact = x.convert(F64) * (scale.like(1) / scale).convert(F64) + zero.convert(F64)
+        codes = _nearest(exact.convert(F32), ties_up=op.ties_up)
+    else:
+        codes = _nearest(x / scale, ties_up=op.ties_up) + zero.convert(F32)
+    return _saturate(where(codes.is_nan(), 0, codes), op.zero_point.dtype)
+
+
+def _dequantize(_: ops.Dequantize, code: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
+    return (code.convert(I32) - zero.convert(I32)).convert(F32) * scale
+
+
+def _requantize(op: ops.Requantize, total: Scalar, multiplier: Scalar, zero: Scalar) -> Scalar:
+    if op.rounding in ("float", "float_ties_up"):
+        steps = _nearest(total.convert(F32) * multiplier, ties_up=op.rounding != "float")
+    else:
+        steps = _fixed_point_product(total, multiplier, twice=op.rounding == "fixed_twice")
+    return _saturate(steps + zero.convert(steps.dtype), op.zero_point.dtype)
+
+
+def _add(op: ops.QuantizedAdd, lhs: Scalar, rhs: Scalar) -> Scalar:
+    (left, right), shift = op.fixed_point
+    lhs_zero, rhs_zero, zero = op.zero_points
+    total = (lhs.convert(I32) - lhs_zero) * left + (rhs.convert(I32) - rhs_zero) * right
+    return _saturate(
+        _halve(total if shift < 31 else total.convert(I64), shift) + zero, op.lhs.dtype
+    )
+
+
+FORMULAS: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
+    ops.Quantize: _quantize,
+    ops.Dequantize: _dequantize,
+    ops.Requantize: _requantize,
+    ops.QuantizedAdd: _add,
+}
+
+
+def _nearest(x: Scalar, *, ties_up: bool) -> Scalar:
+    even = x.apply(math.roundeven)
+    # Not `x - even`, which LLVM would contract with the product that x is.
+    return where(x.equals(even + 0.5) & ~x.equals(even), even + 1, even) if ties_up else even
+
+
+def _fixed_point_product(total: Scalar, multiplier: Scalar, *, twice: bool) -> Scalar:
+    bits, one = multiplier.bitcast(I32).convert(I64), 1 << _FRACTION_BITS
+    product = total.convert(I64) * ((bits & (one - 1)) | one)
+    shift = _HALF_EXPONENT - (bits >> _FRACTION_BITS)
+    if twice:
+        return _halve((product + one) >> (_FRACTION_BITS + 1), shift.clamp(0, 62))
+    return _halve(product, (shift + _FRACTION_BITS + 1).clamp(0, 62))
+
+
+def _halve(x: Scalar, times: Number) -> Scalar:
+    """`x / 2**times` to nearest, ties away from zero, without overflow."""
+    mask = (x.like(1) << times) - 1
+    rounds_up = (x & mask) - (x < 0).convert(x.dtype) > mask >> 1
+    return (x >> times) + rounds_up.convert(x.dtype)
+
+
+def _saturate(whole_number: Scalar, dtype: DType) -> Scalar:
+    limits = np.iinfo(dtype)
+    return whole_number.clamp(limits.min, limits.max).convert(I32).convert(dtype)

@@ -1,0 +1,74 @@
+"""The matrices of Winograd's minimal filtering, along one axis.
+
+`outputs @ ((weights @ filter) * (inputs @ patch))` correlates a filter with a patch of the image.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from netkiln._specs import Array
+
+# With infinity, six points at most: more would lose too many digits. These lose the fewest.
+_POINTS = 0, 1, -1, 2, -0.5
+
+
+@dataclass(frozen=True)
+class Transform:
+    """For `tile` outputs at once. A strided filter is a sum of dense ones, one for each phase."""
+
+    tile: int
+    taps: int
+    stride: int
+
+    @property
+    def is_accurate(self) -> bool:
+        return self.tile + self._phases[0] - 1 <= len(_POINTS) + 1
+
+    @property
+    def products(self) -> int:
+        return sum(self.tile + taps - 1 for taps in self._phases)
+
+    @property
+    def patch(self) -> int:
+        return (self.tile - 1) * self.stride + self.taps
+
+    @property
+    def _phases(self) -> list[int]:
+        return [len(range(at, self.taps, self.stride)) for at in range(min(self.stride, self.taps))]
+
+    @cached_property
+    def matrices(self) -> tuple[Array, Array, Array]:
+        """For the inputs, the weights and the outputs."""
+        inputs, weights, outputs = (
+            np.zeros((self.products, size)) for size in (self.patch, self.taps, self.tile)
+        )
+        done = 0
+        for phase, taps in enumerate(self._phases):
+            rows, cells = (
+                slice(done, done := done + self.tile + taps - 1),
+                slice(phase, None, self.stride),
+            )
+            inputs[rows, cells], weights[rows, cells], outputs[rows] = _dense(self.tile, taps)
+        return inputs, weights, outputs.T
+
+
+def _dense(tile: int, taps: int) -> tuple[Array, Array, Array]:
+    count = tile + taps - 1
+    if min(tile, taps) == 1:  # nothing can be saved
+        return (
+            np.eye(count),
+            np.eye(taps) + np.zeros((count, 1)),
+            np.eye(tile) + np.zeros((count, 1)),
+        )
+    points = np.array(_POINTS[: count - 1], np.float64)
+
+    def powers(size: int) -> Array:
+        return np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]])
+
+    bases = [polynomial.polyfromroots(np.delete(points, at)) for at in range(count - 1)]
+    scales = [polynomial.polyval(point, basis) for point, basis in zip(points, bases, strict=True)]
+    inputs = np.vstack([np.pad(bases, [(0, 0), (0, 1)]), polynomial.polyfromroots(points)])
+    return inputs, powers(taps) / np.array([*scales, 1])[:, None], powers(tile)

@@ -1,0 +1,82 @@
+"""Replaces groups of ops by calls of kernels. What no kernel suits is left for linalg."""
+
+from dataclasses import replace
+
+from netkiln._errors import concerning
+from netkiln._mlir import ir
+from netkiln.dialect import Program, Value
+from netkiln.dialect.program import is_kiln, source_name, source_node
+from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
+from netkiln.pipelines.kernels.grouping import Group, Grouping
+from netkiln.pipelines.kernels.placement import Joins, transposed_destination
+from netkiln.pipelines.kernels.selection import call_kernel, call_map, has_kernel, prepare
+from netkiln.pipelines.kernels.tail import Tail
+from netkiln.pipelines.targets import VectorUnit
+
+
+def select_kernels(program: Program, vectors: VectorUnit | None, *, winograd: bool = True) -> None:
+    if vectors is None:
+        return
+    with program.editing():
+        b = KernelBuilder(program, vectors, winograd=winograd)
+        prepare(program, b)
+        for function in program.functions:
+            _Outliner(b, function.entry_block).run()
+        program.erase_dead_code()
+    program.kernels |= b.notes
+
+
+class _Outliner:
+    """Erases nothing, so that the handles in its plans stay valid."""
+
+    def __init__(self, b: KernelBuilder, block: ir.Block) -> None:
+        self._b, self._block = b, block
+        self._groups = Grouping(b, block, self._is_head).by_result
+        self._joins = Joins(b, block, self._groups)
+
+    def _is_head(self, value: Value) -> bool:
+        with value.location:
+            return value.producer is not None and has_kernel(self._b, value.producer)
+
+    def run(self) -> None:
+        for operation in list(filter(is_kiln, self._block)):
+            handle = operation.result
+            if group := self._groups.get(handle):
+                first = (group.head or handle).owner
+                with ir.InsertionPoint(operation), first.location, concerning(source_node(first)):
+                    self._outline(group, Value(handle, self._b))
+            elif handle in self._joins.parts:
+                with ir.InsertionPoint(operation), operation.location:
+                    self._join(Value(handle, self._b))
+
+    def _outline(self, group: Group, result: Value) -> None:
+        b, place = self._b, self._joins.places.get(result.handle)
+        b.nodes = list(filter(None, (source_name(handle.owner) for handle in group.values)))
+        head = None if group.head is None else Value(group.head, b)
+        tail, operands = Tail.leading_to(result, head, group.values)
+        if place:
+            destination = self._joins.destination(place, result.spec)
+        else:
+            plain = result, Destination.new(result.spec)
+            result, destination = transposed_destination(result) or plain
+        destination = replace(destination, tail=tail, tail_operands=operands)
+        op = None if head is None else head.producer
+        written = call_map(b, destination) if op is None else call_kernel(b, op, destination)
+        if place:
+            self._joins.written(place, written)
+            written = self._joins.read(place, result.spec)
+        result.handle.replace_all_uses_with(written.handle)
+
+    def _join(self, result: Value) -> None:
+        """Copies the parts that are not in place yet."""
+        b, joins, operation = self._b, self._joins, result.handle.owner
+        b.nodes = list(filter(None, [source_name(operation)]))
+        for handle, place in zip(operation.operands, joins.parts[result.handle], strict=True):
+            if place:
+                tail, operands = Tail.leading_to(part := Value(handle, b), None, ())
+                destination = joins.destination(place, part.spec)
+                joins.written(
+                    place, call_map(b, replace(destination, tail=tail, tail_operands=operands))
+                )
+        joined = joins.read(joins.places[result.handle], result.spec)
+        result.handle.replace_all_uses_with(joined.handle)

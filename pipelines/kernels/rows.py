@@ -1,0 +1,98 @@
+"""Kernels that work on one row at a time."""
+
+import math
+from dataclasses import dataclass
+
+from netkiln._mlir import ir, vector
+from netkiln._mlir import math as mlir_math
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, fma
+from netkiln.pipelines.kernels.memory import Buffer, vectors
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.scalar import F32, Index, Scalar, where
+
+
+@dataclass(frozen=True)
+class RowKernel(Kernel):
+    rows: int
+    channels: int
+    width: int
+
+    @property
+    def jobs(self) -> Grid:
+        return (self.rows,)
+
+    def filled(self, number: float) -> list[Scalar]:
+        return [Scalar.constant(number, F32).splat(self.width)]
+
+
+@dataclass(frozen=True)
+class MapKernel(RowKernel):
+    """Nothing but a tail."""
+
+    @property
+    def name(self) -> str:
+        return "map"
+
+    def emit(self, row: Index, *, output: Output) -> None:
+        destination = output[row]
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, None)
+
+
+@dataclass(frozen=True)
+class StandardizeKernel(RowKernel):
+    epsilon: float
+
+    @property
+    def name(self) -> str:
+        return "layer_norm"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        total, squares, destination = self.filled(0), self.filled(0), output[row]
+        for channel, lanes in vectors(self.channels, self.width, carrying=total):
+            total[0] += input[row, channel].load(lanes)
+        mean = (_across("add", total[0]) / self.channels).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, carrying=squares):
+            offset = lanes.used_of(input[row, channel].load(lanes) - mean, 0)
+            squares[0] = fma(offset, offset, squares[0])
+        deviation = (_across("add", squares[0]) / self.channels + self.epsilon).apply(
+            mlir_math.sqrt
+        )
+        scale = (deviation.like(1) / deviation).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, (input[row, channel].load(lanes) - mean) * scale)
+
+
+@dataclass(frozen=True)
+class SoftmaxKernel(RowKernel):
+    """The row's powers must fit in scratch memory."""
+
+    @property
+    def name(self) -> str:
+        return "softmax"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        largest, total, destination = self.filled(-math.inf), self.filled(0), output[row]
+        powers = Buffer.scratch((self.channels + self.width,), F32)
+        for channel, lanes in vectors(self.channels, self.width, carrying=largest):
+            largest[0] = larger(
+                largest[0], lanes.used_of(input[row, channel].load(lanes), -math.inf)
+            )
+        peak = _across("maximumf", largest[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, carrying=total):
+            power = (input[row, channel].load(lanes) - peak).apply(mlir_math.exp)
+            powers[channel].store(lanes.whole(), power)
+            total[0] += lanes.used_of(power, 0)
+        scale = total[0].like(1) / _across("add", total[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
+
+
+def larger(known: Scalar, new: Scalar) -> Scalar:
+    """Passes over a new NaN, and so takes one instruction."""
+    return where(new > known, new, known)
+
+
+def _across(kind: str, lanes: Scalar) -> Scalar:
+    combining = ir.Attribute.parse(f"#vector.kind<{kind}>")
+    return Scalar(vector.reduction(lanes.handle.type.element_type, combining, lanes.handle), F32)

@@ -1,0 +1,17 @@
+"""Which kernel runs an op, and with what operands."""
+
+from netkiln.pipelines.kernels.selection import attention, channelwise, minimal_filtering, products
+from netkiln.pipelines.kernels.selection.channelwise import call_map
+from netkiln.pipelines.kernels.selection.preparation import prepare
+from netkiln.pipelines.kernels.selection.registry import call_kernel, has_kernel
+
+__all__ = [
+    "attention",
+    "call_kernel",
+    "call_map",
+    "channelwise",
+    "has_kernel",
+    "minimal_filtering",
+    "prepare",
+    "products",
+]

@@ -1,0 +1,82 @@
+"""Kernels with no sum across channels, or with one along each row."""
+
+import math
+
+import numpy as np
+
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
+from netkiln.pipelines.kernels.memory import SCRATCH_BYTES
+from netkiln.pipelines.kernels.rows import MapKernel, SoftmaxKernel, StandardizeKernel
+from netkiln.pipelines.kernels.selection.registry import is_float32, selects
+from netkiln.pipelines.kernels.sliding import DepthwiseKernel, PoolKernel
+
+_MOST_UNROLLED_SPAN = 128
+_MOST_EXACT_TAPS = 2**24 // 255**2  # float32 holds a sum of so many products of codes
+
+
+def slides(op: ops.Windowed) -> bool:
+    """A sliding kernel's code grows with the window's last axis and its padding."""
+    last = op.window.axes[-1]
+    return max(last.size, last.before, last.after) <= _MOST_UNROLLED_SPAN
+
+
+def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
+    if not slides(op) or op.groups == 1 or op.filter_channels() != (1, op.groups):
+        return False
+    if isinstance(op, ops.Conv):
+        return is_float32(op)
+    return op.filter.constant is not None and math.prod(op.window.size) <= _MOST_EXACT_TAPS
+
+
+@selects(ops.Conv, ops.QuantizedConv, when=lambda _, op: is_depthwise(op), benefit=2)
+def depthwise(
+    b: KernelBuilder, op: ops.Conv | ops.QuantizedConv, destination: Destination
+) -> Value:
+    filter, zero_point = op.filter, None
+    if isinstance(op, ops.QuantizedConv):
+        centered = np.asarray(filter.constant) - np.array(op.weight_zero_points)
+        filter, zero_point = b.constant(centered, np.float32), op.input_zero_point
+    kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes, zero_point)
+    return b.dispatch(kernel, destination, op.multiply_adds, input=b.view(op.input), filter=filter)
+
+
+def _is_pooled(_: KernelBuilder, op: ops.Pool) -> bool:
+    return slides(op) and (is_float32(op) or (op.input.dtype.itemsize == 1 and op.kind == "max"))
+
+
+@selects(ops.Pool, when=_is_pooled)
+def pool(b: KernelBuilder, op: ops.Pool, destination: Destination) -> Value:
+    shape, width = op.infer().shape, _width(b, destination, op.input)
+    kernel = PoolKernel(op.window, shape, width, op.reduction, op.kind == "mean", op.input.dtype)
+    return b.dispatch(kernel, destination, input=b.view(op.input))
+
+
+def _width(b: KernelBuilder, destination: Destination, *inputs: Value) -> int:
+    """More narrow numbers fit in a register."""
+    dtypes = destination.storage.dtype, *(x.dtype for x in (*inputs, *destination.tail_operands))
+    return b.vectors.lanes * 4 // max(dtype.itemsize for dtype in dtypes)
+
+
+def call_map(b: KernelBuilder, destination: Destination) -> Value:
+    *leading, channels = destination.layout.shape
+    return b.dispatch(MapKernel(math.prod(leading), channels, _width(b, destination)), destination)
+
+
+@selects(ops.LayerNorm, when=lambda _, op: is_float32(op))
+def layer_norm(b: KernelBuilder, op: ops.LayerNorm, destination: Destination) -> Value:
+    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    kernel = StandardizeKernel(rows, channels, b.vectors.lanes, op.epsilon)
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+def _is_along_rows(b: KernelBuilder, op: ops.Softmax) -> bool:
+    fits = b.vectors.lanes <= op.input.shape[-1] <= SCRATCH_BYTES // 4
+    return is_float32(op) and op.axis == op.input.rank - 1 and fits
+
+
+@selects(ops.Softmax, when=_is_along_rows)
+def softmax(b: KernelBuilder, op: ops.Softmax, destination: Destination) -> Value:
+    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    kernel = SoftmaxKernel(rows, channels, b.vectors.lanes)
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))

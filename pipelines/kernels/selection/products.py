@@ -1,0 +1,111 @@
+"""Direct convolutions and matrix products, of floats and of codes."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
+from netkiln.pipelines.kernels.conv import ConvKernel
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.matmul import MatmulKernel
+from netkiln.pipelines.kernels.selection.channelwise import slides
+from netkiln.pipelines.kernels.selection.packing import QUANTIZED, pack
+from netkiln.pipelines.kernels.selection.registry import is_float32, selects
+from netkiln.pipelines.kernels.stem import StemKernel
+from netkiln.pipelines.kernels.strides import View
+from netkiln.pipelines.kernels.tiling import best_tile
+
+Convolution: TypeAlias = ops.Conv | ops.QuantizedConv
+
+FEW_CHANNELS = 4
+
+
+def _has_dot(_: KernelBuilder, op: Op) -> bool:
+    return isinstance(op, QUANTIZED) or is_float32(op)
+
+
+@selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
+def matmul(
+    b: KernelBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination
+) -> Value:
+    *batch, depth, channels = op.rhs.shape
+    products = math.prod(batch)
+    rows = op.lhs.size // (products * depth)
+    packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
+    kernel = MatmulKernel(packed.dot, packed.tiling, products, side_by_side=False)
+    input = b.view(op.lhs, (products, rows, depth))
+    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
+
+
+def _matrices(b: KernelBuilder, op: Convolution) -> Value:
+    by_group = b.reshape(op.filter, (-1, op.groups, op.filter.shape[-1] // op.groups))
+    return b.transpose(by_group, (1, 0, 2))
+
+
+def _pixels(op: Convolution) -> int:
+    return math.prod(op.infer().shape[:-1])
+
+
+def is_pointwise(op: Convolution) -> bool:
+    return math.prod(op.window.size) == 1 and not op.window.strides and not op.window.is_padded
+
+
+def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
+    """If the value is a constant choice of another's channels: that other, and the choice."""
+    op = value.producer
+    if not isinstance(op, ops.Gather) or op.axis != op.table.rank - 1 or op.indices.rank != 1:
+        return None
+    known = op.indices.constant
+    inside = known is not None and ((known >= 0) & (known < op.table.shape[-1])).all()
+    return (op.table, known.tolist()) if known is not None and inside else None
+
+
+@selects(
+    ops.Conv, ops.QuantizedConv, when=lambda b, op: _has_dot(b, op) and is_pointwise(op), benefit=1
+)
+def pointwise(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
+    """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
+    rows, groups = _pixels(op), op.groups
+    packed = pack(b, op, _matrices(b, op), rows, op.input.spec.nbytes)
+    if packed.dot.depth == 1 and (picked := picked_channels(op.input)):
+        storage, layout = b.view(picked[0], (1, rows, -1))
+        layout = layout.broadcast((groups, *layout.shape[1:]))
+        order = b.constant(np.reshape(picked[1], (groups, -1)), np.int32)
+    else:
+        storage, layout = b.view(op.input, (rows, groups, -1))
+        layout, order = layout.transposed((1, 0, 2)), None
+    kernel = MatmulKernel(packed.dot, packed.tiling, groups, side_by_side=True)
+    operands = packed.operands | {"input": View(storage, layout)}
+    return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
+
+
+def _is_stem(_: KernelBuilder, op: ops.Conv) -> bool:
+    return is_float32(op) and slides(op) and op.input.shape[-1] <= FEW_CHANNELS and op.groups == 1
+
+
+@selects(ops.Conv, when=_is_stem, benefit=2)
+def stem(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
+    columns = op.infer().shape[-2]
+    packed = pack(b, op, _matrices(b, op), _pixels(op), op.input.spec.nbytes)
+    blocks = packed.tiling.blocks
+    length = best_tile(columns, blocks.channels, b.vectors, Dot(), blocks.vectors).rows
+    kernel = StemKernel(op.window, _pixels(op) // columns, length, blocks)
+    input = b.view(op.input, by_element=True)
+    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
+
+
+@selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
+def conv(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
+    packed = pack(b, op, _matrices(b, op), _pixels(op), op.input.spec.nbytes)
+    fill = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
+    run = np.full(op.filter.size // op.filter.shape[-1], fill, op.input.dtype)
+    return b.dispatch(
+        ConvKernel(packed.dot, packed.tiling, op.groups, op.window, skips_padding=not fill),
+        destination,
+        op.multiply_adds,
+        input=b.view(op.input),
+        padding=b.constant(run) if op.window.is_padded else None,
+        **packed.operands,
+    )

@@ -1,0 +1,65 @@
+"""Convolution of an image with few channels, which it reads in whatever layout the caller has."""
+
+import itertools
+from dataclasses import dataclass
+
+from netkiln.dialect import Window
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import Grid, Kernel
+from netkiln.pipelines.kernels.memory import Buffer, Pointer, ravel
+from netkiln.pipelines.kernels.strips import Strip, strips
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.kernels.tile import Tile
+from netkiln.pipelines.kernels.tiling import ChannelBlocks
+from netkiln.pipelines.scalar import Index
+
+
+@dataclass(frozen=True)
+class StemKernel(Kernel):
+    """`weights` are packed as [1, block, tap and input channel, output channel]."""
+
+    window: Window
+    lines: int
+    strip_length: int
+    blocks: ChannelBlocks
+
+    @property
+    def name(self) -> str:
+        return f"stem_{'x'.join(map(str, self.window.size))}"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.lines, self.blocks.count
+
+    def emit(
+        self, line: Index, block: Index, *, input: Buffer, weights: Buffer, output: Output
+    ) -> None:
+        for lanes in self.blocks.cases(block):
+            for strip in strips(self.window, input, line, self.strip_length):
+                tile = Tile(Dot(), len(strip.cells), lanes)
+                for tap in strip.taps(carrying=tile.sums):
+                    first = ravel([*tap, 0], self.window.size) * input.shape[-1]
+                    self._add_row(tile, strip, strip.origin(tap, 0), weights[0, block, first])
+                tile.store(output, strip.first_row, block * self.blocks.size)
+
+    def _add_row(self, tile: Tile, strip: Strip, origin: Pointer, weights: Pointer) -> None:
+        """Cells that are inside the image for the same outputs share a loop."""
+        axis, channels = self.window.axes[-1], strip.input.shape[-1]
+        column_stride, channel_stride = strip.input.strides[-2:]
+        for inside, run in itertools.groupby(
+            range(axis.size), key=lambda cell: [cell in cells for cells in strip.cells]
+        ):
+            alike = list(run)
+            for cell in loop(alike[-1] + 1, start=alike[0], carrying=tile.sums):
+                under_first = origin + axis.input_at(0, cell) * column_stride
+                for channel in range(channels):
+                    offsets = (
+                        output * axis.stride * column_stride + channel * channel_stride
+                        for output in range(len(inside))
+                    )
+                    inputs = [
+                        under_first + at if ok else None
+                        for at, ok in zip(offsets, inside, strict=True)
+                    ]
+                    tile.step(inputs, weights + (cell * channels + channel) * self.blocks.size)

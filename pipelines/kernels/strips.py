@@ -1,0 +1,96 @@
+"""Windows that slide along a line of the result. Padding is never read."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from netkiln.dialect import Window
+from netkiln.dialect.window import WindowAxis
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
+from netkiln.pipelines.scalar import Index, Scalar, index
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A few neighbouring outputs along the last spatial axis.
+
+    Along the other axes padding narrows the loops, and along this one it is known in advance.
+    """
+
+    window: Window
+    input: Buffer
+    line: Sequence[Index]  # the batch, and the position along the leading axes
+    column: Index
+    first_row: Index  # of the output
+    cells: list[list[int]]  # for each output, its cells along the last axis that are not padding
+
+    @property
+    def leading_taps(self) -> list[tuple[Index, Index]]:
+        """For each leading axis, the range of the window's cells that are not padding."""
+        ranges: list[tuple[Index, Index]] = []
+        for axis, at, extent in zip(
+            self.window.axes[:-1], self.line[1:], self.input.shape[1:-2], strict=True
+        ):
+            first = index(axis.input_at(at, 0))
+            start, stop = (
+                ((edge - first).maximum(0) + axis.dilation - 1) // axis.dilation
+                for edge in (0, extent)
+            )
+            padded = axis.before or axis.after
+            ranges.append(
+                (start.minimum(axis.size), stop.minimum(axis.size)) if padded else (0, axis.size)
+            )
+        return ranges
+
+    def taps(self, carrying: list[Scalar]) -> Iterator[list[Index]]:
+        """Loops over the window's leading axes."""
+
+        def nest(ranges: list[tuple[Index, Index]], tap: list[Index]) -> Iterator[list[Index]]:
+            if not ranges:
+                yield tap
+                return
+            for cell in loop(ranges[0][1], start=ranges[0][0], carrying=carrying):
+                yield from nest(ranges[1:], [*tap, cell])
+
+        return nest(self.leading_taps, [])
+
+    def origin(self, tap: Sequence[Index], channel: Index) -> Pointer:
+        """The input under the first output, were there no padding along the last axis."""
+        *leading, last = self.window.axes
+        batch, *position = self.line
+        subscripts = map(WindowAxis.input_at, leading, position, tap)
+        return self.input[batch, *subscripts, self.column * last.stride, channel]
+
+    def inputs(
+        self, tap: Sequence[Index], channel: Index, lanes: Lanes
+    ) -> Iterator[tuple[Scalar, list[tuple[int, int]]]]:
+        """Each input in one row of the window, with the outputs and cells that read it."""
+        last, origin = self.window.axes[-1], self.origin(tap, channel)
+        uses = sorted(
+            (last.input_at(output, cell), output, cell)
+            for output, cells in enumerate(self.cells)
+            for cell in cells
+        )
+        for offset, readers in itertools.groupby(uses, key=lambda use: use[0]):
+            x = (origin + offset * self.input.strides[-2]).load(lanes)
+            yield x, [(output, cell) for _, output, cell in readers]
+
+
+def strips(window: Window, input: Buffer, line: Index, length: int) -> Iterator[Strip]:
+    """Strips that meet the border get code of their own, and the rest share a loop."""
+    *leading, columns = window.output_shape(input.shape[1:-1])
+    axis, position = window.axes[-1], unravel(line, (input.shape[0], *leading))
+    cells = [
+        [cell for cell in range(axis.size) if 0 <= axis.input_at(column, cell) < input.shape[-2]]
+        for column in range(columns)
+    ]
+    start = 0
+    for pattern, alike in itertools.groupby(
+        cells[at : at + length] for at in range(0, columns, length)
+    ):
+        stop = start + len(list(alike))
+        for number in loop(stop, start=start):
+            column = number * length
+            yield Strip(window, input, position, column, line * columns + column, pattern)
+        start = stop

@@ -1,0 +1,99 @@
+"""The register tile that all products share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.scalar import F32, Index, Scalar
+
+_LONGEST_UNROLLED_TAIL = 3
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Fetches the next block of weights bit by bit, while the tiles work through this one."""
+
+    position: Pointer
+    stride: int
+
+    @staticmethod
+    def over(block: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Lookahead":
+        stride = min(-(-pitch // tiles), CACHE_LINE // block.dtype.itemsize)
+        return Lookahead(block + steps * pitch + tile % tiles * (steps * stride), stride)
+
+    def __add__(self, steps: Index) -> "Lookahead":
+        return Lookahead(self.position + steps * self.stride, self.stride)
+
+
+class Tile:
+    """The sums for a few rows and one block of channels."""
+
+    def __init__(
+        self,
+        dot: Dot,
+        rows: int,
+        block: list[Lanes],
+        *,
+        initial: Pointer | None = None,
+        zero_points: Pointer | None = None,
+    ) -> None:
+        """The weights' `zero_points` are laid out like one step of them."""
+        self._dot, self._block, self._zero_points = dot, block, zero_points
+        zeros = Scalar.constant(0, dot.sums).splat(block[0].width)
+        self.sums = [initial.load(lanes.whole()) if initial else zeros for lanes in block] * rows
+
+    def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
+        """Adds one step for each row that has an input."""
+        dot, width = self._dot, self._block[0].width
+        factors = [self._factor(weights, lanes) for lanes in self._block]
+        for row, input in enumerate(inputs):
+            if input is not None:
+                x = dot.inputs(input, width)
+                for at, factor in enumerate(factors, row * len(factors)):
+                    self.sums[at] = dot.add(self.sums[at], x, factor)
+
+    def _factor(self, weights: Pointer, lanes: Lanes) -> Scalar:
+        codes, zeros = self._dot.weights(weights, lanes), self._zero_points
+        return codes if zeros is None else codes - self._dot.weights(zeros, lanes)
+
+    def accumulate(
+        self,
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        steps: Index,
+        pitch: int,
+        lookahead: Lookahead | None = None,
+    ) -> None:
+        """Adds steps of consecutive inputs, and of weights `pitch` apart."""
+        for step in loop(steps, carrying=self.sums):
+            if lookahead:
+                (lookahead + step).position.prefetch()
+            self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)
+
+    def store(self, output: Output, first_row: Index, channel: Index) -> None:
+        store_rows(output, first_row, channel, self._block, self.sums)
+
+
+def store_rows(
+    output: Output, first_row: Index, channel: Index, block: list[Lanes], values: list[Scalar]
+) -> None:
+    """`values` are those of consecutive rows, with a vector for each part of the block."""
+    rows = [values[at : at + len(block)] for at in range(0, len(values), len(block))]
+    if output.tail.length <= _LONGEST_UNROLLED_TAIL or len(rows) == 1:
+        for number, vectors in enumerate(rows):
+            destination = output[first_row + number]
+            for lanes, value in zip(block, vectors, strict=True):
+                destination.store(channel, lanes, value)
+        return
+    # A long tail needs the registers, and its copies would be slow to compile.
+    parked = Buffer.scratch((len(rows), len(block) * block[0].width), values[0].dtype or F32)
+    for number, vectors in enumerate(rows):
+        for lanes, value in zip(block, vectors, strict=True):
+            parked[number].store(lanes.whole(), value)
+    for row in loop(len(rows)):
+        destination = output[first_row + row]
+        for lanes in block:
+            destination.store(channel, lanes, parked[row].load(lanes.whole()))

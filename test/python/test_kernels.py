@@ -1,0 +1,103 @@
+"""Each kernel against the evaluator, on seeded shapes and at each vector width."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import netkiln
+from netkiln._artifact import read_record
+from netkiln._mlir import vector
+from netkiln.dialect import Window
+from netkiln.pipelines import Options, Target, compile_program
+from netkiln.pipelines.kernels import dots
+from netkiln.pipelines.scalar import I32, Scalar
+from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
+from random_layers import RandomLayers, convolve
+from support import assert_same, build_model
+
+HOST = Target.named("cpu")
+UNITS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON, "vnni": VNNI, "neon_dot": NEON_DOT}
+
+# By name: what is drawn, how many of each, and the kernels that this must reach.
+FLOATS = {
+    "direct": (["conv", "matmul", "conv_transpose", "stem"], 5, "conv matmul stem"),
+    "channelwise": (["depthwise", "pool", "normalized"], 5, "depthwise _pool layer_norm softmax"),
+    "winograd": (["winograd"], 5, "winograd_input winograd_output"),
+    "fused": (["tail", "joined", "shuffled", "viewed"], 3, "map matmul depthwise"),
+    "attention": (["attention"], 5, "attention"),
+}
+CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
+
+
+def spelled_out(name, like, *operands):
+    """What the instructions' manuals say that they compute."""
+    *terms, inputs, weights = operands
+    (lanes,), (count,) = like.handle.type.shape, inputs.handle.type.shape
+    for first in range(depth := count // lanes):
+        # Picking comes first, since IREE extends the result of a `vector.bitcast` without its sign.
+        x, w = (
+            Scalar(vector.shuffle(v.handle, v.handle, range(first, count, depth)), v.dtype)
+            for v in (inputs, weights)
+        )
+        terms.append(x.convert(I32) * w.convert(I32))
+    return sum(terms[1:], terms[0])
+
+
+def check(model, feeds, unit, monkeypatch):
+    """LLVM maps any vector width to this machine. Returns the names of the kernels."""
+    native = dots.call_intrinsic
+    monkeypatch.setattr(
+        dots,
+        "call_intrinsic",
+        lambda name, *rest: (native if name in (HOST.vectors or ()) else spelled_out)(name, *rest),
+    )
+    artifact = compile_program(model._program, Options(replace(HOST, vectors=unit)))
+    assert_same(netkiln.Session(artifact).run(feeds), model.evaluate(feeds), atol=1e-4)
+    return " ".join(read_record(artifact).kernels)
+
+
+@pytest.mark.parametrize("unit", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("family", FLOATS)
+def test_floats(family, unit, monkeypatch, seed):
+    kinds, count, expected = FLOATS[family]
+    drawn = RandomLayers(seed + UNITS[unit].lanes)
+    kernels = check(drawn.model(kinds, count), drawn.feeds, UNITS[unit], monkeypatch)
+    assert [name for name in expected.split() if name not in kernels] == []
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_codes(unit, monkeypatch, seed):
+    drawn = RandomLayers(seed + list(UNITS).index(unit))
+    kernels = check(drawn.model(CODES, 3), drawn.feeds, UNITS[unit], monkeypatch)
+    assert "conv" in kernels
+    assert "matmul" in kernels
+
+
+def wide_convolution():
+    drawn, window = RandomLayers(0), Window((3, 3), before=(1, 1), after=(1, 1))
+    filter = drawn.filter(3, 3, 64, 64)
+    drawn.feed((1, 28, 28, 64))
+    return drawn.feeds, build_model(
+        drawn.feeds, lambda b, x: [convolve(b, x, b.constant(filter), window)]
+    )
+
+
+def test_without_winograd_the_artifact_is_smaller_and_nan_stays_in_its_windows():
+    feeds, model = wide_convolution()
+    feeds["x0"][0, 9, 9, 0] = np.nan
+    fast, direct = (model.compile(winograd=allowed) for allowed in (True, False))
+    assert len(direct._vmfb) < len(fast._vmfb) / 2
+    expected = model.evaluate(feeds)
+    assert_same(netkiln.Session(direct).run(feeds), expected)
+    assert np.isnan(netkiln.Session(fast).run(feeds)["y0"][np.isnan(expected["y0"])]).all()
+
+
+@pytest.mark.parametrize("kind", ["joined", "shuffled", "viewed", "stem"])
+def test_nothing_is_moved_by_an_op_of_its_own(kind):
+    drawn = RandomLayers(3)
+    drawn.weights = drawn.array
+    text = drawn.model([kind], 1).mlir("kernels", target="x86-64-v3")
+    before_last_kernel = text[text.index("@main") : text.rindex("flow.dispatch")]
+    assert not re.search("linalg.generic|tensor.concat|tensor.pad", before_last_kernel)
