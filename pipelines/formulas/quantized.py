@@ -10,14 +10,17 @@ from netkiln.dialect import ops
 from netkiln.pipelines.scalar import F32, F64, I32, I64, Number, Scalar, where
 
 _FRACTION_BITS, _HALF_EXPONENT = 23, 126  # of float32; the latter is that of 0.5
+_ROUNDING_ADDEND = float(3 << _FRACTION_BITS - 1)
 
 
 def _quantize(op: ops.Quantize, x: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
     if op.offset_first:  # the product of two float32 values is exact in float64
         exact = x.convert(F64) * (scale.like(1) / scale).convert(F64) + zero.convert(F64)
         codes = _nearest(exact.convert(F32), ties_up=op.ties_up)
+    elif op.ties_up:
+        codes = _nearest(x / scale, ties_up=True) + zero.convert(F32)
     else:
-        codes = _nearest(x / scale, ties_up=op.ties_up) + zero.convert(F32)
+        return _encode(x / scale, zero, op.zero_point.dtype)
     return _saturate(where(codes.is_nan(), 0, codes), op.zero_point.dtype)
 
 
@@ -26,8 +29,10 @@ def _dequantize(_: ops.Dequantize, code: Scalar, scale: Scalar, zero: Scalar) ->
 
 
 def _requantize(op: ops.Requantize, total: Scalar, multiplier: Scalar, zero: Scalar) -> Scalar:
-    if op.rounding in ("float", "float_ties_up"):
-        steps = _nearest(total.convert(F32) * multiplier, ties_up=op.rounding != "float")
+    if op.rounding == "float":
+        return _encode(total.convert(F32) * multiplier, zero, op.zero_point.dtype)
+    if op.rounding == "float_ties_up":
+        steps = _nearest(total.convert(F32) * multiplier, ties_up=True)
     else:
         steps = _fixed_point_product(total, multiplier, twice=op.rounding == "fixed_twice")
     return _saturate(steps + zero.convert(steps.dtype), op.zero_point.dtype)
@@ -48,6 +53,17 @@ FORMULAS: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Requantize: _requantize,
     ops.QuantizedAdd: _add,
 }
+
+
+def _encode(steps: Scalar, zero: Scalar, dtype: DType) -> Scalar:
+    """Rounds to even by an addition, which leaves the whole number in the float's low bits."""
+    limits, offset = np.iinfo(dtype), zero.convert(F32)
+    low, high = int(limits.min) - offset, int(limits.max) - offset
+    if limits.min:  # NaN becomes code 0. For unsigned codes, the lower bound sees to that.
+        steps = where(steps.is_nan(), -offset, steps)
+    above = where(steps > low, steps, low)
+    bits = (where(above < high, above, high) + _ROUNDING_ADDEND).bitcast(I32)
+    return (bits + zero.convert(I32)).convert(dtype)
 
 
 def _nearest(x: Scalar, *, ties_up: bool) -> Scalar:

@@ -1,6 +1,5 @@
 """Attention in one pass over the keys, with no tensor of scores."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from netkiln._mlir import math
 from netkiln._specs import Shape
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
-from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div, fma
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, fma, pieces
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel
 from netkiln.pipelines.kernels.rows import larger
 from netkiln.pipelines.kernels.tail import Output
@@ -68,7 +67,7 @@ class AttentionKernel(Kernel):
         # The largest score so far starts finite, so that a masked one weighs 0 and not NaN.
         vectors = len(self._lanes)
         state = [self._filled(float(np.finfo(F32).min))] * vectors + [self._filled(0)] * vectors
-        for start, count in _pieces(length, KEYS_AT_ONCE, carrying=state):
+        for start, count in pieces(length, KEYS_AT_ONCE, carrying=state):
             bias = mask and mask.within(head)
             peaks = self._score(keys, turned, bias, first, start, count, scores, state[:vectors])
             shrink = [(old - new).apply(math.exp) for old, new in zip(state, peaks, strict=False)]
@@ -89,7 +88,7 @@ class AttentionKernel(Kernel):
         """Copies the block's rows into columns. Past the last query, that one repeats."""
         for lane in loop(self.queries.size):
             row = index(first + lane).minimum(self.queries.channels - 1)
-            for at, length in _pieces(count, 8):
+            for at, length in pieces(count, 8):
                 for column in range(length):
                     element = matrix[row, start + at + column].element()
                     turned[at + column, lane].set_element(element)
@@ -108,7 +107,7 @@ class AttentionKernel(Kernel):
         """Returns the new largest scores."""
         if mask and mask.strides[0]:
             self._turn(mask, first, scores, start, count)
-        for key, height in _pieces(count, self.tile_rows, carrying=peaks):
+        for key, height in pieces(count, self.tile_rows, carrying=peaks):
             tile = Tile(Dot(), height, self._lanes)
             for step in loop(keys.shape[0], carrying=tile.sums):
                 tile.step([keys[step, start + key + row] for row in range(height)], turned[step])
@@ -132,7 +131,7 @@ class AttentionKernel(Kernel):
         shrink: list[Scalar],
         sums: Buffer,
     ) -> None:
-        for feature, height in _pieces(values.shape[1], self.tile_rows):
+        for feature, height in pieces(values.shape[1], self.tile_rows):
             tile = Tile(Dot(), height, self._lanes)
             for key in loop(count, carrying=tile.sums):
                 tile.step(
@@ -154,18 +153,6 @@ class AttentionKernel(Kernel):
                 sums[feature].store(lanes, where(total > 0, mean, 0) if self.zeroes_nan else mean)
         for lane in loop(index(queries - first).minimum(self.queries.size)):
             destination = output[ravel([*head, first + lane], (*self.heads, queries))].destination
-            for at, length in _pieces(features, 8):
+            for at, length in pieces(features, 8):
                 for feature in range(length):
                     (destination + at + feature).set_element(sums[at + feature, lane].element())
-
-
-def _pieces(
-    total: int, most: int, *, carrying: list[Scalar] | None = None
-) -> Iterator[tuple[Index, int]]:
-    """Loops over nearly equal pieces, giving each one's start and length."""
-    count = ceil_div(total, most)
-    length, longer = divmod(total, count)
-    for piece in loop(longer, carrying=carrying):
-        yield piece * (length + 1), length + 1
-    for piece in loop(count, start=longer, carrying=carrying):
-        yield piece * length + longer, length

@@ -1,20 +1,29 @@
 """Calls kernels from a function on tensors."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from netkiln._mlir import flow, ir
 from netkiln._record import KernelNote
 from netkiln._specs import Shape, TensorSpec
 from netkiln.dialect import Builder, Program, Value
-from netkiln.pipelines.kernels.kernel import Binding, Executable, Kernel
+from netkiln.pipelines.kernels.kernel import Binding, BoundTail, Executable, Kernel
 from netkiln.pipelines.kernels.strides import Strided, View, views_of
 from netkiln.pipelines.kernels.tail import Tail
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
 from netkiln.pipelines.targets import VectorUnit
 
 T = TypeVar("T")
+
+
+class Afterwork(NamedTuple):
+    """A tail, with the tensors that it reads and the shape that it works on."""
+
+    tail: Tail
+    operands: Sequence[Value]
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -65,28 +74,29 @@ class KernelBuilder(Builder):
         kernel: Kernel,
         destination: Destination,
         multiply_adds: int = 0,
+        inner: Afterwork | None = None,
+        /,
         **operands: View | Value | None,
     ) -> Value:
-        """Returns the destination's storage."""
+        """Returns the destination's storage. A kernel of two layers has an `inner` tail too."""
         named = {
             name: operand if isinstance(operand, View) else View.whole(operand)
             for name, operand in operands.items()
             if operand is not None
         }
-        shape = destination.layout.shape
-        for_tail = [self._rows_of(operand, shape) for operand in destination.tail_operands]
-        symbol = self._symbol_of(
-            Executable(
-                kernel,
-                tuple((name, _binding(view)) for name, view in named.items()),
-                destination.tail,
-                tuple(map(_binding, for_tail)),
-                (destination.storage, destination.layout.with_few_axes()),
-                multiply_adds,
-            )
+        last = Afterwork(destination.tail, destination.tail_operands, destination.layout.shape)
+        tails = {"inner": inner, "output": last} if inner else {"output": last}
+        read = {name: [self._rows_of(x, t.shape) for x in t.operands] for name, t in tails.items()}
+        executable = Executable(
+            kernel,
+            tuple((name, _binding(view)) for name, view in named.items()),
+            tuple((n, BoundTail(t.tail, tuple(map(_binding, read[n])))) for n, t in tails.items()),
+            (destination.storage, destination.layout.with_few_axes()),
+            multiply_adds,
         )
-        arguments = [self._latest(view.storage) for view in (*named.values(), *for_tail)]
-        return self._call(symbol, arguments, destination)
+        views = itertools.chain(named.values(), *read.values())
+        arguments = [self._latest(view.storage) for view in views]
+        return self._call(self._symbol_of(executable), arguments, destination)
 
     def _rows_of(self, operand: Value, shape: Shape) -> View:
         storage, layout = self.view(operand, operand.shape or (1,) * len(shape))

@@ -3,15 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netkiln._specs import Shape
 from netkiln.dialect import Window
-from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.matmul import ProductKernel
-from netkiln.pipelines.kernels.memory import Buffer, Pointer, unravel
+from netkiln.pipelines.kernels.memory import Buffer, unravel
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import Index, Scalar, index, where
 
@@ -39,49 +38,53 @@ class ConvKernel(ProductKernel):
         padding: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        group, _, block, _ = job
-        blocks, taps = self.tiling.blocks, self._runs(input)
-        steps, pitch = weights.shape[2] // math.prod(taps), weights.shape[3]
-        images = input.shape[0], *self.window.output_shape(input.shape[1:-1])
+        (group, _, block, _), axes, image = job, self.window.axes, input.shape[1:-1]
+        steps, pitch = weights.shape[2] // math.prod(self.window.size), weights.shape[3]
+        images = input.shape[0], *self.window.output_shape(image)
         first_input = group * (input.shape[-1] // self.products)
-        for tile, rows, lookahead in self.tiles(job, weights, corrections):
+        for tile, rows, lookahead in self.tiles(job, weights, corrections, output):
             pixels = [unravel(row, images) for row in rows]
-            for run in loop(math.prod(taps), carrying=tile.sums):
-                cells, matters = self._cells(
-                    input, padding, pixels, unravel(run, taps), first_input
-                )
-                length = steps if matters is None else where(matters, index(steps), 0)
-                done = run * steps
-                ahead = lookahead and lookahead + done
-                tile.accumulate(cells, weights[group, block, done], length, pitch, ahead)
-            tile.store(output, rows[0], group * blocks.channels + block * blocks.size)
+            corners = [
+                [axis.input_at(at, 0) for axis, at in zip(axes, p[1:], strict=True)] for p in pixels
+            ]
+            origins = [
+                input[p[0], *corner, first_input] for p, corner in zip(pixels, corners, strict=True)
+            ]
+            runs, taps_per_run = self._runs(input, corners)
+            for line in loop(math.prod(self.window.size[:-1]), carrying=tile.sums):
+                for run in loop(runs, carrying=tile.sums):
+                    tap = [*unravel(line, (1, *self.window.size[:-1]))[1:], run]
+                    moves = [cell * axis.dilation for cell, axis in zip(tap, axes, strict=True)]
+                    cells = [
+                        origin + sum(map(operator.mul, moves, input.strides[1:]))
+                        for origin in origins
+                    ]
+                    length = taps_per_run * steps
+                    if padding:
+                        inside = [
+                            self._is_inside(map(operator.add, at, moves), image) for at in corners
+                        ]
+                        cells = [
+                            c.where(ok, padding.start) for c, ok in zip(cells, inside, strict=True)
+                        ]
+                        if self.skips_padding:
+                            length = where(functools.reduce(operator.or_, inside), index(length), 0)
+                    done = (line * axes[-1].size + run) * steps
+                    ahead = lookahead and lookahead + done
+                    tile.accumulate(cells, weights[group, block, done], length, pitch, ahead)
 
-    def _runs(self, input: Buffer) -> Shape:
-        """The window as a grid of contiguous runs of input."""
+    def _runs(self, input: Buffer, corners: Sequence[Sequence[Index]]) -> tuple[Index, Index]:
+        """How many contiguous runs of input a line of the window is, and their length in taps."""
         last, is_dense = self.window.axes[-1], input.strides[-2] == input.shape[-1]
-        if is_dense and self.products == last.dilation == 1 and last.before == last.after == 0:
-            return *self.window.size[:-1], 1
-        return self.window.size
+        if not is_dense or self.products > 1 or last.dilation > 1 or last.size > input.shape[-2]:
+            return last.size, 1
+        if not last.before + last.after:
+            return 1, last.size
+        places = input.shape[-2] - last.size + 1
+        is_whole = functools.reduce(operator.and_, (is_within(at[-1], places) for at in corners))
+        return where(is_whole, index(1), last.size), where(is_whole, index(last.size), 1)
 
-    def _cells(
-        self,
-        input: Buffer,
-        padding: Buffer | None,
-        pixels: Sequence[Sequence[Index]],
-        tap: Sequence[Index],
-        channel: Index,
-    ) -> tuple[list[Pointer], Scalar | None]:
-        """Where each pixel reads a run, and whether any of them needs to."""
-        axes = self.window.axes
-        places = [list(map(WindowAxis.input_at, axes, pixel[1:], tap)) for pixel in pixels]
-        cells = [input[pixel[0], *at, channel] for pixel, at in zip(pixels, places, strict=True)]
-        if padding is None:
-            return cells, None
-        inside = [self._is_inside(at, input.shape[1:-1]) for at in places]
-        cells = [cell.where(flag, padding.start) for cell, flag in zip(cells, inside, strict=True)]
-        return cells, functools.reduce(operator.or_, inside) if self.skips_padding else None
-
-    def _is_inside(self, place: Sequence[Index], image: Shape) -> Scalar:
+    def _is_inside(self, place: Iterable[Index], image: Shape) -> Scalar:
         triples = zip(self.window.axes, place, image, strict=True)
         conditions = (
             is_within(at, extent) for axis, at, extent in triples if axis.before + axis.after

@@ -13,6 +13,7 @@ from netkiln._specs import Array
 
 # With infinity, six points at most: more would lose too many digits. These lose the fewest.
 _POINTS = 0, 1, -1, 2, -0.5
+_INTEGER_POINTS = 3  # with these the matrices hold whole numbers, and the weights' halves
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,9 @@ class Transform:
     taps: int
     stride: int
 
-    @property
-    def is_accurate(self) -> bool:
-        return self.tile + self._phases[0] - 1 <= len(_POINTS) + 1
+    def is_accurate(self, *, in_integers: bool) -> bool:
+        points = self.tile + self._phases[0] - 2
+        return points <= (_INTEGER_POINTS if in_integers else len(_POINTS))
 
     @property
     def products(self) -> int:

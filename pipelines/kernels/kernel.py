@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from netkiln._mlir import builtin, func, ir, stream, vector
 from netkiln._specs import TensorSpec
@@ -36,8 +36,13 @@ class Kernel(ABC):
         """The work in small independent parts. A thread takes runs of them, in row-major order."""
 
     # Emits one job's code. It takes the job's place in the grid, then a buffer by name for each
-    # operand, and the `output`.
+    # operand, and an `Output` by name for each tail. The last of them is called `output`.
     emit: Callable[..., None]
+
+
+class BoundTail(NamedTuple):
+    tail: Tail
+    operands: tuple[Binding, ...]
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,14 @@ class Executable:
 
     kernel: Kernel
     operands: tuple[tuple[str, Binding], ...]
-    tail: Tail
-    tail_operands: tuple[Binding, ...]
+    tails: tuple[tuple[str, BoundTail], ...]
     result: Binding
     multiply_adds: int
 
     @property
     def bindings(self) -> list[Binding]:
-        return [*(binding for _, binding in self.operands), *self.tail_operands, self.result]
+        for_tails = (binding for _, tail in self.tails for binding in tail.operands)
+        return [*dict(self.operands).values(), *for_tails, self.result]
 
     @property
     def bytes_touched(self) -> int:
@@ -68,13 +73,16 @@ class Executable:
         with ir.InsertionPoint(function.add_entry_block()):
             pairs = zip(function.arguments, self.bindings, strict=True)
             *read, result = (Buffer.bound(argument, *binding) for argument, binding in pairs)
-            named = dict(zip(dict(self.operands), read, strict=False))
-            output = Output(self.tail, read[len(named) :], result)
+            named = {name: read.pop(0) for name, _ in self.operands}
+            outputs = {
+                name: Output(tail, [read.pop(0) for _ in operands], result.row)
+                for name, (tail, operands) in self.tails
+            }
             launch = Scalar(stream.DispatchWorkgroupIDOp(0).result)
             with when((launch % _CLAIMED_AT_ONCE).equals(0)):
                 start, stop = _shrinking_share(launch // _CLAIMED_AT_ONCE, workgroups, jobs)
                 for job in loop(stop, start=start):
-                    self.kernel.emit(*unravel(job, self.kernel.jobs), **named, output=output)
+                    self.kernel.emit(*unravel(job, self.kernel.jobs), **named, **outputs)
             func.return_([])
 
 
@@ -107,3 +115,15 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 def fma(lhs: Scalar, rhs: Scalar, addend: Scalar) -> Scalar:
     return lhs.apply(vector.fma, rhs, addend)
+
+
+def pieces(
+    total: int, most: int, *, carrying: list[Scalar] | None = None
+) -> Iterator[tuple[Index, int]]:
+    """Loops over nearly equal pieces, giving each one's start and length."""
+    count = ceil_div(total, most)
+    length, longer = divmod(total, count)
+    for piece in loop(longer, carrying=carrying):
+        yield piece * (length + 1), length + 1
+    for piece in loop(count, start=longer, carrying=carrying):
+        yield piece * length + longer, length

@@ -1,5 +1,6 @@
 """Matrix multiplication."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,21 +29,35 @@ class ProductKernel(Kernel):
         return self.products, *self.tiling.jobs
 
     def tiles(
-        self, job: tuple[Index, ...], weights: Buffer, corrections: dict[str, Buffer]
+        self,
+        job: tuple[Index, ...],
+        weights: Buffer,
+        corrections: dict[str, Buffer],
+        output: Output,
+        *,
+        side_by_side: bool = True,
     ) -> Iterator[tuple[Tile, list[Index], Lookahead | None]]:
-        """Loops over a job's tiles, giving each one's rows."""
+        """Loops over a job's tiles, giving each one's rows. Stores what the body sums."""
         product, strip, block, part = job
         tiling, (_, _, steps, pitch) = self.tiling, weights.shape
+        channel = block * tiling.blocks.size + (
+            product * tiling.blocks.channels if side_by_side else 0
+        )
+        rows_before = 0 if side_by_side else product * tiling.rows
+        output, bias = output.without_bias()
         of_block = {name: buffer[product, block] for name, buffer in corrections.items()}
-        weight_bytes = weights.shape[0] * weights.strides[0] * weights.start.dtype.itemsize
+        weight_bytes = math.prod(weights.shape) * weights.start.dtype.itemsize
         for lanes in tiling.blocks.cases(block):
             for number, first, height in tiling.tiles(strip, part):
                 lookahead = None
-                if weight_bytes > _CACHED_WEIGHT_BYTES and tiling.tiles_per_strip > 1:
+                if weight_bytes > _CACHED_WEIGHT_BYTES:
                     start = weights[product, block]
                     lookahead = Lookahead.over(start, steps, pitch, number, tiling.tiles_per_strip)
-                rows = [first + row for row in range(height)]
-                yield Tile(self.dot, height, lanes, **of_block), rows, lookahead
+                for row in range(height if tiling.strips > 1 else 0):
+                    output[rows_before + first + row].prefetch(channel, tiling.blocks.size)
+                tile = Tile(self.dot, height, lanes, bias and bias + channel, **of_block)
+                yield tile, [first + row for row in range(height)], lookahead
+                tile.store(output, rows_before + first, channel)
 
 
 @dataclass(frozen=True)
@@ -64,11 +79,9 @@ class MatmulKernel(ProductKernel):
         order: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        product, _, block, _ = job
-        blocks, (_, _, steps, pitch) = self.tiling.blocks, weights.shape
-        channel = block * blocks.size + (product * blocks.channels if self.side_by_side else 0)
-        rows_before = 0 if self.side_by_side else product * self.tiling.rows
-        for tile, rows, lookahead in self.tiles(job, weights, corrections):
+        (product, _, block, _), (_, _, steps, pitch) = job, weights.shape
+        tiles = self.tiles(job, weights, corrections, output, side_by_side=self.side_by_side)
+        for tile, rows, lookahead in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
                 tile.accumulate(inputs, weights[product, block], steps, pitch, lookahead)
@@ -76,4 +89,3 @@ class MatmulKernel(ProductKernel):
                 for step in loop(steps, carrying=tile.sums):
                     place = order[product, step].element().convert(None)
                     tile.step([row + place for row in inputs], weights[product, block, step])
-            tile.store(output, rows_before + rows[0], channel)

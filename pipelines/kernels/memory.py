@@ -6,18 +6,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from netkiln._mlir import arith, ir, memref, stream, vector
 from netkiln._specs import DType, Shape, TensorSpec
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.strides import Strided
-from netkiln.pipelines.scalar import Index, Scalar, index, signless, where
+from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
 
 SCRATCH_BYTES = 120 * 1024  # IREE gives a worker at least 128 KiB
 CACHE_LINE = 64
-_MASKED_WIDTH = 16  # AVX-512 masks for free. AVX2's masked stores take AMD's cores 20 cycles.
 
 
 @dataclass(frozen=True)
@@ -96,20 +93,15 @@ class Pointer:
         if lanes.used == lanes.width:
             return Scalar(vector.load(self._vector(lanes.width), *at), self.dtype)
         zeros = Scalar.constant(0, self.dtype).splat(lanes.width).handle
-        if lanes.width >= _MASKED_WIDTH:
-            return Scalar(vector.maskedload(zeros.type, *at, lanes.mask(), zeros), self.dtype)
         used = vector.load(self._vector(lanes.used), *at)
         order = [min(lane, lanes.used) for lane in range(lanes.width)]
         return Scalar(vector.shuffle(used, zeros, order), self.dtype)
 
     def store(self, lanes: Lanes, value: Scalar) -> None:
         at, stored = (self.memory, (self + lanes.offset)._position), value.handle
-        if lanes.used == lanes.width:
-            vector.store(stored, *at)
-        elif lanes.width >= _MASKED_WIDTH:
-            vector.maskedstore(*at, lanes.mask(), stored)
-        else:
-            vector.store(vector.shuffle(stored, stored, range(lanes.used)), *at)
+        if lanes.used < lanes.width:  # a masked store would take AMD's AVX2 cores 20 cycles
+            stored = vector.shuffle(stored, stored, range(lanes.used))
+        vector.store(stored, *at)
 
     def prefetch(self) -> None:
         """Into the second-level cache. It may point past the buffer."""
@@ -143,14 +135,11 @@ class Lanes:
         """For memory that is padded to full vectors."""
         return replace(self, used=self.width)
 
-    def mask(self) -> ir.Value:
-        mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
-        return vector.constant_mask(mask_type, [self.used])
-
     def used_of(self, value: Scalar, otherwise: float) -> Scalar:
         if self.used == self.width:
             return value
-        return where(Scalar(self.mask(), np.dtype(bool)), value, otherwise)
+        mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
+        return where(Scalar(vector.constant_mask(mask_type, [self.used]), BOOL), value, otherwise)
 
 
 def vectors(

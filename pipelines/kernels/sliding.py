@@ -16,7 +16,7 @@ from netkiln.pipelines.kernels.tile import store_rows
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, index
 
-_STRIP_LENGTH = 7
+STRIP_LENGTH = 7
 _LEAST_JOBS = 32
 _CHANNELS_PER_JOB = 64
 
@@ -42,7 +42,7 @@ class SlidingKernel(Kernel):
         self, input: Buffer, line: Index, part: Index
     ) -> Iterator[tuple[Strip, Index, Lanes]]:
         start, stop = share(part, self.jobs[1], self._vectors.count)
-        for strip in strips(self.window, input, line, _STRIP_LENGTH):
+        for strip in strips(self.window, input, line, STRIP_LENGTH):
             for vector in loop(stop, start=start):
                 for (lanes,) in self._vectors.cases(vector):
                     yield strip, vector * self.width, lanes
@@ -50,9 +50,7 @@ class SlidingKernel(Kernel):
 
 @dataclass(frozen=True)
 class DepthwiseKernel(SlidingKernel):
-    """`filter` is [tap..., 1, channel]. Codes are summed as floats, so their sums must be small."""
-
-    zero_point: int | None = None
+    """`filter` is [tap..., 1, channel]."""
 
     @property
     def name(self) -> str:
@@ -62,18 +60,22 @@ class DepthwiseKernel(SlidingKernel):
         self, line: Index, part: Index, *, input: Buffer, filter: Buffer, output: Output
     ) -> None:
         for strip, channel, lanes in self.strips(input, line, part):
-            sums = [Scalar.constant(0, F32).splat(self.width)] * len(strip.cells)
-            for tap in strip.taps(carrying=sums):
-                cells = range(self.window.size[-1])
-                weights = [filter[*tap, cell, 0, channel].load(lanes) for cell in cells]
-                for x, readers in strip.inputs(tap, channel, lanes):
-                    if self.zero_point is not None:
-                        x = (x.convert(I32) - self.zero_point).convert(F32)
-                    for column, cell in readers:
-                        sums[column] = fma(x, weights[cell], sums[column])
-            if self.zero_point is not None:
-                sums = [total.convert(I32) for total in sums]
-            store_rows(output, strip.first_row, channel, [lanes], sums)
+            filter_strip(strip, filter, channel, lanes, output)
+
+
+def filter_strip(
+    strip: Strip, filter: Buffer, channel: Index, lanes: Lanes, output: Output
+) -> None:
+    output, bias = output.without_bias()
+    initial = (bias + channel).load(lanes) if bias else Scalar.constant(0, F32).splat(lanes.width)
+    sums = [initial] * len(strip.cells)
+    for tap in strip.taps(carrying=sums):
+        cells = range(strip.window.size[-1])
+        weights = [filter[*tap, cell, 0, channel].load(lanes) for cell in cells]
+        for x, readers in strip.inputs(tap, channel, lanes):
+            for column, cell in readers:
+                sums[column] = fma(x, weights[cell], sums[column])
+    store_rows(output, strip.first_row, channel, [lanes], sums)
 
 
 @dataclass(frozen=True)

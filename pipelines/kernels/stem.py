@@ -35,13 +35,14 @@ class StemKernel(Kernel):
     def emit(
         self, line: Index, block: Index, *, input: Buffer, weights: Buffer, output: Output
     ) -> None:
+        (output, bias), channel = output.without_bias(), block * self.blocks.size
         for lanes in self.blocks.cases(block):
             for strip in strips(self.window, input, line, self.strip_length):
-                tile = Tile(Dot(), len(strip.cells), lanes)
+                tile = Tile(Dot(), len(strip.cells), lanes, bias and bias + channel)
                 for tap in strip.taps(carrying=tile.sums):
                     first = ravel([*tap, 0], self.window.size) * input.shape[-1]
                     self._add_row(tile, strip, strip.origin(tap, 0), weights[0, block, first])
-                tile.store(output, strip.first_row, block * self.blocks.size)
+                tile.store(output, strip.first_row, channel)
 
     def _add_row(self, tile: Tile, strip: Strip, origin: Pointer, weights: Pointer) -> None:
         """Cells that are inside the image for the same outputs share a loop."""

@@ -1,15 +1,20 @@
 """The elementwise ops that a kernel applies to its results while they are in registers."""
 
-from collections.abc import Callable, Container, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from netkiln._mlir import ir
 from netkiln._specs import DType
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.formulas import formula_of
-from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer
+from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.scalar import Index, Scalar
+
+_CHEAP = frozenset(
+    op.mnemonic for op in (ops.Add, ops.Cast, ops.Clamp, ops.Mul, ops.Round, ops.Sub)
+)
+_LONGEST_SHORT_TAIL = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class Apply:
-    op: Hashable
+    op: tuple[str, ...]  # its mnemonic and attributes
     earlier_steps: tuple[int, ...]
     formula: Callable[..., Scalar] = field(compare=False)
 
@@ -75,8 +80,10 @@ class Tail:
         return cls(tuple(steps.values())), operands
 
     @property
-    def length(self) -> int:
-        return sum(isinstance(step, Apply) for step in self.steps)
+    def is_short(self) -> bool:
+        """Whether it takes few instructions and fewer registers."""
+        applied = [step.op[0] for step in self.steps if isinstance(step, Apply)]
+        return len(applied) <= _LONGEST_SHORT_TAIL and _CHEAP.issuperset(applied)
 
 
 @dataclass(frozen=True)
@@ -85,10 +92,22 @@ class Output:
 
     tail: Tail
     operands: Sequence[Buffer]
-    destination: Buffer
+    destination_of: Callable[[Index], Pointer]
+    bias_step: int | None = None  # which the kernel has done already
 
     def __getitem__(self, row: Index) -> "OutputRow":
-        return OutputRow(self, [x.row(row) for x in self.operands], self.destination.row(row))
+        return OutputRow(self, [x.row(row) for x in self.operands], self.destination_of(row))
+
+    def without_bias(self) -> tuple["Output", Pointer | None]:
+        """If the tail starts by adding a vector to each row, the sums may as well start from it."""
+        steps, computed = self.tail.steps, self.tail.steps.index(Computed())
+        readers = [s for s in steps if isinstance(s, Apply) and computed in s.earlier_steps]
+        match readers:
+            case [Apply((ops.Add.mnemonic,), (first, second)) as add] if first == computed:
+                bias = self.operands[x.operand] if isinstance(x := steps[second], Read) else None
+                if bias and bias.strides[-1] and not any(bias.strides[:-1]):
+                    return replace(self, bias_step=steps.index(add)), bias.start
+        return self, None
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,13 @@ class OutputRow:
     output: Output
     operands: Sequence[Pointer]
     destination: Pointer
+
+    def prefetch(self, channel: Index, count: int) -> None:
+        pairs = zip(self.operands, self.output.operands, strict=True)
+        streamed = [pointer for pointer, buffer in pairs if all(buffer.strides)]
+        for pointer in (*streamed, self.destination):
+            for line in range(0, count, CACHE_LINE // pointer.dtype.itemsize):
+                (pointer + channel + line).prefetch()
 
     def store(self, channel: Index, lanes: Lanes, computed: Scalar | None) -> None:
         values: list[Scalar] = []
@@ -110,6 +136,8 @@ class OutputRow:
                     values.append((self.operands[operand] + channel).load(lanes))
                 case Read(operand):
                     values.append(self.operands[operand].element().splat(lanes.width))
+                case Apply(_, earlier_steps) if len(values) == self.output.bias_step:
+                    values.append(values[earlier_steps[0]])
                 case Apply(_, earlier_steps, formula):
                     values.append(formula(*(values[earlier] for earlier in earlier_steps)))
         (self.destination + channel).store(lanes, values[-1])

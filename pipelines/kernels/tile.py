@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import F32, Index, Scalar
 
-_LONGEST_UNROLLED_TAIL = 3
+_STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,17 @@ class Lookahead:
 
     @staticmethod
     def over(block: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Lookahead":
-        stride = min(-(-pitch // tiles), CACHE_LINE // block.dtype.itemsize)
+        if tiles == 1:
+            return Lookahead(block + _STREAMING_DISTANCE // block.dtype.itemsize, pitch)
+        stride = ceil_div(pitch, tiles)
         return Lookahead(block + steps * pitch + tile % tiles * (steps * stride), stride)
 
     def __add__(self, steps: Index) -> "Lookahead":
         return Lookahead(self.position + steps * self.stride, self.stride)
+
+    def fetch(self) -> None:
+        for line in range(0, self.stride, CACHE_LINE // self.position.dtype.itemsize):
+            (self.position + line).prefetch()
 
 
 class Tile:
@@ -36,14 +43,18 @@ class Tile:
         dot: Dot,
         rows: int,
         block: list[Lanes],
+        bias: Pointer | None = None,
         *,
-        initial: Pointer | None = None,
+        offsets: Pointer | None = None,
         zero_points: Pointer | None = None,
     ) -> None:
-        """The weights' `zero_points` are laid out like one step of them."""
+        """The sums start from `bias + offsets`. `zero_points` lie like one step's weights."""
         self._dot, self._block, self._zero_points = dot, block, zero_points
-        zeros = Scalar.constant(0, dot.sums).splat(block[0].width)
-        self.sums = [initial.load(lanes.whole()) if initial else zeros for lanes in block] * rows
+        self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * rows
+
+    def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Scalar:
+        sums = bias.load(lanes) if bias else Scalar.constant(0, self._dot.sums).splat(lanes.width)
+        return sums + offsets.load(lanes.whole()) if offsets else sums
 
     def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
         """Adds one step for each row that has an input."""
@@ -70,7 +81,7 @@ class Tile:
         """Adds steps of consecutive inputs, and of weights `pitch` apart."""
         for step in loop(steps, carrying=self.sums):
             if lookahead:
-                (lookahead + step).position.prefetch()
+                (lookahead + step).fetch()
             self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)
 
     def store(self, output: Output, first_row: Index, channel: Index) -> None:
@@ -82,7 +93,7 @@ def store_rows(
 ) -> None:
     """`values` are those of consecutive rows, with a vector for each part of the block."""
     rows = [values[at : at + len(block)] for at in range(0, len(values), len(block))]
-    if output.tail.length <= _LONGEST_UNROLLED_TAIL or len(rows) == 1:
+    if output.tail.is_short or len(rows) == 1:
         for number, vectors in enumerate(rows):
             destination = output[first_row + number]
             for lanes, value in zip(block, vectors, strict=True):
@@ -93,7 +104,7 @@ def store_rows(
     for number, vectors in enumerate(rows):
         for lanes, value in zip(block, vectors, strict=True):
             parked[number].store(lanes.whole(), value)
+    # As one long vector, since narrow results are packed from several registers at once.
+    all_lanes = Lanes(0, sum(lanes.used for lanes in block), parked.shape[1])
     for row in loop(len(rows)):
-        destination = output[first_row + row]
-        for lanes in block:
-            destination.store(channel, lanes, parked[row].load(lanes.whole()))
+        output[first_row + row].store(channel, all_lanes, parked[row].load(all_lanes.whole()))

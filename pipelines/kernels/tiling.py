@@ -1,6 +1,6 @@
 """How a product is cut into register tiles, and in what order they are visited."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from netkiln.pipelines.scalar import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
 _MOST_ROWS = 8  # each row's address takes a general register
-_MOST_VECTORS = 8
+MOST_VECTORS = 8
 _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
 _STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
 _LEAST_JOBS = 256
@@ -56,14 +56,17 @@ class TileShape(NamedTuple):
 
 @cache
 def best_tile(
-    rows: int, channels: int, unit: VectorUnit, dot: Dot, vectors: int | None = None
+    rows: int,
+    channels: int,
+    unit: VectorUnit,
+    dot: Dot,
+    widths: Sequence[int] = range(1, MOST_VECTORS + 1),
 ) -> TileShape:
-    widths = range(1, min(ceil_div(channels, unit.lanes), _MOST_VECTORS) + 1)
     heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_ROWS + 1)}
     return min(
         TileShape(_cost(rows, ceil_div(channels, unit.lanes), height, width), height, width)
         for height in heights
-        for width in ([vectors] if vectors else widths)
+        for width in widths
         if (height + 1) * width + dot.temporaries <= unit.registers
     )
 

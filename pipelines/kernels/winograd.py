@@ -15,9 +15,10 @@ from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div, fma
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel, unravel, vectors
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
-from netkiln.pipelines.scalar import F32, Index, Scalar, index
+from netkiln.pipelines.scalar import Index, Scalar, index
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
+INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class InputKernel(TransformKernel):
         top = row * (down.tile * down.stride) - self.before[0]
         left = column * (across.tile * across.stride) - self.before[1]
         first, (_, height, width, _) = block * self.blocks.size, input.shape
-        half = Buffer.scratch((down.products, across.patch, self.blocks.size), F32)
+        half = Buffer.scratch((down.products, across.patch, self.blocks.size), input.start.dtype)
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(across.patch):
@@ -109,7 +110,7 @@ class OutputKernel(TransformKernel):
         down, across, images = self.winograd.down, self.winograd.across, self.winograd.images
         image, row, column = unravel(tile, self.winograd.grid)
         top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
-        half = Buffer.scratch((down.tile, across.products, self.blocks.size), F32)
+        half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(across.products):
@@ -139,7 +140,9 @@ class OutputKernel(TransformKernel):
         for x, value in enumerate(_times(across.matrices[2], products)):
             may_overhang = 0 < width % across.tile <= x
             with when(index(left) < width - x) if may_overhang else nullcontext():
-                output[pixel + x].store(channel, lanes, value)
+                output[pixel + x].store(
+                    channel, lanes, value if value.kind == "f" else value >> INTEGER_GAIN_BITS
+                )
 
 
 def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:

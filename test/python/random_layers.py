@@ -27,6 +27,48 @@ class RandomLayers(RandomOps):
         filter = self.filter(*size, inputs, outputs)
         return self.fused(lambda b, value: convolve(b, value(x), value(filter), window), 3)
 
+    def quantized_winograd(self):
+        window = Window((3, 3), before=self.ints(0, 1, 2), after=self.ints(0, 2, 2))
+        inputs, outputs, dtype = (
+            self.pick(160, 191),
+            self.pick(150, 192),
+            self.pick("uint8", "int8"),
+        )
+        x = self.feed((1, *self.ints(17, 24, 2), inputs), dtype)
+        filter = self.array((3, 3, inputs, outputs), dtype)
+        attributes = {"window": window, "layout": "NHWC", "filter_layout": "HWIO"}
+        attributes |= self.zero_points(outputs, dtype)
+        return lambda b, value: b.emit(ops.QuantizedConv(value(x), value(filter), **attributes))
+
+    def expanded(self, quantized=False):
+        """As in MobileNetV2, and too large for the cache."""
+        inputs, channels, stride = self.pick(5, 16), self.pick(70, 96), self.pick(1, 2, 3)
+        size, pads = self.ints(2, 5, 2), (self.ints(0, 2, 2) for _ in range(2))
+        window = Window(size, (stride, stride), self.pick((), (2, 1)), *pads)
+        dtypes = ("uint8", "int8") if quantized else ("float32", "float32")
+        x = self.feed((self.pick(1, 2), *self.ints(31, 45, 2), inputs), dtypes[0])
+        matrix = self.array((1, 1, inputs, channels), dtypes[1])
+        taps, bias = self.array((*size, 1, channels), dtypes[1]), self.array(channels)
+
+        def layer(b, x, filter, window, groups):
+            if not quantized:
+                return b.clamp(convolve(b, x, filter, window, groups) + bias, 0, 6)
+            attributes = {"window": window, "layout": "NHWC", "filter_layout": "HWIO"}
+            attributes |= {"groups": groups, "input_zero_point": 9, "weight_zero_points": (0,)}
+            sums = b.emit(ops.QuantizedConv(x, filter, **attributes)) + np.rint(bias * 999)
+            return b.emit(
+                ops.Requantize(sums, b.constant(2**-9, "f"), b.constant(9, "u1"), "float")
+            )
+
+        def emit(b, value):
+            wide = layer(b, value(x), value(matrix), Window((1, 1)), 1)
+            return layer(b, wide, value(taps), window, channels)
+
+        return emit
+
+    def quantized_expanded(self):
+        return self.expanded(quantized=True)
+
     def stem(self):
         return self.conv(1, self.pick(1, 2, 3, 4))
 

@@ -25,10 +25,11 @@ FLOATS = {
     "direct": (["conv", "matmul", "conv_transpose", "stem"], 5, "conv matmul stem"),
     "channelwise": (["depthwise", "pool", "normalized"], 5, "depthwise _pool layer_norm softmax"),
     "winograd": (["winograd"], 5, "winograd_input winograd_output"),
-    "fused": (["tail", "joined", "shuffled", "viewed"], 3, "map matmul depthwise"),
+    "fused": (["tail", "joined", "shuffled", "viewed", "expanded"], 2, "map pointwise_depthwise"),
     "attention": (["attention"], 5, "attention"),
 }
 CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
+CODES += ["quantized_winograd", "quantized_expanded"]
 
 
 def spelled_out(name, like, *operands):
@@ -70,9 +71,8 @@ def test_floats(family, unit, monkeypatch, seed):
 @pytest.mark.parametrize("unit", UNITS)
 def test_codes(unit, monkeypatch, seed):
     drawn = RandomLayers(seed + list(UNITS).index(unit))
-    kernels = check(drawn.model(CODES, 3), drawn.feeds, UNITS[unit], monkeypatch)
-    assert "conv" in kernels
-    assert "matmul" in kernels
+    kernels = check(drawn.model(CODES, 2), drawn.feeds, UNITS[unit], monkeypatch)
+    assert [name for name in ("matmul", "winograd", "pointwise_") if name not in kernels] == []
 
 
 def wide_convolution():

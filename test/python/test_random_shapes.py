@@ -1,6 +1,5 @@
 """The lowerings against the evaluator, and the limits of windows and grids."""
 
-
 import numpy as np
 import pytest
 

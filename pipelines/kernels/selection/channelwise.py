@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.memory import SCRATCH_BYTES
@@ -12,7 +10,6 @@ from netkiln.pipelines.kernels.selection.registry import is_float32, selects
 from netkiln.pipelines.kernels.sliding import DepthwiseKernel, PoolKernel
 
 _MOST_UNROLLED_SPAN = 128
-_MOST_EXACT_TAPS = 2**24 // 255**2  # float32 holds a sum of so many products of codes
 
 
 def slides(op: ops.Windowed) -> bool:
@@ -22,23 +19,15 @@ def slides(op: ops.Windowed) -> bool:
 
 
 def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
-    if not slides(op) or op.groups == 1 or op.filter_channels() != (1, op.groups):
-        return False
-    if isinstance(op, ops.Conv):
-        return is_float32(op)
-    return op.filter.constant is not None and math.prod(op.window.size) <= _MOST_EXACT_TAPS
+    return slides(op) and op.groups > 1 and op.filter_channels() == (1, op.groups)
 
 
-@selects(ops.Conv, ops.QuantizedConv, when=lambda _, op: is_depthwise(op), benefit=2)
-def depthwise(
-    b: KernelBuilder, op: ops.Conv | ops.QuantizedConv, destination: Destination
-) -> Value:
-    filter, zero_point = op.filter, None
-    if isinstance(op, ops.QuantizedConv):
-        centered = np.asarray(filter.constant) - np.array(op.weight_zero_points)
-        filter, zero_point = b.constant(centered, np.float32), op.input_zero_point
-    kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes, zero_point)
-    return b.dispatch(kernel, destination, op.multiply_adds, input=b.view(op.input), filter=filter)
+@selects(ops.Conv, when=lambda _, op: is_float32(op) and is_depthwise(op), benefit=2)
+def depthwise(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
+    kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes)
+    return b.dispatch(
+        kernel, destination, op.multiply_adds, input=b.view(op.input), filter=op.filter
+    )
 
 
 def _is_pooled(_: KernelBuilder, op: ops.Pool) -> bool:

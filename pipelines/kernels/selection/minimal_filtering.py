@@ -2,88 +2,119 @@
 
 import itertools
 import math
+from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._specs import TensorSpec
+from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value, ops
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.cook_toom import Transform
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.matmul import MatmulKernel
-from netkiln.pipelines.kernels.selection.packing import pack
+from netkiln.pipelines.kernels.selection.packing import dot_for, pack
+from netkiln.pipelines.kernels.selection.products import Convolution
 from netkiln.pipelines.kernels.selection.registry import is_float32, selects
 from netkiln.pipelines.kernels.tiling import best_tile
-from netkiln.pipelines.kernels.winograd import InputKernel, OutputKernel, Winograd
+from netkiln.pipelines.kernels.winograd import (
+    INTEGER_GAIN_BITS,
+    InputKernel,
+    OutputKernel,
+    Winograd,
+)
 from netkiln.pipelines.targets import VectorUnit
 
-# Costs are in vector multiply-adds.
-_WEIGHT_COST = 1.4  # for each that comes from memory, meanwhile
-_TRANSFORM_COST = 1.4  # for each element of a plane
+Plan: TypeAlias = tuple[Transform, Transform]
+
+# Costs are in vector multiply-adds of floats.
+_INTEGER_STEP_COST = 1.3
+_WEIGHT_COST = 0.35  # for each byte that comes from memory, meanwhile
+_TRANSFORM_COST = 0.35  # for each byte of a plane
 _DISPATCH_COST = 30_000
 _LEAST_GAIN = 0.9
 _LONGEST_TILE = 5
 _MOST_PRODUCTS = 10  # along an axis, which bounds the scratch memory
 
 
-def _product_cost(unit: VectorUnit, rows: int, depth: int, channels: int) -> float:
-    arithmetic = best_tile(rows, channels, unit, Dot()).cost
-    return depth * max(arithmetic, channels * _WEIGHT_COST)
+def _product_cost(
+    unit: VectorUnit, op: Convolution, rows: int, depth: int, weight_size: int
+) -> float:
+    dot, channels = dot_for(unit, op), op.filter.shape[-1]
+    step = best_tile(rows, channels, unit, dot).cost * (1 if dot == Dot() else _INTEGER_STEP_COST)
+    return depth * max(step / dot.depth, channels * weight_size * _WEIGHT_COST)
 
 
-def _cost(unit: VectorUnit, winograd: Winograd, inputs: int, outputs: int) -> float:
-    transforms = winograd.tiles * (inputs + outputs) * _TRANSFORM_COST
-    per_plane = _product_cost(unit, winograd.tiles, inputs, outputs) + transforms
+def _cost(unit: VectorUnit, op: Convolution, winograd: Winograd) -> float:
+    (inputs, outputs), size = op.filter_channels(), op.input.dtype.itemsize
+    transforms = winograd.tiles * (inputs * size + outputs * 4) * _TRANSFORM_COST
+    per_plane = _product_cost(unit, op, winograd.tiles, inputs, size) + transforms
     return winograd.planes * per_plane + 2 * _DISPATCH_COST
 
 
-def _transforms(axis: WindowAxis) -> list[Transform]:
+def _transforms(axis: WindowAxis, *, in_integers: bool) -> list[Transform]:
     tried = (Transform(tile, axis.size, axis.stride) for tile in range(1, _LONGEST_TILE + 1))
-    return [t for t in tried if t.is_accurate and max(t.products, t.patch) <= _MOST_PRODUCTS]
+    small = (t for t in tried if max(t.products, t.patch) <= _MOST_PRODUCTS)
+    return [t for t in small if t.is_accurate(in_integers=in_integers)]
 
 
-def _cheapest(unit: VectorUnit, op: ops.Conv) -> tuple[Transform, Transform] | None:
-    (inputs, outputs), images = op.filter_channels(), op.infer().shape[:-1]
-    direct = _product_cost(unit, math.prod(images), op.filter.size // outputs, outputs)
+def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
+    images, depth = op.infer().shape[:-1], math.prod(op.filter.shape[:-1])
+    direct = _product_cost(unit, op, math.prod(images), depth, op.filter.dtype.itemsize)
+    choices = (_transforms(axis, in_integers=not is_float32(op)) for axis in op.window.axes)
     costs = {
-        (down, across): _cost(unit, Winograd(down, across, images), inputs, outputs)
-        for down, across in itertools.product(*map(_transforms, op.window.axes))
+        (down, across): _cost(unit, op, Winograd(down, across, images))
+        for down, across in itertools.product(*choices)
     }
     best = min(costs, key=costs.__getitem__, default=None)
     return best if best and costs[best] < direct * _LEAST_GAIN else None
 
 
-def _choice(b: KernelBuilder, op: ops.Conv) -> tuple[Transform, Transform] | None:
-    window, weights = op.window, op.filter.constant
-    is_plain = window.rank == 2 and op.groups == 1 and not window.dilations and is_float32(op)
-    if not b.allows_winograd or not is_plain or weights is None:
+def _centered_filter(op: Convolution) -> Array:
+    filter = np.asarray(op.filter.constant)
+    return filter if isinstance(op, ops.Conv) else filter - np.array(op.weight_zero_points)
+
+
+def _keeps_range(op: Convolution) -> bool:
+    """Integers may wrap around on the way, as long as the scaled result does not."""
+    if isinstance(op, ops.Conv):
+        return is_float32(op)
+    largest = 255 * np.abs(_centered_filter(op)).sum((0, 1, 2)).max()
+    return op.input.dtype == np.int16 and bool(largest << INTEGER_GAIN_BITS < 2**31)
+
+
+def _plan(b: KernelBuilder, op: Convolution) -> Plan | None:
+    window = op.window
+    is_plain = window.rank == 2 and op.groups == 1 and not window.dilations
+    if not b.allows_winograd or not is_plain or op.filter.constant is None:
         return None
-    if op.input.shape[-1] < b.vectors.lanes:
+    if math.prod(window.size) == 1 or op.input.shape[-1] < b.vectors.lanes or not _keeps_range(op):
         return None
     return b.once_per_node((op.filter.spec, window), lambda: _cheapest(b.vectors, op))
 
 
-@selects(ops.Conv, when=_choice, benefit=1)
-def winograd_conv(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
-    transforms = _choice(b, op)
-    assert transforms is not None
-    winograd, (inputs, outputs) = Winograd(*transforms, op.infer().shape[:-1]), op.filter_channels()
+@selects(ops.Conv, ops.QuantizedConv, when=_plan, benefit=1)
+def winograd_conv(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
+    plan, result, dtype = _plan(b, op), op.infer(), op.input.dtype
+    assert plan is not None
+    winograd, (inputs, outputs) = Winograd(*plan, result.shape[:-1]), op.filter_channels()
     planes, tiles, lanes = winograd.planes, winograd.tiles, b.vectors.lanes
     top, left = (axis.before for axis in op.window.axes)
     patches = b.dispatch(
-        InputKernel(winograd, inputs, lanes, (top, left)),
-        Destination.new(TensorSpec((planes, tiles, inputs))),
+        InputKernel(winograd, inputs, lanes * 4 // dtype.itemsize, (top, left)),
+        Destination.new(TensorSpec((planes, tiles, inputs), dtype)),
         input=b.view(op.input),
-        padding=b.constant(np.zeros(inputs, np.float32)),
+        padding=b.constant(np.zeros(inputs, dtype)),
     )
-    spread = np.kron(*(transform.matrices[1] for transform in transforms))
-    weights = spread @ np.asarray(op.filter.constant).reshape(-1, inputs * outputs)
-    matrices = b.constant(weights.reshape(planes, inputs, outputs), np.float32)
+    spread = np.kron(*(transform.matrices[1] for transform in plan))
+    weights = spread @ _centered_filter(op).reshape(-1, inputs * outputs)
+    if isinstance(op, ops.QuantizedConv):
+        op, weights = op.replace(weight_zero_points=(0,)), weights * 2**INTEGER_GAIN_BITS
+    matrices = b.constant(weights.reshape(planes, inputs, outputs), dtype)
     packed = pack(b, op, matrices, tiles, patches.spec.nbytes)
     products = b.dispatch(
         MatmulKernel(packed.dot, packed.tiling, planes, side_by_side=False),
-        Destination.new(TensorSpec((planes, tiles, outputs))),
+        Destination.new(TensorSpec((planes, tiles, outputs), result.dtype)),
         patches.size * outputs,
         input=patches,
         **packed.operands,

@@ -9,7 +9,7 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.kernels.builder import KernelBuilder
 from netkiln.pipelines.kernels.dots import ByteDot, Dot, PairDot, WideningDot
 from netkiln.pipelines.kernels.strides import View
-from netkiln.pipelines.kernels.tiling import ChannelBlocks, Tiling, best_tile
+from netkiln.pipelines.kernels.tiling import MOST_VECTORS, ChannelBlocks, Tiling, best_tile
 from netkiln.pipelines.targets import VectorUnit
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
@@ -40,17 +40,26 @@ class Packed:
     operands: dict[str, View]
 
 
-def pack(b: KernelBuilder, op: Op, matrices: Value, rows: int, input_bytes: int) -> Packed:
+def pack(
+    b: KernelBuilder,
+    op: Op,
+    matrices: Value,
+    rows: int,
+    input_bytes: int,
+    most_vectors: int = MOST_VECTORS,
+) -> Packed:
     """`matrices` are the op's weights as [product, depth, channel]."""
     dot, (products, _, channels) = dot_for(b.vectors, op), matrices.shape
+    widths = range(1, most_vectors + 1)
     vectors = b.once_per_node(
-        (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot).vectors
+        (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot, widths).vectors
     )
+    vectors = min(vectors, most_vectors)
     blocks = ChannelBlocks(channels, vectors, b.vectors.lanes)
     tiling = Tiling.choose(
         rows,
         blocks,
-        best_tile(rows, channels, b.vectors, dot, vectors).rows,
+        best_tile(rows, channels, b.vectors, dot, (vectors,)).rows,
         input_bytes=input_bytes // products,
         weight_bytes=matrices.spec.nbytes // products,
         batches=products,
@@ -78,7 +87,7 @@ def _corrections(
 
     if isinstance(dot, ByteDot) and op.input_zero_point:
         sums = np.asarray(matrices.constant).sum(1, np.int64) * -op.input_zero_point
-        return {"initial": b.constant(in_blocks(sums).astype(np.int32))}
+        return {"offsets": b.constant(in_blocks(sums).astype(np.int32))}
     if any(op.weight_zero_points):
         zeros = np.resize(op.weight_zero_points, (matrices.shape[0], blocks.channels))
         return {"zero_points": b.constant(in_blocks(zeros).repeat(dot.depth, -1), np.int16)}

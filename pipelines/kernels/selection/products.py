@@ -39,7 +39,7 @@ def matmul(
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 
 
-def _matrices(b: KernelBuilder, op: Convolution) -> Value:
+def matrices_of(b: KernelBuilder, op: Convolution) -> Value:
     by_group = b.reshape(op.filter, (-1, op.groups, op.filter.shape[-1] // op.groups))
     return b.transpose(by_group, (1, 0, 2))
 
@@ -68,7 +68,7 @@ def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
 def pointwise(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
     """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
     rows, groups = _pixels(op), op.groups
-    packed = pack(b, op, _matrices(b, op), rows, op.input.spec.nbytes)
+    packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
     if packed.dot.depth == 1 and (picked := picked_channels(op.input)):
         storage, layout = b.view(picked[0], (1, rows, -1))
         layout = layout.broadcast((groups, *layout.shape[1:]))
@@ -88,9 +88,9 @@ def _is_stem(_: KernelBuilder, op: ops.Conv) -> bool:
 @selects(ops.Conv, when=_is_stem, benefit=2)
 def stem(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
     columns = op.infer().shape[-2]
-    packed = pack(b, op, _matrices(b, op), _pixels(op), op.input.spec.nbytes)
+    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
-    length = best_tile(columns, blocks.channels, b.vectors, Dot(), blocks.vectors).rows
+    length = best_tile(columns, blocks.channels, b.vectors, Dot(), (blocks.vectors,)).rows
     kernel = StemKernel(op.window, _pixels(op) // columns, length, blocks)
     input = b.view(op.input, by_element=True)
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
@@ -98,7 +98,7 @@ def stem(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
 def conv(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
-    packed = pack(b, op, _matrices(b, op), _pixels(op), op.input.spec.nbytes)
+    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     fill = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
     run = np.full(op.filter.size // op.filter.shape[-1], fill, op.input.dtype)
     return b.dispatch(

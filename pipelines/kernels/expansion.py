@@ -1,0 +1,112 @@
+"""A pointwise convolution and the depthwise one after it, with no image between them."""
+
+from dataclasses import dataclass, replace
+
+from netkiln.dialect import Window
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, pieces, share
+from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, vectors
+from netkiln.pipelines.kernels.sliding import STRIP_LENGTH, filter_strip
+from netkiln.pipelines.kernels.strips import strips
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.kernels.tile import Tile
+from netkiln.pipelines.kernels.tiling import ChannelBlocks
+from netkiln.pipelines.scalar import F32, Index, index, where
+
+
+@dataclass(frozen=True)
+class _Ring(Buffer):
+    """Stands for a batch of images, of which it holds the latest few lines."""
+
+    lines: int
+
+    def __getitem__(self, subscripts: Index | tuple[Index, ...]) -> Pointer:
+        assert isinstance(subscripts, tuple)
+        _, line, *rest = subscripts
+        return super().__getitem__((0, line % self.lines, *rest))
+
+
+def ring_lines(window: Window) -> int:
+    """A power of two, so that finding a line takes no division."""
+    return 1 << (window.axes[0].span - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class ExpansionKernel(Kernel):
+    """A job is one block of channels for a band of lines. Bands compute shared lines twice."""
+
+    dot: Dot
+    blocks: ChannelBlocks
+    tile_rows: int
+    window: Window
+    images: int
+    bands: int
+
+    @property
+    def name(self) -> str:
+        return "pointwise_depthwise"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.images, self.bands, self.blocks.count
+
+    def emit(
+        self,
+        image: Index,
+        band: Index,
+        block: Index,
+        *,
+        input: Buffer,
+        weights: Buffer,
+        filter: Buffer,
+        inner: Output,
+        output: Output,
+        **corrections: Buffer,
+    ) -> None:
+        (_, height, width, _), down = input.shape, self.window.axes[0]
+        channel, lines = block * self.blocks.size, down.positions(height)
+        held = Buffer.scratch((1, ring_lines(self.window), width, self.blocks.size), F32)
+        ring = _Ring(held.start + (0 - channel), input.shape, held.strides, held.shape[1])
+        of_block = {name: buffer[0, block] for name, buffer in corrections.items()}
+        start, stop = share(band, self.bands, lines)
+        for covered in self.blocks.cases(block):
+            for line in loop(stop, start=start):
+                top = index(down.input_at(line, 0))
+                kept = where(index(line) > start, index(max(0, down.span - down.stride)), 0)
+                for new in loop((top + down.span).minimum(height), start=(top + kept).maximum(0)):
+                    first_row = (image * height + new) * width
+                    rows = Buffer(
+                        ring[0, new] + (0 - first_row) * self.blocks.size, (1, 1), held.strides[2:]
+                    )
+                    into_ring = replace(inner, destination_of=rows.__getitem__)
+                    self._expand(
+                        input.within([image, new]),
+                        weights.within([0, block]),
+                        of_block,
+                        covered,
+                        into_ring,
+                        first_row,
+                        channel,
+                    )
+                for strip in strips(self.window, ring, image * lines + line, STRIP_LENGTH):
+                    for at, lanes in vectors(sum(part.used for part in covered), self.blocks.width):
+                        filter_strip(strip, filter, channel + at, lanes, output)
+
+    def _expand(
+        self,
+        line: Buffer,
+        weights: Buffer,
+        corrections: dict[str, Pointer],
+        covered: list[Lanes],
+        output: Output,
+        first_row: Index,
+        channel: Index,
+    ) -> None:
+        (output, bias), (steps, pitch) = output.without_bias(), weights.shape
+        for column, count in pieces(line.shape[0], self.tile_rows):
+            tile = Tile(self.dot, count, covered, bias and bias + channel, **corrections)
+            tile.accumulate(
+                [line[column + row] for row in range(count)], weights.start, steps, pitch
+            )
+            tile.store(output, first_row + column, channel)
