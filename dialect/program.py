@@ -7,7 +7,7 @@ from typing import Self
 
 from netkiln._errors import NetkilnError
 from netkiln._mlir import func, ir
-from netkiln._record import KernelNote
+from netkiln._notes import KernelNote
 from netkiln._signature import COUNT, ENTRY_POINT, Signature, entry_point_name
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import ops

@@ -8,7 +8,9 @@ from pathlib import Path
 from netkiln._errors import NetkilnError
 from netkiln._files import accessing
 from netkiln._mlir import find_tool
+from netkiln._notes import append_notes
 from netkiln.dialect import Program
+from netkiln.pipelines import provenance
 from netkiln.pipelines.targets import Target
 
 _FLAGS = [
@@ -28,17 +30,19 @@ def run_compiler(program: Program, target: Target) -> bytes:
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
     ):
         source, artifact = Path(folder, "model.mlirbc"), Path(folder, "model.vmfb")
+        sources = Path(folder, "dispatches")
         with source.open("wb") as file:
             program.module.operation.write_bytecode(file)
         command = [find_tool("iree-compile"), source.name, "-o", artifact.name]
         finished = subprocess.run(
-            [*command, *_FLAGS, *target.iree_flags],
+            [*command, *_FLAGS, *target.iree_flags, *provenance.dump_flags(sources.name)],
             cwd=folder,
             capture_output=True,
             errors="replace",
         )
         if finished.returncode:
             raise NetkilnError(_explain(finished.returncode, finished.stderr))
+        append_notes(artifact, provenance.notes_from_dump(sources) | program.kernels)
         return artifact.read_bytes()
 
 

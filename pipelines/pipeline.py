@@ -41,6 +41,7 @@ _OPTIMIZE = (
 )
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
 _FOR_VULKAN = ("refine-divisions", "separate-loop-nests")
+_LEAST_THREADED_WORK = 5_000_000  # about 0.1 ms
 STAGES = {
     "kiln": (),
     "optimized": _OPTIMIZE,
@@ -101,12 +102,19 @@ def compile_program(program: Program, options: Options) -> Artifact:
         features=required_features(lowered) if target.device == "vulkan" else target.features,
         entry_points=entry_points,
         external_weights=fingerprint(external_weights) if external_weights else None,
-        kernels=lowered.kernels,
+        is_small=_work(program) < _LEAST_THREADED_WORK,
     )
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
         lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
     return Artifact(run_compiler(lowered, target), external_weights)
+
+
+def _work(program: Program) -> int:
+    """Of the largest entry point, in multiply-adds. An element takes about as long as ten."""
+    with program.editing() as builder:
+        described = ([*filter(None, map(builder.read, f.entry_block))] for f in program.functions)
+        return max(sum(op.multiply_adds + 10 * op.infer().size for op in ops) for ops in described)
 
 
 def _with_boundary_layouts(program: Program, options: Options) -> Program:

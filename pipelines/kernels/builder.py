@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
 from netkiln._mlir import flow, ir
-from netkiln._record import KernelNote
+from netkiln._notes import KernelNote
 from netkiln._specs import Shape, TensorSpec
 from netkiln.dialect import Builder, Program, Value
 from netkiln.pipelines.kernels.kernel import Binding, BoundTail, Executable, Kernel

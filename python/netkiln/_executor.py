@@ -27,6 +27,7 @@ class Executor:
         self._instance = rt.VmInstance()
         self._modules = _load_modules(self._instance, artifact, record)
         self._functions = {f: self._modules[-1].lookup_function(f) for f in record.entry_points}
+        threads = 1 if record.is_small else threads
         self._device = open_device(self._gpu, threads)
         self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
         self.reset()

@@ -1,5 +1,8 @@
 """IREE's MLIR bindings, gathered so that an upgrade touches one place."""
 
+import sys
+from types import ModuleType
+
 from iree.compiler import ir, passmanager, rewrite
 from iree.compiler.dialects import (
     affine,
@@ -19,6 +22,9 @@ from iree.compiler.dialects import (
     vector,
 )
 from iree.compiler.tools.binaries import find_tool
+
+# The bindings search the disk for a module of each op's dialect, again and again if it has none.
+sys.modules.setdefault("iree.compiler.dialects.kiln", ModuleType("kiln"))
 
 __all__ = [
     "affine",

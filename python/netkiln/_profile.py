@@ -14,7 +14,7 @@ from iree.runtime import benchmark_exe
 
 from netkiln._artifact import read_record
 from netkiln._errors import require
-from netkiln._record import KernelNote
+from netkiln._notes import KernelNote, read_notes
 from netkiln._signature import choose_entry_point
 from netkiln._specs import Array
 from netkiln._stock import input_arguments
@@ -40,14 +40,16 @@ def profile(
             np.save(folder / f"input{number}.npy", array)
         _run(
             "iree-benchmark-module",
-            *input_arguments(artifact, record, function, folder, in_one_thread=threads == 1),
+            *input_arguments(
+                artifact, record, function, folder, in_one_thread=threads == 1 or record.is_small
+            ),
             f"--task_topology_group_count={threads or 0}",
             f"--benchmark_min_time={runs}x",
             "--device_profiling_mode=host-execution,executable-metadata",
             f"--device_profiling_output={bundle}",
         )
         lines = _run("iree-profile", "export", "--format=ireeperf-jsonl", str(bundle)).splitlines()
-    nanoseconds = defaultdict(list)
+    notes, nanoseconds = read_notes(artifact), defaultdict(list)
     for event in map(json.loads, lines):
         if event["record_type"] == "host_execution_event" and event["op"] == "dispatch":
             nanoseconds[event["key"]].append(event["tile_duration_sum_ns"])
@@ -56,7 +58,7 @@ def profile(
             kernel,
             round(len(calls) / runs),
             statistics.median(map(np.sum, np.array_split(calls, runs))) / 1e9,
-            record.kernels.get(kernel, KernelNote([])),
+            notes.get(kernel, KernelNote([])),
         )
         for kernel, calls in nanoseconds.items()
     )

@@ -3,7 +3,7 @@
 import json
 import mmap
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from netkiln._errors import NetkilnError, require
 from netkiln._signature import Signature
@@ -17,14 +17,6 @@ LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts th
 _OPENING = b'{"format_version": '
 
 
-class KernelNote(NamedTuple):
-    """What a profile says about a kernel. The counts are for one call, and 0 if unknown."""
-
-    nodes: list[str]
-    multiply_adds: int = 0
-    bytes: int = 0
-
-
 @dataclass(frozen=True)
 class Record:
     """Stored as JSON in the reflection attributes of `main`; docs/api.md has the format."""
@@ -36,7 +28,7 @@ class Record:
     features: tuple[str, ...]
     entry_points: dict[str, Signature]
     external_weights: str | None  # the fingerprint of the archive
-    kernels: dict[str, KernelNote]
+    is_small: bool  # so that waking threads would take longer than they save
 
     def to_json(self) -> str:
         entry_points = [
@@ -68,9 +60,8 @@ class Record:
             entry_points = {
                 entry["function"]: _signature(entry) for entry in fields["entry_points"]
             }
-            kernels = {name: KernelNote(*note) for name, note in fields["kernels"].items()}
-            parsed = {"entry_points": entry_points, "kernels": kernels}
-            return cls(**fields | parsed | {"features": tuple(fields["features"])})
+            features = tuple(fields["features"])
+            return cls(**fields | {"entry_points": entry_points, "features": features})
         except (ValueError, KeyError, TypeError) as error:
             raise NetkilnError("its netkiln record is damaged; compile it again") from error
 

@@ -20,8 +20,9 @@ _MOST_THREADS = 64  # IREE's limit on the workers of one executor
 class Session:
     """A loaded artifact. Threads may share one: their calls take turns.
 
-    On a CPU, one call uses `threads` workers; the default is one per physical core. For a Vulkan
-    or CUDA artifact, `gpu` is the device's number in the list of `netkiln targets`.
+    On a CPU, one call uses `threads` workers; the default is one per physical core. A model too
+    small to gain from them runs on the caller's thread. For a Vulkan or CUDA artifact, `gpu` is the
+    device's number in the list of `netkiln targets`.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """Each kernel against the evaluator, on seeded shapes and at each vector width."""
 
+import io
 import re
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln._artifact import read_record
 from netkiln._mlir import vector
+from netkiln._notes import read_notes
 from netkiln.dialect import Window
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.kernels import dots
@@ -56,7 +57,7 @@ def check(model, feeds, unit, monkeypatch):
     )
     artifact = compile_program(model._program, Options(replace(HOST, vectors=unit)))
     assert_same(netkiln.Session(artifact).run(feeds), model.evaluate(feeds), atol=1e-4)
-    return " ".join(read_record(artifact).kernels)
+    return " ".join(read_notes(io.BytesIO(artifact._vmfb)))
 
 
 @pytest.mark.parametrize("unit", ["avx2", "avx512", "neon"])
