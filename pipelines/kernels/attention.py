@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._mlir import math
 from netkiln._specs import Shape
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
-from netkiln.pipelines.kernels.kernel import Grid, Kernel, fma, pieces
+from netkiln.pipelines.kernels.functions import exp, fma
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, pieces
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel
 from netkiln.pipelines.kernels.rows import larger
 from netkiln.pipelines.kernels.tail import Output
@@ -70,11 +70,11 @@ class AttentionKernel(Kernel):
         for start, count in pieces(length, KEYS_AT_ONCE, carrying=state):
             bias = mask and mask.within(head)
             peaks = self._score(keys, turned, bias, first, start, count, scores, state[:vectors])
-            shrink = [(old - new).apply(math.exp) for old, new in zip(state, peaks, strict=False)]
+            shrink = [exp(old - new) for old, new in zip(state, peaks, strict=False)]
             totals = [total * factor for total, factor in zip(state[vectors:], shrink, strict=True)]
             for key in loop(count, carrying=totals):
                 for at, lanes in enumerate(self._lanes):
-                    power = (scores[key].load(lanes) - peaks[at]).apply(math.exp)
+                    power = exp(scores[key].load(lanes) - peaks[at])
                     scores[key].store(lanes, power)
                     totals[at] += power
             self._weigh(values, start, count, scores, shrink, sums)

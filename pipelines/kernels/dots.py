@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln._mlir import ir, llvm, vector
 from netkiln._specs import DType
-from netkiln.pipelines.kernels.kernel import fma
+from netkiln.pipelines.kernels.functions import fma
 from netkiln.pipelines.kernels.memory import Lanes, Pointer
 from netkiln.pipelines.scalar import F32, I16, I32, Scalar
 

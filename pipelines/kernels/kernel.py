@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from netkiln._mlir import builtin, func, ir, stream, vector
+from netkiln._mlir import builtin, func, ir, stream
 from netkiln._specs import TensorSpec
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.kernels.memory import Buffer, unravel
@@ -111,10 +111,6 @@ def share(part: Index, parts: int, total: int) -> tuple[Index, Index]:
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
-
-
-def fma(lhs: Scalar, rhs: Scalar, addend: Scalar) -> Scalar:
-    return lhs.apply(vector.fma, rhs, addend)
 
 
 def pieces(

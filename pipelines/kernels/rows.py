@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from netkiln._mlir import ir, vector
 from netkiln._mlir import math as mlir_math
-from netkiln.pipelines.kernels.kernel import Grid, Kernel, fma
+from netkiln.pipelines.kernels.functions import exp, fma
+from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer, vectors
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import F32, Index, Scalar, where
@@ -80,7 +81,7 @@ class SoftmaxKernel(RowKernel):
             )
         peak = _across("maximumf", largest[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width, carrying=total):
-            power = (input[row, channel].load(lanes) - peak).apply(mlir_math.exp)
+            power = exp(input[row, channel].load(lanes) - peak)
             powers[channel].store(lanes.whole(), power)
             total[0] += lanes.used_of(power, 0)
         scale = total[0].like(1) / _across("add", total[0]).splat(self.width)

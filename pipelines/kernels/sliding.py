@@ -8,7 +8,8 @@ from netkiln._specs import DType, Shape
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.control_flow import loop
-from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div, fma, share
+from netkiln.pipelines.kernels.functions import fma
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div, share
 from netkiln.pipelines.kernels.memory import Buffer, Lanes
 from netkiln.pipelines.kernels.strips import Strip, strips
 from netkiln.pipelines.kernels.tail import Output

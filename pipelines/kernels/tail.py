@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 from netkiln._mlir import ir
 from netkiln._specs import DType
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.formulas import formula_of
+from netkiln.pipelines.kernels.functions import vector_formula
 from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.scalar import Index, Scalar
 
@@ -65,7 +65,7 @@ class Tail:
             if value.handle in fused and isinstance(op, ops.Elementwise):
                 attributes = (repr(getattr(op, field.name)) for field in op.attribute_fields)
                 earlier = tuple(map(position_of, op.operands.values()))
-                return Apply((op.mnemonic, *attributes), earlier, formula_of(op))
+                return Apply((op.mnemonic, *attributes), earlier, vector_formula(op))
             if value.size == 1 and value.constant is not None:
                 return Literal(number := value.constant.item(), value.dtype, repr(number))
             operands.append(value)

@@ -11,7 +11,8 @@ from netkiln._specs import Array, Shape
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.kernels.conv import is_within
 from netkiln.pipelines.kernels.cook_toom import Transform
-from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div, fma
+from netkiln.pipelines.kernels.functions import fma
+from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel, unravel, vectors
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
@@ -154,11 +155,5 @@ def _combination(factors: list[float], values: Sequence[Scalar]) -> Scalar:
     (factor, x), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = x if factor == 1 else x * factor
     for factor, x in rest:
-        total = (
-            total + x
-            if factor == 1
-            else total - x
-            if factor == -1
-            else fma(x, x.like(factor), total)
-        )
+        total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
     return total

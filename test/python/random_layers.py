@@ -70,7 +70,7 @@ class RandomLayers(RandomOps):
         return self.expanded(quantized=True)
 
     def stem(self):
-        return self.conv(1, self.pick(1, 2, 3, 4))
+        return self.conv(self.pick(1, 1, 3), self.pick(1, 2, 3, 4))
 
     def tail(self):
         inputs, outputs = self.pick(*CHANNELS), self.pick(*CHANNELS)
@@ -138,6 +138,10 @@ class RandomLayers(RandomOps):
             lambda b, value: b.emit(ops.LayerNorm(value(x) + 9, 1e-5, value(gain), value(-gain))),
             lambda b, value: b.softmax(value(x) * 30, -1),
         )
+
+    def summed(self):
+        x = self.image(self.pick(*CHANNELS[5:]))
+        return lambda b, value: b.reduce("sum", value(x), [1, 2]) / 7
 
     def attention(self):
         heads, depth, features = self.pick(1, 3), self.pick(5, 32), self.pick(7, 32)

@@ -10,7 +10,7 @@ import pytest
 import netkiln
 from netkiln._mlir import vector
 from netkiln._notes import read_notes
-from netkiln.dialect import Window
+from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.kernels import dots
 from netkiln.pipelines.scalar import I32, Scalar
@@ -23,8 +23,12 @@ UNITS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON, "vnni": VNNI, "neon_dot":
 
 # By name: what is drawn, how many of each, and the kernels that this must reach.
 FLOATS = {
-    "direct": (["conv", "matmul", "conv_transpose", "stem"], 5, "conv matmul stem"),
-    "channelwise": (["depthwise", "pool", "normalized"], 5, "depthwise _pool layer_norm softmax"),
+    "direct": (["conv", "matmul", "conv_transpose", "stem"], 5, "conv matmul narrow"),
+    "channelwise": (
+        ["depthwise", "pool", "normalized", "summed"],
+        4,
+        "depthwise _pool layer_norm softmax column_sum",
+    ),
     "winograd": (["winograd"], 5, "winograd_input winograd_output"),
     "fused": (["tail", "joined", "shuffled", "viewed", "expanded"], 2, "map pointwise_depthwise"),
     "attention": (["attention"], 5, "attention"),
@@ -102,3 +106,21 @@ def test_nothing_is_moved_by_an_op_of_its_own(kind):
     text = drawn.model([kind], 1).mlir("kernels", target="x86-64-v3")
     before_last_kernel = text[text.index("@main") : text.rindex("flow.dispatch")]
     assert not re.search("linalg.generic|tensor.concat|tensor.pad", before_last_kernel)
+
+
+def test_the_functions_of_a_tail_are_accurate_to_the_ends_of_their_range():
+    edges = [np.nan, np.inf, -np.inf, 0, -1e4, 1e4, -1e30, 88.7, 88.8]
+    x = np.float32([*edges, *np.linspace(-86, 88, 2000), *np.linspace(-7, 7, 2000)])[:, None]
+
+    def define(b, x):
+        functions = ops.Exp, ops.Gelu, lambda y: ops.Gelu(y, tanh=True)
+        return [
+            b.emit(f(b.matmul(x, b.constant(np.ones((1, n)), "f"))))
+            for n, f in enumerate(functions, 1)
+        ]
+
+    model = build_model({"x": x}, define)
+    actual = netkiln.Session(compile_program(model._program, Options(replace(HOST, vectors=AVX2))))
+    results, expected = actual.run({"x": x}), model.evaluate({"x": x})
+    np.testing.assert_allclose(results.pop("y0"), expected.pop("y0"), rtol=4e-7)
+    assert_same(results, expected, rtol=1e-6, atol=1e-6)

@@ -4,12 +4,15 @@ import math
 
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
+from netkiln.pipelines.kernels.columns import ColumnSumKernel
 from netkiln.pipelines.kernels.memory import SCRATCH_BYTES
 from netkiln.pipelines.kernels.rows import MapKernel, SoftmaxKernel, StandardizeKernel
 from netkiln.pipelines.kernels.selection.registry import is_float32, selects
 from netkiln.pipelines.kernels.sliding import DepthwiseKernel, PoolKernel
+from netkiln.pipelines.kernels.tiling import ChannelBlocks
 
 _MOST_UNROLLED_SPAN = 128
+_SUMS_AT_ONCE = 4
 
 
 def slides(op: ops.Windowed) -> bool:
@@ -22,7 +25,7 @@ def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
     return slides(op) and op.groups > 1 and op.filter_channels() == (1, op.groups)
 
 
-@selects(ops.Conv, when=lambda _, op: is_float32(op) and is_depthwise(op), benefit=2)
+@selects(ops.Conv, when=lambda _, op: is_float32(op) and is_depthwise(op), benefit=3)
 def depthwise(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
     kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes)
     return b.dispatch(
@@ -39,6 +42,20 @@ def pool(b: KernelBuilder, op: ops.Pool, destination: Destination) -> Value:
     shape, width = op.infer().shape, _width(b, destination, op.input)
     kernel = PoolKernel(op.window, shape, width, op.reduction, op.kind == "mean", op.input.dtype)
     return b.dispatch(kernel, destination, input=b.view(op.input))
+
+
+def _sums_images(b: KernelBuilder, op: ops.Reduce) -> bool:
+    is_spatial = op.input.rank > 2 and op.axes == tuple(range(1, op.input.rank - 1))
+    return (
+        is_float32(op) and op.kind == "sum" and is_spatial and op.input.shape[-1] >= b.vectors.lanes
+    )
+
+
+@selects(ops.Reduce, when=_sums_images)
+def column_sum(b: KernelBuilder, op: ops.Reduce, destination: Destination) -> Value:
+    images, *_, width, channels = op.input.shape
+    kernel = ColumnSumKernel(images, ChannelBlocks(channels, _SUMS_AT_ONCE, b.vectors.lanes))
+    return b.dispatch(kernel, destination, input=b.view(op.input, (images, -1, width, channels)))
 
 
 def _width(b: KernelBuilder, destination: Destination, *inputs: Value) -> int:

@@ -8,18 +8,19 @@ import numpy as np
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.conv import ConvKernel
-from netkiln.pipelines.kernels.dots import Dot
+from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.matmul import MatmulKernel
+from netkiln.pipelines.kernels.narrow import NarrowKernel
 from netkiln.pipelines.kernels.selection.channelwise import slides
 from netkiln.pipelines.kernels.selection.packing import QUANTIZED, pack
 from netkiln.pipelines.kernels.selection.registry import is_float32, selects
-from netkiln.pipelines.kernels.stem import StemKernel
 from netkiln.pipelines.kernels.strides import View
-from netkiln.pipelines.kernels.tiling import best_tile
 
 Convolution: TypeAlias = ops.Conv | ops.QuantizedConv
 
 FEW_CHANNELS = 4
+_FEW_GROUPED_CHANNELS = 8
+_LONGEST_STRIP = 12
 
 
 def _has_dot(_: KernelBuilder, op: Op) -> bool:
@@ -81,17 +82,20 @@ def pointwise(b: KernelBuilder, op: Convolution, destination: Destination) -> Va
     return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
 
 
-def _is_stem(_: KernelBuilder, op: ops.Conv) -> bool:
-    return is_float32(op) and slides(op) and op.input.shape[-1] <= FEW_CHANNELS and op.groups == 1
+def _is_narrow(_: KernelBuilder, op: ops.Conv) -> bool:
+    """The general kernel would spend more time finding a tap's inputs than multiplying them."""
+    most = FEW_CHANNELS if op.groups == 1 else 0 if is_pointwise(op) else _FEW_GROUPED_CHANNELS
+    return is_float32(op) and slides(op) and op.filter_channels()[0] <= most
 
 
-@selects(ops.Conv, when=_is_stem, benefit=2)
-def stem(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
+@selects(ops.Conv, when=_is_narrow, benefit=2)
+def narrow(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
     columns = op.infer().shape[-2]
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
-    length = best_tile(columns, blocks.channels, b.vectors, Dot(), (blocks.vectors,)).rows
-    kernel = StemKernel(op.window, _pixels(op) // columns, length, blocks)
+    longest = min((b.vectors.registers - 1) // blocks.vectors - 1, _LONGEST_STRIP)
+    length = ceil_div(columns, ceil_div(columns, longest))
+    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, length, blocks)
     input = b.view(op.input, by_element=True)
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 

@@ -1,4 +1,4 @@
-"""Convolution of an image with few channels, which it reads in whatever layout the caller has."""
+"""Convolution with few input channels to a group. It reads the image in whatever layout it has."""
 
 import itertools
 from dataclasses import dataclass
@@ -16,37 +16,48 @@ from netkiln.pipelines.scalar import Index
 
 
 @dataclass(frozen=True)
-class StemKernel(Kernel):
-    """`weights` are packed as [1, block, tap and input channel, output channel]."""
+class NarrowKernel(Kernel):
+    """`weights` are packed as [group, block, tap and input channel, output channel]."""
 
     window: Window
     lines: int
+    groups: int
     strip_length: int
     blocks: ChannelBlocks
 
     @property
     def name(self) -> str:
-        return f"stem_{'x'.join(map(str, self.window.size))}"
+        return f"narrow_{'x'.join(map(str, self.window.size))}"
 
     @property
     def jobs(self) -> Grid:
-        return self.lines, self.blocks.count
+        return self.lines, self.groups, self.blocks.count
 
     def emit(
-        self, line: Index, block: Index, *, input: Buffer, weights: Buffer, output: Output
+        self,
+        line: Index,
+        group: Index,
+        block: Index,
+        *,
+        input: Buffer,
+        weights: Buffer,
+        output: Output,
     ) -> None:
-        (output, bias), channel = output.without_bias(), block * self.blocks.size
+        (output, bias), inputs = output.without_bias(), input.shape[-1] // self.groups
+        channel = group * self.blocks.channels + block * self.blocks.size
         for lanes in self.blocks.cases(block):
             for strip in strips(self.window, input, line, self.strip_length):
                 tile = Tile(Dot(), len(strip.cells), lanes, bias and bias + channel)
                 for tap in strip.taps(carrying=tile.sums):
-                    first = ravel([*tap, 0], self.window.size) * input.shape[-1]
-                    self._add_row(tile, strip, strip.origin(tap, 0), weights[0, block, first])
+                    first = ravel([*tap, 0], self.window.size) * inputs
+                    self._add_row(
+                        tile, strip, strip.origin(tap, group * inputs), weights[group, block, first]
+                    )
                 tile.store(output, strip.first_row, channel)
 
     def _add_row(self, tile: Tile, strip: Strip, origin: Pointer, weights: Pointer) -> None:
         """Cells that are inside the image for the same outputs share a loop."""
-        axis, channels = self.window.axes[-1], strip.input.shape[-1]
+        axis, channels = self.window.axes[-1], strip.input.shape[-1] // self.groups
         column_stride, channel_stride = strip.input.strides[-2:]
         for inside, run in itertools.groupby(
             range(axis.size), key=lambda cell: [cell in cells for cells in strip.cells]

@@ -1,0 +1,39 @@
+"""Sums down the columns of matrices, as global pooling needs them."""
+
+from dataclasses import dataclass
+
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.kernel import Grid, Kernel
+from netkiln.pipelines.kernels.memory import Buffer
+from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.kernels.tile import store_rows
+from netkiln.pipelines.kernels.tiling import ChannelBlocks
+from netkiln.pipelines.scalar import F32, Index, Scalar
+
+
+@dataclass(frozen=True)
+class ColumnSumKernel(Kernel):
+    """`input` is [matrix, line, row, channel]. Summing each line apart keeps more digits."""
+
+    matrices: int
+    blocks: ChannelBlocks
+
+    @property
+    def name(self) -> str:
+        return "column_sum"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.matrices, self.blocks.count
+
+    def emit(self, matrix: Index, block: Index, *, input: Buffer, output: Output) -> None:
+        channel, zeros = block * self.blocks.size, Scalar.constant(0, F32).splat(self.blocks.width)
+        for covered in self.blocks.cases(block):
+            totals = [zeros] * len(covered)
+            for line in loop(input.shape[1], carrying=totals):
+                sums = [zeros] * len(covered)
+                for row in loop(input.shape[2], carrying=sums):
+                    for at, lanes in enumerate(covered):
+                        sums[at] += input[matrix, line, row, channel].load(lanes)
+                totals[:] = map(Scalar.__add__, totals, sums)
+            store_rows(output, matrix, channel, covered, totals)
