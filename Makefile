@@ -22,6 +22,7 @@ lint: $(VENV)/.with-lint
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python tools/benchmark.py
+	$(BIN)/python tools/benchmark_calls.py
 	$(BIN)/python tools/benchmark_embeddings.py
 
 docs: $(VENV)/.with-test

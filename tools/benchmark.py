@@ -7,11 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
-from networks import IMAGE_SHAPE, NETWORKS, build_network
-from onnx_twin import onnx_twin
-from peers import TOLERANCE, race
+import netkiln
+from chart import draw_ratios
+from netkiln._verification import with_integer_products
+from netkiln.dialect import evaluate
+from peers import TOLERANCE, Result, race
+from rows import ROWS, Row
 
 # Reports from a fresh process: one that this large process forked would inherit its peak memory.
 _MEASURE = """
@@ -21,41 +22,47 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def compile_with_command(folder: Path, shape: tuple[int, ...], artifact: Path) -> str:
+def compile_with_command(row: Row, artifact: Path) -> str:
     """Compiles as a user would, and says what that cost."""
-    command = [Path(sys.executable).with_name("netkiln"), "compile", folder, "-o", artifact]
-    command += ["--input", f"data={'x'.join(map(str, shape))}"]
+    command = [Path(sys.executable).with_name("netkiln"), "compile", row.model, "-o", artifact]
+    for name, array in row.feeds.items():
+        command += ["--input", f"{name}={netkiln.TensorSpec.of(array)}"]
     start = time.perf_counter()
     kilobytes = int(subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)]))
     return f"{time.perf_counter() - start:.1f} s, largest process {kilobytes / 1e6:.2f} GB"
 
 
-def benchmark(name: str, arguments: argparse.Namespace, folder: Path) -> bool:
-    """Prints a network's rows, and returns whether the outputs agree."""
-    shape, artifact = (arguments.batch, *IMAGE_SHAPE), folder / "net.vmfb"
-    net, logits = build_network(name)
-    print(f"{name}: compiled in {compile_with_command(net.save(folder, logits), shape, artifact)}")
-    twin = onnx_twin(net, shape, logits)
-    image = np.random.default_rng(0).standard_normal(shape, np.float32)
-    return race(artifact, twin, {"data": image}, arguments.threads, arguments.seconds)
+def is_right(row: Row, artifact: Path, results: dict[int, Result]) -> bool:
+    """In int8 the peers differ from each other, so there the evaluator is the reference."""
+    if not row.is_quantized:
+        return all(result.error <= TOLERANCE for result in results.values())
+    program = with_integer_products(netkiln.load(row.model, inputs=row.feeds)._program)
+    expected, actual = evaluate(program, row.feeds), netkiln.Session(artifact).run(row.feeds)
+    return all((actual[name] == array).all() for name, array in expected.items())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", help=f"default: all of {', '.join(NETWORKS)}")
+    parser.add_argument("networks", nargs="*", help=f"default: all of {', '.join(ROWS)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=15, help="of timing, per row")
+    parser.add_argument("--chart", type=Path, help="a picture to draw the ratios in")
     arguments = parser.parse_args()
-    if unknown := set(arguments.networks) - NETWORKS.keys():
+    if unknown := set(arguments.networks) - ROWS.keys():
         parser.error(f"no such network: {', '.join(sorted(unknown))}")
-    wrong = []
-    for name in arguments.networks or NETWORKS:
+    wrong, ratios = [], {}
+    for name in arguments.networks or ROWS:
         with tempfile.TemporaryDirectory() as folder:
-            if not benchmark(name, arguments, Path(folder)):
+            row, artifact = ROWS[name](Path(folder)), Path(folder, "net.vmfb")
+            print(f"{name}: compiled in {compile_with_command(row, artifact)}")
+            results = race(artifact, row.twin, row.feeds, arguments.threads, arguments.seconds)
+            ratios[name] = {threads: result.ratio for threads, result in results.items()}
+            if not is_right(row, artifact, results):
                 wrong.append(name)
     if wrong:
-        sys.exit(f"outputs differ by more than {TOLERANCE}: {', '.join(wrong)}")
+        sys.exit(f"outputs differ from their reference: {', '.join(wrong)}")
+    if arguments.chart:
+        draw_ratios(ratios, arguments.chart)
 
 
 if __name__ == "__main__":

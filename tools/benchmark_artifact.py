@@ -18,7 +18,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=15, help="of timing, per row")
     given = parser.parse_args()
     feeds = dict(np.load(given.inputs))
-    if not race(given.artifact, given.onnx.read_bytes(), feeds, given.threads, given.seconds):
+    results = race(given.artifact, given.onnx.read_bytes(), feeds, given.threads, given.seconds)
+    if not all(result.error <= TOLERANCE for result in results.values()):
         sys.exit(f"outputs differ by more than {TOLERANCE}")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -17,20 +17,25 @@ TOLERANCE = 1e-4  # of the largest output
 Runs: TypeAlias = dict[str, Callable[[], Iterable[Array]]]
 
 
+class Result(NamedTuple):
+    ratio: float  # of netkiln's time to the faster peer's
+    error: float  # the larger of those against the peers
+
+
 def race(
     artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: list[int], seconds: float
-) -> bool:
-    """Prints a row per thread count, and returns whether the outputs agree."""
-    errors = []
+) -> dict[int, Result]:
+    """Prints a line per thread count."""
+    results = {}
     for count in threads:
         runs = _contenders(artifact, twin, feeds, count)
-        errors.append(_largest_error(runs))
-        medians = interleaved_medians(runs, seconds)
+        error, medians = _largest_error(runs), interleaved_medians(runs, seconds)
         ours, *theirs = medians.values()
+        results[count] = Result(ours / min(theirs), error)
         times = ", ".join(f"{who} {median * 1000:.2f} ms" for who, median in medians.items())
-        ratio = f"ratio to the faster peer {ours / min(theirs):.2f}"
-        print(f"  {count} thread(s): {times}; {ratio}; error {errors[-1]:.0e}", flush=True)
-    return all(error <= TOLERANCE for error in errors)
+        ratio = f"ratio to the faster peer {results[count].ratio:.2f}"
+        print(f"  {count} thread(s): {times}; {ratio}; error {error:.0e}", flush=True)
+    return results
 
 
 def _contenders(artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: int) -> Runs:

@@ -12,6 +12,7 @@ from netkiln.dialect import Builder, Program, Value
 from netkiln.pipelines.kernels.kernel import Binding, BoundTail, Executable, Kernel
 from netkiln.pipelines.kernels.strides import Strided, View, views_of
 from netkiln.pipelines.kernels.tail import Tail
+from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
 from netkiln.pipelines.targets import VectorUnit
 
@@ -35,10 +36,11 @@ class Destination:
     partly_written: Value | None = None  # the storage, if it exists already
     tail: Tail = field(default_factory=Tail)
     tail_operands: Sequence[Value] = ()
+    at_load: bool = False  # for a kernel whose operands are all constants
 
     @classmethod
-    def new(cls, spec: TensorSpec) -> Self:
-        return cls(spec, Strided.dense(spec.shape))
+    def new(cls, spec: TensorSpec, *, at_load: bool = False) -> Self:
+        return cls(spec, Strided.dense(spec.shape), at_load=at_load)
 
 
 class KernelBuilder(Builder):
@@ -131,6 +133,8 @@ class KernelBuilder(Builder):
             [],
             tied_operands=ir.ArrayAttr.get([tied]),
         )
+        if destination.at_load:
+            call.attributes[AT_LOAD] = ir.UnitAttr.get()
         result = wrap(self, call.result, destination.storage)
         if earlier is not None:
             self._successors[earlier.handle] = result

@@ -22,7 +22,7 @@ class NarrowKernel(Kernel):
     window: Window
     lines: int
     groups: int
-    strip_length: int
+    longest_strip: int
     blocks: ChannelBlocks
 
     @property
@@ -46,7 +46,7 @@ class NarrowKernel(Kernel):
         (output, bias), inputs = output.without_bias(), input.shape[-1] // self.groups
         channel = group * self.blocks.channels + block * self.blocks.size
         for lanes in self.blocks.cases(block):
-            for strip in strips(self.window, input, line, self.strip_length):
+            for strip in strips(self.window, input, line, self.longest_strip):
                 tile = Tile(Dot(), len(strip.cells), lanes, bias and bias + channel)
                 for tap in strip.taps(carrying=tile.sums):
                     first = ravel([*tap, 0], self.window.size) * inputs

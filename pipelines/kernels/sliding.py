@@ -17,7 +17,7 @@ from netkiln.pipelines.kernels.tile import store_rows
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, index
 
-STRIP_LENGTH = 7
+STRIP_LENGTH = 10
 _LEAST_JOBS = 32
 _CHANNELS_PER_JOB = 64
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from netkiln.dialect import Window
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
 from netkiln.pipelines.scalar import Index, Scalar, index
 
@@ -77,7 +78,7 @@ class Strip:
             yield x, [(output, cell) for _, output, cell in readers]
 
 
-def strips(window: Window, input: Buffer, line: Index, length: int) -> Iterator[Strip]:
+def strips(window: Window, input: Buffer, line: Index, longest: int) -> Iterator[Strip]:
     """Strips that meet the border get code of their own, and the rest share a loop."""
     *leading, columns = window.output_shape(input.shape[1:-1])
     axis, position = window.axes[-1], unravel(line, (input.shape[0], *leading))
@@ -85,7 +86,7 @@ def strips(window: Window, input: Buffer, line: Index, length: int) -> Iterator[
         [cell for cell in range(axis.size) if 0 <= axis.input_at(column, cell) < input.shape[-2]]
         for column in range(columns)
     ]
-    start = 0
+    start, length = 0, ceil_div(columns, ceil_div(columns, longest))
     for pattern, alike in itertools.groupby(
         cells[at : at + length] for at in range(0, columns, length)
     ):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.kernel import Grid, ceil_div, share
-from netkiln.pipelines.kernels.memory import Lanes
+from netkiln.pipelines.kernels.memory import CACHE_LINE, Lanes
 from netkiln.pipelines.scalar import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
@@ -18,6 +18,7 @@ _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
 _STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
 _LEAST_JOBS = 256
 _MOST_REPEATED_ROWS = 0.01
+_SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ def best_tile(
 ) -> TileShape:
     heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_ROWS + 1)}
     return min(
-        TileShape(_cost(rows, ceil_div(channels, unit.lanes), height, width), height, width)
+        TileShape(_cost(rows, channels, unit.lanes, height, width), height, width)
         for height in heights
         for width in widths
         if (height + 1) * width + dot.temporaries <= unit.registers
     )
 
 
-def _cost(rows: int, vectors: int, height: int, width: int) -> float:
+def _cost(rows: int, channels: int, lanes: int, height: int, width: int) -> float:
+    vectors = ceil_div(channels, lanes)
+
     def step(height: int, width: int) -> float:
         loads = height + 2 * width  # weights come from L2, and inputs from L1
         return max(height * width, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
@@ -81,7 +84,9 @@ def _cost(rows: int, vectors: int, height: int, width: int) -> float:
 
     tiles = ceil_div(rows, height)
     short = tiles * height - rows
-    return (tiles - short) * across(height) + short * across(height - 1)
+    total = (tiles - short) * across(height) + short * across(height - 1)
+    shares_lines = vectors > width and 4 * width * lanes % CACHE_LINE
+    return total * (_SHARED_LINE_COST if shares_lines else 1)
 
 
 @dataclass(frozen=True)

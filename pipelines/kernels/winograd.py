@@ -16,10 +16,10 @@ from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel, unravel, vectors
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
-from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.scalar import I16, Index, Scalar, index
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
-INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
+_AXIS_GAIN, INTEGER_GAIN_BITS = 2, 2  # integer weights are scaled up, so that they stay whole
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,52 @@ class OutputKernel(TransformKernel):
                 )
 
 
+@dataclass(frozen=True)
+class FilterKernel(Kernel):
+    """Transforms packed codes, whose planes would triple an artifact's size."""
+
+    winograd: Winograd
+    blocks: int
+    steps: int
+    width: int
+
+    @property
+    def name(self) -> str:
+        return "winograd_filter"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.blocks, self.steps
+
+    def emit(
+        self,
+        block: Index,
+        step: Index,
+        *,
+        weights: Buffer,
+        output: Output,
+        zero_points: Buffer | None = None,
+    ) -> None:
+        down, across = (
+            t.matrices[1] * _AXIS_GAIN for t in (self.winograd.down, self.winograd.across)
+        )
+        grid, length = (self.winograd.planes, self.blocks, self.steps), across.shape[1]
+        for at, lanes in vectors(weights.shape[-1], self.width):
+            taps = [
+                weights[tap, block, step, at].load(lanes).convert(I16)
+                for tap in range(weights.shape[0])
+            ]
+            if zero_points:
+                taps = [tap - zero_points[0, block, at].load(lanes) for tap in taps]
+            lines = [
+                _times(across, taps[start : start + length])
+                for start in range(0, len(taps), length)
+            ]
+            for x, column in enumerate(zip(*lines, strict=True)):
+                for y, value in enumerate(_times(down, column)):
+                    output[ravel([y * len(across) + x, block, step], grid)].store(at, lanes, value)
+
+
 def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:
     return [_combination(row.tolist(), values) for row in matrix]
 
@@ -155,5 +201,8 @@ def _combination(factors: list[float], values: Sequence[Scalar]) -> Scalar:
     (factor, x), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = x if factor == 1 else x * factor
     for factor, x in rest:
-        total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
+        if abs(factor) == 1:
+            total = total + x if factor > 0 else total - x
+        else:
+            total = fma(x, factor, total) if x.kind == "f" else total + x * factor
     return total

@@ -15,6 +15,7 @@ from netkiln.pipelines.legalize import (
     transformers,
 )
 from netkiln.pipelines.legalize.checks import lower_checks
+from netkiln.pipelines.legalize.hoisting import hoist_to_load
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
 from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.legalize.signature import lower_signature
@@ -58,3 +59,4 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
             lower_signature(function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")
         cleanup.run(program.module.operation)
+        hoist_to_load(program)

@@ -11,13 +11,33 @@ import pytest
 
 import netkiln
 from netkiln import NetkilnError, Session, TensorSpec, _host
+from netkiln._artifact import read_record
 from netkiln._scheduling import yielding_to_workers
-from support import assert_same, tool
+from support import DIGITS, assert_same, tool
+
+BATCH = (256, 1, 8, 8)
+
+
+@pytest.fixture(scope="module")
+def threaded_vmfb(tmp_path_factory):
+    path = tmp_path_factory.mktemp("artifacts") / "batch.vmfb"
+    netkiln.load(DIGITS, inputs={"image": BATCH}).compile().save(path)
+    return path
 
 
 @pytest.mark.parametrize("threads", [None, 1, 3])
-def test_matches_the_evaluator(digits, digits_vmfb, image, threads):
-    session = Session(digits_vmfb, threads=threads)
+def test_any_number_of_threads(digits, threaded_vmfb, image, threads):
+    results = Session(threaded_vmfb, threads=threads).run({"image": image.repeat(BATCH[0], 0)})
+    expected = digits.evaluate({"image": image})["probabilities"].repeat(BATCH[0], 0)
+    assert_same(results, {"probabilities": expected})
+
+
+def test_only_a_model_with_enough_work_wakes_threads(digits_vmfb, threaded_vmfb):
+    assert [read_record(path).is_small for path in (digits_vmfb, threaded_vmfb)] == [True, False]
+
+
+def test_matches_the_evaluator(digits, digits_vmfb, image):
+    session = Session(digits_vmfb)
     assert session.inputs == digits.inputs == {"image": TensorSpec((1, 1, 8, 8))}
     assert session.outputs == digits.outputs == {"probabilities": TensorSpec((1, 10))}
     assert_same(session.run({"image": image}), digits.evaluate({"image": image}))
@@ -42,13 +62,13 @@ def test_the_caller_owns_the_results(digits_vmfb, image):
     np.testing.assert_array_equal(first, kept)
 
 
-def test_dropping_a_session_right_after_a_run_does_not_deadlock(digits_vmfb):
+def test_dropping_a_session_right_after_a_run_does_not_deadlock(threaded_vmfb):
     """The race is with a worker that is still cleaning up, so it shows on a crowded machine."""
     script = f"""
 import faulthandler, netkiln, numpy
 for _ in range(300):
     faulthandler.dump_traceback_later(30, exit=True)
-    netkiln.Session({str(digits_vmfb)!r}, threads=4).run({{"image": numpy.ones((1, 1, 8, 8), "f")}})
+    netkiln.Session({str(threaded_vmfb)!r}, threads=4).run({{"image": numpy.ones({BATCH}, "f")}})
 """
     processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
@@ -154,9 +174,9 @@ def test_the_public_names():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the policies are Linux's")
-def test_a_caller_gets_its_scheduling_policy_back(digits_vmfb, image):
+def test_a_caller_gets_its_scheduling_policy_back(threaded_vmfb):
     before = os.sched_getscheduler(0)
-    netkiln.Session(digits_vmfb, threads=2).run({"image": image})
+    netkiln.Session(threaded_vmfb, threads=2).run({"image": np.ones(BATCH, np.float32)})
     assert os.sched_getscheduler(0) == before
     with pytest.raises(KeyboardInterrupt), yielding_to_workers():
         raise KeyboardInterrupt

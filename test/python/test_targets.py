@@ -8,12 +8,16 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import netkiln
+import onnx_cases
 from caffe2_cases import CASES
 from netkiln import NetkilnError, _devices
 from netkiln.pipelines.targets import TARGETS
+from onnx_models import model_of
+from random_layers import RandomLayers
 from support import DIGITS, ROOT, build_model, needs, tool
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
@@ -42,6 +46,14 @@ def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, 
     artifact = netkiln.load(case.write(tmp_path), inputs=case.feeds).compile(target)
     with pytest.raises(NetkilnError, match=r"no cuda device was found|it is for riscv64"):
         netkiln.Session(artifact)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v4", "x86-64-v4-vnni"])
+def test_llvm_knows_the_int8_instructions(target):
+    model = RandomLayers(0).model(["requantized"], 2)
+    unit = TARGETS[target].vectors
+    assert (unit.byte_product or unit.pair_product) in model.mlir("kernels", target=target)
+    assert b"\x7fELF" in model.compile(target)._vmfb
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,11 @@ def test_arm_under_emulation(core, tmp_path):
     for family in "convolution", "int8_products":
         case = CASES[family]()
         write_case(tmp_path / family, case.write(tmp_path / family), case.feeds)
+    proto, feeds = model_of(
+        21, onnx_cases.CASES["quantized"][1], onnx_cases.FEEDS, onnx_cases.STORED
+    )
+    write_case(tmp_path / "signed_weights", tmp_path / "signed_weights/model.onnx", feeds)
+    onnx.save(proto, tmp_path / "signed_weights/model.onnx")
     emulator = f"qemu-aarch64 -cpu {core} -L /usr/aarch64-linux-gnu '{ARM_RUNTIME}'"
     target = "aarch64" if core == "cortex-a53" else f"aarch64:{core}"
-    assert pack(tmp_path, target, "--run-module", emulator).stdout == "2 of 2 pass\n"
+    assert pack(tmp_path, target, "--run-module", emulator).stdout == "3 of 3 pass\n"

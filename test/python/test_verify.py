@@ -9,7 +9,7 @@ import netkiln
 from netkiln import NetkilnError
 from netkiln._cli.verifying import app
 from netkiln.dialect import ops
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.formulas import plain
 from netkiln.pipelines.passes.fusion import FUSION
 from onnx_models import codes, model_of
 from support import runner
@@ -44,7 +44,7 @@ def test_a_right_compiler_agrees(verify):
 
 
 def test_a_wrong_lowering_is_traced_to_its_node(verify, monkeypatch):
-    plant(monkeypatch, LOWERINGS, ops.Sin, lambda b, op: b.cos(op.input))
+    monkeypatch.setitem(plain._APPROXIMATED, ops.Sin, plain._APPROXIMATED[ops.Cos])
     with pytest.raises(NetkilnError, match=r"first difference: node '%wave' \(aten::sin\) differs"):
         verify()
 

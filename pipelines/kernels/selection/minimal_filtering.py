@@ -2,23 +2,26 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._specs import Array, TensorSpec
+from netkiln._specs import TensorSpec
 from netkiln.dialect import Value, ops
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.cook_toom import Transform
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.matmul import MatmulKernel
-from netkiln.pipelines.kernels.selection.packing import dot_for, pack
+from netkiln.pipelines.kernels.selection.packing import Packed, dot_for, pack
 from netkiln.pipelines.kernels.selection.products import Convolution
 from netkiln.pipelines.kernels.selection.registry import is_float32, selects
+from netkiln.pipelines.kernels.strides import View
 from netkiln.pipelines.kernels.tiling import best_tile
 from netkiln.pipelines.kernels.winograd import (
     INTEGER_GAIN_BITS,
+    FilterKernel,
     InputKernel,
     OutputKernel,
     Winograd,
@@ -70,16 +73,12 @@ def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
     return best if best and costs[best] < direct * _LEAST_GAIN else None
 
 
-def _centered_filter(op: Convolution) -> Array:
-    filter = np.asarray(op.filter.constant)
-    return filter if isinstance(op, ops.Conv) else filter - np.array(op.weight_zero_points)
-
-
 def _keeps_range(op: Convolution) -> bool:
     """Integers may wrap around on the way, as long as the scaled result does not."""
     if isinstance(op, ops.Conv):
         return is_float32(op)
-    largest = 255 * np.abs(_centered_filter(op)).sum((0, 1, 2)).max()
+    centered = np.asarray(op.filter.constant) - np.array(op.weight_zero_points)
+    largest = 255 * np.abs(centered).sum((0, 1, 2)).max()
     return op.input.dtype == np.int16 and bool(largest << INTEGER_GAIN_BITS < 2**31)
 
 
@@ -106,12 +105,8 @@ def winograd_conv(b: KernelBuilder, op: Convolution, destination: Destination) -
         input=b.view(op.input),
         padding=b.constant(np.zeros(inputs, dtype)),
     )
-    spread = np.kron(*(transform.matrices[1] for transform in plan))
-    weights = spread @ _centered_filter(op).reshape(-1, inputs * outputs)
-    if isinstance(op, ops.QuantizedConv):
-        op, weights = op.replace(weight_zero_points=(0,)), weights * 2**INTEGER_GAIN_BITS
-    matrices = b.constant(weights.reshape(planes, inputs, outputs), dtype)
-    packed = pack(b, op, matrices, tiles, patches.spec.nbytes)
+    transformed = _stored_planes if isinstance(op, ops.Conv) else _computed_planes
+    packed = transformed(b, op, winograd, patches.spec.nbytes)
     products = b.dispatch(
         MatmulKernel(packed.dot, packed.tiling, planes, side_by_side=False),
         Destination.new(TensorSpec((planes, tiles, outputs), result.dtype)),
@@ -120,3 +115,28 @@ def winograd_conv(b: KernelBuilder, op: Convolution, destination: Destination) -
         **packed.operands,
     )
     return b.dispatch(OutputKernel(winograd, outputs, lanes), destination, planes=products)
+
+
+def _stored_planes(
+    b: KernelBuilder, op: Convolution, winograd: Winograd, input_bytes: int
+) -> Packed:
+    spread = np.kron(winograd.down.matrices[1], winograd.across.matrices[1])
+    planes = spread @ np.asarray(op.filter.constant).reshape(spread.shape[1], -1)
+    matrices = b.constant(planes.reshape(-1, *op.filter_channels()), np.float32)
+    return pack(b, op, matrices, winograd.tiles, input_bytes)
+
+
+def _computed_planes(
+    b: KernelBuilder, op: Convolution, winograd: Winograd, input_bytes: int
+) -> Packed:
+    taps = b.reshape(op.filter, (-1, *op.filter_channels()))
+    packed = pack(b, op, taps, winograd.tiles, input_bytes * taps.shape[0] // winograd.planes)
+    _, blocks, steps, pitch = packed.operands["weights"].layout.shape
+    planes = b.dispatch(
+        FilterKernel(winograd, blocks, steps, 2 * b.vectors.lanes),
+        Destination.new(
+            TensorSpec((winograd.planes, blocks, steps, pitch), np.int16), at_load=True
+        ),
+        **packed.operands,
+    )
+    return replace(packed, operands={"weights": View.whole(planes)})

@@ -8,7 +8,6 @@ import numpy as np
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.conv import ConvKernel
-from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.matmul import MatmulKernel
 from netkiln.pipelines.kernels.narrow import NarrowKernel
 from netkiln.pipelines.kernels.selection.channelwise import slides
@@ -94,8 +93,7 @@ def narrow(b: KernelBuilder, op: ops.Conv, destination: Destination) -> Value:
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
     longest = min((b.vectors.registers - 1) // blocks.vectors - 1, _LONGEST_STRIP)
-    length = ceil_div(columns, ceil_div(columns, longest))
-    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, length, blocks)
+    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, longest, blocks)
     input = b.view(op.input, by_element=True)
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 

@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: func.func @conv(
 // CHECK-NOT: kiln.pad
-// CHECK: target = "GOI{{[0-9]+}}o"
+// CHECK: target = "BOI{{[0-9]+}}o"
 // CHECK: flow.dispatch @conv_3x3
 func.func @conv(%a: tensor<1x8x8x16xf32>, %b: tensor<3x3x16x64xf32>) -> tensor<1x8x8x64xf32> {
   %0 = "kiln.conv"(%a, %b) {filter_layout = "HWIO", layout = "NHWC",
@@ -12,10 +12,10 @@ func.func @conv(%a: tensor<1x8x8x16xf32>, %b: tensor<3x3x16x64xf32>) -> tensor<1
   return %0 : tensor<1x8x8x64xf32>
 }
 
-// CHECK-LABEL: func.func @few_channels_are_padded(
-// CHECK: kiln.pad
-// CHECK: flow.dispatch @conv_3x3
-func.func @few_channels_are_padded(%a: tensor<1x8x8x3xf32>, %b: tensor<3x3x3x64xf32>) -> tensor<1x8x8x64xf32> {
+// CHECK-LABEL: func.func @few_channels(
+// CHECK-NOT: kiln.pad
+// CHECK: flow.dispatch @narrow_3x3
+func.func @few_channels(%a: tensor<1x8x8x3xf32>, %b: tensor<3x3x3x64xf32>) -> tensor<1x8x8x64xf32> {
   %0 = "kiln.conv"(%a, %b) {filter_layout = "HWIO", layout = "NHWC",
       operandSegmentSizes = array<i32: 1, 1, 0, 0>,
       window = {after = [1, 1], before = [1, 1], size = [3, 3]}}

@@ -3,13 +3,13 @@
 // RUN: netkiln-opt %s --pass select-kernels --target aarch64 | FileCheck %s --check-prefix NEON
 // RUN: netkiln-opt %s --pass select-kernels --target x86-64 | FileCheck %s --check-prefix NONE
 
-// The sums fill the register file, and only the last, partial vector needs a mask.
+// The sums fill the register file, and only the last, partial vector is stored in part.
 
 // AVX512: :24 = scf.for
 // AVX512: vector.fma {{.*}} : vector<16xf32>
-// AVX512-NOT: vector.maskedstore
+// AVX512-NOT: vector.shuffle
 // AVX512: scf.if
-// AVX512: vector.constant_mask [2] : vector<16xi1>
+// AVX512: vector.store {{.*}}, vector<2xf32>
 // AVX2: :12 = scf.for
 // AVX2: vector.fma {{.*}} : vector<8xf32>
 // NEON: :24 = scf.for

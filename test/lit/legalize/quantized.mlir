@@ -48,7 +48,7 @@ func.func @pool(%a: tensor<1x4x2xui8>) -> tensor<1x3x2xi32> {
 
 // CHECK-LABEL: func.func @quantize(
 // CHECK: arith.divf
-// CHECK-NEXT: math.roundeven
+// CHECK: arith.bitcast
 // CHECK: arith.trunci
 func.func @quantize(%a: tensor<4xf32>, %b: tensor<f32>, %c: tensor<ui8>) -> tensor<4xui8> {
   %0 = "kiln.quantize"(%a, %b, %c) : (tensor<4xf32>, tensor<f32>, tensor<ui8>) -> tensor<4xui8>

@@ -38,3 +38,15 @@ func.func @weights_that_are_returned_stay(%q: !rows) -> (!rows, !rows) {
   %2 = "kiln.matmul"(%1, %q) {operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!rows, !rows) -> !rows
   return %1, %2 : !rows, !rows
 }
+
+// CHECK-LABEL: func.func @channel_shuffle(
+// CHECK-NEXT: dense<[0, 3, 1, 4, 2, 5]>
+// CHECK-NEXT: kiln.gather
+// CHECK-NEXT: return
+func.func @channel_shuffle(%x: tensor<1x6x4xf32>) -> tensor<1x6x4xf32> {
+  %0 = "kiln.reshape"(%x) {shape = [1, 2, 3, 4]} : (tensor<1x6x4xf32>) -> tensor<1x2x3x4xf32>
+  %1 = "kiln.transpose"(%0) {permutation = [0, 2, 1, 3]}
+      : (tensor<1x2x3x4xf32>) -> tensor<1x3x2x4xf32>
+  %2 = "kiln.reshape"(%1) {shape = [1, 6, 4]} : (tensor<1x3x2x4xf32>) -> tensor<1x6x4xf32>
+  return %2 : tensor<1x6x4xf32>
+}

@@ -22,3 +22,16 @@ func.func @only_the_rows_looked_up_are_decoded(%codes: tensor<99x4xi8>, %rows: t
   %1 = "kiln.gather"(%0, %rows) {axis = 0} : (tensor<99x4xf32>, tensor<2xi64>) -> tensor<2x4xf32>
   return %1 : tensor<2x4xf32>
 }
+
+// CHECK-LABEL: func.func @largest_code(
+// CHECK: "kiln.pool"(%arg0)
+// CHECK-NEXT: kiln.dequantize
+func.func @largest_code(%codes: tensor<1x4x2xi8>) -> tensor<1x3x2xf32> {
+  %scale = "kiln.constant"() {value = dense<0.5> : tensor<f32>} : () -> tensor<f32>
+  %zero = "kiln.constant"() {value = dense<3> : tensor<i8>} : () -> tensor<i8>
+  %0 = "kiln.dequantize"(%codes, %scale, %zero)
+      : (tensor<1x4x2xi8>, tensor<f32>, tensor<i8>) -> tensor<1x4x2xf32>
+  %1 = "kiln.pool"(%0) {kind = "max", layout = "NWC", window = {size = [2]}}
+      : (tensor<1x4x2xf32>) -> tensor<1x3x2xf32>
+  return %1 : tensor<1x3x2xf32>
+}
