@@ -3,14 +3,15 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat, starmap
 
-from netkiln._specs import Shape
 from netkiln.dialect import Window
+from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.matmul import ProductKernel
-from netkiln.pipelines.kernels.memory import Buffer, unravel
+from netkiln.pipelines.kernels.memory import Buffer, Pointer, unravel
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import Index, Scalar, index, where
 
@@ -38,40 +39,34 @@ class ConvKernel(ProductKernel):
         padding: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (group, _, block, _), axes, image = job, self.window.axes, input.shape[1:-1]
+        (group, _, block, _), (*leading, length) = job, self.window.size
         steps, pitch = weights.shape[2] // math.prod(self.window.size), weights.shape[3]
-        images = input.shape[0], *self.window.output_shape(image)
-        first_input = group * (input.shape[-1] // self.products)
+        channel = group * (input.shape[-1] // self.products)
         for tile, rows, lookahead in self.tiles(job, weights, corrections, output):
-            pixels = [unravel(row, images) for row in rows]
-            corners = [
-                [axis.input_at(at, 0) for axis, at in zip(axes, p[1:], strict=True)] for p in pixels
-            ]
-            origins = [
-                input[p[0], *corner, first_input] for p, corner in zip(pixels, corners, strict=True)
-            ]
+            corners = [self._corner(input, row) for row in rows]
+            origins = [input[*corner, channel] for corner in corners]
             runs, taps_per_run = self._runs(input, corners)
-            for line in loop(math.prod(self.window.size[:-1]), carrying=tile.sums):
+            for line in loop(math.prod(leading), carrying=tile.sums):
                 for run in loop(runs, carrying=tile.sums):
-                    tap = [*unravel(line, (1, *self.window.size[:-1]))[1:], run]
-                    moves = [cell * axis.dilation for cell, axis in zip(tap, axes, strict=True)]
-                    cells = [
-                        origin + sum(map(operator.mul, moves, input.strides[1:]))
-                        for origin in origins
-                    ]
-                    length = taps_per_run * steps
+                    moves = self._moves([*unravel(line, (1, *leading))[1:], run])
+                    distance = sum(map(operator.mul, moves, input.strides[1:]))
+                    cells, count = [origin + distance for origin in origins], taps_per_run * steps
                     if padding:
-                        inside = [
-                            self._is_inside(map(operator.add, at, moves), image) for at in corners
-                        ]
-                        cells = [
-                            c.where(ok, padding.start) for c, ok in zip(cells, inside, strict=True)
-                        ]
+                        inside = [self._is_inside(input, corner, moves) for corner in corners]
+                        cells = list(map(Pointer.where, cells, inside, repeat(padding.start)))
                         if self.skips_padding:
-                            length = where(functools.reduce(operator.or_, inside), index(length), 0)
-                    done = (line * axes[-1].size + run) * steps
+                            count = where(functools.reduce(operator.or_, inside), index(count), 0)
+                    done = (line * length + run) * steps
                     ahead = lookahead and lookahead + done
-                    tile.accumulate(cells, weights[group, block, done], length, pitch, ahead)
+                    tile.accumulate(cells, weights[group, block, done], count, pitch, ahead)
+
+    def _corner(self, input: Buffer, row: Index) -> list[Index]:
+        """A pixel's image, and where in it the window starts."""
+        image, *place = unravel(row, (input.shape[0], *self.window.output_shape(input.shape[1:-1])))
+        return [image, *map(WindowAxis.input_at, self.window.axes, place, repeat(0))]
+
+    def _moves(self, tap: Sequence[Index]) -> list[Index]:
+        return [cell * axis.dilation for cell, axis in zip(tap, self.window.axes, strict=True)]
 
     def _runs(self, input: Buffer, corners: Sequence[Sequence[Index]]) -> tuple[Index, Index]:
         """How many contiguous runs of input a line of the window is, and their length in taps."""
@@ -84,12 +79,10 @@ class ConvKernel(ProductKernel):
         is_whole = functools.reduce(operator.and_, (is_within(at[-1], places) for at in corners))
         return where(is_whole, index(1), last.size), where(is_whole, index(last.size), 1)
 
-    def _is_inside(self, place: Iterable[Index], image: Shape) -> Scalar:
-        triples = zip(self.window.axes, place, image, strict=True)
-        conditions = (
-            is_within(at, extent) for axis, at, extent in triples if axis.before + axis.after
-        )
-        return functools.reduce(operator.and_, conditions)
+    def _is_inside(self, input: Buffer, corner: Sequence[Index], moves: Sequence[Index]) -> Scalar:
+        axes = zip(self.window.axes, corner[1:], moves, input.shape[1:-1], strict=True)
+        padded = ((at + move, size) for axis, at, move, size in axes if axis.before + axis.after)
+        return functools.reduce(operator.and_, starmap(is_within, padded))
 
 
 def is_within(position: Index, extent: int) -> Scalar:

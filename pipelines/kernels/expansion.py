@@ -1,12 +1,13 @@
 """A pointwise convolution and the depthwise one after it, with no image between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from netkiln.dialect import Window
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.kernel import Grid, Kernel, pieces, share
-from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, vectors
+from netkiln.pipelines.kernels.memory import Buffer, Pointer, vectors
 from netkiln.pipelines.kernels.sliding import STRIP_LENGTH, filter_strip
 from netkiln.pipelines.kernels.strips import strips
 from netkiln.pipelines.kernels.tail import Output
@@ -25,6 +26,10 @@ class _Ring(Buffer):
         assert isinstance(subscripts, tuple)
         _, line, *rest = subscripts
         return super().__getitem__((0, line % self.lines, *rest))
+
+    def rows_of(self, line: Index, first_row: Index) -> Callable[[Index], Pointer]:
+        """Finds one line's pixels by their numbers in the batch."""
+        return lambda row: self[0, line, row - first_row]
 
 
 def ring_lines(window: Window) -> int:
@@ -68,7 +73,9 @@ class ExpansionKernel(Kernel):
         channel, lines = block * self.blocks.size, down.positions(height)
         held = Buffer.scratch((1, ring_lines(self.window), width, self.blocks.size), F32)
         ring = _Ring(held.start + (0 - channel), input.shape, held.strides, held.shape[1])
+        inner, bias = inner.without_bias()
         of_block = {name: buffer[0, block] for name, buffer in corrections.items()}
+        _, _, steps, pitch = weights.shape
         start, stop = share(band, self.bands, lines)
         for covered in self.blocks.cases(block):
             for line in loop(stop, start=start):
@@ -76,37 +83,12 @@ class ExpansionKernel(Kernel):
                 kept = where(index(line) > start, index(max(0, down.span - down.stride)), 0)
                 for new in loop((top + down.span).minimum(height), start=(top + kept).maximum(0)):
                     first_row = (image * height + new) * width
-                    rows = Buffer(
-                        ring[0, new] + (0 - first_row) * self.blocks.size, (1, 1), held.strides[2:]
-                    )
-                    into_ring = replace(inner, destination_of=rows.__getitem__)
-                    self._expand(
-                        input.within([image, new]),
-                        weights.within([0, block]),
-                        of_block,
-                        covered,
-                        into_ring,
-                        first_row,
-                        channel,
-                    )
+                    into_ring = replace(inner, destination_of=ring.rows_of(new, first_row))
+                    for column, count in pieces(width, self.tile_rows):
+                        tile = Tile(self.dot, count, covered, bias and bias + channel, **of_block)
+                        pixels = [input[image, new, column + at] for at in range(count)]
+                        tile.accumulate(pixels, weights[0, block], steps, pitch)
+                        tile.store(into_ring, first_row + column, channel)
                 for strip in strips(self.window, ring, image * lines + line, STRIP_LENGTH):
                     for at, lanes in vectors(sum(part.used for part in covered), self.blocks.width):
                         filter_strip(strip, filter, channel + at, lanes, output)
-
-    def _expand(
-        self,
-        line: Buffer,
-        weights: Buffer,
-        corrections: dict[str, Pointer],
-        covered: list[Lanes],
-        output: Output,
-        first_row: Index,
-        channel: Index,
-    ) -> None:
-        (output, bias), (steps, pitch) = output.without_bias(), weights.shape
-        for column, count in pieces(line.shape[0], self.tile_rows):
-            tile = Tile(self.dot, count, covered, bias and bias + channel, **corrections)
-            tile.accumulate(
-                [line[column + row] for row in range(count)], weights.start, steps, pitch
-            )
-            tile.store(output, first_row + column, channel)

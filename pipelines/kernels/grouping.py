@@ -8,6 +8,7 @@ import numpy as np
 from netkiln._mlir import ir
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.program import is_kiln
+from netkiln.dialect.types import spec_of
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_TAIL = 16
@@ -49,9 +50,8 @@ class Grouping:
         """The longest run from `first` on, of which nothing else reads any but the last value."""
         model = self._values[first]
         run, best, waiting = [first], int(model.dtype in STORED_DTYPES), list(self._readers(first))
-        while (
-            waiting and len(run) <= _LONGEST_TAIL and not isinstance(model.producer, ops.Attention)
-        ):
+        takes_tail = not isinstance(model.producer, ops.Attention)  # which stores by element
+        while takes_tail and waiting and len(run) <= _LONGEST_TAIL:
             reader = min(waiting, key=lambda handle: self._order.get(handle, len(self._order)))
             if reader is None or not self._is_free(reader, model):
                 break
@@ -68,7 +68,7 @@ class Grouping:
         return (use.owner.result if is_kiln(use.owner) else None for use in handle.uses)
 
     def _is_free(self, handle: ir.Value, like: Value) -> bool:
-        """Whether it could be part of a tail that has none yet."""
+        """Whether it could join a tail of this shape, and is in none yet."""
         value = self._values.get(handle)
         op = None if value is None else value.producer
         if value is None or not isinstance(op, ops.Elementwise) or handle in self._taken:
@@ -78,20 +78,15 @@ class Grouping:
 
     def _feeders(self, handle: ir.Value) -> Iterator[ir.Value]:
         """The codes that are decoded for this op alone."""
-        for operand in filter(
-            lambda x: self._is_free(x, self._values[handle]), handle.owner.operands
-        ):
-            value = self._values[operand]
-            if isinstance(value.producer, ops.Dequantize) and value.has_one_use:
-                yield operand
+        for operand in handle.owner.operands:
+            if self._is_free(operand, self._values[handle]):
+                value = self._values[operand]
+                if isinstance(value.producer, ops.Dequantize) and value.has_one_use:
+                    yield operand
 
     def _reads_stored_booleans(self, handle: ir.Value, run: list[ir.Value]) -> bool:
-        op = self._values[handle].producer
-        return (
-            any(x.dtype == bool and x.handle not in run for x in op.operands.values())
-            if op
-            else False
-        )
+        outside = (x for x in handle.owner.operands if x not in run)
+        return any(spec_of(x.type).dtype == bool for x in outside)
 
     def _waits(self, reader: ir.Value, run: list[ir.Value]) -> bool:
         """Whether it belongs to the tail of a later head."""
@@ -118,10 +113,9 @@ class Grouping:
         value = self._values[handle]
         operands = value.producer.operands.values() if value.producer else ()
         is_weight = all(x.constant is not None for x in operands)
-        is_large = (
-            value.size >= _LEAST_MAPPED_ELEMENTS and value.shape[-1] >= _LEAST_MAPPED_CHANNELS
-        )
-        return is_large and not is_weight and not self._reads_stored_booleans(handle, [])
+        if value.size < _LEAST_MAPPED_ELEMENTS or value.shape[-1] < _LEAST_MAPPED_CHANNELS:
+            return False
+        return not is_weight and not self._reads_stored_booleans(handle, [])
 
     def _meets_kernels(self, values: list[ir.Value]) -> bool:
         """Elsewhere IREE does better, since it can fuse them with other ops."""

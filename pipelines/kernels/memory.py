@@ -15,6 +15,8 @@ from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
 
 SCRATCH_BYTES = 120 * 1024  # IREE gives a worker at least 128 KiB
 CACHE_LINE = 64
+_REGISTER_FILE_BYTES = 2048
+_SHARED = "kiln.shared"
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,24 @@ class Buffer:
         return Buffer(Pointer(memory, storage.dtype, layout.offset), layout.shape, layout.strides)
 
     @staticmethod
-    def scratch(shape: Shape, dtype: DType) -> Buffer:
-        """The thread's own memory, which stays in its cache."""
+    def scratch(shape: Shape, dtype: DType, *, briefly: bool = False) -> Buffer:
+        """The thread's own memory, which stays in its cache.
+
+        Buffers that are needed only `briefly` share theirs, which holds one register file.
+        """
         local = ir.Attribute.parse("#iree_codegen.workgroup_local")
-        flat = ir.MemRefType.get([math.prod(shape)], element_type(signless(dtype)), None, local)
-        with ir.InsertionPoint.at_block_begin(_entry_block()):
-            memory = memref.alloc(flat, [], [], alignment=CACHE_LINE)
+        size = _REGISTER_FILE_BYTES // dtype.itemsize if briefly else math.prod(shape)
+        assert size >= math.prod(shape)
+        flat, entry = (
+            ir.MemRefType.get([size], element_type(signless(dtype)), None, local),
+            _entry_block(),
+        )
+        shared = (op.result for op in entry if _SHARED in op.attributes and op.result.type == flat)
+        if not briefly or (memory := next(shared, None)) is None:
+            with ir.InsertionPoint.at_block_begin(entry):
+                memory = memref.alloc(flat, [], [], alignment=CACHE_LINE)
+            if briefly:
+                memory.owner.attributes[_SHARED] = ir.UnitAttr.get()
         return Buffer(Pointer(memory, dtype, 0), shape, Strided.dense(shape).strides)
 
     def __getitem__(self, subscripts: Index | tuple[Index, ...]) -> Pointer:

@@ -100,7 +100,8 @@ def store_rows(
                 destination.store(channel, lanes, value)
         return
     # A long tail needs the registers, and its copies would be slow to compile.
-    parked = Buffer.scratch((len(rows), len(block) * block[0].width), values[0].dtype or F32)
+    shape = len(rows), len(block) * block[0].width
+    parked = Buffer.scratch(shape, values[0].dtype or F32, briefly=True)
     for number, vectors in enumerate(rows):
         for lanes, value in zip(block, vectors, strict=True):
             parked[number].store(lanes.whole(), value)

@@ -75,5 +75,5 @@ def random_graph(seed, length=14, scale=1):
 @pytest.mark.parametrize("path", ["linalg", "kernels"])
 @pytest.mark.parametrize("seed", range(6))
 def test_compiled_graph_matches_the_evaluator(seed, path):
-    model, feeds = random_graph(seed)
+    model, feeds = random_graph(seed, scale=1 + 3 * (seed % 2))
     assert_same(runner(model, path)(feeds), model.evaluate(feeds), atol=1e-4)
