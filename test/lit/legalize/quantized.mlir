@@ -76,7 +76,7 @@ func.func @requantize_in_fixed_point(%a: tensor<4xi32>, %b: tensor<f32>, %c: ten
 
 // CHECK-LABEL: func.func @requantize_in_float(
 // CHECK: arith.mulf
-// CHECK-NEXT: math.roundeven
+// CHECK: arith.bitcast
 func.func @requantize_in_float(%a: tensor<4xi32>, %b: tensor<f32>, %c: tensor<ui8>) -> tensor<4xui8> {
   %0 = "kiln.requantize"(%a, %b, %c) {rounding = "float"}
       : (tensor<4xi32>, tensor<f32>, tensor<ui8>) -> tensor<4xui8>
