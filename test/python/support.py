@@ -14,6 +14,7 @@ from netkiln.dialect import Program
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
+SEED = int(os.environ.get("NETKILN_SEED", "0"))  # others serve a longer search than CI's
 PATHS = ["evaluator", "linalg", "kernels"]
 
 
