@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netkiln._errors import require
+from netkiln._limits import MOST_OPS, check_computed, check_limit, check_tensor
 from netkiln._mlir import ir
 from netkiln._specs import Array, DType, Shape, TensorSpec
 from netkiln.dialect import ops
 from netkiln.dialect.op import OPS, Op
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.ops.checks import BOOLEANS, broadcast_shape, common_dtype, normalize_axis
 from netkiln.dialect.value import Operand, Value
 
 _MOST_INLINE_ELEMENTS = 32
@@ -50,14 +51,18 @@ class Builder:
 
     def __init__(self, weights: dict[str, Array]) -> None:
         self.weights = weights
+        self._created = 0
 
     def emit(self, op: Op) -> Value:
         """Checks an op, and returns its result: folded if it can be, or else newly created."""
         result = op.infer()
+        check_tensor(result.shape)
         folded = self.fold(op, result)
         return self.create(op, result) if folded is None else folded
 
     def create(self, op: Op, result: TensorSpec) -> Value:
+        self._created += 1
+        check_limit(self._created, MOST_OPS, "ops")
         return Value(op.to_ir(result), self)
 
     def fold(self, op: Op, result: TensorSpec) -> Value | None:
@@ -105,6 +110,7 @@ class Builder:
             if (array := self.computed(operand, depth - 1)) is None:
                 return None
             arrays[name] = array
+        check_computed(value.size)
         return compute(op, arrays, value.spec)
 
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
@@ -144,15 +150,12 @@ class Builder:
 
     abs = _emits(ops.Abs)
     atan = _emits(ops.Atan)
-    ceil = _emits(ops.Ceil)
     cos = _emits(ops.Cos)
     erf = _emits(ops.Erf)
     exp = _emits(ops.Exp)
     floor = _emits(ops.Floor)
     log = _emits(ops.Log)
     log1p = _emits(ops.Log1p)
-    logical_not = _emits(ops.Not)
-    neg = _emits(ops.Neg)
     round = _emits(ops.Round)
     sin = _emits(ops.Sin)
     sqrt = _emits(ops.Sqrt)
@@ -177,6 +180,18 @@ class Builder:
     not_equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "ne"))
     less = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "lt"))
     less_equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "le"))
+    greater = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "lt"))
+    greater_equal = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "le"))
+
+    def neg(self, x: Value) -> Value:
+        return x * -1 if x.dtype.kind == "f" else 0 - x  # a difference would lose the sign of 0
+
+    def ceil(self, x: Value) -> Value:
+        return -self.floor(-x)
+
+    def logical_not(self, x: Value) -> Value:
+        common_dtype(x, kinds=BOOLEANS)
+        return self.bitwise_xor(x, True)
 
     def select(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         return self.emit(ops.Select(*self.aligned(condition, *self.aligned(chosen, otherwise))))
@@ -258,7 +273,8 @@ class Builder:
     def take(self, x: Value, axis: int, cells: range) -> Value:
         """As `slice`, in either direction."""
         if cells.step < 0 and len(cells) > 1:
-            return self.gather(x, np.array(cells), axis)
+            check_computed(len(cells))
+            return self.gather(x, np.arange(cells.start, cells.stop, cells.step), axis)
         start, stop = (cells[0], cells[-1] + 1) if cells else (0, 0)
         return self.slice(x, axis, start, stop, abs(cells.step))
 

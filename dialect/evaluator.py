@@ -9,7 +9,8 @@ from netkiln._errors import concerning
 from netkiln._signature import choose_entry_point
 from netkiln._specs import Array
 from netkiln.dialect.builder import compute
-from netkiln.dialect.program import Program, signature_of, source_node
+from netkiln.dialect.locations import source_node
+from netkiln.dialect.program import Program, signature_of
 from netkiln.dialect.value import Value
 
 

@@ -162,24 +162,3 @@ def is_kiln(operation: ir.OpView) -> bool:
 
 def is_dead(operation: ir.OpView) -> bool:
     return is_kiln(operation) and next(iter(operation.result.uses), None) is None
-
-
-def node_location(name: str, operator: str) -> ir.Location:
-    return ir.Location.name(name, ir.Location.name(operator))
-
-
-def source_name(operation: ir.OpView) -> str:
-    location = operation.location
-    return str(location.name_str) if isinstance(location, ir.NameLoc) else ""
-
-
-def source_node(operation: ir.OpView) -> str:
-    """The model's node that an op came from, or the op's place in a `.mlir` file."""
-    location = operation.location
-    if isinstance(location, ir.NameLoc):
-        child = location.child_loc
-        operator = f" ({child.name_str})" if isinstance(child, ir.NameLoc) else ""
-        return f"node {location.name_str!r}{operator}"
-    if isinstance(location, ir.FileLineColLoc):
-        return f"line {location.start_line}"
-    return "an unnamed node"

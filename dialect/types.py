@@ -1,6 +1,7 @@
 """Between NumPy's types and MLIR's."""
 
 from netkiln._errors import require
+from netkiln._limits import check_tensor
 from netkiln._mlir import ir
 from netkiln._specs import DTYPE_NAMES, DTYPES, DType, TensorSpec
 
@@ -10,6 +11,7 @@ def element_type(dtype: DType) -> ir.Type:
 
 
 def tensor_type(spec: TensorSpec) -> ir.Type:
+    check_tensor(spec.shape)
     return ir.RankedTensorType.get(spec.shape, element_type(spec.dtype))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
 from netkiln._mlir import ir
@@ -61,7 +62,7 @@ class Value:
 
     @property
     def has_one_use(self) -> bool:
-        return sum(1 for _ in self.handle.uses) == 1
+        return len(list(islice(self.handle.uses, 2))) == 1
 
     def __repr__(self) -> str:
         return str(self.spec)
@@ -109,10 +110,10 @@ class Value:
         return self.builder.less_equal(self, other)
 
     def __gt__(self, other: Value | float) -> Value:
-        return self.builder.less(other, self)
+        return self.builder.greater(self, other)
 
     def __ge__(self, other: Value | float) -> Value:
-        return self.builder.less_equal(other, self)
+        return self.builder.greater_equal(self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("a Value has no truth value at compile time; compare it with None")

@@ -3,7 +3,8 @@
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._mlir import ir
 from netkiln.dialect.builder import Builder
-from netkiln.dialect.program import Program, is_kiln, source_node
+from netkiln.dialect.locations import source_node
+from netkiln.dialect.program import Program, is_kiln
 from netkiln.dialect.types import spec_of
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import MOST_ELEMENTS, check_computed, check_limit
 from netkiln._specs import Array, Shape
 from netkiln.dialect.attributes import Ints
 
@@ -31,6 +32,10 @@ class WindowAxis(NamedTuple):
         """How many times the window fits along an axis of the input."""
         return (self.before + extent + self.after - self.span) // self.stride + 1
 
+    def same_padding(self, extent: int) -> int:
+        """In all, for one window to a stride. It is negative where those leave cells over."""
+        return self.span - (extent % self.stride or self.stride)
+
 
 @dataclass(frozen=True)
 class Window:
@@ -53,6 +58,7 @@ class Window:
         label = name if least else f"padding {name}"
         require(len(values) in (0, self.rank), f"the window needs {self.rank} values for {label}")
         require(all(v >= least for v in values), f"the window's {label} must be {least} or more")
+        check_limit(max(values, default=0), MOST_ELEMENTS, f"cells in the window's {label}")
         if name != "size" and set(values) == {least}:
             object.__setattr__(self, name, ())
 
@@ -95,8 +101,11 @@ class Window:
 
     def cells_inside(self, image: Shape) -> Array:
         """For each position of the window, how many of its cells are not padding."""
+        check_computed(*self.output_shape(image))
         counts = np.ones((), np.int64)
         for axis, extent in zip(self.axes, image, strict=True):
-            cells = axis.input_at(*np.ogrid[: axis.positions(extent), : axis.size])
-            counts = np.multiply.outer(counts, ((cells >= 0) & (cells < extent)).sum(1))
+            starts = axis.input_at(np.arange(axis.positions(extent)), 0)
+            before, up_to_end = (-((starts - edge) // axis.dilation) for edge in (0, extent))
+            inside = up_to_end.clip(0, axis.size) - before.clip(0, axis.size)
+            counts = np.multiply.outer(counts, inside)
         return counts

@@ -2,8 +2,12 @@
 
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
 from netkiln._errors import NetkilnError, quoted, require
+from netkiln._files import accessing
+from netkiln._limits import within_means
+from netkiln.importers.pytorch.state_dict import is_state_dict
 from netkiln.importers.request import Format, Imported, Request
 
 __all__ = ["Imported", "Request", "import_model"]
@@ -14,23 +18,42 @@ _FORMATS = "caffe2", "nnef", "fx", "onnx", "torchscript"
 
 def import_model(request: Request, format: str | None) -> Imported:
     path = request.model
-    require(path.exists(), f"{path} does not exist")
+    with accessing(path, "read"):
+        require(path.exists(), f"{path} does not exist")
     require(
         format in (None, *_FORMATS), f"unknown format {format!r}; use one of {quoted(_FORMATS)}"
     )
-    format = format or _recognized(path)
+    _refuse_swapped(request)
+    format = format or _format_of(path) or _refuse_unknown(path)
     require(format == "fx" or not request.overrides, f"{path} leaves out nothing to override")
-    return _importer(format).import_model(request)
+    with within_means(path):
+        return _importer(format).import_model(request)
 
 
 def _importer(format: str) -> Format:
     return import_module(f"{__name__}.{format}")
 
 
-def _recognized(path: Path) -> str:
-    for format in _FORMATS:
-        if _importer(format).recognizes(path):
-            return format
+def _format_of(path: Path) -> str | None:
+    return next((format for format in _FORMATS if _importer(format).recognizes(path)), None)
+
+
+def _refuse_swapped(request: Request) -> None:
+    """Caffe2's two nets differ only in their contents, so its importer sees to those."""
+    model, weights = request.model, request.weights
+    if isinstance(weights, Path) and is_state_dict(model) and not is_state_dict(weights):
+        require(not _format_of(weights), f"{model} holds weights, and {weights} a model; swap them")
+
+
+def _refuse_unknown(path: Path) -> NoReturn:
+    require(
+        not is_state_dict(path),
+        f"{path} holds weights but no graph; name the model, and pass this as weights= (--weights)",
+    )
+    with accessing(path, "list"):
+        entries = sorted(path.iterdir()) if path.is_dir() else []
+    models = [str(entry) for entry in entries if _format_of(entry) and not is_state_dict(entry)]
+    require(not models, f"{path} is a folder; name the model in it: {quoted(models)}")
     known = "; ".join(f"{format}: {_importer(format).FILES}" for format in _FORMATS)
     raise NetkilnError(
         f"cannot tell the format of {path} ({known}); if it is one of these, name it with "

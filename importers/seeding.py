@@ -5,11 +5,14 @@ import zlib
 
 import numpy as np
 
+from netkiln._limits import check_computed, check_tensor
 from netkiln._specs import Array, TensorSpec
 
 
 def drawn(label: str, spec: TensorSpec) -> Array:
     """Keeps activations near unit size. Vectors are positive, since one may be a variance."""
+    check_tensor(spec.shape)
+    check_computed(spec.size)
     if spec.dtype.kind != "f":
         return np.zeros(spec.shape, spec.dtype)
     long_axes = [size for size in spec.shape if size > 1]

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from netkiln._errors import NetkilnError
+from netkiln._limits import MOST_NODES, check_limit, within_means
 from netkiln._mlir import ir
 from netkiln._report import Status, UnsupportedOperator
 from netkiln._specs import Array
 from netkiln.dialect import Builder
-from netkiln.dialect.program import node_location
+from netkiln.dialect.locations import node_location
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
@@ -65,6 +66,7 @@ class Walk:
     def __init__(self) -> None:
         self._unknown: set[str] = set()
         self._unsupported: dict[SourceNode, None] = {}
+        self._visits = 0
 
     def check_supported(
         self, nodes: Iterable[SourceNode], remedy: Callable[[SourceNode], str]
@@ -76,22 +78,24 @@ class Walk:
 
     def visit(self, node: SourceNode, emit: Callable[[], Mapping[str, T]]) -> Mapping[str, T]:
         """The node's results by name: none, if it is passed over."""
+        self._visits += 1
+        check_limit(self._visits, MOST_NODES, "nodes, with loops unrolled,")
         status = self._obstacle(node)
         if status is None:
             try:
-                with self._location(node):
+                with self._location(node), within_means():
                     results = emit()
             except _UnknownError:
                 status = "unknown"
             else:
-                self._unknown -= results.keys()
+                self._unknown.difference_update(results)
                 return results
         self._pass_over(node, status)
         return {}
 
     def define(self, values: Mapping[str, object]) -> None:
         """Announces values that no node computes, such as the inputs."""
-        self._unknown -= values.keys()
+        self._unknown.difference_update(values)
 
     def bind(self, parameter: str, argument: str) -> None:
         """Announces another name of a value."""

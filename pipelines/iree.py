@@ -1,5 +1,6 @@
 """The call to IREE's compiler. It runs in a process of its own, so that a crash is an error."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -37,6 +38,7 @@ def run_compiler(program: Program, target: Target) -> bytes:
         finished = subprocess.run(
             [*command, *_FLAGS, *target.iree_flags, *provenance.dump_flags(sources.name)],
             cwd=folder,
+            env=os.environ | {"TMPDIR": folder},  # so that its own drafts go too
             capture_output=True,
             errors="replace",
         )

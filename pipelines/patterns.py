@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from netkiln._errors import concerning
 from netkiln._mlir import ir, rewrite
 from netkiln.dialect import Builder, Op, Program, Value
+from netkiln.dialect.locations import source_node
 from netkiln.dialect.op import OPS
-from netkiln.dialect.program import is_dead, source_node
+from netkiln.dialect.program import is_dead
 
 B = TypeVar("B", bound=Builder)
 F = TypeVar("F", bound=Callable[..., Value | None])
@@ -56,16 +57,15 @@ class Patterns(Generic[B]):
 
     def _freeze(self, builder: B) -> rewrite.FrozenRewritePatternSet:
         patterns = rewrite.RewritePatternSet()
-        for mnemonic in OPS:
-            patterns.add(mnemonic, partial(self._fails_on, builder))
+        for mnemonic, op in OPS.items():
+            is_root = any(issubclass(op, roots) for roots, _ in self._rooted)
+            patterns.add(mnemonic, partial(self._fails_on, builder) if is_root else _stays)
         return patterns.freeze()
 
     def _fails_on(
         self, builder: B, operation: ir.OpView, rewriter: rewrite.PatternRewriter
     ) -> bool:
-        # Erasing at once keeps use counts true for the patterns that depend on them.
-        if is_dead(operation):
-            rewriter.erase_op(operation)
+        if not _stays(operation, rewriter):
             return False
         op = builder.read(operation)
         assert op is not None
@@ -76,3 +76,11 @@ class Patterns(Generic[B]):
         assert replacement.handle.type == operation.result.type, f"{op} became {replacement}"
         rewriter.replace_op(operation, [replacement.handle])
         return False
+
+
+def _stays(operation: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+    """Erasing dead ops at once keeps use counts true for the patterns that depend on them."""
+    if is_dead(operation):
+        rewriter.erase_op(operation)
+        return False
+    return True

@@ -68,7 +68,7 @@ def flexflow_operators() -> str:
 
 def torchscript_operators() -> str:
     modules = (
-        (f"`{kind.removeprefix('aten::')}`{' (shape only)' * h.is_shape_rule}", h.emit.__module__)
+        (f"`{kind.removeprefix('aten::')}`{' (shape only)' * h.is_shape_rule}", h.family)
         for kind, overloads in TORCHSCRIPT.items()
         for h in overloads
     )
@@ -86,7 +86,7 @@ def onnx_operators() -> str:
         f"netkiln imports If and these, in opsets {OLDEST_OPSET} to {NEWEST_OPSET}.\n"
         "It also imports what the standard defines as a function of them, such as Attention,\n"
         "RMSNormalization, RotaryEmbedding and Softsign. [ONNX](onnx.md) has their limits.\n\n"
-        + _support_table((name, handler.emit.__module__) for name, handler in ONNX.items())
+        + _support_table((name, handler.family) for name, handler in ONNX.items())
     )
 
 

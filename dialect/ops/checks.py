@@ -3,6 +3,7 @@
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import check_tensor
 from netkiln._specs import DType, Shape
 from netkiln.dialect.value import Value
 
@@ -27,6 +28,8 @@ def common_dtype(*values: Value, kinds: str = ANY) -> DType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
+    for shape in shapes:
+        check_tensor(shape)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -86,15 +86,14 @@ class Convolving(Filtered, abstract=True):
         return batch * math.prod(self.window.output_shape(tuple(image))) * self.filter.size
 
     def convolved_shape(self) -> Shape:
-        batch, *image, channels = self.input_sizes
-        inputs, outputs = self.filter_channels()
+        channels, (inputs, outputs) = self.input_sizes[-1], self.filter_channels()
         require(
             channels == inputs * self.groups,
             f"the input has {channels} channels, but the filter {self.filter} "
             f"in {self.groups} group(s) reads {inputs * self.groups}",
         )
         require(outputs % self.groups == 0, f"{outputs} filters do not form {self.groups} groups")
-        return self.in_layout((batch, *self.window.output_shape(tuple(image)), outputs))
+        return self.slid_shape(outputs)
 
     def convolve(self, input: Array, weights: Array) -> Array:
         """`weights` has its taps first."""

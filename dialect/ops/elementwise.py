@@ -60,28 +60,10 @@ class Abs(Unary):
     kinds, function = NUMBERS, np.abs
 
 
-class Neg(Unary):
-    """The negation."""
-
-    kinds, function = NUMBERS, np.negative
-
-
-class Not(Unary):
-    """The logical negation."""
-
-    kinds, function = BOOLEANS, np.logical_not
-
-
 class Floor(Unary):
     """Rounds down."""
 
     function = np.floor
-
-
-class Ceil(Unary):
-    """Rounds up."""
-
-    function = np.ceil
 
 
 class Round(Unary):

@@ -37,7 +37,9 @@ class Gather(Op):
         return TensorSpec(with_size(table.shape, self.axis, *self.indices.shape), table.dtype)
 
     def evaluate(self, table: Array, indices: Array) -> Array:
-        return np.take(table, indices.astype(np.int64), self.axis, mode="clip")
+        wide = indices.astype(f"{indices.dtype.kind}8")
+        rows = wide.clip(0, table.shape[self.axis] - 1).astype(np.int64)
+        return np.take(table, rows, self.axis)
 
 
 class Scatter(Op):

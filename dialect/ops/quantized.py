@@ -16,7 +16,6 @@ from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import INTEGERS, common_dtype
 from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.elementwise import Elementwise
-from netkiln.dialect.ops.windowed import Pooling
 from netkiln.dialect.value import Value
 
 Rounding: TypeAlias = Literal["float", "float_ties_up", "fixed", "fixed_twice"]
@@ -231,16 +230,3 @@ class QuantizedMatmul(Multiplying, Accumulating):
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         return _wrapped(np.matmul(*self.centered(lhs, rhs)))
-
-
-class QuantizedPool(Pooling):
-    """The int32 sum of `code - zero_point` under a window. A maximum of codes is a plain `pool`."""
-
-    zero_point: int
-
-    def infer(self) -> TensorSpec:
-        _check_zero_points((self.zero_point,), self.input)
-        return TensorSpec(self.pooled_shape(), np.int32)
-
-    def evaluate(self, input: Array) -> Array:
-        return self.pool("sum", input.astype(np.int32) - self.zero_point)

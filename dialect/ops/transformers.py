@@ -56,7 +56,8 @@ class Attention(Op):
     """`softmax(scale * query @ keys + mask) @ values`, where a key is a column.
 
     The mask has the scores' rank, and broadcasts. A query that may see no key gives NaN, or with
-    `zeroes_nan` zeros.
+    `zeroes_nan` zeros. With `mask_replaces`, where the mask is not 0 it takes the score's place,
+    and so hides even NaN.
     """
 
     query: Value
@@ -65,6 +66,7 @@ class Attention(Op):
     mask: Value | None = None
     scale: float = 1.0
     zeroes_nan: bool = False
+    mask_replaces: bool = False
 
     @property
     def multiply_adds(self) -> int:
@@ -87,7 +89,8 @@ class Attention(Op):
 
     def evaluate(self, query: Array, keys: Array, values: Array, mask: Array | int = 0) -> Array:
         wide = np.promote_types(query.dtype, np.float32)
-        scores = np.matmul(query, keys, dtype=wide) * self.scale + mask
+        scores = np.matmul(query, keys, dtype=wide) * self.scale
+        scores = np.where(mask, mask, scores) if self.mask_replaces else scores + mask
         powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
         weights = powers / powers.sum(-1, keepdims=True)
         weights = np.nan_to_num(weights) if self.zeroes_nan else weights

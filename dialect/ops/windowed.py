@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_tensor
 from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect.layout import channels_last, reordering
 from netkiln.dialect.op import Op
@@ -41,6 +42,12 @@ class Windowed(Op, abstract=True):
     def in_layout(self, sizes: Shape) -> Shape:
         return tuple(sizes[axis] for axis in reordering(self.channels_last, self.layout))
 
+    def slid_shape(self, channels: int) -> Shape:
+        """Of a result with a pixel for each position of the window."""
+        batch, *image, _ = sizes = self.input_sizes
+        check_tensor([n + sum(pads) for n, pads in zip(sizes, self.window.padding, strict=True)])
+        return self.in_layout((batch, *self.window.output_shape(tuple(image)), channels))
+
     def to_channels_last(self, array: Array) -> Array:
         return array.transpose(reordering(self.layout, self.channels_last))
 
@@ -48,25 +55,7 @@ class Windowed(Op, abstract=True):
         return array.transpose(reordering(self.channels_last, self.layout))
 
 
-class Pooling(Windowed, abstract=True):
-    def pooled_shape(self) -> Shape:
-        batch, *image, channels = self.input_sizes
-        return self.in_layout((batch, *self.window.output_shape(tuple(image)), channels))
-
-    def pool(self, kind: Reduction, input: Array) -> Array:
-        image = self.to_channels_last(input)
-        padded = np.pad(image, self.window.padding, constant_values=identity(kind, input.dtype))
-        taps = self.window.taps(self.window.output_shape(image.shape[1:-1]))
-        pooled = functools.reduce(UFUNCS[kind], (padded[cells] for _, cells in taps))
-        return self.from_channels_last(pooled)
-
-    def cell_counts(self) -> Array:
-        """A mean's divisors, shaped to broadcast against the result."""
-        counts = self.window.cells_inside(self.input_sizes[1:-1])
-        return self.from_channels_last(counts[None, ..., None])
-
-
-class Pool(Pooling):
+class Pool(Windowed):
     """Combines the cells under a window, per channel. Padding takes no part, not even in a mean."""
 
     kind: Literal["max", "sum", "mean"]
@@ -75,12 +64,22 @@ class Pool(Pooling):
     def reduction(self) -> Reduction:
         return "max" if self.kind == "max" else "sum"
 
+    def cell_counts(self) -> Array:
+        """A mean's divisors, shaped to broadcast against the result."""
+        counts = self.window.cells_inside(self.input_sizes[1:-1])
+        return self.from_channels_last(counts[None, ..., None])
+
     def infer(self) -> TensorSpec:
         dtype = common_dtype(self.input, kinds=FLOATS if self.kind == "mean" else NUMBERS)
-        return TensorSpec(self.pooled_shape(), dtype)
+        return TensorSpec(self.slid_shape(self.input_sizes[-1]), dtype)
 
     def evaluate(self, input: Array) -> Array:
-        pooled = self.pool(self.reduction, input.astype(accumulator_dtype(input.dtype)))
-        if self.kind == "mean":
-            pooled = pooled / self.cell_counts()
-        return pooled.astype(input.dtype)
+        image = self.to_channels_last(input).astype(accumulator_dtype(input.dtype))
+        neutral = identity(self.reduction, image.dtype)
+        padded = np.pad(image, self.window.padding, constant_values=neutral)
+        taps = self.window.taps(self.window.output_shape(image.shape[1:-1]))
+        pooled = functools.reduce(UFUNCS[self.reduction], (padded[cells] for _, cells in taps))
+        pooled = self.from_channels_last(pooled)
+        return np.asarray(
+            pooled / self.cell_counts() if self.kind == "mean" else pooled, input.dtype
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from netkiln._errors import NetkilnError, require
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value
+from netkiln.importers.unavailable import Unavailable
 
 # Glow keeps a weight's per-channel scales and zero points in blobs named after it.
 COMPANION_SUFFIXES = "_loaded_scales", "_loaded_offsets"
@@ -58,13 +59,6 @@ class Bounded:
     def holding(self, values: Value) -> "Blob":
         """Other values with as many real rows."""
         return values if self.count is None else Bounded(values, self.count)
-
-
-@dataclass(frozen=True)
-class Unavailable:
-    """A blob that netkiln does not compute. That is an error only if something needs it."""
-
-    reason: str
 
 
 Blob: TypeAlias = Value | Int8 | Bounded | Unavailable

@@ -6,7 +6,8 @@ from typing import Any
 from google.protobuf import message, text_format
 
 from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, decode_text, read_bytes, read_json
+from netkiln._files import decode_text, find_file, read_bytes, read_json
+from netkiln._limits import MOST_NODES, check_limit
 from netkiln._specs import TensorSpec
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.schema import NetDef, numpy_dtype
@@ -24,9 +25,7 @@ def recognizes(path: Path) -> bool:
 
 def find_net(folder: Path, stem: str) -> Path | None:
     """Prefers the binary form, where a folder has both."""
-    with accessing(folder, "list"):
-        files = {path.name.lower(): path for path in folder.iterdir()}
-    return next(filter(None, (files.get(stem + suffix) for suffix in _SUFFIXES)), None)
+    return next(filter(None, (find_file(folder, stem + suffix) for suffix in _SUFFIXES)), None)
 
 
 def read_net(path: Path) -> Net:
@@ -44,14 +43,15 @@ def read_net(path: Path) -> Net:
         ) from error
     except (text_format.ParseError, RecursionError) as error:
         raise NetkilnError(f"{path} is not a Caffe2 net in text form: {error!s:.300}") from error
+    with concerning(path):
+        check_limit(len(proto.op), MOST_NODES, "nodes")
     require(all(op.type for op in proto.op), f"{path} is no Caffe2 net: an operator has no type")
     return Net.from_proto(proto)
 
 
 def read_value_info(folder: Path) -> dict[str, TensorSpec]:
     """The inputs, from the file that the model zoo ships beside each model."""
-    path = folder / "value_info.json"
-    if not path.exists():
+    if (path := find_file(folder, "value_info.json")) is None:
         return {}
     entries: Any = read_json(path)
     with concerning(path):

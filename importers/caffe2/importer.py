@@ -10,11 +10,13 @@ from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain, with_companions
 from netkiln.importers.caffe2.files import find_net, read_net, read_value_info
-from netkiln.importers.caffe2.interface import Interface, find_interface, how_to_give_shape
+from netkiln.importers.caffe2.interface import Interface, find_interface
 from netkiln.importers.caffe2.interpreter import check_supported, run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.seeded import seeded_init_net
 from netkiln.importers.caffe2.shape_info import read_shape_info
+from netkiln.importers.guards import GuardedBuilder
+from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.request import Imported, Request
 
 
@@ -41,17 +43,17 @@ def import_model(request: Request) -> Imported:
 
     program = Program()
     with program.defining(interface.inputs) as main:
-        workspace: dict[str, Blob] = {}
+        b, workspace = GuardedBuilder(program.weights), dict[str, Blob]()
         with concerning(weights):
-            run_net(main.builder, walk, init, workspace, role="stored")
+            run_net(b, walk, init, workspace, role="stored")
         with concerning(predict_path), _suspecting_placeholders(interface, workspace):
             workspace |= {
                 name: Int8(value, *quantization[name]) if name in quantization else value
                 for name, value in main.inputs.items()
             }
             walk.define(main.inputs)
-            run_net(main.builder, walk, interface.net, workspace)
-            known = walk.conclude(main.builder, interface.outputs)
+            run_net(b, walk, interface.net, workspace)
+            known = walk.conclude(b, interface.outputs)
             _return(main, {name: workspace[name] for name in known})
     return Imported(program)
 

@@ -48,7 +48,7 @@ def checked_indices(
     indices = b.select(rows.values < 0, rows.values + extent, rows.values) if wrap else rows.values
     valid = ((indices >= 0) & (indices < extent)) | ~is_real(b, rows)
     message = f"an index in {name!r} is out of range for {extent} rows"
-    return Bounded(node.check(indices, valid, message), rows.count)
+    return Bounded(b.check(indices, valid, message), rows.count)
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,12 @@ def segments_of(b: Builder, node: Node, position: int, rows: Bounded) -> Segment
     require(rows.values.rank, "lengths cannot cut a scalar")
     most = rows.values.shape[0]
     covers = b.equal(b.reduce("sum", lengths, [0]), most if rows.count is None else rows.count)
-    lengths = checked_lengths(node, lengths, most, name)
+    lengths = checked_lengths(b, lengths, most, name)
     total = f"the {most} rows" if rows.count is None else "the rows"
-    lengths = node.check(lengths, covers, f"the lengths in {name!r} do not add up to {total}")
+    lengths = b.check(lengths, covers, f"the lengths in {name!r} do not add up to {total}")
     return Segments(lengths, b.cumsum(lengths))
 
 
-def checked_lengths(node: Node, lengths: Value, most: int, name: str) -> Value:
+def checked_lengths(b: Builder, lengths: Value, most: int, name: str) -> Value:
     valid = (lengths >= 0) & (lengths <= most)
-    return node.check(lengths, valid, f"a length in {name!r} is out of the range 0 to {most}")
+    return b.check(lengths, valid, f"a length in {name!r} is out of the range 0 to {most}")

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln._specs import TensorSpec
 from netkiln.importers.caffe2.interpreter import check_supported
 from netkiln.importers.caffe2.net import Net, Operator
 from netkiln.importers.caffe2.registry import HANDLERS
+from netkiln.importers.names import check_inputs, check_outputs, how_to_give_shape
 from netkiln.importers.request import Request
 
 
@@ -27,17 +27,15 @@ def find_interface(
     made, written = init.written(), predict.written()
     external = dict.fromkeys([*predict.external_inputs, *predict.free_blobs()])
     outputs = request.outputs or predict.external_outputs or _implied_outputs(predict)
-    _check_outputs(outputs, written | made | external.keys())
+    check_outputs(outputs, written | made | external.keys())
     _check_aliases(predict, outputs)
     net = predict.needed_for(outputs)
     check_supported(net, request.walk)
 
     readers = net.free_blobs()
     sources = dict.fromkeys([*readers, *(name for name in outputs if name not in written)])
-    unknown = [name for name in request.inputs if name not in external]
     candidates = [name for name in predict.free_blobs() if name not in made]
-    require(not unknown, f"it has no input {quoted(unknown)}; it reads {quoted(candidates)}")
-
+    check_inputs((name for name in request.inputs if name not in external), candidates)
     specs = request.input_specs(declared)
     wanted = sources.keys() | request.inputs.keys()  # a named input stays, needed or not
     inputs = {name: specs[name] for name in external if name in specs and name in wanted}
@@ -45,12 +43,6 @@ def find_interface(
     if missing := [name for name in weights if name not in made]:
         raise NetkilnError(_explain_missing(missing, readers, has_init=bool(init.operators)))
     return Interface(net, inputs, weights, outputs)
-
-
-def how_to_give_shape(name: str) -> str:
-    return (
-        f"give its shape, as in inputs={{{name!r}: (1, 3, 224, 224)}} or --input NAME=1x3x224x224"
-    )
 
 
 def _implied_outputs(net: Net) -> list[str]:
@@ -62,16 +54,6 @@ def _implied_outputs(net: Net) -> list[str]:
     outputs = [name for name, op in net.unread_results().items() if not is_side_output(name, op)]
     require(outputs, "the net computes nothing")
     return outputs
-
-
-def _check_outputs(outputs: Sequence[str], blobs: set[str]) -> None:
-    for name in outputs:
-        if name not in blobs:
-            similar = get_close_matches(str(name), sorted(blobs))
-            hint = f" (similar: {quoted(similar)})" if similar else ""
-            raise NetkilnError(
-                f"nothing writes the output {name!r}{hint}; choose with outputs=[...] (--output)"
-            )
 
 
 def _check_aliases(net: Net, outputs: Sequence[str]) -> None:

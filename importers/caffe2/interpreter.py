@@ -4,17 +4,19 @@ from collections.abc import MutableMapping
 from functools import partial
 
 from netkiln._errors import concerning, require
-from netkiln.dialect import Builder, Value
-from netkiln.importers.caffe2.blobs import Blob, Unavailable
+from netkiln.dialect import Builder
+from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.net import Net, Operator
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import HANDLERS
+from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
 
 
 def check_supported(net: Net, walk: Walk) -> None:
     def suggest_cut(node: SourceNode) -> str:
-        blobs = [name for name in node.inputs if name in net.written()] or "[...]"
+        written = net.written()
+        blobs = [name for name in node.inputs if name in written] or "[...]"
         return f"To compile what comes before, cut the net with outputs={blobs} (--output NAME)."
 
     walk.check_supported((_described(op, "computing") for op in net.walk()), suggest_cut)
@@ -25,12 +27,11 @@ def run_net(
     walk: Walk,
     net: Net,
     workspace: MutableMapping[str, Blob],
-    guard: Value | None = None,
     role: Role = "computing",
 ) -> None:
     for op in net.operators:
         with concerning(op):
-            emit = partial(_run_operator, b, op, walk, workspace, guard)
+            emit = partial(_run_operator, b, op, walk, workspace)
             workspace.update(walk.visit(_described(op, role), emit))
 
 
@@ -42,9 +43,9 @@ def _described(op: Operator, role: Role) -> SourceNode:
 
 
 def _run_operator(
-    b: Builder, op: Operator, walk: Walk, workspace: MutableMapping[str, Blob], guard: Value | None
+    b: Builder, op: Operator, walk: Walk, workspace: MutableMapping[str, Blob]
 ) -> dict[str, Blob]:
-    node = Node(op, walk, workspace, guard)
+    node = Node(op, walk, workspace)
     require(
         not node.engine or op.type.startswith("Int8"),
         f"with the engine {node.engine} it picks scales as it runs; calibrate the net first",

@@ -31,16 +31,11 @@ class Node:
     """An argument without a `default` is required."""
 
     def __init__(
-        self,
-        operator: Operator,
-        walk: Walk,
-        workspace: MutableMapping[str, Blob],
-        guard: Value | None,
+        self, operator: Operator, walk: Walk, workspace: MutableMapping[str, Blob]
     ) -> None:
         self.operator = operator
         self.walk = walk
         self.workspace = workspace
-        self.guard = guard  # within an If: whether the run takes this branch
         self._arguments: dict[str, Any] = {}
         for argument in operator.proto.arg:
             first = self._arguments.setdefault(argument.name, argument)
@@ -98,12 +93,7 @@ class Node:
     def rebound(self, blobs: Mapping[Int, Blob]) -> "Node":
         """The same operator on other inputs."""
         changes = {self.operator.inputs[position]: blob for position, blob in blobs.items()}
-        return Node(self.operator, self.walk, ChainMap(changes, self.workspace), self.guard)
-
-    def check(self, value: Value, condition: Value, message: str) -> Value:
-        """Makes a run that needs `value` fail unless all of `condition` holds."""
-        guarded = condition if self.guard is None else condition | ~self.guard
-        return value.builder.check(value, guarded, message)
+        return Node(self.operator, self.walk, ChainMap(changes, self.workspace))
 
     def inputs(self, count: Int | None = None) -> list[Value]:
         """All of them, of which there must be `count`, or else at least one."""

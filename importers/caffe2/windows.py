@@ -73,7 +73,7 @@ def window_of(node: Node, image: Shape, size: Shape | None = None) -> Window:
 
 
 def _same_padding(axis: WindowAxis, extent: int) -> tuple[int, int]:
-    needed = (math.ceil(extent / axis.stride) - 1) * axis.stride + axis.size - extent
+    needed = axis.same_padding(extent)
     require(needed >= -1, "legacy_pad 2 would crop the image, as the stride exceeds the kernel")
     return max(needed, 0) // 2, (max(needed, 0) + 1) // 2
 

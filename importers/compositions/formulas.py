@@ -4,13 +4,19 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 
+from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 
+Unary: TypeAlias = Callable[[Builder, Value], Value]
+Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
+
 _MOST_MULTIPLICATIONS = 8
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HUGE = 128.0**2  # beyond it, adding 1 to a float32 square changes nothing
 
 
@@ -20,6 +26,30 @@ def total(values: Iterable[Value]) -> Value:
 
 def product(values: Iterable[Value]) -> Value:
     return functools.reduce(operator.mul, values)
+
+
+def square(b: Builder, x: Value) -> Value:
+    return x * x
+
+
+def reciprocal(b: Builder, x: Value) -> Value:
+    return 1 / x
+
+
+def rsqrt(b: Builder, x: Value) -> Value:
+    return 1 / b.sqrt(x)
+
+
+def log2(b: Builder, x: Value) -> Value:
+    return b.log(x) / math.log(2)
+
+
+def is_nan(b: Builder, x: Value) -> Value:
+    return b.not_equal(x, x)
+
+
+def bitwise_not(b: Builder, x: Value) -> Value:
+    return b.bitwise_xor(x, np.array(-1).astype(x.dtype))
 
 
 def relu(b: Builder, x: Value) -> Value:
@@ -39,8 +69,30 @@ def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
     return b.select(x < 0, x * slope, x)
 
 
-def elu(b: Builder, x: Value, alpha: float) -> Value:
-    return b.select(x < 0, alpha * (b.exp(x) - 1), x)
+def expm1(b: Builder, x: Value) -> Value:
+    """`exp(x) - 1` would cancel near zero. In float64, which has no `tanh`, that does no harm."""
+    return b.exp(x) - 1 if x.dtype == np.float64 else b.tanh(x / 2) * (b.exp(x) + 1)
+
+
+def elu(b: Builder, x: Value, alpha: float, input_scale: float = 1) -> Value:
+    return b.select(x < 0, alpha * expm1(b, x if input_scale == 1 else x * input_scale), x)
+
+
+def celu(b: Builder, x: Value, alpha: float) -> Value:
+    require(alpha, "alpha cannot be 0")
+    return elu(b, x, alpha, 1 / alpha)
+
+
+def selu(b: Builder, x: Value, alpha: float = SELU_ALPHA, scale: float = SELU_SCALE) -> Value:
+    return elu(b, x, alpha) * scale
+
+
+def softsign(b: Builder, x: Value) -> Value:
+    return x / (1 + b.abs(x))
+
+
+def hard_sigmoid(b: Builder, x: Value, slope: float, offset: float) -> Value:
+    return b.clamp(x * slope + offset, 0, 1)
 
 
 def gelu(b: Builder, x: Value, *, tanh: bool = False) -> Value:
@@ -51,6 +103,10 @@ def gelu(b: Builder, x: Value, *, tanh: bool = False) -> Value:
 
 def sign(b: Builder, x: Value) -> Value:
     return b.cast(x > 0, x.dtype) - b.cast(x < 0, x.dtype)
+
+
+def sparing_integers(rounding: Unary) -> Unary:
+    return lambda b, x: rounding(b, x) if x.dtype.kind == "f" else x
 
 
 def truncate(b: Builder, x: Value) -> Value:
@@ -88,7 +144,11 @@ def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     """As in Python, where `1 // 0.1` is 9: the quotient must not be rounded up first."""
     if x.dtype.kind != "f":
         return (x - floor_mod(b, x, divisor)) / divisor
-    return b.cast(b.floor(b.cast(x, np.float64) / b.cast(divisor, np.float64)), x.dtype)
+    quotient = b.cast(b.floor(b.cast(x, np.float64) / b.cast(divisor, np.float64)), x.dtype)
+    # PyTorch goes by the remainder, which is NaN for an infinite dividend.
+    is_below_zero = b.equal(b.abs(divisor), math.inf) & (sign(b, x) * sign(b, divisor) < 0)
+    is_undefined = b.equal(b.abs(x), math.inf) & b.not_equal(divisor, 0)
+    return b.select(is_undefined, math.nan, b.select(is_below_zero, -1, quotient))
 
 
 def round_half_up(b: Builder, x: Value) -> Value:
@@ -126,11 +186,11 @@ def _integer_power(b: Builder, x: Value, times: float) -> Value:
 def _power_by_bits(b: Builder, x: Value, exponent: Value) -> Value:
     """A negative exponent rounds the result toward zero. Exponents count up to 63."""
     exponent = b.cast(exponent, np.int64)
-    count, result, square = b.abs(exponent), b.constant(1, x.dtype), x
+    count, result, factor = b.abs(exponent), b.constant(1, x.dtype), x
     count = b.select(count > 63, 62 + (count & 1), count)  # only 0, 1 and -1 do not overflow
     for bit in range(6):
-        result = b.select(b.not_equal(count & 2**bit, 0), result * square, result)
-        square = square * square
+        result = b.select(b.not_equal(count & 2**bit, 0), result * factor, result)
+        factor = factor * factor
     return b.select((exponent < 0) & b.not_equal(b.abs(x), 1), 0, result)
 
 

@@ -5,30 +5,48 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netkiln._errors import require
-from netkiln._specs import Shape
+from netkiln._limits import MOST_STEPS, check_computed, check_limit, unrolled
+from netkiln._specs import Array, Shape
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import INTEGERS, common_dtype, with_size
 from netkiln.importers.compositions.formulas import total
 
 
+def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
+    """`np.arange`, for a count that a model may choose freely."""
+    check_computed(count)
+    return np.arange(max(count, 0), dtype=dtype)
+
+
+def stepping(start: float, stop: float, step: float) -> Array:
+    """Exact for integers, which `np.arange` counts in floats."""
+    bounds = start, stop, step
+    require(step and all(map(math.isfinite, bounds)), f"{bounds} are no range")
+    is_whole = all(isinstance(bound, int) for bound in bounds)
+    count = -((start - stop) // step) if is_whole else (stop - start) / step
+    check_computed(count)
+    return start + counting(math.ceil(max(count, 0))) * step
+
+
 def positions(b: Builder, x: Value, axis: int) -> Value:
     """Each element's int64 position along an axis, shaped to broadcast against `x`."""
-    return b.along(b.constant(np.arange(x.shape[axis]), np.int64), axis, x.rank)
+    return b.along(b.constant(counting(x.shape[axis]), np.int64), axis, x.rank)
 
 
 def flat_positions(b: Builder, indices: Value, axis: int, shape: Shape) -> Value:
     """Turns int64 positions along one axis of `shape` into positions in the flattened tensor."""
     coordinates = (indices if at == axis else positions(b, indices, at) for at in range(len(shape)))
-    return total(c * math.prod(shape[at + 1 :]) for at, c in enumerate(coordinates))
+    return total(x * math.prod(shape[at + 1 :]) for at, x in enumerate(coordinates))
 
 
 def gather_batched(b: Builder, table: Value, indices: Value, axis: int) -> Value:
     """A gather in which the axes before `axis` are shared by the table and its int64 indices."""
     batch, extent = table.shape[:axis], table.shape[axis]
     require(indices.shape[:axis] == batch, f"{indices} and {table} differ before axis {axis}")
-    firsts = np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.rank - axis)) * extent
+    firsts = counting(math.prod(batch)).reshape(batch + (1,) * (indices.rank - axis)) * extent
     rows = b.reshape(table, (math.prod(batch) * extent, *table.shape[axis + 1 :]))
     return b.gather(rows, indices + firsts)
 
@@ -40,7 +58,7 @@ def tile(b: Builder, x: Value, times: int, axis: int) -> Value:
 
 def channel_shuffle(b: Builder, x: Value, groups: int, axis: int) -> Value:
     """A gather, because unlike a reshape that can inherit any layout."""
-    return b.gather(x, np.arange(x.shape[axis]).reshape(groups, -1).T.ravel(), axis)
+    return b.gather(x, counting(x.shape[axis]).reshape(groups, -1).T.ravel(), axis)
 
 
 def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = True) -> Value:
@@ -80,23 +98,27 @@ def scatter_elements(
     return b.reshape(b.scatter(target, places, values, combine), x.shape)
 
 
-def _as_rows(b: Builder, x: Value, coordinates: Value, batch_rank: int) -> tuple[Value, Value]:
+def _as_rows(
+    b: Builder, x: Value, coordinates: Value, batch_rank: int, *, wrap: bool = True
+) -> tuple[Value, Value]:
     """`x` with the axes that the coordinates index as one, and the positions along that."""
     depth = coordinates.shape[-1] if coordinates.rank > batch_rank >= 0 else 0
     require(0 < depth <= x.rank - batch_rank, f"{coordinates} are no coordinates in {x}")
     indexed = x.shape[batch_rank : batch_rank + depth]
     columns = (b.slice(coordinates, -1, at, at + 1) for at in range(depth))
     flat = total(
-        checked_indices(b, column, indexed[at]) * math.prod(indexed[at + 1 :])
+        checked_indices(b, column, indexed[at], wrap=wrap) * math.prod(indexed[at + 1 :])
         for at, column in enumerate(columns)
     )
     rows = b.reshape(x, (*x.shape[:batch_rank], math.prod(indexed), *x.shape[batch_rank + depth :]))
     return rows, b.reshape(flat, coordinates.shape[:-1])
 
 
-def gather_nd(b: Builder, x: Value, coordinates: Value, batch_rank: int = 0) -> Value:
+def gather_nd(
+    b: Builder, x: Value, coordinates: Value, batch_rank: int = 0, *, wrap: bool = True
+) -> Value:
     """The last axis of `coordinates` indexes the axes of `x` that follow the shared batch axes."""
-    return gather_batched(b, *_as_rows(b, x, coordinates, batch_rank), batch_rank)
+    return gather_batched(b, *_as_rows(b, x, coordinates, batch_rank, wrap=wrap), batch_rank)
 
 
 def scatter_nd(
@@ -116,12 +138,13 @@ def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
     require(count > 0, f"cannot cut {x} into {count} pieces")
-    return split(b, x, axis, [x.shape[axis] // count] * count)
+    return split(b, x, axis, [x.shape[axis] // count for _ in unrolled(count)])
 
 
 def pieces(extent: int, sizes: Sequence[int]) -> list[range]:
+    check_limit(len(sizes), MOST_STEPS, "pieces")
     fits = sum(sizes) == extent and min(sizes, default=0) >= 0
-    require(fits, f"pieces of {list(sizes)} do not make up an axis of {extent}")
+    require(fits, f"pieces of {list(sizes)!s:.80} do not make up an axis of {extent}")
     return [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
@@ -141,9 +164,13 @@ def triangle(b: Builder, x: Value, diagonal: int, *, upper: bool) -> Value:
 
 
 def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Value, Value]:
-    """The elements and their positions."""
+    """The elements and their positions. NaN is the largest number."""
     if not k:
         nothing = b.slice(x, axis, 0, 0)
         return nothing, b.cast(nothing, np.int64)
-    best = b.emit(ops.TopK(x, axis, k, largest))
+    keys = x
+    if x.dtype.kind == "f" and not largest:  # the op picks NaN first in either direction
+        sizes = b.bitcast(b.abs(x), f"i{x.dtype.itemsize}")  # ordered alike, NaN above infinity
+        keys = b.select(x < 0, -sizes, sizes)
+    best = b.emit(ops.TopK(keys, axis, k, largest))
     return b.gather(b.reshape(x, [x.size]), flat_positions(b, best, axis, x.shape)), best

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed, unrolled
 from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first
 from netkiln.dialect.window import WindowAxis
-from netkiln.importers.compositions.indexing import gather_elements
+from netkiln.importers.compositions.indexing import counting, gather_elements
 from netkiln.importers.compositions.statistics import mean
 
 
@@ -34,7 +35,8 @@ def max_pool_positions(b: Builder, x: Value, window: Window, *, ceil_mode: bool)
     """The row-major int64 position of each window's first maximum in its image."""
     window, image = _whole(window, x, ceil_mode), x.shape[2:]
     positions, pixels = window.output_shape(image), math.prod(image)
-    numbered = np.arange(pixels).reshape(1, *image, 1)
+    check_computed(*positions, len(unrolled(math.prod(window.size))))
+    numbered = counting(pixels).reshape(1, *image, 1)
     padded = np.pad(numbered, window.padding, constant_values=pixels)
     cells = np.stack([padded[visited].ravel() for _, visited in window.taps(positions)], -1)
     cells = np.where(cells < pixels, cells, cells.min(-1, keepdims=True))
@@ -75,7 +77,7 @@ def adaptive_pool(b: Builder, kind: Literal["max", "mean"], x: Value, image: Sha
         size = tuple(extent // bins for extent, bins in pairs)
         return _pool(b, kind, x, Window(size, size))
     for axis, (extent, bins) in enumerate(pairs, 2):
-        ends = [(at * extent // bins, -(-(at + 1) * extent // bins)) for at in range(bins)]
+        ends = [(at * extent // bins, -(-(at + 1) * extent // bins)) for at in unrolled(bins)]
         parts = (b.slice(x, axis, *cells) for cells in ends)
         pooled = (
             mean(b, p, [axis]) if kind == "mean" else b.reduce(kind, p, [axis]) for p in parts

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from netkiln._errors import require
+from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
+from netkiln.importers.compositions.shapes import pick
 
 # From one time's input and the state to the next state, whose first part is the output.
 Step: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
@@ -24,9 +26,9 @@ def recur(
     Beyond its length, a sequence keeps its state and gives zeros.
     """
     require(sequence.rank == 3 and sequence.shape[0], f"{sequence} is no batch of sequences")
-    times, outputs = range(sequence.shape[0]), {}
+    times, outputs = unrolled(sequence.shape[0]), {}
     for time in reversed(times) if reverse else times:
-        following = step(b.reshape(b.slice(sequence, 0, time, time + 1), sequence.shape[1:]), state)
+        following = step(pick(b, sequence, 0, time), state)
         if lengths is None:
             state, outputs[time] = following, following[0]
         else:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed, unrolled
 from netkiln._specs import Array
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.formulas import total
@@ -23,6 +24,7 @@ def pad_or_crop(
     if mode == "constant" or not any(pads):
         return b.take(b.pad_axis(x, axis, *pads, fill), axis, kept)
     require(extent, f"{x} has no edge to extend")
+    check_computed(extent + sum(pads))
     return b.gather(x, np.pad(np.arange(extent), pads, mode)[kept.start : kept.stop], axis)
 
 
@@ -43,6 +45,7 @@ def interpolate(
     the axis its edge repeats, or else those cells take no part.
     """
     reach = math.ceil(blur * (2 if cubic else 1))
+    check_computed(len(unrolled(2 * reach)), places.size)
     cells = np.floor(places) + np.arange(1 - reach, 1 + reach)[:, None]
     distances, last = np.abs(cells - places) / blur, x.shape[axis] - 1
     weights = _cubic_weights(distances, sharpness) if cubic else np.maximum(1 - distances, 0)

@@ -1,9 +1,13 @@
 """Functions of whole axes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.compositions.formulas import total
@@ -15,8 +19,50 @@ def mean(b: Builder, x: Value, axes: Iterable[int], *, keep: bool = True) -> Val
     return sums / math.prod(x.shape[axis] for axis in axes)
 
 
-def scale_and_shift(b: Builder, x: Value, scale: Value, shift: Value, axis: int) -> Value:
-    return x * b.along(scale, axis, x.rank) + b.along(shift, axis, x.rank)
+def extreme(
+    b: Builder, kind: ops.Reduction, x: Value, axes: Iterable[int], *, keep: bool = True
+) -> Value:
+    """Of booleans, the maximum says whether any holds, and the minimum whether all do."""
+    if x.dtype == bool:
+        return b.reduce(kind, b.cast(x, np.uint8), axes, keep=keep) > 0
+    return b.reduce(kind, x, axes, keep=keep)
+
+
+def l1_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    return b.reduce("sum", b.abs(x), axes)
+
+
+def l2_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    return b.sqrt(b.reduce("sum", x * x, axes))
+
+
+def root_mean_square(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> Value:
+    return b.sqrt(mean(b, x * x, axes) + epsilon)
+
+
+Reducer: TypeAlias = Callable[[Builder, Value, Sequence[int]], Value]
+
+# Caffe2 and ONNX name these alike. The axes stay, with size 1.
+REDUCTIONS: dict[str, Reducer] = {
+    "ReduceSum": lambda b, x, axes: b.reduce("sum", x, axes),
+    "ReduceProd": lambda b, x, axes: b.reduce("product", x, axes),
+    "ReduceMax": lambda b, x, axes: extreme(b, "max", x, axes),
+    "ReduceMin": lambda b, x, axes: extreme(b, "min", x, axes),
+    "ReduceMean": mean,
+    "ReduceSumSquare": lambda b, x, axes: b.reduce("sum", x * x, axes),
+    "ReduceL1": l1_norm,
+    "ReduceL2": l2_norm,
+}
+
+
+def with_bias(b: Builder, x: Value, bias: Value | None, axis: int = 1) -> Value:
+    return x if bias is None else x + b.along(bias, axis, x.rank)
+
+
+def scale_and_shift(
+    b: Builder, x: Value, scale: Value | None, shift: Value | None, axis: int
+) -> Value:
+    return with_bias(b, x if scale is None else x * b.along(scale, axis, x.rank), shift, axis)
 
 
 def batch_norm(
@@ -31,7 +77,7 @@ def batch_norm(
 def neighbourhood_sum(b: Builder, x: Value, size: int, axis: int) -> Value:
     """Adds up `size` neighbours along an axis, with zeros beyond its ends."""
     padded = b.pad_axis(x, axis, (size - 1) // 2, size // 2)
-    return total(b.slice(padded, axis, start, start + x.shape[axis]) for start in range(size))
+    return total(b.slice(padded, axis, start, start + x.shape[axis]) for start in unrolled(size))
 
 
 def standardize(

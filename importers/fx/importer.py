@@ -1,11 +1,10 @@
 """From a `.ff` file and a state_dict to a program."""
 
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, concerning, quoted, require
+from netkiln._errors import NetkilnError, concerning, quoted
 from netkiln._specs import Seeded, TensorSpec
 from netkiln.dialect import Builder, Program, Value
 from netkiln.importers.fx.files import read_graph
@@ -17,6 +16,7 @@ from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import Settings
 from netkiln.importers.fx.updates import with_explicit_updates
 from netkiln.importers.fx.weights import SeededWeights, StoredWeights, Weights
+from netkiln.importers.names import check_inputs, check_outputs, how_to_give_shape
 from netkiln.importers.pytorch.state_dict import read_state_dict
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.walk import cut_before
@@ -58,21 +58,16 @@ def _offered_settings(graph: Graph) -> dict[str, tuple[str, ...]]:
 
 def _outputs(graph: Graph, cut: Sequence[str]) -> list[tuple[str, str]]:
     """Each output's name, and the node with its final value."""
-    for name in cut:
-        similar = [] if name in graph.lines else get_close_matches(str(name), graph.lines)
-        require(name in graph.lines, f"there is no node {name!r} (similar: {quoted(similar)})")
+    check_outputs(cut, graph.lines)
     return list(zip(cut or graph.output.inputs, cut or graph.output.reads, strict=False))
 
 
 def _inputs(graph: Graph, needed: Sequence[Line], request: Request) -> dict[str, TensorSpec]:
-    known = [line.name for line in graph.lines.values() if line.op == "INPUT"]
-    unknown = [name for name in request.inputs if name not in known]
-    require(not unknown, f"there is no input {quoted(unknown)}, only {quoted(known)}")
+    check_inputs(request.inputs, [line.name for line in graph.lines.values() if line.op == "INPUT"])
     names = [line.name for line in needed if line.op == "INPUT"]
     if missing := [name for name in names if name not in request.inputs]:
         raise NetkilnError(
-            f"the text has no shapes, so give that of {quoted(missing)}, as in "
-            f"inputs={{{missing[0]!r}: (1, 3, 224, 224)}} or --input {missing[0]}=1x3x224x224"
+            f"the text has no shape for {quoted(missing)}; {how_to_give_shape(missing[0])}"
         )
     indices = {name: TensorSpec((), np.int64) for name in names if holds_indices(graph, name)}
     specs = request.input_specs(indices)

@@ -10,6 +10,7 @@ from netkiln.dialect import Value
 from netkiln.importers.fx.graph import Field, Graph, Line
 from netkiln.importers.fx.settings import Settings, how_to_set
 from netkiln.importers.fx.weights import Shapes, Tensors, Weights
+from netkiln.importers.pytorch.images import per_axis
 from netkiln.importers.walk import Walk
 
 # What a node computes: a tensor, a number, a shape or the pieces of a split.
@@ -113,7 +114,4 @@ def as_integers(argument: object) -> tuple[int, ...]:
 
 
 def as_pair(argument: object) -> tuple[int, ...]:
-    """One integer stands for both axes."""
-    pair = as_integers(argument)
-    require(len(pair) in (1, 2), f"expected an integer or a pair, not {argument}")
-    return pair if len(pair) == 2 else pair * 2
+    return per_axis(as_integers(argument), 2)

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from netkiln._errors import NetkilnError, concerning, require
+from netkiln._limits import MOST_NODES, check_limit
 from netkiln.importers.fx.graph import Field, Form, Graph, Line, NodeName
 
 _OP_CODES = {
@@ -30,6 +31,7 @@ _CONSTANTS: dict[str, Field] = {"inf": float("inf"), "nan": float("nan"), "Ellip
 def parse(text: str) -> Graph:
     rows = {number: row for number, row in enumerate(text.split("\n"), 1) if row.strip()}
     require(rows, "it is empty")
+    check_limit(len(rows), MOST_NODES, "nodes")
     form, lines = _form(text), []
     for number, row in rows.items():
         with concerning(f"line {number}"):

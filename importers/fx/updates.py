@@ -40,9 +40,9 @@ class _Memory:
         self._graph = graph
         self._tensor: dict[str, str] = {}  # the first name of the same tensor
         self._storage: dict[str, str] = {}  # the first name of the same memory
-        self._sharers: dict[str, list[str]] = defaultdict(list)
         self._last_read: dict[str, int] = defaultdict(int)  # by storage
-        self._writer: dict[str, Line] = {}
+        self._writer: dict[str, Line] = {}  # the latest, by storage
+        self._defined: dict[str, int] = {}  # in order
 
     def define(self, line: Line, *, in_place: bool = False) -> None:
         name, source = line.name, line.inputs[0] if line.inputs else None
@@ -50,7 +50,7 @@ class _Memory:
         shares = same or (line.op in _VIEWS and line.fields != ("shape",))
         self._tensor[name] = self._tensor[source] if source and same else name
         self._storage[name] = storage = self._storage[source] if source and shares else name
-        self._sharers[storage].append(name)
+        self._defined[name] = len(self._defined)
         reads = (reader.number for reader in self._graph.readers(name))
         self._last_read[storage] = max([self._last_read[storage], *reads])
 
@@ -58,11 +58,13 @@ class _Memory:
         return self._last_read[self._storage[line.inputs[0]]] > line.number
 
     def overwrite(self, line: Line) -> None:
-        self._writer |= dict.fromkeys(self._sharers[self._storage[line.inputs[0]]], line)
+        self._writer[self._storage[line.inputs[0]]] = line
         self.define(line, in_place=True)
 
     def redirected(self, line: Line) -> Line:
-        writers = {name: self._writer[name] for name in line.mentions if name in self._writer}
+        latest = {name: self._writer.get(self._storage[name]) for name in line.mentions}
+        order = self._defined
+        writers = {name: w for name, w in latest.items() if w and order[w.name] > order[name]}
         for name, writer in writers.items():
             if self._tensor[name] != self._tensor[writer.name]:
                 raise NetkilnError(

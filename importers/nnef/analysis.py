@@ -1,9 +1,7 @@
 """What can be told from a document without evaluating it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 
-from netkiln._errors import NetkilnError, quoted
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.operators import BUILTINS
 from netkiln.importers.nnef.registry import HANDLERS
@@ -37,15 +35,6 @@ def updated_variables(body: Iterable[Assignment]) -> dict[str, Assignment]:
         if call and isinstance(variable := call.argument(0, "variable"), syntax.Name):
             updates[variable.name] = assignment
     return updates
-
-
-def check_outputs(graph: syntax.Graph, outputs: Iterable[str]) -> None:
-    assigned = {name for assignment in graph.body for name in assignment.writes}
-    for name in outputs:
-        if name not in assigned:
-            similar = get_close_matches(str(name), sorted(assigned))
-            hint = f" (similar: {quoted(similar)})" if similar else ""
-            raise NetkilnError(f"{graph.place}: nothing assigns the output {name!r}{hint}")
 
 
 def needed_for(body: Sequence[Assignment], outputs: Iterable[str]) -> list[Assignment]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from netkiln._errors import NetkilnError, quoted, require
+from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flattened
 
@@ -51,6 +52,7 @@ def known(b: NnefBuilder, datum: Datum) -> Datum:
         return [known(b, item) for item in datum]
     if not isinstance(datum, Value):
         return datum
+    check_limit(datum.size, MOST_ITEMS, "items of an array")
     array = b.computed(datum)
     if array is None:
         raise NetkilnError("it must be known at compile time, but depends on the inputs")

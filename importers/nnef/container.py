@@ -9,18 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._files import accessing, decode_text, read_bytes
+from netkiln._errors import NetkilnError, advising, concerning, quoted, require
+from netkiln._files import accessing, decode_text, find_file, matching_name, read_bytes
+from netkiln._limits import MOST_NODES, MOST_UNPACKED_BYTES, check_limit
 
 FILES = "a folder with a graph.nnef, that file, or a .tar or .tgz of the folder"
 GRAPH, QUANTIZATION = "graph.nnef", "graph.quant"
 _ARCHIVE_SUFFIXES = (".tar", ".tgz", ".tar.gz")
-_MOST_UNPACKED_BYTES = 16 << 30
 
 
 def recognizes(path: Path) -> bool:
     if path.is_dir():
-        return (path / GRAPH).exists()
+        return find_file(path, GRAPH) is not None
     return path.name.lower().endswith((".nnef", *_ARCHIVE_SUFFIXES))
 
 
@@ -52,8 +52,8 @@ class Container:
 
 def _folder(folder: Path, graph: str) -> Container:
     def read(name: str) -> bytes | None:
-        with accessing(path := folder / name, "read"):
-            return read_bytes(path) if path.is_file() else None
+        path = find_file(folder, name)
+        return None if path is None else read_bytes(path)
 
     return Container(folder, graph, read)
 
@@ -65,27 +65,34 @@ def _archive(path: Path) -> Container:
         raise NetkilnError(
             f"{path} is cut short, damaged or no tar archive; if it was downloaded, do that again"
         ) from error
-    graphs = [name for name in files if posixpath.basename(name) == GRAPH]
+    graphs = [name for name in files if posixpath.basename(name).lower() == GRAPH]
     require(graphs, f"{path} holds no {GRAPH}")
     least_depth = min(name.count("/") for name in graphs)
     outermost = [name for name in graphs if name.count("/") == least_depth]
     require(len(outermost) == 1, f"{path} holds several models, {quoted(outermost)}; unpack one")
-    prefix = outermost[0].removesuffix(GRAPH)
-    return Container(path / prefix, GRAPH, lambda name: files.get(prefix + name))
+    prefix = outermost[0][: -len(GRAPH)]
+
+    def read(name: str) -> bytes | None:
+        found = matching_name(prefix + name, files)
+        return None if found is None else files[found]
+
+    return Container(path / prefix, GRAPH, read)
 
 
 def _unpack(data: bytes, path: Path) -> dict[str, bytes]:
     """Nothing touches the disk, so neither a member's name nor a link can reach outside."""
     files, links, size = {}, {}, 0
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        for member in archive:
+        for count, member in enumerate(archive):
             size += member.size
-            require(size <= _MOST_UNPACKED_BYTES, f"{path} expands to over 16 GiB; unpack it first")
+            with concerning(path), advising("Unpack it first."):
+                check_limit(count, MOST_NODES, "files")
+                check_limit(size, MOST_UNPACKED_BYTES, "bytes unpacked")
             name = _normalized(member.name)
             if member.islnk() or member.issym():
                 folder = posixpath.dirname(name) if member.issym() else ""
                 links[name] = _normalized(posixpath.join(folder, member.linkname))
-            elif name.endswith((GRAPH, QUANTIZATION, ".dat")) and (
+            elif name.lower().endswith((GRAPH, QUANTIZATION, ".dat")) and (
                 file := archive.extractfile(member)
             ):
                 files[name] = file.read()

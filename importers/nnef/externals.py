@@ -6,6 +6,7 @@ from netkiln._errors import NetkilnError, require
 from netkiln._specs import DType, Shape, TensorSpec
 from netkiln.dialect import Value
 from netkiln.dialect.program import Definition
+from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import type_name
@@ -57,10 +58,8 @@ class Externals:
     def _declared_shape(self, name: str, shape: syntax.Expression) -> Shape:
         for node in shape.walk():
             if isinstance(node, syntax.Name) and node.name not in self.symbols:
-                raise NetkilnError(
-                    f"its shape depends on the symbol {node.name!r}; give the shape, as in "
-                    f"inputs={{{name!r}: (1, 128)}} or --input NAME=1x128"
-                )
+                remedy = how_to_give_shape(name, (1, 128))
+                raise NetkilnError(f"its shape depends on the symbol {node.name!r}; {remedy}")
         return tuple(self._interpreter.attribute(shape, Ints, self.symbols))
 
     def _set_symbols(self, declared: Sequence[syntax.Expression], shape: Shape) -> None:

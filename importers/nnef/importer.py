@@ -4,10 +4,11 @@ from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial
 
-from netkiln._errors import NetkilnError, quoted, require
+from netkiln._errors import NetkilnError, concerning, quoted, require
 from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
+from netkiln.importers.names import check_inputs, check_outputs
 from netkiln.importers.nnef import analysis, syntax
 from netkiln.importers.nnef.arguments import Ints, bind, convert
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
@@ -48,11 +49,10 @@ def import_model(request: Request) -> Imported:
 
 def _statements(graph: syntax.Graph, request: Request) -> list[Assignment]:
     """What the outputs need, beginning with the inputs in the order of the graph's signature."""
-    unknown = [name for name in request.inputs if name not in graph.inputs]
-    if unknown:
-        known = quoted(graph.inputs)
-        raise NetkilnError(f"{graph.place}: there is no input {quoted(unknown)}, only {known}")
-    analysis.check_outputs(graph, request.outputs or graph.outputs)
+    assigned = {name for statement in graph.body for name in statement.writes}
+    with concerning(graph.place):
+        check_inputs(request.inputs, graph.inputs)
+        check_outputs(request.outputs or graph.outputs, assigned)
     externals = [statement for statement in graph.body if _is_external(statement)]
     declared = [name for statement in externals for name in statement.writes]
     require(

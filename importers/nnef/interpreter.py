@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from netkiln._errors import NetkilnError, require
+from netkiln._errors import NetkilnError, advising, require
+from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit, within_means
 from netkiln.dialect import Value
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.arguments import bind, convert, known
@@ -19,8 +20,6 @@ Scope: TypeAlias = MutableMapping[str, Datum]
 
 _GENERIC = "?"  # in a fragment's scope, the name of its generic type
 _PREDEFINED = {"inf": math.inf, "nan": math.nan, "NaN": math.nan}
-_MOST_NESTED_FRAGMENTS = 64
-_MOST_EXPANSIONS = 1_000_000  # of fragments, and of comprehensions' items
 
 
 class _PlacedError(NetkilnError):
@@ -38,11 +37,10 @@ class Interpreter:
     @contextmanager
     def at(self, place: Place, action: str = "") -> Iterator[None]:
         try:
-            yield
+            with within_means():
+                yield
         except _PlacedError:
             raise
-        except RecursionError:
-            raise _PlacedError(f"{place}: the expression is nested too deeply") from None
         except NetkilnError as error:
             within = f" in fragment {self._calls[-1]!r}" if self._calls else ""
             subject = f"{action}{within} for {self.tensor!r}".lstrip()
@@ -131,8 +129,8 @@ class Interpreter:
                 raise NetkilnError(f"cannot iterate over {described(array)}")
             arrays.append(array)
         require(len(set(map(len, arrays))) == 1, "the iterated arrays differ in length")
+        self._count_expansions(len(arrays[0]))
         for items in zip(*arrays, strict=True):
-            self._count_expansion()
             inner = ChainMap(dict(zip(loop.iterators, items, strict=True)), scope)
             if loop.condition is None or self.attribute(loop.condition, bool, inner):
                 yield self.evaluate(loop.item, inner)
@@ -144,11 +142,9 @@ class Interpreter:
         positional: Sequence[Datum],
         named: Mapping[str, Datum],
     ) -> Datum:
-        self._count_expansion()
-        require(
-            len(self._calls) < _MOST_NESTED_FRAGMENTS,
-            f"fragments nest more than {_MOST_NESTED_FRAGMENTS} deep; does the recursion end?",
-        )
+        self._count_expansions(1)
+        with advising("Does the recursion end?"):
+            check_limit(len(self._calls) + 1, MOST_NESTING, "levels of fragments")
         scope = self._parameters(fragment, positional, named)
         if generic := generic or _deduced_generic(fragment, scope) or fragment.default_generic:
             scope[_GENERIC] = generic
@@ -178,12 +174,9 @@ class Interpreter:
     def _as_declared(self, datum: Datum, parameter: syntax.Parameter) -> Datum:
         return self.builder.tensor(datum) if parameter.type.endswith(">") else datum
 
-    def _count_expansion(self) -> None:
-        self._expansions += 1
-        require(
-            self._expansions <= _MOST_EXPANSIONS,
-            f"fragments and comprehensions expand more than {_MOST_EXPANSIONS:,} times",
-        )
+    def _count_expansions(self, count: int) -> None:
+        self._expansions += count
+        check_limit(self._expansions, MOST_NODES, "expansions of fragments and comprehensions")
 
 
 def _deduced_generic(fragment: Fragment, scope: Scope) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import Datum, described
 
@@ -29,7 +30,6 @@ OPERATIONS = {
     ("&&", 2): "and",
     ("||", 2): "or",
 }
-_MOST_ITEMS = 1 << 24
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
@@ -58,7 +58,7 @@ def _extended(symbol: str, sequence: Any, other: Any) -> Datum:
     fits = type(other) is (type(sequence) if joins else int)
     require(fits, f"it does not apply to {described(sequence)} and {described(other)}")
     length = len(sequence) + len(other) if joins else len(sequence) * other
-    require(abs(length) <= _MOST_ITEMS, f"an array may have at most {_MOST_ITEMS:,} items")
+    check_limit(abs(length), MOST_ITEMS, "items of an array")
     extended: Datum = _EXACT[symbol](sequence, other if joins or sequence else 0)
     return extended
 

@@ -8,7 +8,8 @@ from typing import Any
 import lark
 from lark import Token
 
-from netkiln._errors import NetkilnError, require
+from netkiln._errors import NetkilnError, concerning, require
+from netkiln._limits import MOST_NODES, check_limit
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.syntax import Expression, Invocation, Place, Target
 
@@ -28,6 +29,8 @@ def parse_quantization(text: str, file: str) -> dict[str, Invocation]:
 
 def _parse(text: str, file: str, start: str) -> Any:
     _FILE.set(file)
+    with concerning(file):
+        check_limit(text.count(";"), MOST_NODES, "nodes")
     try:
         return _parser().parse(text, start)
     except lark.UnexpectedCharacters as error:

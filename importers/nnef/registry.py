@@ -1,30 +1,25 @@
 """Which function imports each operation. The function's signature is the operation's."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any
 
 from netkiln._errors import concerning
 from netkiln.dialect import Value
 from netkiln.importers.nnef.arguments import bind, convert
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
-
-Results: TypeAlias = Value | Sequence[Value]
-F = TypeVar("F", bound=Callable[..., Results])
+from netkiln.importers.registry import F, Handler, Registry
 
 
 @dataclass(frozen=True)
-class Handler:
+class NnefHandler(Handler):
     """`emit` takes a builder and the operation's parameters.
 
     A keyword-only `generic` receives the type in angle brackets. A parameter whose NNEF name is a
     keyword of Python ends in an underscore.
     """
-
-    emit: Callable[..., Results]
-    family: str  # the defining module
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -58,34 +53,10 @@ class Handler:
         return results if isinstance(results, Value) else list(results)
 
 
-HANDLERS: dict[str, Handler] = {}
-
-
-def handles(*names: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        for name in names:
-            _add(name, Handler(function, function.__module__))
-        return function
-
-    return register
+HANDLERS = Registry(NnefHandler)
+handles, handles_each = HANDLERS.handles, HANDLERS.handles_each
 
 
 def operation(function: F) -> F:
     """Registers a function under its own name."""
     return handles(function.__name__.rstrip("_"))(function)
-
-
-def handles_each(table: Mapping[str, Any]) -> Callable[[F], F]:
-    """Registers a family. The function's first parameter is the operation's entry in `table`."""
-
-    def register(function: F) -> F:
-        for name, entry in table.items():
-            _add(name, Handler(partial(function, entry), function.__module__))
-        return function
-
-    return register
-
-
-def _add(name: str, handler: Handler) -> None:
-    assert name not in HANDLERS, f"{name} has two handlers"
-    HANDLERS[name] = handler

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import check_tensor
 from netkiln._specs import Array
 
 _MAGIC = b"\x4e\xef"
@@ -28,7 +29,7 @@ def decode_tensor(data: bytes) -> StoredTensor:
     require(len(data) >= _HEADER.size, "it is cut short")
     _, length, rank, *extents, bits, item_type, parameter = _HEADER.unpack_from(data)
     require(rank <= _MOST_AXES, f"its header has the rank {rank}")
-    shape = extents[:rank]
+    check_tensor(shape := extents[:rank])
     if item_type == _UNSIGNED and parameter:  # how signed integers were marked before NNEF 1.0.3
         item_type = _SIGNED
     dtype, count = _item_dtype(item_type, bits), math.prod(shape)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import MOST_ELEMENTS, check_computed, check_limit
 from netkiln._specs import Array, Shape
 from netkiln.dialect import Builder, Value, Window
 from netkiln.dialect.window import WindowAxis
@@ -64,11 +65,13 @@ def _given_axes(
         require(len(values) == rank, f"{name} must have {rank} items, not {len(values)}")
     for name, numbers in steps.items():
         require(min(numbers, default=1) > 0, f"the items of {name} must be positive")
+    for name, numbers in (*steps.items(), ("padding", [abs(n) for pad in pads for n in pad])):
+        check_limit(max(numbers, default=0), MOST_ELEMENTS, f"cells in the window's {name}")
     return [WindowAxis(k, s, d, *pad) for k, s, d, pad in zip(*steps.values(), pads, strict=True)]
 
 
 def _padded_automatically(axis: WindowAxis, extent: int) -> WindowAxis:
-    total = max((extent - 1) // axis.stride * axis.stride + axis.span - extent, 0)
+    total = max(axis.same_padding(extent), 0)
     return axis._replace(before=total // 2, after=total - total // 2)
 
 
@@ -102,11 +105,13 @@ def with_borders(
 
 def unfolded(b: Builder, x: Value, at: int, axis: WindowAxis) -> Value:
     """Replaces an axis that needs no more padding by two: positions, and the cells of each."""
-    return b.gather(x, axis.input_at(*np.ogrid[: axis.positions(x.shape[at]), : axis.size]), at)
+    check_computed(count := axis.positions(x.shape[at]), axis.size)
+    return b.gather(x, axis.input_at(*np.ogrid[:count, : axis.size]), at)
 
 
 def sources(axis: WindowAxis, extent: int) -> tuple[Array, Array]:
     """For each [result position, tap] in reverse: the input position, and whether there is one."""
+    check_computed(extent, axis.size)
     cells, taps = np.ogrid[:extent, : axis.size]
     positions, rest = np.divmod(cells + axis.before - taps * axis.dilation, axis.stride)
     return positions, rest == 0

@@ -1,12 +1,11 @@
 """From an ONNX model to a program."""
 
-from difflib import get_close_matches
-
 import onnx
 
-from netkiln._errors import concerning, quoted, require
+from netkiln._errors import concerning, require
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Program
+from netkiln.importers.names import check_inputs, check_outputs
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.files import read_model
 from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors
@@ -34,10 +33,7 @@ def import_model(request: Request) -> Imported:
 def _outputs(graph: onnx.GraphProto, request: Request) -> list[str]:
     outputs = list(request.outputs) or names(graph.output)
     written = (name for node in graph.node for name in node.output if name)
-    defined = {*names(graph.input), *stored_tensors(graph), *written}
-    for name in outputs:
-        similar = [] if name in defined else get_close_matches(str(name), defined)
-        require(name in defined, f"there is no tensor {name!r} (similar: {quoted(similar)})")
+    check_outputs(outputs, {*names(graph.input), *stored_tensors(graph), *written})
     return outputs
 
 
@@ -45,10 +41,9 @@ def _inputs(graph: onnx.GraphProto, outputs: list[str], request: Request) -> dic
     """An input that has an initializer is a weight, unless the user names it."""
     stored = stored_tensors(graph)
     free = [name for name in names(graph.input) if name not in stored]
-    unknown = [name for name in request.inputs if name not in names(graph.input)]
-    require(not unknown, f"there is no input {quoted(unknown)}, only {quoted(free)}")
+    check_inputs((name for name in request.inputs if name not in names(graph.input)), free)
     if request.outputs:
         used = {*outputs, *(name for node in needed_nodes(graph, outputs) for name in reads(node))}
         free = [name for name in free if name in used]
-    kept = [value for value in graph.input if value.name in (*free, *request.inputs)]
-    return input_specs(kept, request.inputs)
+    kept = {*free, *request.inputs}
+    return input_specs([value for value in graph.input if value.name in kept], request.inputs)

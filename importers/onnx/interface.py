@@ -6,6 +6,7 @@ import onnx
 
 from netkiln._errors import NetkilnError, concerning, quoted, require
 from netkiln._specs import Shape, TensorSpec
+from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.onnx.tensors import element_type
 
 Dimensions = list[int | str]  # a symbol may be empty
@@ -61,8 +62,5 @@ def _fixed(name: str, declared: Dimensions | None, symbols: Mapping[str, int]) -
     unknown = [size or f"axis {at}" for at, size in enumerate(sizes) if isinstance(size, str)]
     if declared is not None and not unknown:
         return example
-    example = example or (1, 3, 224, 224)
-    raise NetkilnError(
-        f"the model leaves {quoted(unknown) if unknown else 'the shape'} open, so give the shape, "
-        f"as in inputs={{{name!r}: {example}}} or --input {name}={'x'.join(map(str, example))}"
-    )
+    remedy = how_to_give_shape(name, example) if example else how_to_give_shape(name)
+    raise NetkilnError(f"the model leaves {quoted(unknown) if unknown else 'it'} open; {remedy}")

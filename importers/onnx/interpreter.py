@@ -32,8 +32,9 @@ class Interpreter:
         """Adds to the scope what the results need. It holds the inputs already."""
         nodes = needed_nodes(graph, results)
         wanted = {*results, *(name for node in nodes for name in reads(node))}
+        wanted.difference_update(filter(scope.__contains__, names(graph.input)))
         for name, tensor in stored_tensors(graph).items():
-            if name in wanted and not (name in scope and name in names(graph.input)):
+            if name in wanted:
                 source = SourceNode(
                     name, "initializer", f"tensor {name!r}", [], [name], role="stored"
                 )
@@ -58,7 +59,10 @@ class Interpreter:
         )
 
     def _lacking(self, operator: str) -> Iterator[str]:
-        schema, is_handled = schemas.schema_of(operator, self.opset), operator in (*HANDLERS, "If")
+        schema, is_handled = (
+            schemas.schema_of(operator, self.opset),
+            operator in HANDLERS or operator == "If",
+        )
         if schema is None:
             if not (is_handled and "." in operator):
                 yield f"{operator} in opset {self.opset}" if is_handled else operator

@@ -2,11 +2,11 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import NoneType, UnionType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from netkiln.dialect import Value
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.tensors import element_type
+from netkiln.importers.registry import Handler, Registry
 
-F = TypeVar("F", bound=Callable[..., Value | tuple[Value, ...]])
 Ints: TypeAlias = list[int]
 
 # They concern training, 8-bit floats, or a precision or an order that is always provided.
@@ -25,14 +25,13 @@ _WITHOUT_EFFECT = {"momentum", "seed", "saturate", "round_mode", "stash_type", "
 
 
 @dataclass(frozen=True)
-class Handler:
+class OnnxHandler(Handler):
     """Inputs are passed by position and attributes by name, so a parameter can be either.
 
     An input that is annotated as anything but a `Value` must be known at compile time.
     """
 
-    emit: Callable[..., Value | tuple[Value, ...]]
-    widens_halves: bool
+    widens_halves: bool = False
 
     def call(
         self,
@@ -57,19 +56,9 @@ class Handler:
         return result if isinstance(result, tuple) else [result]
 
 
-HANDLERS: dict[str, Handler] = {}
-
-
-def handles(operators: str, *, widens_halves: bool = False) -> Callable[[F], F]:
-    """An operator outside the standard domain is written `domain.Name`."""
-
-    def register(function: F) -> F:
-        for operator in operators.split():
-            assert operator not in HANDLERS, f"{operator} has two handlers"
-            HANDLERS[operator] = Handler(function, widens_halves)
-        return function
-
-    return register
+# An operator outside the standard domain is written `domain.Name`.
+HANDLERS = Registry(OnnxHandler)
+handles, handles_each = HANDLERS.handles, HANDLERS.handles_each
 
 
 def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:

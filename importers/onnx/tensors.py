@@ -8,6 +8,7 @@ import onnx
 
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._files import accessing, refuse_lfs_pointer
+from netkiln._limits import check_computed, check_tensor
 from netkiln._specs import DTYPES, Array, DType, TensorSpec
 
 CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
@@ -26,6 +27,7 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path) 
         return _dense(tensor, model)
     with concerning(f"tensor {tensor.name!r}"):
         spec = TensorSpec(tensor.dims, element_type(tensor.data_type))
+        check_tensor(spec.shape)
         try:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 return _external(tensor, spec, model)
@@ -36,6 +38,7 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path) 
 
 def _dense(tensor: onnx.SparseTensorProto, model: Path) -> Array:
     values, places = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
+    check_computed(*tensor.dims)
     try:
         array = np.zeros(math.prod(tensor.dims), values.dtype)
         array[places if places.ndim == 1 else np.ravel_multi_index(places.T, tensor.dims)] = values

@@ -10,8 +10,9 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
+from netkiln._arrays import check_unpacked_size, read_arrays
 from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, read_arrays, refuse_lfs_pointer
+from netkiln._files import accessing, refuse_lfs_pointer
 from netkiln._specs import Array
 
 _HOW_TO_SAVE = "safetensors.torch.save_file(model.state_dict(), 'weights.safetensors')"
@@ -19,10 +20,10 @@ _HOW_TO_SAVE = "safetensors.torch.save_file(model.state_dict(), 'weights.safeten
 
 def read_state_dict(path: Path) -> dict[str, Array]:
     """bfloat16 widens to float32, which holds it exactly."""
+    refuse_lfs_pointer(path)
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise NetkilnError(f"the weights must be a {', '.join(_READERS)} file, not {path}")
-    refuse_lfs_pointer(path)
     return {
         key: array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
         for key, array in reader(path).items()
@@ -52,7 +53,7 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
             f"reading {path} needs PyTorch; install torch, or save the weights with {_HOW_TO_SAVE}"
         ) from error
 
-    def is_state_dict(item: Any) -> bool:
+    def holds_tensors(item: Any) -> bool:
         return bool(isinstance(item, Mapping) and item and all(map(torch.is_tensor, item.values())))
 
     with concerning(path):
@@ -66,7 +67,7 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
             ) from error
         # A training checkpoint has the state_dict beside the optimizer's state.
         places = [saved, *(saved.values() if isinstance(saved, Mapping) else ())]
-        found = list(filter(is_state_dict, places))
+        found = list(filter(holds_tensors, places))
         require(len(found) == 1, f"it holds {len(found)} state_dicts; save one with {_HOW_TO_SAVE}")
         try:
             return {
@@ -77,6 +78,11 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
             raise NetkilnError(f"a tensor in it is not plain numbers: {error}") from error
 
 
+def is_state_dict(path: Path) -> bool:
+    """By its name, unless it is an archive with a graph."""
+    return path.is_file() and path.suffix.lower() in _READERS and not is_torchscript(path)
+
+
 def is_torchscript(path: Path) -> bool:
     return archive_holds(path, "constants.pkl")
 
@@ -84,6 +90,8 @@ def is_torchscript(path: Path) -> bool:
 def archive_holds(path: Path, member: str) -> bool:
     try:
         with accessing(path, "read"), zipfile.ZipFile(path) as archive:
+            with concerning(path):
+                check_unpacked_size(archive)
             return any(name.endswith(f"/{member}") for name in archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         return False

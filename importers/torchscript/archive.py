@@ -11,7 +11,7 @@ from netkiln._errors import NetkilnError, concerning
 from netkiln.importers.pytorch.state_dict import archive_holds
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
-from netkiln.importers.torchscript.tensors import Unavailable
+from netkiln.importers.unavailable import Unavailable
 
 
 def read_archive(path: Path) -> Script:

@@ -11,7 +11,8 @@ from netkiln._specs import DType
 from netkiln.dialect import Value
 from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.torchscript.literals import DTYPES_BY_CODE
-from netkiln.importers.torchscript.tensors import Encoding, Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Encoding, Tensor
+from netkiln.importers.unavailable import Unavailable
 
 Ints: TypeAlias = list[int]
 Known: TypeAlias = bool | int | float

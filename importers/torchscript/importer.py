@@ -1,10 +1,10 @@
 """From a script to a program."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 
-from netkiln._errors import concerning, quoted, require
+from netkiln._errors import concerning, require
 from netkiln.dialect import Program, Value
+from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.files import read_script
@@ -48,9 +48,7 @@ def _run_to(interpreter: Interpreter, graph: Block, cut: Sequence[str]) -> dict[
     """Each value is taken as it is defined, before anything changes it in place."""
     b, defined = interpreter.b, {p.name: -1 for p in graph.parameters}
     defined |= {v.name: at for at, node in enumerate(graph.nodes) for v in node.outputs}
-    for name in cut:
-        similar = [] if name in defined else get_close_matches(str(name), defined)
-        require(name in defined, f"there is no value {name!r} (similar: {quoted(similar)})")
+    check_outputs(cut, defined)
     taken, done = {}, 0
     for name in sorted(cut, key=defined.__getitem__):
         for node in graph.nodes[done : defined[name] + 1]:

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, quoted, require
+from netkiln._errors import NetkilnError, require
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Value
 from netkiln.dialect.program import Definition
+from netkiln.importers.names import check_inputs, how_to_give_shape
 from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.request import Request
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Variable
 from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
-from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
 
 _NUMBERS = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 
@@ -29,15 +31,12 @@ class Arguments:
         script = self._b.script
         parameters = [p for p in script.graph.parameters if not p.type.startswith("__torch__.")]
         names = [script.argument_names.get(p.name, p.name) for p in parameters]
-        unknown = [
-            given
-            for given in self._request.inputs
-            if not any(given == name or given.startswith(f"{name}.") for name in names)
-        ]
-        require(not unknown, f"there is no input {quoted(unknown)}, only {quoted(names)}")
+        parts = tuple(f"{name}." for name in names)
+        check_inputs(
+            (name for name in self._request.inputs if not str(name).startswith(parts)), names
+        )
         data = {p.name: self._argument(p, name) for p, name in zip(parameters, names, strict=True)}
-        unused = self._request.inputs.keys() - self._main.inputs.keys()
-        require(not unused, f"there is no input {quoted(sorted(unused))}, only {quoted(names)}")
+        check_inputs(self._request.inputs, self._main.inputs)
         return {p.name: data.get(p.name, script.module) for p in script.graph.parameters}
 
     def _argument(self, parameter: Variable, name: str) -> Any:
@@ -64,10 +63,7 @@ class Arguments:
     def _tensor(self, name: str, type: str) -> Tensor:
         spec = self._request.inputs.get(name, declared_spec(type))
         if spec is None:
-            raise NetkilnError(
-                f"the graph has no shape for {name!r}, so give it, as in "
-                f"inputs={{{name!r}: (1, 3, 224, 224)}} or --input {name}=1x3x224x224"
-            )
+            raise NetkilnError(f"the graph has no shape for {name!r}; {how_to_give_shape(name)}")
         if not isinstance(spec, TensorSpec):
             dtype = declared_dtype(type)
             spec = TensorSpec(spec, np.float32 if dtype is None else dtype)

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import NetkilnError, concerning, require
+from netkiln._limits import unrolled
 from netkiln.dialect import Value
 from netkiln.importers.pytorch.promotion import Number, converted, result_type
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Block, Node
 from netkiln.importers.torchscript.registry import call, has_only_shape_rule, is_known
-from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use
 
 CONTROL_FLOW = "prim::If", "prim::Loop"
 UNINITIALIZED = Unavailable("it reads a variable that has no value")
 
-_MOST_ITERATIONS = 4096
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
     **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
@@ -38,6 +39,7 @@ class Interpreter:
         self.b = b
         self.scope: dict[str, Any] = {}
         self._possible_aliases: list[object] = []  # lists and dicts that a branch chose between
+        self._iterations = 1  # of the loops around the node in progress, multiplied
         self._described = cache(self._describe)
 
     def run(self, node: Node) -> None:
@@ -109,14 +111,22 @@ class Interpreter:
     def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
         require(len(arguments) >= 2 and len(node.blocks) == 1, f"{node}: it is malformed")
         (most, goes_on, *carried), sources = arguments, node.inputs[2:]
-        for iteration in range(_MOST_ITERATIONS):
+        outer, done = self._iterations, 0
+        while True:
             is_static = isinstance(most, int) and isinstance(goes_on, bool)
             require(is_static, f"{node}: how often it runs depends on a tensor's values")
-            if iteration >= most or not goes_on:
+            if done >= most or not goes_on:
                 return carried
-            goes_on, *carried = self._block(node.blocks[0], [iteration, *carried], sources)
-            sources = node.blocks[0].results[1:]
-        raise NetkilnError(f"{node}: cannot unroll {_MOST_ITERATIONS} or more iterations")
+            # A loop that may end early counts only as far as it has come.
+            is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
+            with concerning(node):
+                self._iterations = len(unrolled(outer * (most if is_counted else done + 1)))
+            try:
+                results = self._block(node.blocks[0], [done, *carried], sources)
+            finally:
+                self._iterations = outer
+            require(results, f"{node}: it is malformed")
+            (goes_on, *carried), sources, done = results, node.blocks[0].results[1:], done + 1
 
     def _if(self, node: Node, arguments: list[Any]) -> list[Any]:
         """Unless the condition is known, both branches are computed and one's results selected."""

@@ -1,12 +1,13 @@
 """Reads what `print(graph)` writes."""
 
 import re
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NoReturn
 
 from netkiln._errors import NetkilnError, quoted, require
+from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit
 from netkiln.importers.torchscript.graph import Block, Node, Variable
 
 _STRING = r'"(?:\\.|[^"\\])*"'
@@ -23,13 +24,10 @@ _GROUP = r"(?P<kind>\w+::\w*(?:Group|Graph)|prim::fork)_\d+"  # its subgraph fol
 def parse(text: str, modules: Mapping[str, str] = {}) -> Block:
     """`modules` says which one computes a value, for a text without scopes."""
     parser = _Parser(text, modules)
-    try:
-        graph = parser.graph("", prefix="")
-    except RecursionError:
-        raise NetkilnError("its blocks are nested too deeply") from None
+    graph = parser.graph("", prefix="")
     if not parser.is_done:
         parser.fail("the end of the text")
-    _check_names(graph, set())
+    _check_names(graph, ChainMap())
     return graph
 
 
@@ -38,6 +36,8 @@ class _Parser:
         self._modules = modules
         numbered = enumerate(map(str.strip, text.split("\n")), 1)
         self._lines = deque((n, line) for n, line in numbered if line and not line.startswith("#"))
+        check_limit(len(self._lines), MOST_NODES, "nodes")
+        self._depth = 0
 
     @property
     def is_done(self) -> bool:
@@ -57,9 +57,11 @@ class _Parser:
         return self._with_subgraphs(graph, prefix)
 
     def _block(self, parameters: str, ending: str, prefix: str) -> Block:
-        nodes = []
+        nodes, self._depth = [], self._depth + 1
+        check_limit(self._depth, MOST_NESTING, "levels of blocks")
         while not (end := self._accept(rf"{ending} ?{_USES}")):
             nodes.append(self._node(ending, prefix))
+        self._depth -= 1
         return Block(_variables(parameters, prefix), nodes, _names(end["inputs"], prefix))
 
     def _node(self, ending: str, prefix: str) -> Node:
@@ -101,15 +103,15 @@ def _variables(text: str, prefix: str) -> list[Variable]:
     return [Variable(prefix + name, type or "Tensor") for name, type in pairs]
 
 
-def _check_names(block: Block, outer: set[str]) -> None:
-    known = outer | {parameter.name for parameter in block.parameters}
+def _check_names(block: Block, outer: ChainMap[str, None]) -> None:
+    known = outer.new_child({parameter.name: None for parameter in block.parameters})
     for node in block.nodes:
         missing = [name for name in node.inputs if name not in known]
         require(not missing, f"line {node.line}: nothing before it defines {quoted(missing)}")
         for inner in node.blocks:
             _check_names(inner, known)
         if node.subgraph:
-            _check_names(node.subgraph, set())
-        known.update(output.name for output in node.outputs)
+            _check_names(node.subgraph, ChainMap())
+        known.update((output.name, None) for output in node.outputs)
     missing = [name for name in block.results if name not in known]
     require(not missing, f"nothing defines the result {quoted(missing)}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +13,16 @@ from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.pytorch.promotion import Number, result_type
+from netkiln.importers.registry import F, Handler
 from netkiln.importers.torchscript.arguments import MisfitError, Quantized, fitted
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.tensors import Tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 
 @dataclass(frozen=True)
-class Handler:
-    """One overload. Its parameters are the builder, then those of PyTorch's schema."""
+class Overload(Handler):
+    """Its parameters are the builder, then those of PyTorch's schema."""
 
-    emit: Callable[..., Any]
     is_shape_rule: bool
     widens_halves: bool
 
@@ -45,7 +43,7 @@ class Handler:
             return None
 
 
-HANDLERS: dict[str, list[Handler]] = defaultdict(list)
+HANDLERS: dict[str, list[Overload]] = defaultdict(list)
 
 
 def handles(
@@ -56,7 +54,9 @@ def handles(
     def register(function: F) -> F:
         for kind in kinds.split():
             qualified = kind if "::" in kind else f"aten::{kind}"
-            HANDLERS[qualified].append(Handler(function, shape_only, widens_halves))
+            HANDLERS[qualified].append(
+                Overload(function, function.__module__, shape_only, widens_halves)
+            )
         return function
 
     return register
@@ -96,7 +96,7 @@ def call(b: ScriptBuilder, kind: str, arguments: Sequence[Any]) -> Any:
     )
 
 
-def _emit(b: ScriptBuilder, handler: Handler, arguments: list[Any]) -> Any:
+def _emit(b: ScriptBuilder, handler: Overload, arguments: list[Any]) -> Any:
     """Like PyTorch, computes on halves in float32, unless an argument names the type."""
     leaves = list(_leaves(arguments))
     floats = [x for x in leaves if isinstance(x, Value) and x.dtype.kind == "f"]

@@ -17,13 +17,6 @@ from netkiln.dialect.layout import inverse
 from netkiln.dialect.ops.checks import normalize_axis
 
 
-@dataclass(frozen=True)
-class Unavailable:
-    """A result that is refused only if something reads it."""
-
-    reason: str
-
-
 class Encoding(NamedTuple):
     """Of a quantized tensor: `real = scale * (code - zero_point)`."""
 

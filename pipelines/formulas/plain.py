@@ -107,10 +107,7 @@ def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
 
 _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Abs: _abs,
-    ops.Neg: operator.neg,
-    ops.Not: operator.invert,
     ops.Floor: _applying(math.floor),
-    ops.Ceil: _applying(math.ceil),
     ops.Round: _applying(math.roundeven),
     ops.Sqrt: _applying(math.sqrt),
     ops.Add: operator.add,

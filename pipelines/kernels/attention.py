@@ -31,6 +31,7 @@ class AttentionKernel(Kernel):
     tile_rows: int
     scale: float
     zeroes_nan: bool
+    mask_replaces: bool
 
     @property
     def name(self) -> str:
@@ -115,12 +116,17 @@ class AttentionKernel(Kernel):
                 row, at = divmod(number, len(peaks))
                 lanes, score = self._lanes[at], product * self.scale
                 if mask and mask.strides[0]:
-                    score += scores[key + row].load(lanes)
+                    score = self._masked(score, scores[key + row].load(lanes))
                 elif mask:
-                    score += mask[0, start + key + row].element().splat(lanes.width)
+                    score = self._masked(
+                        score, mask[0, start + key + row].element().splat(lanes.width)
+                    )
                 scores[key + row].store(lanes, score)
                 peaks[at] = larger(peaks[at], score)
         return peaks
+
+    def _masked(self, score: Scalar, mask: Scalar) -> Scalar:
+        return where(mask.equals(0), score, mask) if self.mask_replaces else score + mask
 
     def _weigh(
         self,

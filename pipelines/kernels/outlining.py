@@ -5,7 +5,8 @@ from dataclasses import replace
 from netkiln._errors import concerning
 from netkiln._mlir import ir
 from netkiln.dialect import Op, Program, Value
-from netkiln.dialect.program import is_kiln, source_name, source_node
+from netkiln.dialect.locations import source_name, source_node
+from netkiln.dialect.program import is_kiln
 from netkiln.pipelines.kernels.builder import Afterwork, Destination, KernelBuilder
 from netkiln.pipelines.kernels.grouping import Group, Grouping
 from netkiln.pipelines.kernels.placement import Joins, transposed_destination

@@ -80,13 +80,14 @@ class View(NamedTuple):
         return cls(value, Strided.dense(value.shape))
 
 
+_MOST_MOVEMENTS = 16
 _MOVEMENTS = ops.Reshape, ops.Transpose, ops.LayoutTransform, ops.Broadcast, ops.Slice
 
 
-def views_of(value: Value) -> Iterator[View]:
+def views_of(value: Value, steps: int = _MOST_MOVEMENTS) -> Iterator[View]:
     """From the one that skips the most ops, to the value as it is."""
-    if isinstance(op := value.producer, _MOVEMENTS):
-        for storage, layout in views_of(op.input):
+    if steps and isinstance(op := value.producer, _MOVEMENTS):
+        for storage, layout in views_of(op.input, steps - 1):
             if moved := layout.after(op):
                 yield View(storage, moved)
     yield View.whole(value)

@@ -7,7 +7,7 @@ import numpy as np
 from netkiln._artifact import INVALID_INPUT
 from netkiln._mlir import cf, func, ir
 from netkiln.dialect import Builder, ops
-from netkiln.dialect.program import source_node
+from netkiln.dialect.locations import source_node
 from netkiln.pipelines.legalize.loops import element_of
 
 

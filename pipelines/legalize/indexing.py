@@ -1,5 +1,7 @@
 """Reads at computed positions."""
 
+import numpy as np
+
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import accumulator_dtype, identity
 from netkiln.pipelines.control_flow import loop
@@ -42,4 +44,5 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
 
 def within(position: Scalar, last: int) -> Scalar:
     """An index from 0 to `last`. IREE does not check reads."""
-    return position.convert(I64).maximum(0).minimum(last).convert(None)
+    wide = position.convert(np.dtype(f"{position.kind}8"))
+    return wide.maximum(0).minimum(last).convert(I64).convert(None)

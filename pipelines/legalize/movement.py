@@ -1,5 +1,7 @@
 """Data movement: the tensor dialect, and copying generics."""
 
+from itertools import islice
+
 from netkiln._mlir import ir, tensor
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
@@ -8,6 +10,8 @@ from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory, signless_type, unwrap, wrap
 from netkiln.pipelines.scalar import Scalar
+
+_MOST_PARTS = 256  # each merge lists them again
 
 
 @LOWERINGS.on(ops.Reshape)
@@ -66,13 +70,14 @@ def lower_concat(b: Builder, op: ops.Concat) -> Value:
     for operand in op.lhs, op.rhs:
         part = unwrap(operand)
         joined = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim.value == op.axis
-        parts += part.owner.inputs if joined and not _is_shared(operand) else [part]
+        is_merged = joined and len(part.owner.inputs) < _MOST_PARTS and not _is_shared(operand)
+        parts += part.owner.inputs if is_merged else [part]
     result = op.infer()
     return wrap(b, tensor.concat(signless_type(result), op.axis, parts), result)
 
 
 def _is_shared(value: Value) -> bool:
-    return len(list(value.handle.uses)) > 1
+    return len(list(islice(value.handle.uses, 2))) > 1
 
 
 @LOWERINGS.on(ops.Slice)

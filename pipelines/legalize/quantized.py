@@ -26,9 +26,3 @@ def _accumulation(b: Builder, op: Accumulating) -> dict[str, Any]:
         return total + (x.convert(I32) - op.input_zero_point) * (weight.convert(I32) - zero)
 
     return {"step": step, "per_channel": [b.constant(zeros, I32)] if len(set(zeros)) > 1 else []}
-
-
-@LOWERINGS.on(ops.QuantizedPool)
-def lower_pool(b: Builder, op: ops.QuantizedPool) -> Value:
-    centered = b.cast(op.input, I32) - op.zero_point
-    return b.emit(ops.Pool(centered, "sum", window=op.window, layout=op.layout))

@@ -25,7 +25,9 @@ def lower_attention(b: Builder, op: ops.Attention) -> Value:
     """Dividing the result rather than the weights saves a pass over the scores."""
     query, keys, values = (_widened(b, x) for x in (op.query, op.keys, op.values))
     scores = b.matmul(query, keys) * op.scale
-    scores = scores if op.mask is None else scores + _widened(b, op.mask)
+    if op.mask is not None:
+        mask = _widened(b, op.mask)
+        scores = b.select(b.equal(mask, 0), scores, mask) if op.mask_replaces else scores + mask
     powers = b.exp(scores - b.reduce("max", scores, [-1]))
     totals = b.reduce("sum", powers, [-1])
     y = b.matmul(powers, values) * (1 / totals)

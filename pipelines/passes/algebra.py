@@ -9,7 +9,8 @@ from numpy.polynomial import Polynomial
 
 from netkiln.dialect import Value, ops
 
-_MOST_STEPS = 8
+# These keep a long chain of products from taking quadratic time.
+_MOST_STEPS, _MOST_FACTORS = 8, 3
 _LEAST_PRECISION = 1e-5  # people write constants with five digits or more
 
 
@@ -41,27 +42,27 @@ class Scaled(NamedTuple):
     value: Value
 
 
-def unscaled(value: Value) -> Scaled:
+def unscaled(value: Value, steps: int = _MOST_STEPS) -> Scaled:
     """Takes off the constant factors and divisors that nothing else needs."""
-    op = value.producer if value.has_one_use else None
+    op = value.producer if steps and value.has_one_use else None
     if isinstance(op, ops.Mul | ops.Div):
         for inner, other in either_way(op) if isinstance(op, ops.Mul) else [(op.lhs, op.rhs)]:
             if (known := number(other)) and math.isfinite(known) and inner.shape == value.shape:
-                factor, rest = unscaled(inner)
+                factor, rest = unscaled(inner, steps - 1)
                 return Scaled(factor * known if isinstance(op, ops.Mul) else factor / known, rest)
     return Scaled(1, value)
 
 
-def factors(op: ops.Mul | ops.Div) -> tuple[float, list[Value]]:
+def factors(op: ops.Mul | ops.Div, steps: int = _MOST_FACTORS) -> tuple[float, list[Value]]:
     """A product's constant and its other factors, however it is bracketed."""
     if isinstance(op, ops.Div) and not number(op.rhs):
         return 1, []
     coefficient, others = 1.0, list[Value]()
     for operand, power in (op.lhs, 1), (op.rhs, 1 if isinstance(op, ops.Mul) else -1):
-        inner = operand.producer if operand.has_one_use else None
+        inner = operand.producer if steps and operand.has_one_use else None
         if (known := number(operand)) is not None:
             coefficient *= known**power
-        elif isinstance(inner, ops.Mul | ops.Div) and (parts := factors(inner))[1]:
+        elif isinstance(inner, ops.Mul | ops.Div) and (parts := factors(inner, steps - 1))[1]:
             coefficient, others = coefficient * parts[0], others + parts[1]
         else:
             others.append(operand)

@@ -137,7 +137,8 @@ def attention(b: Builder, op: ops.Matmul) -> Value | None:
             query, keys = unscaled(product.lhs), unscaled(product.rhs)
             scale *= query.factor * keys.factor
             mask = None if masking is None else b.with_rank(_as_term(b, masking), scores.rank)
-            return b.emit(ops.Attention(query.value, keys.value, op.rhs, mask, scale, zeroes_nan))
+            traits = scale, zeroes_nan, isinstance(masking, ops.Select)
+            return b.emit(ops.Attention(query.value, keys.value, op.rhs, mask, *traits))
     return None
 
 

@@ -3,17 +3,14 @@
 import io
 import json
 import os
+import unicodedata
 import uuid
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-import numpy as np
-
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._specs import Array
+from netkiln._errors import NetkilnError, quoted, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -25,8 +22,41 @@ _HEAD_BYTES = 1 << 16
 def accessing(path: PathLike, action: str) -> Iterator[None]:
     try:
         yield
+    except IsADirectoryError as error:
+        raise NetkilnError(f"cannot {action} {path}: {_is_a_folder(Path(path), action)}") from error
     except OSError as error:
         raise NetkilnError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+def _is_a_folder(folder: Path, action: str) -> str:
+    files = sorted(file.name for file in folder.glob("*.*")) if action == "read" else []
+    return "it is a folder; name a file in it" + (f", of {quoted(files)}" if files else "")
+
+
+def find_file(folder: Path, name: str) -> Path | None:
+    """Copies and archives change the case of names, and how their accents are encoded."""
+    path = folder
+    for part in name.split("/"):
+        with accessing(path, "list"):
+            if not (path / part).exists():
+                entries = [entry.name for entry in path.iterdir()] if path.is_dir() else []
+                if (found := matching_name(part, entries)) is None:
+                    return None
+                part = found
+        path /= part
+    return path if path.is_file() else None
+
+
+def matching_name(wanted: str, names: Collection[str]) -> str | None:
+    if wanted in names:
+        return wanted
+    alike = sorted(name for name in names if _folded(name) == _folded(wanted))
+    require(len(alike) < 2, f"{wanted!r} could be any of {quoted(alike)}; keep one")
+    return next(iter(alike), None)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def refuse_lfs_pointer(path: Path) -> None:
@@ -56,15 +86,6 @@ def _check_head(data: bytes, path: Path) -> None:
     )
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    with accessing(path, "read"), path.open("rb") as file, concerning(path):
-        try:
-            loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise NetkilnError("this is not a whole .npy or .npz file of numbers") from error
-
-
 def decode_text(data: bytes, path: Path) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
@@ -75,7 +96,7 @@ def decode_text(data: bytes, path: Path) -> str:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_bytes(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise NetkilnError(f"{path} is not valid JSON: {error}") from error
 
 

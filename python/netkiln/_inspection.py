@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from netkiln._errors import concerning, quoted, require
 from netkiln._files import PathLike
-from netkiln._model import Inputs, Overrides, requests_for
 from netkiln._report import Report
+from netkiln._requests import Inputs, Overrides, requests_for
 from netkiln._specs import Seeded
 from netkiln.dialect.listing import list_ops
 from netkiln.importers import import_model

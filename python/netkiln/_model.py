@@ -2,26 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln._artifact import Artifact
 from netkiln._assumptions import Assumption
 from netkiln._errors import concerning, require
 from netkiln._files import PathLike
+from netkiln._limits import within_means
+from netkiln._requests import Inputs, Overrides, requests_for
 from netkiln._signature import ENTRY_POINT
-from netkiln._specs import Array, Seeded, Shape, TensorSpec
+from netkiln._specs import Array, Seeded, TensorSpec
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.merging import merged
-from netkiln.importers import Request, import_model
+from netkiln.importers import import_model
 from netkiln.pipelines import Options, Target, compile_program, lower
 
-InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int]
-Inputs: TypeAlias = Mapping[str, InputDescription]
 Layouts: TypeAlias = Mapping[str, str] | None
-Overrides: TypeAlias = Mapping[str, Mapping[str, object]] | None
 
 
 class Model:
@@ -63,12 +61,13 @@ class Model:
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
         options = _options(target, tuned, winograd, input_layouts, output_layouts)
-        with concerning(self._source):
+        with concerning(self._source), within_means():
             return str(lower(self._program, stage, options))
 
     def evaluate(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Computes the outputs with NumPy: the slow reference for compiled code."""
-        return evaluate(self._program, feeds)
+        with within_means(self._source):
+            return evaluate(self._program, feeds)
 
     def compile(
         self,
@@ -90,7 +89,7 @@ class Model:
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
         """
         options = _options(target, tuned, winograd, input_layouts, output_layouts, external_weights)
-        with concerning(self._source):
+        with concerning(self._source), within_means():
             return compile_program(self._program, options)
 
 
@@ -137,41 +136,3 @@ def load(
         assumptions += imported.assumptions
     with concerning(path):
         return Model(merged(programs), Path(path), tuple(dict.fromkeys(assumptions)))
-
-
-def requests_for(
-    path: PathLike,
-    weights: PathLike | Seeded | None,
-    inputs: Inputs | Sequence[Inputs] | None,
-    outputs: Sequence[str] | None,
-    overrides: Overrides,
-) -> list[Request]:
-    """Checks a user's arguments. There is a request for each set of input shapes."""
-    choices: Sequence[Any] = (
-        inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
-    )
-    require(
-        choices and all(isinstance(choice, Mapping) for choice in choices),
-        "inputs must be a dict from names to shapes, or a list of such dicts",
-    )
-    require(
-        outputs is None or (outputs and not isinstance(outputs, str)),
-        "outputs must be a list of one or more names",
-    )
-    require(
-        isinstance(overrides := overrides or {}, Mapping)
-        and all(isinstance(k, str) and isinstance(v, Mapping) for k, v in overrides.items()),
-        "overrides must be a dict of dicts, as in {'softmax': {'axis': 1}}",
-    )
-    source = weights if isinstance(weights, Seeded | None) else Path(weights)
-    described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
-    return [Request(Path(path), source, d, tuple(outputs or ()), overrides) for d in described]
-
-
-def _described(name: str, given: InputDescription) -> TensorSpec | Shape:
-    with concerning(f"input {name!r}"):
-        if isinstance(given, TensorSpec):
-            return given
-        if isinstance(given, np.ndarray | np.generic):
-            return TensorSpec.of(given)
-        return TensorSpec(given).shape

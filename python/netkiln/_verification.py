@@ -12,7 +12,8 @@ from netkiln._mlir import ir
 from netkiln._session import Session
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Program, evaluate
-from netkiln.dialect.program import signature_of, source_node
+from netkiln.dialect.locations import source_node
+from netkiln.dialect.program import signature_of
 from netkiln.pipelines import Options, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 

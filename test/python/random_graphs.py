@@ -80,7 +80,10 @@ class Tracer(Builder):
             if own.dtype.kind == "f" and (is_approximate(op) or not all(map(is_coarse, seen))):
                 signs = self.random.choice([-1, 1], own.shape)
                 noise = signs * precision(own.dtype).noise * magnitude(own)
-                twins = [np.asarray(x + s * noise, own.dtype) for x, s in zip(twins, (1, -1), strict=True)]
+                twins = [
+                    np.asarray(x + s * noise, own.dtype)
+                    for x, s in zip(twins, (1, -1), strict=True)
+                ]
             self.twins[value.handle] = [own, *twins]
         return value
 
@@ -341,7 +344,9 @@ class RandomGraph:
     def index(self, x):
         b, (x, axis) = self.b, self.with_axis(self.numbers(x))
         count, dtype = self.pick(*SIZES), self.pick("i4", "i8", "u1", "u8")
-        indices = self.feed([count], dtype, wild=True) if self.chance(2) else self.weights([count], dtype)
+        indices = (
+            self.feed([count], dtype, wild=True) if self.chance(2) else self.weights([count], dtype)
+        )
         kind = self.pick("sum", "max", "min")
         return self.pick(
             lambda: b.gather(x, indices, axis),

@@ -155,7 +155,7 @@ class RandomOps:
         x, geometry = self.geometry(self.pick(*CHANNELS), "uint8")
         if self.pick(True, False):
             return lambda b, value: b.emit(ops.Pool(value(x), "max", **geometry))
-        return lambda b, value: b.emit(ops.QuantizedPool(value(x), 9, **geometry))
+        return lambda b, value: b.emit(ops.Pool(b.cast(value(x), "int32") - 9, "sum", **geometry))
 
     def reduce(self):
         shape = [self.pick(1, 2, 7, 16, 33) for _ in range(self.pick(1, 2, 3, 4))]

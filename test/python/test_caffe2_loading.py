@@ -85,10 +85,15 @@ def test_damaged_files(folder, name, damage, message):
         ("init_net.pb", "predict_net.pb", {}, "swap them"),
         ("README.md", None, {}, "cannot tell the format"),
         (".", None, {"format": "caffe"}, "unknown format 'caffe'"),
-        (".", None, {"inputs": {"data": (1,)}}, "no input 'data'; it reads 'image'"),
+        (".", None, {"inputs": {"data": (1,)}}, "no input 'data', only 'image'"),
         (".", None, {"inputs": {"image": (-1, 8)}}, "input 'image': .* negative size"),
         (".", None, {"inputs": {"image": "1x8"}}, "input 'image': .* not a shape"),
-        (".", None, {"outputs": ["logit"]}, "nothing writes the output 'logit' .similar: 'logits'"),
+        (
+            ".",
+            None,
+            {"outputs": ["logit"]},
+            "nothing computes the output 'logit' .similar: 'logits'",
+        ),
         (".", None, {"outputs": "logits"}, "must be a list"),
     ],
 )

@@ -5,7 +5,8 @@ import pytest
 
 import netkiln
 from netkiln._specs import DTYPES
-from netkiln.dialect import ops
+from netkiln.dialect import Window, ops
+from netkiln.importers import compositions as c
 from support import PATHS, assert_same, build_model, runner
 
 INF, NAN = np.inf, np.nan
@@ -145,3 +146,39 @@ def test_float64_functions_are_refused_by_name():
     model = build_model({"x": np.zeros(2)}, lambda b, x: [b.tanh(x)])
     with pytest.raises(netkiln.NetkilnError, match="float64 tanh"):
         model.compile()
+
+
+def test_unsigned_indices_beyond_int64_take_the_far_end():
+    feeds = {"x": np.float32([1, 2, 4]), "i": np.uint64([0, 2**64 - 1])}
+
+    def define(b, x, i):
+        return b.gather(x, i), b.segment_reduce(x, b.constant([1, 1], "u8"), i, "sum")
+
+    for path in "evaluator", "linalg":
+        results = runner(build_model(feeds, define), path)(feeds)
+        assert [y.tolist() for y in results.values()] == [[1, 4], [0, 6]]
+
+
+@pytest.mark.parametrize("path", ["linalg", "kernels"])
+def test_infinities_go_no_further_than_in_the_original(path):
+    keys = np.ones((4, 32), "f")
+    keys[:, 5] = NAN
+    feeds = {"query": np.ones((32, 4), "f"), "keys": keys, "line": np.float32([[[1, INF, 1]]])}
+
+    def define(b, query, keys, line):
+        scores = b.select(b.constant(np.arange(32) != 5), b.matmul(query, keys), -INF)
+        yield b.matmul(b.softmax(scores, -1), query)
+        geometry = {"window": Window((3,), (2,)), "layout": "NCW", "filter_layout": "IOW"}
+        yield b.emit(ops.ConvTranspose(line, b.constant([[[1, 2, 3]]], "f"), **geometry))
+
+    attended, spread = runner(build_model(feeds, define), path)(feeds).values()
+    np.testing.assert_allclose(attended, 1, 1e-6)
+    assert spread.ravel().tolist() == [1, 2, INF, INF, INF, 2, 3]
+
+
+def test_elu_near_zero_and_floor_division_of_infinities():
+    feeds = {"x": np.float32([-1e-6, INF, 1, -1]), "y": np.float32([1, 2, -INF, -INF])}
+    model = build_model(feeds, lambda b, x, y: [c.elu(b, x, 1), c.floor_divide(b, x, y)])
+    elu, quotient = model.evaluate(feeds).values()
+    np.testing.assert_allclose(elu, [np.expm1(-1e-6), INF, 1, np.expm1(-1)], 1e-6)
+    np.testing.assert_array_equal(quotient, [-1, NAN, -1, 0])  # as in PyTorch

@@ -200,7 +200,7 @@ def test_a_refusal_names_the_override_that_mends_it(load, text, weights, message
         ("y = TO(x) torch.bfloat16", {}, "expected one of torch.bool"),
         ("x, , 2050\nadd, x:, 2041\noutput, add:, 2051", {}, "r20.12 omits the second"),
         ("a = FOO(x)\nb = FOO(a)\ntopk = TO(b) 2", {}, r"(?s)FOO x2.*topk \(which FlexFlow"),
-        (NET, {"inputs": {}}, "give that of 'x'"),
+        (NET, {"inputs": {}}, "no shape for 'x'; give its shape"),
         (NET, {"inputs": {"input": (1,)}}, "no input 'input', only 'x'"),
         (NET, {"outputs": ["conv1"]}, "similar: 'conv'"),
         (NET, {"weights": None}, "no weights.*SEEDED"),

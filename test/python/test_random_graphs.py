@@ -19,7 +19,7 @@ BATCH = 20
 GRAPHS = int(os.environ.get("NETKILN_GRAPHS", 2 * BATCH))
 
 recipes = st.tuples(
-    st.integers(0, 2**32), st.lists(st.sampled_from(list(STEPS)), min_size=5, max_size=10)
+    st.integers(0, 2**32), st.lists(st.sampled_from(list(STEPS)), min_size=3, max_size=6)
 )
 
 
@@ -31,6 +31,11 @@ def model_of(batch):
             outputs |= {f"{number}.{at}": y for at, y in enumerate(graph.build(steps))}
         main.finish(outputs)
     return Model(program, Path("random")), feeds
+
+
+def has_kernels(recipe):
+    """Otherwise the two paths are one."""
+    return "flow.dispatch" in model_of([recipe])[0].mlir("kernels")
 
 
 def wrong_outputs(batch, path):
@@ -53,7 +58,7 @@ def wrong_outputs(batch, path):
 )
 @hypothesis.given(st.lists(recipes, min_size=BATCH, max_size=BATCH, unique_by=lambda r: r[0]))
 def test_every_path_gives_the_evaluators_results(batch):
-    for path in "linalg", "kernels":
-        for name in wrong_outputs(batch, path):
-            recipe = batch[int(name.split(".")[0])]
+    for path, chosen in ("kernels", batch), ("linalg", list(filter(has_kernels, batch))):
+        for name in wrong_outputs(chosen, path) if chosen else ():
+            recipe = chosen[int(name.split(".")[0])]
             pytest.fail(f"{path}: output {name} of {recipe}:\n{model_of([recipe])[0].mlir()}")

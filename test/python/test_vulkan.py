@@ -12,7 +12,7 @@ from netkiln._artifact import read_record
 from netkiln.dialect import ops
 from random_ops import RandomOps
 from support import assert_same, build_model, needs, tool
-from test_random_graphs import random_graph
+from test_image_graphs import random_graph
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 
-_PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
+_PLAIN: dict[str, c.Unary] = {
     "Abs": Builder.abs,
     "Ceil": Builder.ceil,
     "Cos": Builder.cos,
@@ -22,21 +22,21 @@ _PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
     "HalfToFloat": lambda b, x: b.cast(x, np.float32),
     "Log": Builder.log,
     "Log1p": Builder.log1p,
-    "Mish": lambda b, x: x * b.tanh(compositions.softplus(b, x)),
+    "Mish": c.mish,
     "Neg": Builder.neg,
     "Negative": Builder.neg,
     "Not": Builder.logical_not,
-    "Reciprocal": lambda b, x: 1 / x,
-    "Relu": compositions.relu,
-    "Rsqrt": lambda b, x: 1 / b.sqrt(x),
-    "Sigmoid": compositions.sigmoid,
-    "Sign": compositions.sign,
+    "Reciprocal": c.reciprocal,
+    "Relu": c.relu,
+    "Rsqrt": c.rsqrt,
+    "Sigmoid": c.sigmoid,
+    "Sign": c.sign,
     "Sin": Builder.sin,
-    "Softplus": compositions.softplus,
-    "Softsign": lambda b, x: x / (1 + b.abs(x)),
-    "Sqr": lambda b, x: x * x,
+    "Softplus": c.softplus,
+    "Softsign": c.softsign,
+    "Sqr": c.square,
     "Sqrt": Builder.sqrt,
-    "Swish": lambda b, x: x * compositions.sigmoid(b, x),
+    "Swish": c.silu,
     "Tanh": Builder.tanh,
 }
 
@@ -48,12 +48,11 @@ def _clip(b: Builder, x: Value, node: Node) -> Value:
 
 
 def _hard_sigmoid(b: Builder, x: Value, node: Node) -> Value:
-    return b.clamp(x * node.float("alpha", 0.2) + node.float("beta", 0.5), 0, 1)
+    return c.hard_sigmoid(b, x, node.float("alpha", 0.2), node.float("beta", 0.5))
 
 
 def _selu(b: Builder, x: Value, node: Node) -> Value:
-    alpha, scale = node.float("alpha", 1.6732632423543772), node.float("scale", 1.0507009873554805)
-    return scale * compositions.elu(b, x, alpha)
+    return c.selu(b, x, node.float("alpha", c.SELU_ALPHA), node.float("scale", c.SELU_SCALE))
 
 
 def _logit(b: Builder, x: Value, node: Node) -> Value:
@@ -66,7 +65,7 @@ def _mod(b: Builder, x: Value, node: Node) -> Value:
     divisor = node.int("divisor")
     require(divisor, "the divisor must not be 0")
     if node.flag("sign_follow_divisor"):
-        return compositions.floor_mod(b, x, divisor)
+        return c.floor_mod(b, x, divisor)
     return b.rem(x, divisor)
 
 
@@ -85,11 +84,11 @@ _WITH_ARGUMENTS: dict[str, Callable[[Builder, Value, Node], Value]] = {
     "Bucketize": _bucketize,
     "Cast": lambda b, x, node: b.cast(x, node.dtype("to", "FLOAT")),
     "Clip": _clip,
-    "Elu": lambda b, x, node: compositions.elu(b, x, node.float("alpha", 1)),
+    "Elu": lambda b, x, node: c.elu(b, x, node.float("alpha", 1)),
     "FloatToHalf": _to_half,
-    "Gelu": lambda b, x, node: compositions.gelu(b, x, tanh=node.flag("fast_gelu")),
+    "Gelu": lambda b, x, node: c.gelu(b, x, tanh=node.flag("fast_gelu")),
     "HardSigmoid": _hard_sigmoid,
-    "LeakyRelu": lambda b, x, node: compositions.leaky_relu(b, x, node.float("alpha", 0.01)),
+    "LeakyRelu": lambda b, x, node: c.leaky_relu(b, x, node.float("alpha", 0.01)),
     "Logit": _logit,
     "Mod": _mod,
     "ReluN": lambda b, x, node: b.clamp(x, 0, node.float("n", 6)),
@@ -100,7 +99,7 @@ _WITH_ARGUMENTS: dict[str, Callable[[Builder, Value, Node], Value]] = {
 
 
 @handles_each(_PLAIN)
-def plain(function: Callable[[Builder, Value], Value], b: Builder, node: Node) -> Blob:
+def plain(function: c.Unary, b: Builder, node: Node) -> Blob:
     rows = node.rows(0)
     return rows.holding(function(b, rows.values))
 
@@ -113,7 +112,7 @@ def with_arguments(function: Callable[..., Value], b: Builder, node: Node) -> Bl
 @handles("PRelu")
 def prelu(b: Builder, node: Node) -> Value:
     x, slopes = node.inputs(2)
-    return compositions.leaky_relu(b, x, b.along(slopes, node.channel_axis(x), x.rank))
+    return c.leaky_relu(b, x, b.along(slopes, node.channel_axis(x), x.rank))
 
 
 @handles("BatchBoxCox")

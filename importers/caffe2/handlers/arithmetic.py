@@ -1,19 +1,15 @@
 """Functions of several tensors, element by element."""
 
 import functools
-from collections.abc import Callable
-from typing import TypeAlias
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
-from netkiln.importers.compositions import relu, total
 
-Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
-
-_BROADCASTING: dict[str, Binary] = {
+_BROADCASTING: dict[str, c.Binary] = {
     "Add": Builder.add,
     "Sub": Builder.sub,
     "Mul": Builder.mul,
@@ -23,17 +19,21 @@ _BROADCASTING: dict[str, Binary] = {
     "LT": Builder.less,
     "Less": Builder.less,
     "LE": Builder.less_equal,
-    "GT": lambda b, x, y: x > y,
-    "GE": lambda b, x, y: x >= y,
+    "GT": Builder.greater,
+    "GE": Builder.greater_equal,
     "And": Builder.bitwise_and,
     "Or": Builder.bitwise_or,
     "Xor": Builder.bitwise_xor,
 }
-_VARIADIC: dict[str, Binary] = {"Sum": Builder.add, "Max": Builder.maximum, "Min": Builder.minimum}
+_VARIADIC: dict[str, c.Binary] = {
+    "Sum": Builder.add,
+    "Max": Builder.maximum,
+    "Min": Builder.minimum,
+}
 
 
 @handles_each(_BROADCASTING)
-def binary(function: Binary, b: Builder, node: Node) -> Value:
+def binary(function: c.Binary, b: Builder, node: Node) -> Value:
     """Broadcasts as NumPy does, unless `broadcast=1` asks for the legacy rule."""
     x, y = node.inputs(2)
     return function(b, x, _lined_up(b, node, x, y) if node.flag("broadcast") else y)
@@ -64,7 +64,7 @@ def power(b: Builder, node: Node) -> Blob:
 
 
 @handles_each(_VARIADIC)
-def variadic(function: Binary, b: Builder, node: Node) -> Value:
+def variadic(function: c.Binary, b: Builder, node: Node) -> Value:
     inputs = node.inputs()
     require(len({x.shape for x in inputs}) == 1, f"its inputs must have one shape, not {inputs}")
     return functools.reduce(functools.partial(function, b), inputs)
@@ -72,7 +72,7 @@ def variadic(function: Binary, b: Builder, node: Node) -> Value:
 
 @handles("SumRelu")
 def sum_relu(b: Builder, node: Node) -> Value:
-    return relu(b, variadic(Builder.add, b, node))
+    return c.relu(b, variadic(Builder.add, b, node))
 
 
 @handles("Mean")
@@ -87,7 +87,7 @@ def weighted_sum(b: Builder, node: Node) -> Value:
     tensors, weights = inputs[::2], inputs[1::2]
     require(len(tensors) == len(weights), "it takes pairs of a tensor and a weight")
     require(len({x.shape for x in tensors}) == 1, f"the tensors must have one shape: {tensors}")
-    return total(x * b.reshape(w, []) for x, w in zip(tensors, weights, strict=True))
+    return c.total(x * b.reshape(w, []) for x, w in zip(tensors, weights, strict=True))
 
 
 @handles("Where")

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers.caffe2.blobs import Blob, Int8, Unavailable
+from netkiln.importers.caffe2.blobs import Blob, Int8
 from netkiln.importers.caffe2.interpreter import run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.importers.guards import GuardedBuilder
+from netkiln.importers.unavailable import Unavailable
 
 
 @handles(
@@ -28,26 +30,29 @@ def dropout(b: Builder, node: Node) -> Blob:
 
 
 @handles("If")
-def if_(b: Builder, node: Node) -> dict[str, Blob]:
+def if_(b: GuardedBuilder, node: Node) -> dict[str, Blob]:
     """Unless the condition is known, both branches are computed and one's results selected."""
     condition = b.reshape(node.input(0), [])
     require(condition.dtype == bool, f"the condition must be a boolean, not {condition}")
     require("then_net" in node.operator.branches, "the argument 'then_net' is missing")
 
-    def written_by(branch: str, guard: Value | None) -> dict[str, Blob]:
+    def written_by(branch: str) -> dict[str, Blob]:
         written: dict[str, Blob] = {}
         net = node.operator.branches.get(branch, Net())
-        run_net(b, node.walk, net, ChainMap(written, node.workspace), guard)
+        run_net(b, node.walk, net, ChainMap(written, node.workspace))
         node.walk.read(net.written())
         return written
 
     if condition.constant is not None:
-        return written_by("then_net" if condition.constant else "else_net", node.guard)
-    reached = b.constant(True) if node.guard is None else node.guard
-    arms = written_by("then_net", reached & condition), written_by("else_net", reached & ~condition)
+        return written_by("then_net" if condition.constant else "else_net")
+    with b.where(condition):
+        then = written_by("then_net")
+    with b.where(~condition):
+        otherwise = written_by("else_net")
+    before = node.workspace
     return {
-        name: _merged(b, condition, *(arm.get(name, node.workspace.get(name)) for arm in arms))
-        for name in arms[0] | arms[1]
+        name: _merged(b, condition, *(arm.get(name, before.get(name)) for arm in (then, otherwise)))
+        for name in then | otherwise
     }
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window, ops
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads, image_of, layout_of, per_axis, window_of
-from netkiln.importers.compositions import relu
 
 
 def conv_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def conv(b: Builder, node: Node) -> Value:
 
 @handles("ConvRelu")
 def conv_relu(b: Builder, node: Node) -> Value:
-    return relu(b, conv(b, node))
+    return c.relu(b, conv(b, node))
 
 
 def transposed_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def conv_transpose(b: Builder, node: Node) -> Value:
         return y
     axis = node.channel_axis(y)
     require(bias.size == y.shape[axis], f"the bias must have {y.shape[axis]} values, not {bias}")
-    return y + b.along(bias, axis, y.rank)
+    return c.with_bias(b, y, bias, axis)
 
 
 def pool_window(node: Node, x: Value) -> Window:

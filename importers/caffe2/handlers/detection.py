@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 
@@ -24,9 +25,9 @@ def read_regions(b: Builder, node: Node, position: int, batch: int) -> Regions:
     rois = node.input(position, rank=2)
     require(rois.shape[1] in (4, 5), f"expected regions of 4 or 5 numbers, not {rois}")
     rois = b.pad_axis(rois, 1, 5 - rois.shape[1], 0)
-    images = b.cast(b.reshape(b.slice(rois, 1, 0, 1), rois.shape[:1]), np.int32)
+    images = b.cast(c.pick(b, rois, 1, 0), np.int32)
     inside = (images >= 0) & (images < batch)
-    images = node.check(images, inside, f"a region's image is out of range for a batch of {batch}")
+    images = b.check(images, inside, f"a region's image is out of range for a batch of {batch}")
     return Regions(images, b.slice(rois, 1, 1, 3), b.slice(rois, 1, 3, 5))
 
 
@@ -41,7 +42,7 @@ def sample_regions(b: Builder, node: Node, x: Value, order: str) -> tuple[Value,
     aligned, scale = node.flag("aligned"), node.float("spatial_scale", 1)
     corners, ends = (b.gather(p, np.array([1, 0]), 1) * scale - aligned / 2 for p in (near, far))
     if aligned:
-        extents = node.check(ends - corners, ends >= corners, "a region has a negative size")
+        extents = b.check(ends - corners, ends >= corners, "a region has a negative size")
     else:
         extents = b.maximum(ends - corners, 1)
     bins = extents / np.array(size)
@@ -49,7 +50,7 @@ def sample_regions(b: Builder, node: Node, x: Value, order: str) -> tuple[Value,
         samples = b.full(bins.shape, ratio, np.float32)
     else:  # one per pixel, so that a wild box would take forever
         most = max(64, 4 * max(x.shape[1:3]))
-        bins = node.check(bins, bins <= most, "a region is many times larger than the image")
+        bins = b.check(bins, bins <= most, "a region is many times larger than the image")
         samples = b.clamp(b.ceil(bins), 0, most)
     sums = b.emit(ops.RoiAlign(x, images, corners, bins, b.cast(samples, np.int32), size))
     counts = b.maximum(b.reduce("product", samples, [1]), 1)
@@ -69,12 +70,12 @@ def roi_pool(b: Builder, node: Node) -> Value:
     x = b.layout_transform(node.input(0, rank=4), "NCHW", "NHWC")
     (batch, height, width, channels), (rows, columns) = x.shape, _pooled_size(node)
     images, *points = read_regions(b, node, 1, batch)
-    near, far = (_round_away(b, point * node.float("spatial_scale", 1)) for point in points)
+    near, far = (c.round_half_away(b, point * node.float("spatial_scale", 1)) for point in points)
 
     def edges(axis: int, bins: int, extent: int) -> list[Value]:
         start, end = (b.slice(point, 1, axis, axis + 1) for point in (near, far))
         step = b.maximum(end - start + 1, 1) / bins
-        bounds = b.floor(step * np.arange(bins)), b.ceil(step * np.arange(1, bins + 1))
+        bounds = b.floor(step * c.counting(bins)), b.ceil(step * (c.counting(bins) + 1))
         return [b.cast(b.clamp(start + bound, 0, extent), np.int32) for bound in bounds]
 
     def largest(lines: Value, base: Value, starts: Value, stops: Value) -> Value:
@@ -86,17 +87,11 @@ def roi_pool(b: Builder, node: Node) -> Value:
     bands = largest(
         b.reshape(x, (-1, width, channels)), b.unsqueeze(images, 1) * height, top, bottom
     )
-    band_starts = b.constant(np.arange(top.size).reshape(*top.shape, 1) * width, np.int32)
+    band_starts = b.constant(c.counting(top.size).reshape(*top.shape, 1) * width, np.int32)
     pooled = largest(b.reshape(bands, (-1, channels)), band_starts, left, right)
     occupied = b.unsqueeze(b.unsqueeze(top < bottom, 2) & (left < right), 3)
     pooled = b.select(occupied, b.reshape(pooled, (images.size, rows, columns, channels)), 0)
     return b.layout_transform(pooled, "NHWC", "NCHW")
-
-
-def _round_away(b: Builder, x: Value) -> Value:
-    whole = b.floor(b.abs(x))
-    magnitude = whole + b.cast(b.abs(x) - whole >= 0.5, x.dtype)
-    return b.select(x < 0, -magnitude, magnitude)
 
 
 @handles("BBoxTransform", side_outputs=True)
@@ -121,5 +116,5 @@ def bbox_transform(b: Builder, node: Node) -> list[Value]:
     corners = [b.maximum(b.minimum(p, limit), 0) for p in (center - half, center + half - plus_one)]
     boxes = b.concat(corners, 2) * scale if node.flag("apply_scale", True) else b.concat(corners, 2)
 
-    membership = b.cast(b.equal(b.unsqueeze(images, 1), np.arange(info.shape[0])), np.float32)
+    membership = b.cast(b.equal(b.unsqueeze(images, 1), c.counting(info.shape[0])), np.float32)
     return [b.reshape(boxes, deltas.shape), b.reduce("sum", membership, [0], keep=False)]

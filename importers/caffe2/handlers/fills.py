@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed, check_tensor
 from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect import Builder, Value
-from netkiln.importers.caffe2.blobs import Unavailable
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
+from netkiln.importers.unavailable import Unavailable
 
 _GIVEN_TYPES = {
     "GivenTensorFill": "FLOAT",
@@ -24,11 +26,21 @@ _GIVEN_TYPES = {
 
 
 def fill_shape(node: Node) -> Shape:
+    check_tensor(shape := _stated_shape(node))
+    return shape
+
+
+def _stated_shape(node: Node) -> Shape:
     if not node.input_count:
         return TensorSpec(node.ints("shape", [])).shape
     require(not node.ints("shape", []), "it takes either an input or the argument `shape`")
     shape = node.constant_ints(0) if node.flag("input_as_shape") else node.input(0).shape
     return TensorSpec([*shape, *node.ints("extra_shape", [])]).shape
+
+
+def _computed_shape(node: Node) -> Shape:
+    check_computed(*(shape := fill_shape(node)))
+    return shape
 
 
 def shaped(node: Node, values: Array) -> Array:
@@ -69,7 +81,7 @@ def range_(b: Builder, node: Node) -> Value:
     dtype = node.input(0).dtype
     # Counting down in integers, Caffe2 leaves a partial last step out.
     whole = math.floor if dtype.kind == "i" and step < 0 else math.ceil
-    steps = np.arange(max(whole((stop - start) / step), 0)).astype(dtype)
+    steps = c.counting(whole((stop - start) / step)).astype(dtype)
     return b.constant(steps * step + start, dtype)
 
 
@@ -81,7 +93,7 @@ def constant_fill(b: Builder, node: Node) -> Value:
     else:
         number = node.float("value", 0) if dtype.kind == "f" else node.int("value", 0)
         value = b.constant(np.asarray(number).astype(dtype))
-    shape = fill_shape(node)
+    shape = _computed_shape(node)
     # A filled tensor is as much a weight as a given one, so the folder must see its contents.
     return (
         b.broadcast(value, shape)
@@ -97,7 +109,7 @@ def generator(node: Node) -> np.random.Generator:
 
 def _uniform(node: Node, low: float, high: float) -> Array:
     require(low <= high, f"the range {low} to {high} is empty")
-    draws = np.asarray(generator(node).random(fill_shape(node), np.float32))
+    draws = np.asarray(generator(node).random(_computed_shape(node), np.float32))
     draws *= high - low
     draws += low
     return draws
@@ -105,7 +117,7 @@ def _uniform(node: Node, low: float, high: float) -> Array:
 
 def _gaussian(node: Node, mean: float, deviation: float) -> Array:
     return np.asarray(
-        generator(node).standard_normal(fill_shape(node), np.float32) * deviation + mean
+        generator(node).standard_normal(_computed_shape(node), np.float32) * deviation + mean
     )
 
 

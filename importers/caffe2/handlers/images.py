@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.handlers.fills import generator
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads
 
 _NOISE_PERIOD = 491
+_PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", "reflect": "reflect", "edge": "edge"}
 
 
 def _spatial_axes(order: str) -> tuple[int, int]:
@@ -33,7 +36,7 @@ def _scaled_axes(order: str, scales: Sequence[float]) -> Iterator[tuple[int, np.
 
 def nearest(b: Builder, x: Value, order: str, scales: Sequence[float]) -> Value:
     for axis, scale in _scaled_axes(order, scales):
-        cells = np.arange(int(x.shape[axis] * scale), dtype=np.float32)
+        cells = c.counting(int(x.shape[axis] * scale), np.float32)
         x = b.gather(x, (cells / scale).astype(np.int32), axis)
     return x
 
@@ -50,9 +53,7 @@ def upsample_bilinear(b: Builder, node: Node) -> Value:
     for axis, scale in _scaled_axes("NCHW", scales_of(node)):
         size = int(x.shape[axis] * scale)
         step = np.float32(x.shape[axis] - 1) / np.float32(max(size - 1, 1))
-        beyond, low = np.modf(np.arange(size, dtype=np.float32) * step)
-        weight = b.along(b.constant(beyond, x.dtype), axis, x.rank)
-        x = b.gather(x, low, axis) * (1 - weight) + b.gather(x, low + 1, axis) * weight
+        x = c.interpolate(b, x, axis, c.counting(size, np.float32) * step)
     return x
 
 
@@ -60,18 +61,12 @@ def upsample_bilinear(b: Builder, node: Node) -> Value:
 def pad_image(b: Builder, node: Node) -> Value:
     """Negative padding crops."""
     x, mode = node.input(0, rank=4), node.string("mode", "constant")
-    require(mode in ("constant", "reflect", "edge"), f"there is no mode {mode!r}")
+    require(mode in _PAD_MODES, f"there is no mode {mode!r}")
     for axis, before, after in zip(_spatial_axes(node.order), *explicit_pads(node, 2), strict=True):
         extent = x.shape[axis]
-        if mode == "constant":
-            x = b.pad_axis(x, axis, max(before, 0), max(after, 0), node.float("value", 0))
-            x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-            continue
-        cells = np.arange(-before, extent + after)
-        if mode == "reflect":
-            require(max(before, after) < extent, f"cannot reflect that far in {extent} pixels")
-            cells = np.minimum(abs(cells), 2 * (extent - 1) - abs(cells))
-        x = b.gather(x, cells.clip(0, extent - 1), axis)
+        is_near = mode != "reflect" or max(before, after) < extent
+        require(is_near, f"cannot reflect that far in {extent} pixels")
+        x = c.pad_or_crop(b, x, axis, before, after, _PAD_MODES[mode], node.float("value", 0))
     return x
 
 
@@ -112,7 +107,9 @@ def unpack_pixels(b: Builder, node: Node) -> Value:
     require(x.dtype == np.uint8 and x.shape[3] == 4, f"expected NHWC uint8 BGRA pixels, not {x}")
     pixels = b.cast(b.slice(x, 3, 0, 3), np.float32) - mean
     if deviation := node.float("noise_std", 10):
-        noise = generator(node).standard_normal(node.count("noise_size", _NOISE_PERIOD))
+        period = node.count("noise_size", _NOISE_PERIOD)
+        check_computed(max(period, pixels.size))
+        noise = generator(node).standard_normal(period)
         pixels += np.resize(noise * deviation, pixels.shape[1:])
     return b.layout_transform(pixels, "NHWC", "NCHW")
 

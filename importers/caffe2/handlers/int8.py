@@ -10,6 +10,7 @@ from netkiln._errors import require
 from netkiln._specs import Array
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2 import quantization
 from netkiln.importers.caffe2.blobs import Blob, Int8
 from netkiln.importers.caffe2.handlers import convolution, detection, fills, images, shapes
@@ -143,7 +144,7 @@ def softmax(b: Builder, node: Node) -> Int8:
     scale, zero_point = result_parameters(node)
     require(scale * 256 == 1 and not zero_point, "it must have Y_scale 1/256 and Y_zero_point 0")
     x = unsigned(b, node.int8(0))
-    rows = shapes.as_matrix(b, x.codes, 1)
+    rows = c.as_matrix(b, x.codes, 1)
     peak = min((2**32 - 1) / max(rows.shape[1], 1), 2**23 - 1)
     table = b.constant(np.rint(peak * np.exp(-np.arange(256) * float(x.scale))), np.uint32)
     powers = b.gather(table, b.reduce("max", rows, [1]) - rows)
@@ -180,7 +181,7 @@ def average_pool(b: Builder, node: Node) -> Int8:
     """The default engine counts padding, unlike DNNLOWP and AveragePool."""
     x, scale = unsigned(b, node.int8(0)), result_parameters(node)[0]
     window, layout = convolution.pool_window(node, x.codes), layout_of(node, x.codes)
-    pool = ops.QuantizedPool(x.codes, x.zero_point, window=window, layout=layout)
+    pool = ops.Pool(b.cast(x.codes, np.int32) - x.zero_point, "sum", window=window, layout=layout)
     if is_dnnlowp(node):
         multipliers = x.scale / scale / pool.cell_counts().astype(np.float32)
         return requantize(b, node, b.emit(pool), b.constant(multipliers), "float")

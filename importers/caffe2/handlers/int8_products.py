@@ -8,9 +8,9 @@ import numpy as np
 
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln.dialect import Builder, Value, ops
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import COMPANION_SUFFIXES, Blob, Int8, plain
 from netkiln.importers.caffe2.handlers.convolution import conv_geometry, transposed_geometry
-from netkiln.importers.caffe2.handlers.shapes import as_matrix
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.quantization import (
     is_dnnlowp,
@@ -43,7 +43,7 @@ def conv_transpose(b: Builder, node: Node) -> Blob:
 @handles("Int8FC", "Int8FCRelu")
 def fully_connected(b: Builder, node: Node) -> Blob:
     weights = unsigned(b, node.int8(1))
-    matrix = as_matrix(b, weights.codes, node.axis(weights.codes.rank, 1, "axis_w"))
+    matrix = c.as_matrix(b, weights.codes, node.axis(weights.codes.rank, 1, "axis_w"))
     weights = _per_channel(replace(weights, codes=b.transpose(matrix, [1, 0])), matrix.shape[0])
     if node.flag("dequantize_output") and isinstance(node.blob(0), Value) and not is_dnnlowp(node):
         return _with_dynamic_scales(b, node, weights)

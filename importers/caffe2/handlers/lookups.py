@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob, Bounded
 from netkiln.importers.caffe2.indices import (
     checked_indices,
@@ -36,7 +37,7 @@ def gather(b: Builder, node: Node) -> Blob:
         return rows.holding(b.gather(table, rows.values))
     node.input(1)  # only a first axis can have a length that depends on values
     if node.flag("match_outer"):
-        return compositions.gather_batched(b, table, rows.values, axis)
+        return c.gather_batched(b, table, rows.values, axis)
     return b.gather(table, rows.values, axis)
 
 
@@ -50,13 +51,7 @@ def batch_permutation(b: Builder, node: Node) -> Value:
 @handles("GatherND")
 def gather_nd(b: Builder, node: Node) -> Value:
     table, indices = node.inputs(2)
-    require(indices.rank and 0 < indices.shape[-1] <= table.rank, f"{indices} cannot index {table}")
-    indices, extents = b.cast(indices, np.int64), table.shape[: indices.shape[-1]]
-    valid = (indices >= 0) & b.less(indices, np.array(extents))
-    indices = node.check(indices, valid, f"an index is out of range for the shape {extents}")
-    strides = np.array([math.prod(extents[axis + 1 :]) for axis in range(len(extents))])
-    rows = b.reshape(table, (math.prod(extents), *table.shape[len(extents) :]))
-    return b.gather(rows, b.reduce("sum", indices * strides, [-1], keep=False))
+    return c.gather_nd(b, table, b.cast(indices, np.int64), wrap=False)
 
 
 @handles("Embedding")
@@ -86,7 +81,7 @@ def decode_fused(b: Builder, node: Node) -> Blob:
 def one_hot(b: Builder, node: Node) -> Blob:
     size = node.constant_int(1)
     rows = checked_indices(b, node, 0, size, rank=1)
-    return rows.holding(b.cast(b.equal(b.unsqueeze(rows.values, 1), np.arange(size)), np.float32))
+    return rows.holding(b.cast(b.equal(b.unsqueeze(rows.values, 1), c.counting(size)), np.float32))
 
 
 @handles("BatchOneHot")
@@ -95,7 +90,7 @@ def batch_one_hot(b: Builder, node: Node) -> Value:
     x, lengths, values = node.input(0, rank=2), node.constant_ints(1), node.input(2)
     fits = len(lengths) == x.shape[1] and min(lengths, default=0) >= 0
     require(fits and sum(lengths) == values.size, f"the lengths do not fit {x} and {values}")
-    columns = b.gather(x, np.repeat(np.arange(len(lengths)), lengths), axis=1)
+    columns = b.gather(x, np.repeat(c.counting(len(lengths)), lengths), axis=1)
     return b.cast(b.equal(columns, b.reshape(values, [values.size])), x.dtype)
 
 
@@ -159,7 +154,7 @@ def sparse_to_dense_mask(b: Builder, node: Node) -> list[Value]:
         places = b.select(places < 0, -1, places + segments.owners(b, count) * mask.size)
         shape = (segments.lengths.size, mask.size)
     nothing = b.full((math.prod(shape),), count, np.int32)
-    sources = b.scatter(nothing, places, b.constant(np.arange(count), np.int32), "replace")
+    sources = b.scatter(nothing, places, b.constant(c.counting(count), np.int32), "replace")
     sources = b.reshape(sources, shape)
     return [b.gather(b.concat([values, b.unsqueeze(default, 0)], 0), sources), sources < count]
 
@@ -170,7 +165,7 @@ def fill_examples(b: Builder, node: Node) -> Value:
     x, marked = node.input(0), b.not_equal(fixed_integers(b, node, 1, rank=1), 0)
     rows, ones = row_count(x), b.cast(marked, np.int64)
     enough = b.reduce("sum", ones, [0]) >= rows
-    seen = node.check(b.cumsum(ones), enough, f"the indicator marks fewer than {rows} places")
+    seen = b.check(b.cumsum(ones), enough, f"the indicator marks fewer than {rows} places")
     return b.gather(b.pad_axis(x, 0, 1, 1), seen * ones)
 
 
@@ -180,13 +175,15 @@ def sparse_label_split(b: Builder, node: Node) -> list[Value]:
     node = node.rebound({at: b.reshape(x, [x.size]) for at, x in enumerate(node.inputs(3))})
     count, values = node.count("num_labels"), node.input(2)
     labels, items = checked_indices(b, node, 1, count), values.size // count
-    members = b.cast(b.equal(b.unsqueeze(labels.values, 1), np.arange(count)), np.int64)
+    members = b.cast(b.equal(b.unsqueeze(labels.values, 1), c.counting(count)), np.int64)
     ranks = b.reduce("sum", b.cumsum(members) * members, [1], keep=False) - 1
     even = b.equal(b.reduce("sum", members, [0]), items)
-    ranks = node.check(ranks, even, f"each label must occur {items} times")
+    ranks = b.check(ranks, even, f"each label must occur {items} times")
     examples = b.cast(segments_of(b, node, 0, labels).owners(b, values.size), np.int32)
     by_label = (
         b.scatter(x, labels.values * items + ranks, x, "replace") for x in (values, examples)
     )
-    pieces = [b.slice(x, 0, at * items, (at + 1) * items) for x in by_label for at in range(count)]
+    pieces = [
+        b.slice(x, 0, at * items, (at + 1) * items) for x in by_label for at in unrolled(count)
+    ]
     return [*pieces, b.cast(ranks, np.int32)]

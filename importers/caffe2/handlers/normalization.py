@@ -3,8 +3,7 @@
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import with_size
-from netkiln.importers import compositions
-from netkiln.importers.caffe2.handlers.shapes import as_matrix
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 
@@ -26,7 +25,7 @@ def batch_norm(b: Builder, node: Node) -> Value:
     x = node.input(0)
     axis = node.channel_axis(x)
     statistics = _vectors(b, node, 4, x.shape[axis])
-    return compositions.batch_norm(b, x, statistics, node.float("epsilon", 1e-5), axis)
+    return c.batch_norm(b, x, statistics, node.float("epsilon", 1e-5), axis)
 
 
 @handles("AffineChannel")
@@ -34,14 +33,14 @@ def affine_channel(b: Builder, node: Node) -> Value:
     x = node.input(0)
     axis = node.channel_axis(x)
     scale, shift = _vectors(b, node, 2, x.shape[axis])
-    return compositions.scale_and_shift(b, x, scale, shift, axis)
+    return c.scale_and_shift(b, x, scale, shift, axis)
 
 
 @handles("LRN", side_outputs=True)
 def local_response_norm(b: Builder, node: Node) -> list[Value]:
     x, size = node.input(0), node.count("size")
     require(size % 2, "the argument `size` must be odd")
-    energy = compositions.neighbourhood_sum(b, x * x, size, node.channel_axis(x))
+    energy = c.neighbourhood_sum(b, x * x, size, node.channel_axis(x))
     scale = energy * (node.float("alpha", 0) / size) + node.float("bias", 1)
     return [x * b.pow(scale, -node.float("beta", 0)), scale]
 
@@ -50,15 +49,15 @@ def local_response_norm(b: Builder, node: Node) -> list[Value]:
 def softmax(b: Builder, node: Node) -> Value:
     """Spans `axis` and every axis after it."""
     x = node.input(0)
-    return b.reshape(b.softmax(as_matrix(b, x, node.axis(x.rank, 1)), 1), x.shape)
+    return b.reshape(b.softmax(c.as_matrix(b, x, node.axis(x.rank, 1)), 1), x.shape)
 
 
 @handles("LayerNorm", side_outputs=True)
 def layer_norm(b: Builder, node: Node) -> list[Value]:
     x = node.input(0)
     axis = node.axis(x.rank, 1)
-    rows = as_matrix(b, x, axis)
-    y, *moments = compositions.standardize(b, rows, [1], node.float("epsilon", 1e-5))
+    rows = c.as_matrix(b, x, axis)
+    y, *moments = c.standardize(b, rows, [1], node.float("epsilon", 1e-5))
     if node.flag("elementwise_affine"):
         gain, bias = _vectors(b, node, 2, rows.shape[1])
         y = y * gain + bias
@@ -69,9 +68,9 @@ def layer_norm(b: Builder, node: Node) -> list[Value]:
 def rms_norm(b: Builder, node: Node) -> list[Value]:
     x = node.input(0)
     axis = node.axis(x.rank, 1)
-    rows = as_matrix(b, x, axis)
+    rows = c.as_matrix(b, x, axis)
     gain, bias = _vectors(b, node, 2, rows.shape[1])
-    scale = 1 / b.sqrt(compositions.mean(b, rows * rows, [1]) + node.float("eps", 0))
+    scale = 1 / c.root_mean_square(b, rows, [1], node.float("eps", 0))
     return [b.reshape(rows * scale * gain + bias, x.shape), b.reshape(scale, x.shape[:axis])]
 
 
@@ -90,20 +89,20 @@ def group_norm(b: Builder, node: Node) -> list[Value]:
         else b.reshape(x, with_size(x.shape, axis, groups, channels // groups))
     )
     within = [at for at in range(1, grouped.rank) if at != axis]
-    y, center, deviation = compositions.standardize(b, grouped, within, node.float("epsilon", 1e-5))
+    y, center, deviation = c.standardize(b, grouped, within, node.float("epsilon", 1e-5))
     gain, bias = _vectors(b, node, 2, channels)
-    y = compositions.scale_and_shift(b, b.reshape(y, x.shape), gain, bias, axis)
+    y = c.scale_and_shift(b, b.reshape(y, x.shape), gain, bias, axis)
     return [y, *(b.reshape(moment, (x.shape[0], groups)) for moment in (center, 1 / deviation))]
 
 
 @handles("Normalize")
 def normalize_l2(b: Builder, node: Node) -> Value:
     x = node.input(0)
-    return x / b.maximum(b.sqrt(b.reduce("sum", x * x, [node.axis(x.rank, -1)])), 1e-12)
+    return x / b.maximum(c.l2_norm(b, x, [node.axis(x.rank, -1)]), 1e-12)
 
 
 @handles("NormalizeL1")
 def normalize_l1(b: Builder, node: Node) -> Value:
     x = node.input(0)
-    norm = b.reduce("sum", b.abs(x), [node.axis(x.rank, -1)])
+    norm = c.l1_norm(b, x, [node.axis(x.rank, -1)])
     return x / b.select(b.equal(norm, 0), 1, norm)

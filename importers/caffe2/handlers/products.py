@@ -4,7 +4,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers.caffe2.handlers.shapes import as_matrix
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 
@@ -13,14 +13,14 @@ from netkiln.importers.caffe2.registry import handles
 def fully_connected(b: Builder, node: Node) -> Value:
     x, weights, bias = node.inputs(3)
     axis = node.axis(x.rank, 1)
-    matrix = as_matrix(b, weights, node.axis(weights.rank, 1, "axis_w"))
+    matrix = c.as_matrix(b, weights, node.axis(weights.rank, 1, "axis_w"))
     if node.type == "FbFCPacked":
         matrix = b.cast(matrix, x.dtype)
     if node.type != "FCTransposed":
         matrix = b.transpose(matrix, [1, 0])
     outputs = matrix.shape[1]
     require(bias.size == outputs, f"the bias must have {outputs} values, but is {bias}")
-    product = b.matmul(as_matrix(b, x, axis), matrix) + b.reshape(bias, [outputs])
+    product = b.matmul(c.as_matrix(b, x, axis), matrix) + b.reshape(bias, [outputs])
     return b.reshape(product, (*x.shape[:axis], outputs))
 
 
@@ -28,14 +28,14 @@ def fully_connected(b: Builder, node: Node) -> Value:
 def pack_weights(b: Builder, node: Node) -> Value:
     """Packing for FbFCPacked rounds to half precision."""
     weights, largest = node.input(0), float(np.finfo(np.float16).max)
-    matrix = as_matrix(b, weights, node.axis(weights.rank, 1, "axis_w"))
+    matrix = c.as_matrix(b, weights, node.axis(weights.rank, 1, "axis_w"))
     return b.cast(b.clamp(matrix, -largest, largest), np.float16)
 
 
 @handles("MatMul")
 def matmul(b: Builder, node: Node) -> Value:
     def matrix(x: Value, side: str) -> Value:
-        x = as_matrix(b, x, node.axis(x.rank, 1, f"axis_{side}"))
+        x = c.as_matrix(b, x, node.axis(x.rank, 1, f"axis_{side}"))
         return b.transpose(x, [1, 0]) if node.flag(f"trans_{side}") else x
 
     return b.matmul(*map(matrix, node.inputs(2), "ab"))
@@ -47,17 +47,14 @@ def batch_matmul(b: Builder, node: Node) -> Value:
     lhs, rhs = node.inputs(2)
     require(lhs.rank and rhs.rank, f"cannot multiply {lhs} by {rhs}")
 
-    def matrices(x: Value, side: str, new_axis: int) -> Value:
-        if x.rank == 1:
-            return b.unsqueeze(x, new_axis)
-        return b.move_axis(x, -1, -2) if node.flag(f"trans_{side}") else x
+    def as_given(x: Value, side: str) -> Value:
+        return b.move_axis(x, -1, -2) if x.rank > 1 and node.flag(f"trans_{side}") else x
 
     batches = {((1,) * other.rank + x.shape)[:-2] for x, other in ((lhs, rhs), (rhs, lhs))}
     broadcasts = min(lhs.rank, rhs.rank) > 1 and len(batches) > 1
     require(node.flag("broadcast") or not broadcasts, f"{lhs} and {rhs} need broadcast=1")
-    product = b.matmul(matrices(lhs, "a", 0), matrices(rhs, "b", 1))
-    *batch, rows, columns = product.shape
-    return b.reshape(product, batch + [rows] * (lhs.rank > 1) + [columns] * (rhs.rank > 1) or [1])
+    product = c.matmul(b, as_given(lhs, "a"), as_given(rhs, "b"))
+    return b.with_rank(product, 1)
 
 
 @handles("DotProduct", "CosineSimilarity")
@@ -66,7 +63,7 @@ def row_products(b: Builder, node: Node) -> Value:
     require(x.shape == y.shape, f"{x} and {y} differ in shape")
 
     def dot(lhs: Value, rhs: Value) -> Value:
-        return b.reduce("sum", as_matrix(b, lhs * rhs, 1), [1], keep=False)
+        return b.reduce("sum", c.as_matrix(b, lhs * rhs, 1), [1], keep=False)
 
     if node.type == "DotProduct":
         return dot(x, y)

@@ -1,8 +1,6 @@
 """Reductions and rankings."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,33 +8,20 @@ from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.ops.reductions import identity
-from netkiln.importers import compositions
-from netkiln.importers.caffe2.handlers.shapes import as_matrix
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.indices import checked_lengths, fixed_integers
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 
-Reducer: TypeAlias = Callable[[Builder, Value, Sequence[int], bool], Value]
 
-_ALONG_AXES: dict[str, Reducer] = {
-    "ReduceSum": lambda b, x, axes, keep: b.reduce("sum", x, axes, keep=keep),
-    "ReduceProd": lambda b, x, axes, keep: b.reduce("product", x, axes, keep=keep),
-    "ReduceMax": lambda b, x, axes, keep: b.reduce("max", x, axes, keep=keep),
-    "ReduceMin": lambda b, x, axes, keep: b.reduce("min", x, axes, keep=keep),
-    "ReduceMean": lambda b, x, axes, keep: compositions.mean(b, x, axes, keep=keep),
-    "ReduceSumSquare": lambda b, x, axes, keep: b.reduce("sum", x * x, axes, keep=keep),
-    "ReduceL1": lambda b, x, axes, keep: b.reduce("sum", b.abs(x), axes, keep=keep),
-    "ReduceL2": lambda b, x, axes, keep: b.sqrt(b.reduce("sum", x * x, axes, keep=keep)),
-}
-
-
-@handles_each(_ALONG_AXES)
-def along_axes(reducer: Reducer, b: Builder, node: Node) -> Value:
+@handles_each(c.REDUCTIONS)
+def along_axes(reducer: c.Reducer, b: Builder, node: Node) -> Value:
     x = node.input(0)
     axes = {normalize_axis(axis, x.rank) for axis in node.ints("axes", []) or range(x.rank)}
     if node.type == "ReduceMean" and not x.size:
-        reducer = _ALONG_AXES["ReduceSum"]
-    return reducer(b, x, sorted(axes), node.flag("keepdims", True))
+        reducer = c.REDUCTIONS["ReduceSum"]
+    reduced = reducer(b, x, sorted(axes))
+    return reduced if node.flag("keepdims", True) else c.squeeze(b, reduced, axes)
 
 
 @handles(*(f"Reduce{end}{kind}" for end in ("Front", "Back") for kind in ("Sum", "Mean", "Max")))
@@ -46,15 +31,15 @@ def front_or_back(b: Builder, node: Node) -> Value:
     require(0 <= count <= x.rank, f"cannot reduce {count} axes of {x}")
     axis = int("Back" in node.type)
     split = x.rank - count if axis else count
-    matrix, shape = as_matrix(b, x, split), x.shape[:split] if axis else x.shape[split:]
+    matrix, shape = c.as_matrix(b, x, split), x.shape[:split] if axis else x.shape[split:]
     kind: ops.Reduction = "max" if node.type.endswith("Max") else "sum"
     lengths = b.constant(max(matrix.shape[axis], 1), np.int64)
     if node.input_count == 2:
         lengths = b.along(fixed_integers(b, node, 1), 1 - axis, 2)
         require(lengths.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
-        lengths = checked_lengths(node, lengths, matrix.shape[axis], node.operator.inputs[1])
+        lengths = checked_lengths(b, lengths, matrix.shape[axis], node.operator.inputs[1])
         limits = b.maximum(lengths, 1)  # Caffe2 always takes the first element
-        counted = compositions.positions(b, matrix, axis) < limits
+        counted = c.positions(b, matrix, axis) < limits
         matrix = b.select(counted, matrix, identity(kind, x.dtype))
     reduced = b.reduce(kind, matrix, [axis])
     if node.type.endswith("Mean"):
@@ -85,14 +70,14 @@ def lp_norm(b: Builder, node: Node) -> Value:
 def sigmoid_cross_entropy(b: Builder, node: Node) -> Value:
     x, targets = node.inputs(2)
     require(x.shape == targets.shape, f"the logits {x} and the targets {targets} differ in shape")
-    softplus = compositions.softplus(b, x)
+    softplus = c.softplus(b, x)
     if node.flag("unjoined_lr_loss"):
         losses = (1 - targets) * softplus - x * targets
     elif node.flag("log_D_trick"):
         losses = (2 * targets - 1) * (softplus - x)
     else:
         losses = softplus - x * targets
-    return compositions.mean(b, losses, [-1], keep=False) if x.rank else losses
+    return c.mean(b, losses, [-1], keep=False) if x.rank else losses
 
 
 @handles("ArgMax", "ArgMin")
@@ -100,7 +85,7 @@ def arg_extreme(b: Builder, node: Node) -> Value:
     x = node.input(0)
     axis = node.axis(x.rank, -1)
     best = b.emit(ops.TopK(x, axis, 1, largest=node.type == "ArgMax"))
-    return best if node.flag("keepdims", True) else b.reshape(best, np.delete(x.shape, axis))
+    return best if node.flag("keepdims", True) else c.squeeze(b, best, [axis])
 
 
 @handles("TopK")
@@ -110,7 +95,7 @@ def top_k(b: Builder, node: Node) -> list[Value]:
     axis = node.axis(x.rank, -1)
     k = node.constant_int(1) if node.input_count == 2 and not node.has("k") else node.int("k")
     best = b.emit(ops.TopK(x, axis, min(k, x.shape[axis])))
-    flat, lacking = compositions.flat_positions(b, best, axis, x.shape), k - best.shape[axis]
+    flat, lacking = c.flat_positions(b, best, axis, x.shape), k - best.shape[axis]
     values = b.pad_axis(b.gather(b.reshape(x, [x.size]), flat), axis, 0, lacking)
     best, flat = (b.pad_axis(positions, axis, 0, lacking, fill=-1) for positions in (best, flat))
     return [values, best, b.reshape(flat, [flat.size])]

@@ -6,6 +6,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob, Bounded
 from netkiln.importers.caffe2.handlers.lookups import row_count
 from netkiln.importers.caffe2.indices import (
@@ -85,7 +86,7 @@ def embedding_bag(b: Builder, node: Node) -> Value:
     require(starts.size, "there are no offsets")
     stops = b.pad_axis(b.slice(starts, 0, 1, starts.size), 0, 0, 1, count)
     ordered = (starts <= stops) & b.equal(b.slice(starts, 0, 0, 1), 0)
-    starts = node.check(starts, ordered, f"the offsets must rise from 0 to at most {count}")
+    starts = b.check(starts, ordered, f"the offsets must rise from 0 to at most {count}")
     return b.segment_reduce(_weighted(b, node, rows), starts, stops, "sum")
 
 
@@ -97,13 +98,13 @@ def lengths_to_ranges(b: Builder, node: Node) -> Value:
 
 def _enumerate_runs(b: Builder, node: Node, lengths: Value, bound: int) -> tuple[Value, Bounded]:
     """Lays runs end to end. For each of `bound` places: its run, and its offset in the run."""
-    lengths = checked_lengths(node, lengths, bound, node.operator.inputs[-1])
+    lengths = checked_lengths(b, lengths, bound, node.operator.inputs[-1])
     count = b.reduce("sum", lengths, [0], keep=False)
-    count = node.check(count, count <= bound, f"the result is longer than maxOutputSize, {bound}")
+    count = b.check(count, count <= bound, f"the result is longer than maxOutputSize, {bound}")
     segments = Segments(lengths, b.cumsum(lengths))
     runs = segments.owners(b, bound)
     starts = b.gather(b.pad_axis(segments.starts, 0, 0, 1), runs)
-    return runs, Bounded(np.arange(bound) - starts, count)
+    return runs, Bounded(c.counting(bound) - starts, count)
 
 
 def _bound(node: Node, lengths: Value, otherwise: int | None) -> int:
@@ -136,7 +137,7 @@ def gather_ranges(b: Builder, node: Node) -> list[Blob]:
     starts, lengths = (b.slice(ranges, 2, at, at + 1) for at in (0, 1))
     inside = (lengths > 0) & (starts >= 0) & (lengths <= x.size - starts)
     message = f"a range in {node.operator.inputs[1]!r} is outside the {x.size} values"
-    lengths = node.check(lengths, inside | b.equal(lengths, 0), message)
+    lengths = b.check(lengths, inside | b.equal(lengths, 0), message)
     totals = b.cast(b.reduce("sum", lengths, [1, 2], keep=False), np.int32)
 
     starts, lengths = (b.reshape(column, [column.size]) for column in (starts, lengths))

@@ -1,7 +1,5 @@
 """Operators that reshape, reorder, join and cut."""
 
-import functools
-import itertools
 import math
 
 import numpy as np
@@ -9,14 +7,10 @@ import numpy as np
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.layout import channels_first, channels_last
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
-from netkiln.importers import compositions
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-
-
-def as_matrix(b: Builder, x: Value, axis: int) -> Value:
-    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @handles("Reshape", side_outputs=True)
@@ -35,7 +29,7 @@ def reshape(b: Builder, node: Node) -> list[Value]:
 @handles("Flatten")
 def flatten(b: Builder, node: Node) -> Value:
     x, axis = node.input(0), node.int("axis", 1)
-    return as_matrix(b, x, axis if axis == x.rank else node.axis(x.rank, 1))
+    return c.as_matrix(b, x, axis if axis == x.rank else node.axis(x.rank, 1))
 
 
 @handles("Shape")
@@ -77,7 +71,7 @@ def channel_shuffle(b: Builder, node: Node) -> Value:
     x, groups = node.input(0), node.count("group", 1)
     axis = node.channel_axis(x)
     require(x.shape[axis] % groups == 0, f"the channels of {x} do not form {groups} groups")
-    return compositions.channel_shuffle(b, x, groups, axis)
+    return c.channel_shuffle(b, x, groups, axis)
 
 
 @handles("FlattenToVec")
@@ -92,19 +86,14 @@ def reshape_like(b: Builder, node: Node) -> Value:
 
 @handles("Squeeze")
 def squeeze(b: Builder, node: Node) -> Value:
-    x = node.input(0)
-    axes = {normalize_axis(axis, x.rank) for axis in node.ints("dims")}
-    require(
-        all(x.shape[axis] == 1 for axis in axes), f"the axes {sorted(axes)} of {x} are not all 1"
-    )
-    return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+    return c.squeeze(b, node.input(0), node.ints("dims"))
 
 
 @handles("ExpandDims")
 def expand_dims(b: Builder, node: Node) -> Value:
     axes = sorted(set(node.ints("dims")))
     require(min(axes, default=0) >= 0, "`dims` must not be negative")
-    return functools.reduce(b.unsqueeze, axes, node.input(0))
+    return c.unsqueeze(b, node.input(0), axes)
 
 
 @handles("PrependDim")
@@ -128,9 +117,8 @@ def split(b: Builder, node: Node) -> list[Value]:
     sizes = sizes or [extent // count] * count
     fits = len(sizes) == count and sum(sizes) == extent
     require(fits, f"cannot split axis {axis} of {x} into {count} parts of sizes {sizes}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    parts = [b.slice(x, axis, start, stop) for start, stop in bounds]
-    return [b.reshape(part, with_size(x.shape, axis)) for part in parts] if unstacks else parts
+    parts = c.split(b, x, axis, sizes)
+    return [c.squeeze(b, part, [axis]) for part in parts] if unstacks else parts
 
 
 @handles("Slice")
@@ -158,7 +146,7 @@ def tile(b: Builder, node: Node) -> Value:
     x = node.input(0)
     times = node.constant_int(1) if node.input_count > 1 else node.int("tiles")
     axis = node.constant_int(2) if node.input_count > 2 else node.int("axis", 0)
-    return compositions.tile(b, x, times, normalize_axis(axis, x.rank))
+    return c.tile(b, x, times, normalize_axis(axis, x.rank))
 
 
 @handles("Expand")

@@ -1,7 +1,6 @@
 """Activation functions."""
 
 import warnings
-from collections.abc import Callable
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
@@ -11,7 +10,7 @@ from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.pytorch.promotion import floating
 
-_FUSED: dict[int, Callable[[Builder, Value], Value]] = {
+_FUSED: dict[int, c.Unary] = {
     10: lambda b, x: x,
     11: c.relu,
     12: c.sigmoid,
@@ -35,7 +34,7 @@ def _function(node: Node, choices: tuple[str, ...], *, in_doubt: bool = False) -
     return node.choose("function", choices, in_doubt=in_doubt)
 
 
-@handles("RELU", settings="function negative_slope inplace", impostors="prelu rrelu")
+@handles("RELU", settings=("function", "negative_slope", "inplace"), impostors=("prelu", "rrelu"))
 def relu(b: Builder, node: Node) -> Value:
     x, sixth = node.tensor(), node.line.stem == "relu6"  # a common name for a plain nn.ReLU
     if sixth and not node.is_given("function"):
@@ -52,7 +51,7 @@ def relu(b: Builder, node: Node) -> Value:
     return c.relu(b, x)
 
 
-@handles("TANH", settings="function inplace")
+@handles("TANH", settings=("function", "inplace"))
 def tanh(b: Builder, node: Node) -> Value:
     x = floating(b, node.tensor())
     match _function(node, ("tanh", "hardtanh", "atanh", "arctanh", "tanhshrink")):
@@ -70,17 +69,17 @@ def sigmoid(b: Builder, node: Node) -> Value:
     return c.sigmoid(b, floating(b, node.tensor()))
 
 
-@handles("ELU", settings="alpha inplace")
+@handles("ELU", settings=("alpha", "inplace"))
 def elu(b: Builder, node: Node) -> Value:
     return c.elu(b, node.tensor(), node.assume("alpha", 1.0))
 
 
-@handles("GELU", settings="approximate")
+@handles("GELU", settings=("approximate",))
 def gelu(b: Builder, node: Node) -> Value:
     return c.gelu(b, node.tensor(), tanh=node.choose("approximate", ("none", "tanh")) == "tanh")
 
 
-@handles("SOFTMAX", settings="axis function", impostors="gumbel_softmax")
+@handles("SOFTMAX", settings=("axis", "function"), impostors=("gumbel_softmax",))
 def softmax(b: Builder, node: Node) -> Value:
     x, axes = node.tensor(), [as_integer(node.assume("axis", -1))]
     is_log = node.line.stem == "log_softmax"
@@ -89,6 +88,6 @@ def softmax(b: Builder, node: Node) -> Value:
     return c.softmax(b, x, axes) if function == "softmax" else c.log_softmax(b, x, axes)
 
 
-@handles("DROPOUT", "IDENTITY", "CONTIGUOUS", impostors="is_contiguous native_dropout")
+@handles("DROPOUT", "IDENTITY", "CONTIGUOUS", impostors=("is_contiguous", "native_dropout"))
 def identity(b: Builder, node: Node) -> Datum:
     return node.inputs[0]

@@ -21,7 +21,7 @@ def _apply(
     b: Builder,
     operands: list[Argument],
     on_numbers: Callable[[Any, Any], Any],
-    on_tensors: Callable[[Builder, Value, Value], Value],
+    on_tensors: c.Binary,
     *,
     to_float: bool = False,
 ) -> Datum:
@@ -51,8 +51,8 @@ def _scaled(b: Builder, node: Node, term: Argument) -> Argument:
     return term if alpha == 1 else _product(b, [term, alpha])
 
 
-@handles("ADD", inputs=2, settings="alpha inplace", impostors="logaddexp logaddexp2")
-@handles("SCALAR_ADD", settings="alpha inplace")
+@handles("ADD", inputs=2, settings=("alpha", "inplace"), impostors=("logaddexp", "logaddexp2"))
+@handles("SCALAR_ADD", settings=("alpha", "inplace"))
 def add(b: Builder, node: Node) -> Datum:
     def total(b: Builder, lhs: Value, rhs: Value) -> Value:
         return lhs | rhs if lhs.dtype == bool else lhs + rhs
@@ -63,7 +63,7 @@ def add(b: Builder, node: Node) -> Datum:
     return _apply(b, [lhs, _scaled(b, node, rhs)], operator.add, total)
 
 
-@handles("SCALAR_SUB", settings="reverse alpha inplace")
+@handles("SCALAR_SUB", settings=("reverse", "alpha", "inplace"))
 def subtract(b: Builder, node: Node) -> Datum:
     """The semicolon form writes `2 - x` just like `x - 2`."""
     operands, in_doubt = _operands(node), node.graph.form == "semicolon"
@@ -72,8 +72,8 @@ def subtract(b: Builder, node: Node) -> Datum:
     return _apply(b, [lhs, _scaled(b, node, rhs)], operator.sub, Builder.sub)
 
 
-@handles("MULTIPLY", inputs=2, settings="inplace")
-@handles("SCALAR_MULTIPLY", settings="inplace", impostors="multinomial multigammaln")
+@handles("MULTIPLY", inputs=2, settings=("inplace",))
+@handles("SCALAR_MULTIPLY", settings=("inplace",), impostors=("multinomial", "multigammaln"))
 def multiply(b: Builder, node: Node) -> Datum:
     return _product(b, _operands(node))
 
@@ -83,12 +83,12 @@ def divide(b: Builder, node: Node) -> Datum:
     return _apply(b, _operands(node), operator.truediv, Builder.div, to_float=True)
 
 
-@handles("SCALAR_FLOORDIV", "FLOOR_DIVIDE", inputs=None, settings="inplace")
+@handles("SCALAR_FLOORDIV", "FLOOR_DIVIDE", inputs=None, settings=("inplace",))
 def floor_divide(b: Builder, node: Node) -> Datum:
     return _apply(b, _operands(node), operator.floordiv, c.floor_divide)
 
 
-@handles("POW", settings="inplace", impostors="float_power matrix_power")
+@handles("POW", settings=("inplace",), impostors=("float_power", "matrix_power"))
 def power(b: Builder, node: Node) -> Datum:
     def of_numbers(base: float, exponent: float) -> Any:
         float(base) ** exponent  # overflows before an integer could fill the memory
@@ -97,9 +97,9 @@ def power(b: Builder, node: Node) -> Datum:
     return _apply(b, _operands(node), of_numbers, c.power)
 
 
-@handles("RSQRT", settings="inplace")
+@handles("RSQRT", settings=("inplace",))
 def rsqrt(b: Builder, node: Node) -> Value:
-    return 1 / b.sqrt(floating(b, node.tensor()))
+    return c.rsqrt(b, floating(b, node.tensor()))
 
 
 @handles("BATCH_MATMUL", inputs=2)
@@ -107,7 +107,7 @@ def matmul(b: Builder, node: Node) -> Value:
     return c.matmul(b, *promoted(b, node.tensor(0), node.tensor(1)))
 
 
-@handles("MEAN", settings="axis", impostors="nanmean std_mean var_mean")
+@handles("MEAN", settings=("axis",), impostors=("nanmean", "std_mean", "var_mean"))
 def mean(b: Builder, node: Node) -> Value:
     x, fields = node.tensor(), node.arguments()
     keep = bool(fields.pop()) if fields and isinstance(fields[-1], bool) else False
@@ -119,7 +119,10 @@ def mean(b: Builder, node: Node) -> Value:
     return c.mean(b, x, range(x.rank) if every else as_integers(axes), keep=keep)
 
 
-@handles("TO", impostors="topk nan_to_num broadcast_to sum_to_size vector_norm histogram")
+@handles(
+    "TO",
+    impostors=("topk", "nan_to_num", "broadcast_to", "sum_to_size", "vector_norm", "histogram"),
+)
 def to(b: Builder, node: Node) -> Value:
     match node.line.fields:
         case [int()]:  # a device
@@ -129,7 +132,7 @@ def to(b: Builder, node: Node) -> Value:
     raise NetkilnError(f"expected one of {', '.join(_TORCH_DTYPES)}, not {list(node.line.fields)}")
 
 
-@handles("FLOAT", impostors="bfloat16 cfloat is_floating_point")
+@handles("FLOAT", impostors=("bfloat16", "cfloat", "is_floating_point"))
 def to_float(b: Builder, node: Node) -> Value:
     return b.cast(node.tensor(), np.float32)
 

@@ -1,14 +1,13 @@
 """Indexing and splitting."""
 
-import itertools
-
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import MOST_STEPS, unrolled
 from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import normalize_axis, with_size
-from netkiln.importers.compositions import checked_indices
+from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.importers import compositions as c
 from netkiln.importers.fx.node import Argument, Datum, Node, as_integer, as_integers, as_tensor
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
@@ -59,22 +58,20 @@ def _along(b: Builder, x: Value, axis: int, index: Argument) -> Value:
         index = b.constant(as_integers(index), np.int64)
     if isinstance(index, Value):
         require(index.dtype not in (bool, np.uint8), "a mask gives a result of unknown shape")
-        return b.gather(x, checked_indices(b, index, x.shape[axis]), axis)
+        return b.gather(x, c.checked_indices(b, index, x.shape[axis]), axis)
     require(not isinstance(index, bool), "a mask is not supported")
     cells = _cells(index, x.shape[axis])
     if isinstance(cells, range):
         return b.take(x, axis, cells)
-    return b.reshape(b.slice(x, axis, cells, cells + 1), with_size(x.shape, axis))
+    return c.pick(b, x, axis, cells)
 
 
-@handles("SPLIT", settings="axis size", impostors="tensor_split hsplit vsplit dsplit")
+@handles(
+    "SPLIT", settings=("axis", "size"), impostors=("tensor_split", "hsplit", "vsplit", "dsplit")
+)
 def split(b: Builder, node: Node) -> Datum:
     x = node.tensor()
-    axis, sizes = _reading(node, x)
-    stops = list(itertools.accumulate(sizes))
-    return tuple(
-        b.slice(x, axis, stop - size, stop) for size, stop in zip(sizes, stops, strict=True)
-    )
+    return tuple(c.split(b, x, *_reading(node, x)))
 
 
 def _reading(node: Node, x: Value) -> tuple[int, Shape]:
@@ -108,10 +105,11 @@ def _pieces(size: Argument, extent: int) -> Shape:
     if isinstance(size, list | tuple):
         return as_integers(size)
     each = as_integer(size)
-    return tuple(min(each, extent - start) for start in range(0, extent, each)) if each > 0 else ()
+    count = -(-extent // each) if each > 0 else 0
+    return tuple(min(each, extent - at * each) for at in range(min(count, MOST_STEPS + 1)))
 
 
 def _pieces_read(node: Node) -> int:
     getters = (line for line in node.graph.readers(node.line.name) if line.op == "GETITEM")
     indices = [field for line in getters for field in line.fields if isinstance(field, int)]
-    return max(indices, default=-1) + 1
+    return len(unrolled(max(indices, default=-1) + 1))

@@ -1,6 +1,7 @@
 """Layers with weights."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from netkiln._errors import advising, require
@@ -8,17 +9,12 @@ from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.handlers.activations import activated
-from netkiln.importers.fx.handlers.pooling import as_batch, like_input
 from netkiln.importers.fx.node import Node, as_integers, as_pair
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.fx.weights import Shapes
+from netkiln.importers.pytorch.images import PAD_MODES, on_batch, padded
 
-_PADDING_MODES: dict[str, c.PadMode] = {
-    "reflect": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
 _PADDING_WORDS: dict[object, Literal["same", "valid"]] = {("s", "a"): "same", ("v", "a"): "valid"}
 
 
@@ -35,36 +31,38 @@ def _weight_and_bias(b: Builder, node: Node, shape: Shape, bias: int) -> tuple[V
     return tensors["weight"], tensors.get("bias")
 
 
-@handles("LINEAR", settings="weight")
+@handles("LINEAR", settings=("weight",))
 def linear(b: Builder, node: Node) -> Value:
     x, (width, activation, has_bias) = node.tensor(), node.integers(3)
     weight, bias = _weight_and_bias(b, node, (width, *x.shape[-1:]), has_bias)
-    y = c.matmul(b, x, b.transpose(weight, (1, 0)))
-    return activated(b, y if bias is None else y + bias, activation)
+    return activated(b, c.linear(b, x, weight, bias), activation)
 
 
-@handles("CONV2D", settings="weight dilation padding padding_mode")
+@handles("CONV2D", settings=("weight", "dilation", "padding", "padding_mode"))
 def conv(b: Builder, node: Node) -> Value:
+    return on_batch(b, node.tensor(), 2, partial(_convolve, b, node))
+
+
+def _convolve(b: Builder, node: Node, x: Value) -> Value:
     fields = list(node.line.fields)
     if node.graph.form == "numeric" and len(fields) == 9:
         fields.insert(8, 1)  # it has no groups
     require(len(fields) == 10, f"it has {len(fields)} fields, not 10")
     filters, *geometry, activation, groups, has_bias = as_integers(fields[:5] + fields[7:])
     size, strides = tuple(geometry[:2]), tuple(geometry[2:])
-    x = as_batch(b, node.tensor())
     require(groups > 0 and x.shape[1] % groups == 0, f"{x} does not form {groups} groups")
     dilations = as_pair(node.assume("dilation", 1, in_doubt=size != (1, 1)))
     window = _padded(node, Window(size, strides, dilations), tuple(fields[5:7]))
-    mode = node.choose("padding_mode", ("zeros", *_PADDING_MODES), in_doubt=window.is_padded)
-    if mode in _PADDING_MODES:
+    mode = node.choose("padding_mode", ("zeros", *PAD_MODES), in_doubt=window.is_padded)
+    if mode in PAD_MODES:
         for axis, (before, after) in enumerate(window.padding[1:3], 2):
-            x = c.pad_or_crop(b, x, axis, before, after, _PADDING_MODES[mode])
+            x = c.pad_or_crop(b, x, axis, before, after, PAD_MODES[mode])
         window = window.unpadded()
     weight, bias = _weight_and_bias(b, node, (filters, x.shape[1] // groups, *size), has_bias)
     op = ops.Conv(
         x, weight, bias=bias, window=window, groups=groups, layout="NCHW", filter_layout="OIHW"
     )
-    return activated(b, like_input(b, b.emit(op), node), activation)
+    return activated(b, b.emit(op), activation)
 
 
 def _padded(node: Node, window: Window, written: tuple[object, ...]) -> Window:
@@ -73,20 +71,14 @@ def _padded(node: Node, window: Window, written: tuple[object, ...]) -> Window:
         node.demand("padding", "its padding was 'same' or 'valid', which are written alike", "same")
     height_is_lost = node.graph.form != "semicolon" and (window.size, written) != ((1, 1), (0, 0))
     padding = node.assume("padding", _PADDING_WORDS.get(written, written), in_doubt=height_is_lost)
-    if padding == "same":
-        require(not window.strides, "'same' padding needs a stride of 1")
-        before = tuple((axis.span - 1) // 2 for axis in window.axes)
-        after = tuple(axis.span // 2 for axis in window.axes)
-    else:
-        before = after = as_pair(0 if padding == "valid" else padding)
-    return Window(window.size, window.strides, window.dilations, before, after)
+    return padded(window, padding if isinstance(padding, str) else as_pair(padding))
 
 
 def _affine_forms(shape: Shape) -> list[dict[str, Shape]]:
     return [{"weight": shape, "bias": shape}, {"weight": shape}, {}]
 
 
-@handles("BATCH_NORM", settings="weight epsilon track_running_stats")
+@handles("BATCH_NORM", settings=("weight", "epsilon", "track_running_stats"))
 def batch_norm(b: Builder, node: Node) -> Value:
     x, epsilon = node.tensor(), node.assume("epsilon", 1e-5)
     require(x.rank >= 2, f"{x} has no channels")
@@ -104,7 +96,7 @@ def batch_norm(b: Builder, node: Node) -> Value:
     return c.scale_and_shift(b, standard, gain, bias, 1)
 
 
-@handles("LAYER_NORM", settings="weight epsilon axis")
+@handles("LAYER_NORM", settings=("weight", "epsilon", "axis"))
 def layer_norm(b: Builder, node: Node) -> Value:
     x = node.tensor()
     require(x.rank, f"{x} has no axis to normalize")
@@ -124,4 +116,4 @@ def _rms_norm(b: Builder, node: Node, x: Value) -> Value:
     why = "by its name this is T5's RMS norm, and the name of its weight is lost"
     node.demand("weight", why, "encoder.final_layer_norm")
     (weight,) = _tensors(b, node, [{"weight": x.shape[-1:]}]).values()
-    return weight * (x / b.sqrt(c.mean(b, x * x, [-1]) + node.assume("epsilon", 1e-6)))
+    return weight * (x / c.root_mean_square(b, x, [-1], node.assume("epsilon", 1e-6)))

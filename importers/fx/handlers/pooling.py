@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window
@@ -12,24 +13,22 @@ from netkiln.importers.fx.node import Node, as_integers, as_pair
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.fx.weights import SeededWeights
+from netkiln.importers.pytorch.images import on_batch
 
 _MAX, _AVERAGE = 30, 31
 _ADAPTIVE = (3, 1, 0, _AVERAGE)  # how every AdaptiveAvgPool2d is written
 
 
-def as_batch(b: Builder, x: Value) -> Value:
-    """PyTorch's image layers also take a single image."""
-    require(x.rank in (3, 4), f"expected NCHW or CHW, not {x}")
-    return b.with_rank(x, 4)
-
-
-def like_input(b: Builder, y: Value, node: Node) -> Value:
-    return b.reshape(y, y.shape[-node.tensor().rank :])
-
-
-@handles("POOL2D", settings="output_size ceil_mode dilation count_include_pad divisor_override")
+@handles(
+    "POOL2D",
+    settings=("output_size", "ceil_mode", "dilation", "count_include_pad", "divisor_override"),
+)
 def pool(b: Builder, node: Node) -> Value:
-    x, fields = as_batch(b, node.tensor()), node.arguments(5)
+    return on_batch(b, node.tensor(), 2, partial(_pool, b, node))
+
+
+def _pool(b: Builder, node: Node, x: Value) -> Value:
+    fields = node.arguments(5)
     (size, strides, padding), (kind, activation) = map(as_pair, fields[:3]), as_integers(fields[3:])
     require(kind in (_MAX, _AVERAGE), f"{kind} is no kind of pool; those are {_MAX} and {_AVERAGE}")
     may_adapt = tuple(fields[:4]) == _ADAPTIVE and not node.is_given("output_size")
@@ -44,7 +43,7 @@ def pool(b: Builder, node: Node) -> Value:
         fits = all(2 * axis.before <= axis.span for axis in window.axes)
         require(fits, f"a padding of {padding} is over half the window")
         y = _fixed_pool(b, node, x, window, kind)
-    return activated(b, like_input(b, y, node), activation)
+    return activated(b, y, activation)
 
 
 def _adaptive_size(node: Node, x: Value) -> int | None:

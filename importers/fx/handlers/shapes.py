@@ -25,7 +25,7 @@ def attribute(b: Builder, node: Node) -> Datum:
     raise NetkilnError(f"expected shape, ndim, T or mT, not {list(node.line.fields)}")
 
 
-@handles("FLAT", settings="axis end_axis", impostors="unflatten")
+@handles("FLAT", settings=("axis", "end_axis"), impostors=("unflatten",))
 def flatten(b: Builder, node: Node) -> Value:
     x = node.tensor()
     start = as_integer(node.assume("axis", 1))
@@ -44,7 +44,7 @@ def _target_shape(node: Node) -> tuple[int, ...]:
     return node.sizes()
 
 
-@handles("RESHAPE", "VIEW", impostors="view_as_complex view_as_real")
+@handles("RESHAPE", "VIEW", impostors=("view_as_complex", "view_as_real"))
 def reshape(b: Builder, node: Node) -> Value:
     return b.reshape(node.tensor(), _target_shape(node))
 
@@ -69,12 +69,12 @@ def permute(b: Builder, node: Node) -> Value:
     return b.transpose(node.tensor(), node.sizes())
 
 
-@handles("UNSQUEEZE", settings="inplace")
+@handles("UNSQUEEZE", settings=("inplace",))
 def unsqueeze(b: Builder, node: Node) -> Value:
     return b.unsqueeze(node.tensor(), *node.integers(1))
 
 
-@handles("CONCAT", inputs=None, settings="axis")
+@handles("CONCAT", inputs=None, settings=("axis",))
 def concat(b: Builder, node: Node) -> Value:
     """The comma form has 1 wherever the axis was a keyword, or left out."""
     (axis,) = node.integers(1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value
-from netkiln.importers.compositions import checked_indices
+from netkiln.importers import compositions as c
 from netkiln.importers.fx.graph import MOVES, Graph
 from netkiln.importers.fx.node import Node, as_integers
 from netkiln.importers.fx.registry import handles
@@ -17,7 +17,7 @@ def holds_indices(graph: Graph, name: str) -> bool:
     return any(line.op == "EMBEDDING" for line in graph.readers_beyond(name, MOVES | {"CONCAT"}))
 
 
-@handles("ATTRIBUTE", "INIT_PARAM", inputs=0, settings="weight shape")
+@handles("ATTRIBUTE", "INIT_PARAM", inputs=0, settings=("weight", "shape"))
 def stored_tensor(b: Builder, node: Node) -> Value:
     line = node.line
     shape = node.sizes() if line.op == "INIT_PARAM" else None
@@ -36,11 +36,11 @@ def stored_tensor(b: Builder, node: Node) -> Value:
     return b.constant(node.weights.tensor(line, spec_to_draw, shape))
 
 
-@handles("EMBEDDING", settings="weight max_norm")
+@handles("EMBEDDING", settings=("weight", "max_norm"))
 def embedding(b: Builder, node: Node) -> Value:
     rows, width = node.integers(2)
     table = b.constant(node.module([{"weight": (rows, width)}])["weight"])
     if (limit := node.assume("max_norm", None)) is not None:
-        norms = b.sqrt(b.reduce("sum", table * table, [1]))
+        norms = c.l2_norm(b, table, [1])
         table = b.select(norms > limit, table * (limit / (norms + _RENORM_EPSILON)), table)
-    return b.gather(table, checked_indices(b, node.tensor(), rows, wrap=False))
+    return b.gather(table, c.checked_indices(b, node.tensor(), rows, wrap=False))

@@ -1,12 +1,11 @@
 """Constants, casts and elementwise arithmetic."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder, type_name
 from netkiln.importers.nnef.registry import handles_each, operation
@@ -25,59 +24,54 @@ def cast(b: NnefBuilder, input: Value, *, generic: str = "") -> Value:
     return input if type_name(input.dtype) == generic else b.cast(input, b.dtype_named(generic))
 
 
-def _whole(rounding: Callable[[Builder, Value], Value]) -> Callable[[Builder, Value], Value]:
-    """tract also rounds integers."""
-    return lambda b, x: rounding(b, x) if x.dtype.kind == "f" else x
-
-
-_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
+_UNARY: dict[str, c.Unary] = {
     "abs": Builder.abs,
-    "acos": compositions.acos,
-    "acosh": compositions.acosh,
-    "asin": compositions.asin,
-    "asinh": compositions.asinh,
+    "acos": c.acos,
+    "acosh": c.acosh,
+    "asin": c.asin,
+    "asinh": c.asinh,
     "atan": Builder.atan,
-    "atanh": compositions.atanh,
-    "ceil": _whole(Builder.ceil),
+    "atanh": c.atanh,
+    "ceil": c.sparing_integers(Builder.ceil),
     "copy": lambda b, x: x,
     "cos": Builder.cos,
-    "cosh": compositions.cosh,
+    "cosh": c.cosh,
     "exp": Builder.exp,
-    "floor": _whole(Builder.floor),
+    "floor": c.sparing_integers(Builder.floor),
     "log": Builder.log,
-    "log2": lambda b, x: b.log(x) / math.log(2),
+    "log2": c.log2,
     "neg": Builder.neg,
     "not": Builder.logical_not,
-    "rcp": lambda b, x: 1 / x,
+    "rcp": c.reciprocal,
     "rsqr": lambda b, x: 1 / (x * x),
-    "rsqrt": lambda b, x: 1 / b.sqrt(x),
-    "sign": compositions.sign,
+    "rsqrt": c.rsqrt,
+    "sign": c.sign,
     "sin": Builder.sin,
-    "sinh": compositions.sinh,
-    "sqr": lambda b, x: x * x,
+    "sinh": c.sinh,
+    "sqr": c.square,
     "sqrt": Builder.sqrt,
-    "tan": compositions.tan,
+    "tan": c.tan,
     "tanh": Builder.tanh,
 }
 
 
 @handles_each(_UNARY)
-def unary(function: Callable[[Builder, Value], Value], b: NnefBuilder, x: Value) -> Value:
+def unary(function: c.Unary, b: NnefBuilder, x: Value) -> Value:
     return function(b, x)
 
 
 @operation
 def round_(b: NnefBuilder, x: Value) -> Value:
-    return _whole(compositions.round_half_away if b.is_tract else compositions.round_half_up)(b, x)
+    return c.sparing_integers(c.round_half_away if b.is_tract else c.round_half_up)(b, x)
 
 
-_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+_BINARY: dict[str, c.Binary] = {
     "add": Builder.add,
     "and": Builder.bitwise_and,
     "div": Builder.div,
     "eq": Builder.equal,
-    "ge": lambda b, x, y: x >= y,
-    "gt": lambda b, x, y: x > y,
+    "ge": Builder.greater_equal,
+    "gt": Builder.greater,
     "le": Builder.less_equal,
     "lt": Builder.less,
     "max": Builder.maximum,
@@ -85,13 +79,13 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "mul": Builder.mul,
     "ne": Builder.not_equal,
     "or": Builder.bitwise_or,
-    "pow": compositions.power,
+    "pow": c.power,
     "sub": Builder.sub,
 }
 
 
 @handles_each(_BINARY)
-def binary(function: Callable[..., Value], b: NnefBuilder, x: Value, y: Value) -> Value:
+def binary(function: c.Binary, b: NnefBuilder, x: Value, y: Value) -> Value:
     return function(b, *b.operands(x, y))
 
 

@@ -6,6 +6,7 @@ from netkiln._errors import require
 from netkiln._specs import Shape
 from netkiln.dialect import Value, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef import windows
 from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
@@ -120,7 +121,7 @@ def _biased(b: NnefBuilder, x: Value, bias: Value | None) -> Value:
     fits = bias.size == 1 or bias.size == x.shape[1] == max(bias.shape)
     require(fits, f"the bias must have {x.shape[1]} values, but is {bias}")
     x, bias = b.unified(x, bias)
-    return x + b.along(bias, 1, x.rank)
+    return c.with_bias(b, x, bias)
 
 
 def _from_tract_filter(b: NnefBuilder, filter: Value, groups: int) -> Value:

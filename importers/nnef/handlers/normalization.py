@@ -1,7 +1,7 @@
 """Normalizations."""
 
 from netkiln.dialect import Value
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
@@ -30,7 +30,7 @@ def local_response_normalization(
     b: NnefBuilder, input: Value, size: Ints, alpha: float = 1, beta: float = 0.5, bias: float = 1
 ) -> Value:
     energy = bias + alpha * pool("mean", b, input * input, size)
-    return input / compositions.power(b, energy, b.constant(beta, input.dtype))
+    return input / c.power(b, energy, b.constant(beta, input.dtype))
 
 
 @operation
@@ -57,11 +57,11 @@ def local_contrast_normalization(
 def l1_normalization(
     b: NnefBuilder, input: Value, axes: Ints, bias: float = 0, epsilon: float = 0
 ) -> Value:
-    return input / b.maximum(b.reduce("sum", b.abs(input), axes) + bias, epsilon)
+    return input / b.maximum(c.l1_norm(b, input, axes) + bias, epsilon)
 
 
 @operation
 def l2_normalization(
     b: NnefBuilder, input: Value, axes: Ints, bias: float = 0, epsilon: float = 0
 ) -> Value:
-    return input / b.maximum(b.sqrt(b.reduce("sum", input * input, axes)) + bias, epsilon)
+    return input / b.maximum(c.l2_norm(b, input, axes) + bias, epsilon)

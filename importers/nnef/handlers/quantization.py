@@ -1,13 +1,12 @@
 """Rounding to what codes can hold, as operations and in graph.quant."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value, ops
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.nnef.registry import HANDLERS, operation
 
@@ -21,7 +20,7 @@ def _code_range(bits: int, signed: bool, symmetric: bool) -> tuple[int, int]:
 
 
 def _nearest(b: NnefBuilder, x: Value) -> Value:
-    return b.round(x) if b.is_tract else compositions.round_half_up(b, x)
+    return b.round(x) if b.is_tract else c.round_half_up(b, x)
 
 
 def _holds(dtype: type[np.integer], *numbers: float) -> bool:
@@ -101,10 +100,10 @@ def logarithmic_quantize(b: NnefBuilder, x: Value, max: Value, bits: int) -> Val
     x, max = b.operands(x, max)
     _, steps = _code_range(bits, signed=False, symmetric=False)
     # A logarithm that is off by one bit would double the limit where `max` is a power of two.
-    top = b.round(b.log(max) / math.log(2))
+    top = b.round(c.log2(b, max))
     top = b.select(_power_of_two(b, top) < max, top + 1, top)
-    exponent = b.maximum(b.minimum(b.log(b.abs(x)) / math.log(2), top), top - steps)
-    return compositions.sign(b, x) * _power_of_two(b, compositions.round_half_up(b, exponent))
+    exponent = b.maximum(b.minimum(c.log2(b, b.abs(x)), top), top - steps)
+    return c.sign(b, x) * _power_of_two(b, c.round_half_up(b, exponent))
 
 
 def _power_of_two(b: NnefBuilder, exponent: Value) -> Value:

@@ -1,10 +1,8 @@
 """Reductions, which keep their axes."""
 
-import numpy as np
-
 from netkiln.dialect import Value, ops
 from netkiln.dialect.ops.checks import BOOLEANS, common_dtype
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles_each, operation
@@ -17,7 +15,7 @@ def sum_reduce(b: NnefBuilder, input: Value, axes: Ints, normalize: bool = False
 
 @operation
 def mean_reduce(b: NnefBuilder, input: Value, axes: Ints) -> Value:
-    return compositions.mean(b, input, axes)
+    return c.mean(b, input, axes)
 
 
 @handles_each({"max_reduce": "max", "min_reduce": "min"})
@@ -28,16 +26,16 @@ def extreme(kind: ops.Reduction, b: NnefBuilder, input: Value, axes: Ints) -> Va
 @handles_each({"any_reduce": "max", "all_reduce": "min"})
 def logical(kind: ops.Reduction, b: NnefBuilder, input: Value, axes: Ints) -> Value:
     common_dtype(input, kinds=BOOLEANS)
-    return b.reduce(kind, b.cast(input, np.int32), axes) > 0
+    return c.extreme(b, kind, input, axes)
 
 
 @handles_each({"argmax_reduce": True, "argmin_reduce": False})
 def position(largest: bool, b: NnefBuilder, input: Value, axes: Ints) -> Value:
-    return b.cast(compositions.extreme_position(b, input, axes, largest=largest), b.integer)
+    return b.cast(c.extreme_position(b, input, axes, largest=largest), b.integer)
 
 
 @operation
 def moments(b: NnefBuilder, input: Value, axes: Ints) -> tuple[Value, Value]:
-    mean = compositions.mean(b, input, axes)
+    mean = c.mean(b, input, axes)
     offsets = input - mean
-    return mean, compositions.mean(b, offsets * offsets, axes)
+    return mean, c.mean(b, offsets * offsets, axes)

@@ -10,7 +10,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Value, ops
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import Kind, pool
@@ -31,7 +31,7 @@ class _Regions:
             f"expected N regions of {2 * rank} coordinates and N indices, not {rois} and {images}",
         )
         self.pixels = b.reshape(b.move_axis(x, 1, -1), (-1, x.shape[1]))
-        images = compositions.checked_indices(b, images, x.shape[0], wrap=False)
+        images = c.checked_indices(b, images, x.shape[0], wrap=False)
         self.first_pixels = b.reshape(images, [count]) * math.prod(self.image)
 
     def ends(self, axis: int) -> tuple[Value, Value]:
@@ -64,7 +64,7 @@ def roi_resample(
     def neighbours(axis: int) -> list[tuple[Value, Value]]:
         """The pixel on each side of every sample, and its weight."""
         (start, stop), count = regions.ends(axis), output_size[axis]
-        cells, length = np.arange(count), stop - start
+        cells, length = c.counting(count), stop - start
         if method == "aligned":
             places = start + cells * ((length - 1) / max(count - 1, 1))
         else:
@@ -84,11 +84,11 @@ def roi_resample(
 
     def corner(*sides: tuple[Value, Value]) -> Value:
         offsets, weights = zip(*sides, strict=True)
-        rows = compositions.total([regions.placed(regions.first_pixels, 0, rank), *offsets])
-        return b.mul(*b.unified(b.gather(regions.pixels, rows), compositions.product(weights)))
+        rows = c.total([regions.placed(regions.first_pixels, 0, rank), *offsets])
+        return b.mul(*b.unified(b.gather(regions.pixels, rows), c.product(weights)))
 
     corners = itertools.product(*map(neighbours, range(rank)))
-    return b.move_axis(compositions.total(itertools.starmap(corner, corners)), -1, 1)
+    return b.move_axis(c.total(itertools.starmap(corner, corners)), -1, 1)
 
 
 @handles_each({"avg_roi_align": "mean", "max_roi_align": "max"})
@@ -122,24 +122,24 @@ def roi_pool(
     starts, factors, volumes = regions.placed(regions.first_pixels, 0, rank), [], []
     for axis, (extent, count) in enumerate(zip(regions.image, output_size, strict=True)):
         first, last = (
-            b.cast(b.clamp(compositions.round_half_up(b, end), 0, extent), np.int64)
+            b.cast(b.clamp(c.round_half_up(b, end), 0, extent), np.int64)
             for end in regions.ends(axis)
         )
         length = b.maximum(last - first, 0)
-        cells, size = first + length / count * np.arange(count), (length + count - 1) / count
+        cells, size = first + length / count * c.counting(count), (length + count - 1) / count
         volumes.append(size)
         if axis == len(output_size) - 1:
             offsets, factor = cells, size
         else:
-            lines = np.arange(-(-extent // count))
+            lines = c.counting(-(-extent // count))
             offsets = b.unsqueeze(cells, -1) + lines
             factor = b.cast(b.constant(lines) < b.unsqueeze(size, -1), np.int64)
         starts += regions.placed(offsets * regions.pitch(axis), 2 * axis, rank)
         factors.append(regions.placed(factor, 2 * axis, rank))
 
     reduction: ops.Reduction = "max" if kind == "max" else "sum"
-    begins, ends = (b.reshape(x, [-1]) for x in (starts, starts + compositions.product(factors)))
+    begins, ends = (b.reshape(x, [-1]) for x in (starts, starts + c.product(factors)))
     sums = b.reshape(b.segment_reduce(regions.pixels, begins, ends, reduction), (*starts.shape, -1))
     pooled = b.move_axis(b.reduce(reduction, sums, range(2, rank, 2), keep=False), -1, 1)
-    volume = b.cast(b.along(compositions.product(volumes), 0, pooled.rank), pooled.dtype)
+    volume = b.cast(b.along(c.product(volumes), 0, pooled.rank), pooled.dtype)
     return b.select(volume > 0, pooled if kind == "max" else pooled / volume, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Value
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
@@ -41,7 +41,7 @@ def area_downsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
 @operation
 def nearest_upsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
     for axis, times in _spatial_factors(input, factor):
-        input = b.gather(input, np.arange(input.shape[axis]).repeat(times), axis)
+        input = b.gather(input, c.counting(input.shape[axis] * times) // times, axis)
     return input
 
 
@@ -57,7 +57,7 @@ def multilinear_upsample(
         if times == 1:
             continue
         extent = input.shape[axis]
-        cells = np.arange(extent * times)
+        cells = c.counting(extent * times)
         places = {
             "symmetric": (cells + 0.5) / times - 0.5,
             "asymmetric": cells / times,
@@ -65,5 +65,5 @@ def multilinear_upsample(
         }[method]
         if border != "replicate":
             input, places = extended(b, input, axis, 1, 1, border), places + 1
-        input = compositions.interpolate(b, input, axis, places)
+        input = c.interpolate(b, input, axis, places)
     return input

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed
 from netkiln._specs import Array
 from netkiln.dialect import Value
 from netkiln.dialect.ops.reductions import identity
 from netkiln.dialect.window import WindowAxis
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef import windows
 from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
@@ -39,7 +40,7 @@ def argmax_pool(
             x = windows.unfolded(b, x, at, axis)
             taps.append(at := at + 1)
         at += 1
-    best = compositions.extreme_position(b, x, taps, largest=True)
+    best = c.extreme_position(b, x, taps, largest=True)
     return b.cast(b.reshape(best, shape), b.integer)
 
 
@@ -72,13 +73,14 @@ def sample(
     x, axes = windows.with_borders(b, input, axes, border, fill=0)
     shape = tuple(axis.positions(extent) for axis, extent in zip(axes, x.shape, strict=True))
     require(index.shape == shape, f"the index must have the shape {shape}, but is {index}")
-    index = compositions.checked_indices(b, index, math.prod(size), wrap=False)
+    index = c.checked_indices(b, index, math.prod(size), wrap=False)
     pitches = [math.prod(x.shape[at + 1 :]) for at in range(x.rank)]
     steps = [axis.dilation * pitch for axis, pitch in zip(axes, pitches, strict=True)]
+    check_computed(x.rank, *size)
     offsets = np.tensordot(np.array(steps, np.int64), np.indices(size), 1).ravel()
     places = b.gather(b.constant(offsets), index)
     for at, (axis, pitch) in enumerate(zip(axes, pitches, strict=True)):
-        places += compositions.positions(b, index, at) * (axis.stride * pitch)
+        places += c.positions(b, index, at) * (axis.stride * pitch)
     return b.gather(b.reshape(x, [x.size]), places)
 
 
@@ -98,7 +100,7 @@ def desample(
     require(border in ("constant", "ignore"), "the border must be 'constant'")
     require(index.shape == input.shape, f"the index {index} does not fit the input {input}")
     axes, shape = windows.reverse_axes(input.shape, size, padding, stride, dilation, output_shape)
-    index = compositions.checked_indices(b, index, math.prod(size), wrap=False)
+    index = c.checked_indices(b, index, math.prod(size), wrap=False)
     at, summed = 0, []
     for number, (axis, extent) in enumerate(zip(axes, shape, strict=True)):
         if axis != IDENTITY:

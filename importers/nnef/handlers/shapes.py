@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 from netkiln._errors import require
+from netkiln._limits import unrolled
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Border, extended
-
-_MOST_COPIES = 65_536
 
 
 @operation
@@ -29,23 +28,14 @@ def reshape(
     return b.reshape(input, (*input.shape[:axis_start], *sizes, *input.shape[stop:]))
 
 
-def _distinct(axes: Ints, rank: int) -> set[int]:
-    distinct = {normalize_axis(axis, rank) for axis in axes}
-    require(len(distinct) == len(axes), f"the axes {axes} repeat")
-    return distinct
-
-
 @operation
 def squeeze(b: NnefBuilder, input: Value, axes: Ints) -> Value:
-    dropped = _distinct(axes, input.rank)
-    return b.reshape(input, (size for at, size in enumerate(input.shape) if at not in dropped))
+    return c.squeeze(b, input, c.distinct_axes(axes, input.rank))
 
 
 @operation
 def unsqueeze(b: NnefBuilder, input: Value, axes: Ints) -> Value:
-    rank = input.rank + len(axes)
-    added, sizes = _distinct(axes, rank), iter(input.shape)
-    return b.reshape(input, [1 if at in added else next(sizes) for at in range(rank)])
+    return c.unsqueeze(b, input, axes)
 
 
 @operation
@@ -68,20 +58,20 @@ def split(b: NnefBuilder, value: Value, axis: int, ratios: Ints) -> list[Value]:
     extent = value.shape[normalize_axis(axis, value.rank)]
     fits = min(ratios, default=0) > 0 and extent % sum(ratios) == 0
     require(fits, f"an axis of {extent} does not split in the ratios {ratios}")
-    ends = itertools.accumulate((ratio * extent // sum(ratios) for ratio in ratios), initial=0)
-    return [b.slice(value, axis, *pair) for pair in itertools.pairwise(ends)]
+    unit = extent // sum(ratios)
+    return c.split(b, value, axis, [ratio * unit for ratio in ratios])
 
 
 @operation
 def unstack(b: NnefBuilder, value: Value, axis: int) -> list[Value]:
-    parts = split(b, value, axis, [1] * value.shape[normalize_axis(axis, value.rank)])
-    return [squeeze(b, part, [axis]) for part in parts]
+    extent = value.shape[normalize_axis(axis, value.rank)]
+    return [c.pick(b, value, axis, position) for position in unrolled(extent)]
 
 
 @operation
 def copy_n(b: NnefBuilder, x: Value, times: int) -> list[Value]:
-    require(0 <= times <= _MOST_COPIES, f"times must be from 0 to {_MOST_COPIES}")
-    return [x] * times
+    require(times >= 0, "times must not be negative")
+    return [x for _ in unrolled(times)]
 
 
 @operation
@@ -92,7 +82,7 @@ def slice_(
     steps = stride or [1] * len(axes)
     require(len(axes) == len(begin) == len(end) == len(steps), "expected one range per axis")
     require(all(steps), "a stride must not be 0")
-    _distinct(axes, input.rank)
+    c.distinct_axes(axes, input.rank)
     for axis, first, last, step in zip(axes, begin, end, steps, strict=True):
         extent = input.shape[axis]
         if b.is_tract:  # which cuts first, and then steps through the cut in either direction
@@ -118,13 +108,10 @@ def pad(
 
 @operation
 def tile(b: NnefBuilder, input: Value, repeats: Ints) -> Value:
-    require(len(repeats) == input.rank, f"expected one count per axis of {input}")
-    for axis, times in enumerate(repeats):
-        input = compositions.tile(b, input, times, axis)
-    return input
+    return c.repeat(b, input, repeats)
 
 
 @operation
 def gather(b: NnefBuilder, input: Value, indices: Value, axis: int = 0) -> Value:
     extent = input.shape[normalize_axis(axis, input.rank)]
-    return b.gather(input, compositions.checked_indices(b, indices, extent), axis)
+    return b.gather(input, c.checked_indices(b, indices, extent), axis)

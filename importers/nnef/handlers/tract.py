@@ -1,15 +1,16 @@
 """tract's arithmetic, resizing and attention."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import check_computed
 from netkiln._specs import Array, DType
 from netkiln.dialect import Builder, Value, ops
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles, handles_each, operation
@@ -43,24 +44,24 @@ def tract_core_cast(b: NnefBuilder, input: Value, to: str = "") -> Value:
     return b.cast(input, dtype)
 
 
-_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
-    "recip": lambda b, x: 1 / x,
-    "square": lambda b, x: x * x,
+_UNARY: dict[str, c.Unary] = {
+    "recip": c.reciprocal,
+    "square": c.square,
     "tract_core_erf": Builder.erf,
-    "tract_core_hard_swish": compositions.hard_swish,
-    "tract_core_is_nan": lambda b, x: b.not_equal(x, x),
+    "tract_core_hard_swish": c.hard_swish,
+    "tract_core_is_nan": c.is_nan,
     "tract_core_round_even": Builder.round,
-    "tract_core_silu": compositions.silu,
-    "tract_transformers_silu": compositions.silu,
+    "tract_core_silu": c.silu,
+    "tract_transformers_silu": c.silu,
 }
 
 
 @handles_each(_UNARY)
-def unary(function: Callable[[Builder, Value], Value], b: NnefBuilder, x: Value) -> Value:
+def unary(function: c.Unary, b: NnefBuilder, x: Value) -> Value:
     return function(b, x)
 
 
-_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+_BINARY: dict[str, c.Binary] = {
     "tract_core_bitand": Builder.bitwise_and,
     "tract_core_bitor": Builder.bitwise_or,
     "tract_core_bitxor": Builder.bitwise_xor,
@@ -69,25 +70,25 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
 
 
 @handles_each(_BINARY)
-def binary(function: Callable[..., Value], b: NnefBuilder, x: Value, y: Value) -> Value:
+def binary(function: c.Binary, b: NnefBuilder, x: Value, y: Value) -> Value:
     return function(b, *b.operands(x, y))
 
 
 @handles("tract_core_gelu_approx", "tract_transformers_gelu_approx")
 def gelu_approx(b: NnefBuilder, input: Value, fast_impl: bool = False) -> Value:
     require(not fast_impl, "fast_impl is not supported")
-    return compositions.gelu(b, input, tanh=True)
+    return c.gelu(b, input, tanh=True)
 
 
 @operation
 def tract_core_softmax(b: NnefBuilder, x: Value, axes: Ints, exp: str = "") -> Value:
     """`exp` picks an approximation, which the exact function stands in for."""
-    return compositions.softmax(b, x, axes)
+    return c.softmax(b, x, axes)
 
 
 @operation
 def tract_core_log_softmax(b: NnefBuilder, x: Value, axes: Ints) -> Value:
-    return compositions.log_softmax(b, x, axes)
+    return c.log_softmax(b, x, axes)
 
 
 @operation
@@ -98,7 +99,7 @@ def tract_core_product_reduce(b: NnefBuilder, input: Value, axes: Ints) -> Value
 @handles("tract_core_rms_norm", "tract_transformers_rms_norm")
 def rms_norm(b: NnefBuilder, input: Value, axis: int, eps: float = 1e-6) -> Value:
     x = b.cast(input, np.float32)
-    return b.cast(x / b.sqrt(compositions.mean(b, x * x, [axis]) + eps), input.dtype)
+    return b.cast(x / c.root_mean_square(b, x, [axis], eps), input.dtype)
 
 
 @operation
@@ -106,7 +107,7 @@ def tract_core_einsum(
     b: NnefBuilder, inputs: Sequence[Value], expr: str, acc: str, output: str = ""
 ) -> Value:
     """tract ignores `output`."""
-    return compositions.einsum(b, expr, [b.cast(x, tract_dtype(acc)) for x in inputs])
+    return c.einsum(b, expr, [b.cast(x, tract_dtype(acc)) for x in inputs])
 
 
 @operation
@@ -131,13 +132,14 @@ def tract_transformers_sdpa(
     if is_causal:
         require(mask is None, "a causal attention takes no mask")
         queries, keys = q.shape[-2], k.shape[-2]
+        check_computed(queries, keys)
         visible = b.constant(np.tri(queries, keys, keys - queries, bool))
         mask = b.select(visible, b.constant(0, wide), -math.inf)
     elif mask is not None:
         require(mask.dtype.kind == "f" and mask.rank == q.rank, f"{mask} is no mask for {q}")
         mask = b.cast(mask, wide)
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
-    return b.cast(compositions.attention(b, q, k, v, scale, mask), tract_dtype(datum_type))
+    return b.cast(c.attention(b, q, k, v, scale, mask), tract_dtype(datum_type))
 
 
 Transformer = Literal[
@@ -171,18 +173,18 @@ def tract_core_resize(
             cells = np.floor(places + 0.5 * (nearest_mode != "floor"))
             input = b.gather(input, cells.clip(0, extent - 1), axis)
         else:
-            input = compositions.interpolate(b, input, axis, places, cubic=interpolator == "cubic")
+            input = c.interpolate(b, input, axis, places, cubic=interpolator == "cubic")
     return input
 
 
 def _source_places(transformer: Transformer, scale: np.float32, extent: int, size: int) -> Array:
     """In float32, whose rounding decides which neighbour is nearest."""
-    cells = np.arange(size, dtype=np.float32)
+    cells = c.counting(size, np.float32)
     match transformer:
         case "asymmetric":
             return cells / scale
         case "align_corners":
-            return cells * (extent - 1) / (scale * extent - 1 or 1)
+            return np.asarray(cells * (extent - 1) / (scale * extent - 1 or 1))
         case "tf_half_pixel_for_nn":
             return (cells + 0.5) / scale
         case "pytorch_half_pixel" if size == 1:

@@ -7,7 +7,7 @@ import numpy as np
 from netkiln._errors import require
 from netkiln.dialect import Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers import compositions
+from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints, convert
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.shapes import gather
@@ -16,7 +16,6 @@ from netkiln.importers.nnef.registry import operation
 Reduction: TypeAlias = Literal["none", "add"]
 
 _COMBINE: dict[Reduction, ops.Combination] = {"none": "replace", "add": "sum"}
-_LONGEST_RANGE = 1 << 28
 
 
 @operation
@@ -28,8 +27,7 @@ def tract_core_shape_of(b: NnefBuilder, input: Value) -> Value:
 def tract_core_range(b: NnefBuilder, start: Value, end: Value, step: Value) -> Value:
     ends = b.unified(start, end, step)
     first, last, stride = (convert(b, value, float) for value in ends)
-    require(stride and abs((last - first) / stride) <= _LONGEST_RANGE, "the range is too long")
-    return b.constant(np.arange(first, last, stride), ends[0].dtype)
+    return b.constant(c.stepping(first, last, stride), ends[0].dtype)
 
 
 @operation
@@ -48,19 +46,14 @@ def tract_core_downsample(
 
 @operation
 def tract_core_trilu(b: NnefBuilder, input: Value, k: int, upper: bool) -> Value:
-    require(input.rank >= 2, f"expected matrices, not {input}")
-    above = compositions.positions(b, input, -1) - compositions.positions(b, input, -2)
-    return b.select(above >= k if upper else above <= k, input, 0)
+    return c.triangle(b, input, k, upper=upper)
 
 
 @operation
 def tract_core_topk(
     b: NnefBuilder, input: Value, k: int, axis: int, largest: bool
 ) -> tuple[Value, Value]:
-    axis = normalize_axis(axis, input.rank)
-    best = b.emit(ops.TopK(input, axis, k, largest))
-    places = compositions.flat_positions(b, best, axis, input.shape)
-    return b.gather(b.reshape(input, [input.size]), places), best
+    return c.top_k(b, input, normalize_axis(axis, input.rank), k, largest=largest)
 
 
 def _integers(b: NnefBuilder, indices: Value) -> Value:
@@ -76,12 +69,12 @@ def tract_core_gather(b: NnefBuilder, input: Value, indices: Value, axis: int) -
 @operation
 def tract_core_gather_elements(b: NnefBuilder, input: Value, indices: Value, axis: int) -> Value:
     axis = normalize_axis(axis, input.rank)
-    return compositions.gather_elements(b, input, _integers(b, indices), axis)
+    return c.gather_elements(b, input, _integers(b, indices), axis)
 
 
 @operation
 def tract_core_gather_nd(b: NnefBuilder, input: Value, indices: Value, batch_dims: int) -> Value:
-    return compositions.gather_nd(b, input, _integers(b, indices), batch_dims)
+    return c.gather_nd(b, input, _integers(b, indices), batch_dims)
 
 
 @operation
@@ -95,7 +88,7 @@ def tract_core_scatter_elements(
 ) -> Value:
     (input, updates), axis = b.unified(input, updates), normalize_axis(axis, input.rank)
     places = _integers(b, indices)
-    return compositions.scatter_elements(b, input, places, updates, axis, _COMBINE[reduction])
+    return c.scatter_elements(b, input, places, updates, axis, _COMBINE[reduction])
 
 
 @operation
@@ -103,4 +96,4 @@ def tract_core_scatter_nd(
     b: NnefBuilder, input: Value, indices: Value, updates: Value, reduction: Reduction = "none"
 ) -> Value:
     input, updates = b.unified(input, updates)
-    return compositions.scatter_nd(b, input, _integers(b, indices), updates, _COMBINE[reduction])
+    return c.scatter_nd(b, input, _integers(b, indices), updates, _COMBINE[reduction])

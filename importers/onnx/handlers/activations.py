@@ -9,7 +9,7 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.registry import handles
+from netkiln.importers.onnx.registry import handles, handles_each
 
 _PLAIN = {
     "Sigmoid": c.sigmoid,
@@ -24,30 +24,30 @@ def relu(b: Builder, x: Value) -> Value:
     return c.relu(b, x)
 
 
-@handles(" ".join(_PLAIN), widens_halves=True)
-def plain(b: OnnxBuilder, x: Value) -> Value:
-    return _PLAIN[b.operator](b, x)
+@handles_each(_PLAIN, widens_halves=True)
+def plain(function: c.Unary, b: Builder, x: Value) -> Value:
+    return function(b, x)
 
 
-@handles("LeakyRelu PRelu")
+@handles("LeakyRelu", "PRelu")
 def leaky_relu(b: Builder, x: Value, alpha: Value | float) -> Value:
     return c.leaky_relu(b, x, alpha)
 
 
-@handles("Elu Selu", widens_halves=True)
+@handles("Elu", "Selu", widens_halves=True)
 def elu(b: Builder, x: Value, *, alpha: float, gamma: float | None = None) -> Value:
-    return c.elu(b, x, alpha) if gamma is None else c.elu(b, x, alpha) * gamma
+    return c.elu(b, x, alpha) if gamma is None else c.selu(b, x, alpha, gamma)
 
 
 @handles("Celu", widens_halves=True)
 def celu(b: Builder, x: Value, *, alpha: float) -> Value:
     """The standard's function body would make a vector of a scalar."""
-    return b.select(x < 0, alpha * (b.exp(x / alpha) - 1), x)
+    return c.celu(b, x, alpha)
 
 
 @handles("HardSigmoid", widens_halves=True)
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
-    return b.clamp(x * alpha + beta, 0, 1)
+    return c.hard_sigmoid(b, x, alpha, beta)
 
 
 @handles("Gelu", widens_halves=True)
@@ -56,7 +56,7 @@ def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     return c.gelu(b, x, tanh=approximate == "tanh")
 
 
-@handles("Softmax LogSoftmax", widens_halves=True)
+@handles("Softmax", "LogSoftmax", widens_halves=True)
 def softmax(b: OnnxBuilder, x: Value, *, axis: int) -> Value:
     function = c.softmax if b.operator == "Softmax" else c.log_softmax
     return function(b, x, softmax_axes(x, axis, b.opset))

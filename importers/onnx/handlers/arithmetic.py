@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,10 +9,9 @@ import numpy as np
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
-from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.registry import handles
+from netkiln.importers.onnx.registry import handles, handles_each
 
-_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
+_UNARY: dict[str, c.Unary] = {
     "Abs": Builder.abs,
     "Atan": Builder.atan,
     "Ceil": Builder.ceil,
@@ -28,17 +26,17 @@ _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "Sqrt": Builder.sqrt,
     "Tanh": Builder.tanh,
     "Not": Builder.logical_not,
-    "BitwiseNot": lambda b, x: b.bitwise_xor(x, np.array(-1).astype(x.dtype)),
-    "Reciprocal": lambda b, x: 1 / x,
+    "BitwiseNot": c.bitwise_not,
+    "Reciprocal": c.reciprocal,
     "Sign": lambda b, x: b.select(b.equal(x, x), c.sign(b, x), x),
-    "IsNaN": lambda b, x: b.not_equal(x, x),
+    "IsNaN": c.is_nan,
 }
 _COMPOSED = {
     f.__name__.title(): f
     for f in (c.acos, c.acosh, c.asin, c.asinh, c.atanh, c.cosh, c.sinh, c.tan)
 }
 _BITWISE = {"And": Builder.bitwise_and, "Or": Builder.bitwise_or, "Xor": Builder.bitwise_xor}
-_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+_BINARY: dict[str, c.Binary] = {
     "Add": Builder.add,
     "Sum": Builder.add,
     "Sub": Builder.sub,
@@ -49,27 +47,23 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "Equal": Builder.equal,
     "Less": Builder.less,
     "LessOrEqual": Builder.less_equal,
-    "Greater": lambda b, lhs, rhs: lhs > rhs,
-    "GreaterOrEqual": lambda b, lhs, rhs: lhs >= rhs,
+    "Greater": Builder.greater,
+    "GreaterOrEqual": Builder.greater_equal,
     **{
         prefix + name: function for name, function in _BITWISE.items() for prefix in ("", "Bitwise")
     },
 }
 
 
-@handles(" ".join(_UNARY))
-def unary(b: OnnxBuilder, x: Value) -> Value:
-    return _UNARY[b.operator](b, x)
+@handles_each(_UNARY)
+@handles_each(_COMPOSED, widens_halves=True)
+def unary(function: c.Unary, b: Builder, x: Value) -> Value:
+    return function(b, x)
 
 
-@handles(" ".join(_COMPOSED), widens_halves=True)
-def composed(b: OnnxBuilder, x: Value) -> Value:
-    return _COMPOSED[b.operator](b, x)
-
-
-@handles(" ".join(_BINARY))
-def combined(b: OnnxBuilder, *operands: Value) -> Value:
-    return functools.reduce(partial(_BINARY[b.operator], b), operands)
+@handles_each(_BINARY)
+def combined(function: c.Binary, b: Builder, *operands: Value) -> Value:
+    return functools.reduce(partial(function, b), operands)
 
 
 @handles("Mean", widens_halves=True)

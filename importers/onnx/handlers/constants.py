@@ -1,12 +1,11 @@
 """Constants and sizes."""
 
-import math
-
 import numpy as np
 
 from netkiln._errors import require
 from netkiln._specs import Array
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import Ints, handles
 
 
@@ -37,11 +36,7 @@ def constant_of_shape(b: Builder, shape: Ints, *, value: Array | None = None) ->
 @handles("Range")
 def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
     require(start.size == limit.size == delta.size == 1, "expected three numbers")
-    first, stop, step = bounds = start.item(), limit.item(), delta.item()
-    require(step and np.isfinite(bounds).all(), f"{bounds} are no range")
-    is_float = isinstance(span := stop - first, float) or isinstance(step, float)
-    count = math.ceil(span / step) if is_float else -(-span // step)
-    return b.constant(first + np.arange(max(count, 0)) * step, start.dtype)
+    return b.constant(c.stepping(start.item(), limit.item(), delta.item()), start.dtype)
 
 
 @handles("Shape")

@@ -41,7 +41,7 @@ def window_over(
 def _shortfalls(window: Window, x: Value) -> Ints:
     """How far the last of one window for each stride reaches beyond the image."""
     pairs = zip(window.axes, x.shape[2:], strict=True)
-    return [axis.span - (n % axis.stride or axis.stride) for axis, n in pairs]
+    return [axis.same_padding(n) for axis, n in pairs]
 
 
 def _padded(window: Window, totals: Sequence[int], auto_pad: str) -> Window:
@@ -62,15 +62,11 @@ def geometry(
     return {"window": window, "groups": group, **layouts}
 
 
-def with_bias(b: Builder, y: Value, bias: Value | None) -> Value:
-    return y if bias is None else y + b.along(bias, 1, y.rank)
-
-
 @handles("Conv")
 def conv(
     b: Builder, x: Value, weight: Value, bias: Value | None = None, **attributes: Any
 ) -> Value:
-    return with_bias(b, b.emit(ops.Conv(x, weight, **geometry(x, weight, **attributes))), bias)
+    return c.with_bias(b, b.emit(ops.Conv(x, weight, **geometry(x, weight, **attributes))), bias)
 
 
 @handles("ConvTranspose")
@@ -99,7 +95,7 @@ def conv_transpose(
         extra -= excess.clip(max=0)
     fields |= {"window": window, "filter_layout": f"IO{spatial_axes(window.rank)}"}
     y = b.emit(ops.ConvTranspose(x, weight, extra=tuple(extra.tolist()), **fields))
-    return with_bias(b, y, bias)
+    return c.with_bias(b, y, bias)
 
 
 @handles("MaxPool")
@@ -145,7 +141,7 @@ def _pooling(x: Value, ceil_mode: int, auto_pad: str = "", **sliding: Any) -> tu
     return window, bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 
-@handles("GlobalAveragePool GlobalMaxPool")
+@handles("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(b: OnnxBuilder, x: Value) -> Value:
     kind: Literal["max", "mean"] = "max" if b.operator == "GlobalMaxPool" else "mean"
     return c.adaptive_pool(b, kind, x, (1,) * (x.rank - 2))

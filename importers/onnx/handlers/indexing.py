@@ -4,7 +4,7 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import normalize_axis, with_size
+from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles
@@ -23,8 +23,7 @@ def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     checked = c.checked_indices(b, indices, x.shape[normalize_axis(axis, x.rank)])
     if checked.rank or checked.constant is None:
         return b.gather(x, checked, axis)
-    at = checked.constant.item()
-    return b.reshape(b.slice(x, axis, at, at + 1), with_size(x.shape, axis % x.rank))
+    return c.pick(b, x, axis, checked.constant.item())
 
 
 @handles("GatherElements")
@@ -37,7 +36,7 @@ def gather_nd(b: Builder, x: Value, coordinates: Value, *, batch_dims: int = 0) 
     return c.gather_nd(b, x, coordinates, batch_dims)
 
 
-@handles("ScatterElements Scatter ScatterND")
+@handles("ScatterElements", "Scatter", "ScatterND")
 def scatter(
     b: OnnxBuilder,
     x: Value,
@@ -66,5 +65,5 @@ def one_hot(b: Builder, indices: Value, depth: float, values: Value, *, axis: in
     require(values.shape == (2,), f"expected two values, not {values}")
     places = b.unsqueeze(b.cast(indices, np.int64), axis)
     places = b.select(places < 0, places + int(depth), places)
-    is_hot = b.equal(places, b.along(b.constant(np.arange(int(depth))), axis, places.rank))
+    is_hot = b.equal(places, b.along(b.constant(c.counting(int(depth))), axis, places.rank))
     return b.select(is_hot, b.slice(values, 0, 1, 2), b.slice(values, 0, 0, 1))

@@ -19,15 +19,11 @@ from netkiln.importers.onnx.handlers.quantized import (
 from netkiln.importers.onnx.registry import handles
 
 
-def _in_domain(operators: str) -> str:
-    return " ".join(f"com.microsoft.{operator}" for operator in operators.split())
-
-
 def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
     return quantize(b, y, scale, zero, output_dtype=like.dtype)
 
 
-@handles(_in_domain("QLinearAdd QLinearMul"))
+@handles("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def binary(
     b: OnnxBuilder,
     x: Value,
@@ -43,7 +39,9 @@ def binary(
     return _encoded(b, lhs + rhs if b.operator == "QLinearAdd" else lhs * rhs, scale, zero, x)
 
 
-@handles(_in_domain("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax"))
+@handles(
+    "com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearSoftmax"
+)
 def activation(
     b: OnnxBuilder,
     x: Value,
@@ -64,7 +62,7 @@ def activation(
     return _encoded(b, y, scale, zero, x)
 
 
-@handles(_in_domain("QLinearAveragePool QLinearGlobalAveragePool"))
+@handles("com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool")
 def pool(
     b: OnnxBuilder,
     x: Value,
@@ -83,14 +81,14 @@ def pool(
     return _encoded(b, b.move_axis(y, 1, channels), scale, zero, x)
 
 
-@handles(_in_domain("QLinearConcat"))
+@handles("com.microsoft.QLinearConcat")
 def concat(b: Builder, scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
     require(len(triples) % 3 == 0, "each part needs a scale and a zero point")
     parts = [dequantize(b, *triples[at : at + 3]) for at in range(0, len(triples), 3)]
     return quantize(b, b.concat(parts, axis), scale, zero)
 
 
-@handles(_in_domain("QGemm"))
+@handles("com.microsoft.QGemm")
 def gemm(
     b: Builder,
     x: Value,

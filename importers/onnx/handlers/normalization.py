@@ -71,5 +71,5 @@ def local_response_norm(
 @handles("LpNormalization", widens_halves=True)
 def lp_norm(b: Builder, x: Value, *, axis: int, p: int) -> Value:
     require(p in (1, 2), f"p must be 1 or 2, not {p}")
-    norm = b.reduce("sum", b.abs(x), [axis]) if p == 1 else b.sqrt(b.reduce("sum", x * x, [axis]))
+    norm = (c.l1_norm if p == 1 else c.l2_norm)(b, x, [axis])
     return b.select(b.equal(norm, 0), 0, x / norm)

@@ -10,7 +10,7 @@ from netkiln._specs import DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
-from netkiln.importers.onnx.handlers.convolution import geometry, with_bias
+from netkiln.importers.onnx.handlers.convolution import geometry
 from netkiln.importers.onnx.registry import handles
 
 # Takes both factors and their known zero points.
@@ -32,7 +32,7 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int =
     return b.along(parameter, axis, x.rank)
 
 
-@handles("QuantizeLinear com.microsoft.QuantizeLinear")
+@handles("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(
     b: Builder,
     x: Value,
@@ -59,7 +59,7 @@ def quantize(
     return b.cast(b.clamp(codes, limits.min, limits.max), zero.dtype)
 
 
-@handles("DequantizeLinear com.microsoft.DequantizeLinear")
+@handles("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
     b: Builder,
     x: Value,
@@ -187,7 +187,7 @@ def linear_conv(
     bias: Value | None = None,
     **attributes: Any,
 ) -> Value:
-    sums = with_bias(b, integer_conv(b, x, weight, x_zero, weight_zero, **attributes), bias)
+    sums = c.with_bias(b, integer_conv(b, x, weight, x_zero, weight_zero, **attributes), bias)
     return requantized(b, sums, [x_scale, b.along(weight_scale, 1, x.rank)], scale, zero)
 
 

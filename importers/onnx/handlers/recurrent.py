@@ -27,17 +27,17 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "tanh": (Builder.tanh, ()),
     "sigmoid": (c.sigmoid, ()),
     "softplus": (c.softplus, ()),
-    "softsign": (lambda b, x: x / (1 + b.abs(x)), ()),
+    "softsign": (c.softsign, ()),
     "leakyrelu": (c.leaky_relu, (0.01,)),
     "elu": (c.elu, (1,)),
     "thresholdedrelu": (lambda b, x, alpha: b.select(x > alpha, x, 0), (1,)),
     "affine": (lambda b, x, alpha, beta: alpha * x + beta, (1, 0)),
     "scaledtanh": (lambda b, x, alpha, beta: alpha * b.tanh(beta * x), (1, 1)),
-    "hardsigmoid": (lambda b, x, alpha, beta: b.clamp(alpha * x + beta, 0, 1), (0.2, 0.5)),
+    "hardsigmoid": (c.hard_sigmoid, (0.2, 0.5)),
 }
 
 
-@handles("RNN GRU LSTM", widens_halves=True)
+@handles("RNN", "GRU", "LSTM", widens_halves=True)
 def recurrent(
     b: OnnxBuilder,
     x: Value,
@@ -77,7 +77,7 @@ def recurrent(
     ]
     biases = b.full((count, 2 * _GATES[kind] * width), 0, x.dtype) if biases is None else biases
     for at, reverse in enumerate(_REVERSALS[direction]):
-        own = partial(_row, b, at)
+        own = partial(c.pick, b, axis=0, position=at)
         input_bias, bias = c.split_evenly(b, own(biases), 0, 2)
         cell = _Cell(b, own(weights), bias, functions[at * each :], clip)
         steps: dict[str, c.Step] = {
@@ -98,10 +98,6 @@ def recurrent(
     y = b.stack(outputs, 1)
     states = (b.stack(parts, layout) for parts in zip(*finals, strict=True))
     return b.move_axis(y, 2, 0) if layout else y, *states
-
-
-def _row(b: Builder, at: int, x: Value) -> Value:
-    return b.reshape(b.slice(x, 0, at, at + 1), x.shape[1:])
 
 
 def _activations(

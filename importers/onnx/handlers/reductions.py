@@ -1,33 +1,18 @@
 """Reductions, running sums and extremes."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.importers.onnx.registry import Ints, handles, handles_each
 
-
-def _extreme(kind: ops.Reduction, b: Builder, x: Value, axes: Ints) -> Value:
-    if x.dtype == bool:
-        return b.reduce(kind, b.cast(x, np.uint8), axes) > 0
-    return b.reduce(kind, x, axes)
-
-
-_REDUCTIONS: dict[str, Callable[[Builder, Value, Ints], Value]] = {
-    "ReduceSum": lambda b, x, axes: b.reduce("sum", x, axes),
-    "ReduceProd": lambda b, x, axes: b.reduce("product", x, axes),
-    "ReduceMax": partial(_extreme, "max"),
-    "ReduceMin": partial(_extreme, "min"),
-    "ReduceMean": c.mean,
-    "ReduceL1": lambda b, x, axes: b.reduce("sum", b.abs(x), axes),
-    "ReduceL2": lambda b, x, axes: b.sqrt(b.reduce("sum", x * x, axes)),
-    "ReduceSumSquare": lambda b, x, axes: b.reduce("sum", x * x, axes),
+_REDUCTIONS: dict[str, c.Reducer] = {
+    **c.REDUCTIONS,
     "ReduceLogSum": lambda b, x, axes: b.log(b.reduce("sum", x, axes)),
     "ReduceLogSumExp": partial(c.log_sum_exp, keep=True),
 }
@@ -35,11 +20,12 @@ _IRRATIONAL = "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"
 
 
 def _kept(b: Builder, y: Value, axes: Sequence[int], keepdims: int) -> Value:
-    return y if keepdims else b.reshape(y, (n for at, n in enumerate(y.shape) if at not in axes))
+    return y if keepdims else c.squeeze(b, y, axes)
 
 
-@handles(" ".join(_REDUCTIONS), widens_halves=True)
+@handles_each(_REDUCTIONS, widens_halves=True)
 def reduce(
+    reducer: c.Reducer,
     b: OnnxBuilder,
     x: Value,
     axes: Ints | None = None,
@@ -53,10 +39,10 @@ def reduce(
     if x.dtype.kind in "iu" and b.operator in ("ReduceMean", *_IRRATIONAL):
         # A step may leave the integers' type, although the result does not.
         wide = b.cast(x, np.float64 if b.operator in _IRRATIONAL else f"{x.dtype.kind}8")
-    return _kept(b, b.cast(_REDUCTIONS[b.operator](b, wide, axes), x.dtype), axes, keepdims)
+    return _kept(b, b.cast(reducer(b, wide, axes), x.dtype), axes, keepdims)
 
 
-@handles("ArgMax ArgMin")
+@handles("ArgMax", "ArgMin")
 def extreme_position(
     b: OnnxBuilder, x: Value, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Value:
@@ -82,9 +68,4 @@ def cumsum(b: Builder, x: Value, axis: int, *, exclusive: int, reverse: int) -> 
 
 @handles("TopK")
 def top_k(b: Builder, x: Value, k: int, *, axis: int, largest: int = 1) -> tuple[Value, Value]:
-    """NaN is the largest number, whereas the dialect picks it first in either direction."""
-    axis = normalize_axis(axis, x.rank)
-    if largest or x.dtype.kind != "f":
-        return c.top_k(b, x, axis, k, largest=bool(largest))
-    places = c.top_k(b, b.select(b.equal(x, x), x, math.inf), axis, k, largest=False)[1]
-    return c.gather_elements(b, x, places, axis), places
+    return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=bool(largest))

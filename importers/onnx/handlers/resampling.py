@@ -70,7 +70,7 @@ def _surrounded(
     return b.select(is_inside, b.pad(x, amounts), b.reshape(fill, ()))
 
 
-@handles("Resize Upsample", widens_halves=True)
+@handles("Resize", "Upsample", widens_halves=True)
 def resize(
     b: OnnxBuilder,
     x: Value,
@@ -143,7 +143,7 @@ def _targets(
 
 def _places(mode: str, extent: int, scale: float, count: int, ends: Array) -> Array:
     """Where in the input each result lies. Float32, as in ONNX Runtime, decides the nearest."""
-    cells, start, end = np.arange(count, dtype=np.float32), float(ends[0]), float(ends[1])
+    cells, start, end = c.counting(count, np.float32), float(ends[0]), float(ends[1])
     centers = (cells + 0.5) / scale
     match mode:
         case "half_pixel" | "pytorch_half_pixel":
@@ -155,7 +155,7 @@ def _places(mode: str, extent: int, scale: float, count: int, ends: Array) -> Ar
         case "asymmetric":
             return cells / scale
         case "align_corners":
-            return cells * (extent - 1) / max(count - 1, 1)
+            return np.asarray(cells * (extent - 1) / max(count - 1, 1))
         case "tf_crop_and_resize" if count > 1:
             return start * (extent - 1) + cells * (end - start) * (extent - 1) / (count - 1)
         case "tf_crop_and_resize":

@@ -1,8 +1,7 @@
 """Reshaping, joining and slicing."""
 
-import math
-
 from netkiln._errors import require
+from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
@@ -27,26 +26,17 @@ def reshape(b: Builder, x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
 @handles("Flatten")
 def flatten(b: Builder, x: Value, *, axis: int) -> Value:
     require(abs(axis) <= x.rank, f"{x} has no axis {axis}")
-    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return c.as_matrix(b, x, axis)
 
 
 @handles("Squeeze")
 def squeeze(b: Builder, x: Value, axes: Ints | None = None) -> Value:
-    if not axes:
-        return b.reshape(x, (size for size in x.shape if size != 1))
-    dropped = {normalize_axis(axis, x.rank) for axis in axes}
-    require(
-        all(x.shape[axis] == 1 for axis in dropped), f"the axes {axes} of {x} are not of size 1"
-    )
-    return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+    return c.squeeze(b, x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
 @handles("Unsqueeze")
 def unsqueeze(b: Builder, x: Value, axes: Ints) -> Value:
-    shape = list(x.shape)
-    for axis in sorted(normalize_axis(axis, x.rank + len(axes)) for axis in axes):
-        shape.insert(axis, 1)
-    return b.reshape(x, shape)
+    return c.unsqueeze(b, x, axes)
 
 
 @handles("Transpose")
@@ -76,7 +66,7 @@ def split(
     """Without sizes, only the last pieces may be shorter."""
     extent, count = x.shape[normalize_axis(axis, x.rank)], num_outputs or b.result_count
     each = -(-extent // count)
-    sizes = split or [min(each, max(extent - at * each, 0)) for at in range(count)]
+    sizes = split or [min(each, max(extent - at * each, 0)) for at in unrolled(count)]
     return tuple(c.split(b, x, axis, sizes))
 
 
@@ -98,7 +88,7 @@ def slice_(
     return x
 
 
-@handles("DepthToSpace SpaceToDepth")
+@handles("DepthToSpace", "SpaceToDepth")
 def blocks(b: OnnxBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require(mode in ("DCR", "CRD"), f"unknown mode {mode!r}")
     function = c.depth_to_space if b.operator == "DepthToSpace" else c.space_to_depth

@@ -16,6 +16,7 @@ from netkiln.importers.torchscript.handlers import (
     indexing,
     joining,
     language,
+    nested,
     normalization,
     pooling,
     products,

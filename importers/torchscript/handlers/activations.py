@@ -1,7 +1,5 @@
 """Activation functions."""
 
-from collections.abc import Callable
-
 from netkiln._errors import require
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
@@ -11,12 +9,10 @@ from netkiln.importers.torchscript.arguments import Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-_PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
+_PLAIN: dict[str, c.Unary] = {
     "relu": c.relu,
     "relu6": lambda b, x: b.minimum(c.relu(b, x), 6),
-    "selu": lambda b, x: c.elu(b, x, _SELU_ALPHA) * _SELU_SCALE,
+    "selu": c.selu,
     "silu": c.silu,
     "mish": c.mish,
     "hardswish": c.hard_swish,
@@ -51,15 +47,13 @@ def prelu(b: Builder, x: Value, slopes: Value) -> Value:
 
 @handles("elu")
 def elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    if scale == input_scale == 1:
-        return c.elu(b, x, alpha)
-    return b.select(x > 0, x, alpha * (b.exp(x * input_scale) - 1)) * scale
+    y = c.elu(b, x, alpha, input_scale)
+    return y if scale == 1 else y * scale
 
 
 @handles("celu")
 def celu(b: Builder, x: Value, alpha: float = 1) -> Value:
-    require(alpha, "alpha cannot be 0")
-    return elu(b, x, alpha, 1, 1 / alpha)
+    return c.celu(b, x, alpha)
 
 
 @handles("gelu")

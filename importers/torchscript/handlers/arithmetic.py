@@ -1,8 +1,6 @@
 """Elementwise arithmetic, comparisons and logic."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,18 +13,6 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
 
-_Unary: TypeAlias = Callable[[Builder, Value], Value]
-_Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
-
-
-def _rounding(of_floats: _Unary) -> _Unary:
-    return lambda b, x: of_floats(b, x) if x.dtype.kind == "f" else x
-
-
-def _expm1(b: Builder, x: Value) -> Value:
-    """`exp(x) - 1` would cancel near zero."""
-    return b.tanh(x / 2) * (b.exp(x) + 1)
-
 
 def _atan2(b: Builder, y: Value, x: Value) -> Value:
     def is_negative(value: Value) -> Value:
@@ -37,15 +23,15 @@ def _atan2(b: Builder, y: Value, x: Value) -> Value:
     return b.select(is_negative(y), -angle, angle)
 
 
-_OF_FLOATS: dict[str, _Unary] = {
+_OF_FLOATS: dict[str, c.Unary] = {
     "sqrt": Builder.sqrt,
-    "rsqrt": lambda b, x: 1 / b.sqrt(x),
-    "reciprocal": lambda b, x: 1 / x,
+    "rsqrt": c.rsqrt,
+    "reciprocal": c.reciprocal,
     "exp": Builder.exp,
     "exp2": lambda b, x: b.pow(2, x),
-    "expm1": _expm1,
+    "expm1": c.expm1,
     "log": Builder.log,
-    "log2": lambda b, x: b.log(x) / math.log(2),
+    "log2": c.log2,
     "log10": lambda b, x: b.log(x) / math.log(10),
     "log1p": Builder.log1p,
     "erf": Builder.erf,
@@ -55,36 +41,36 @@ _OF_FLOATS: dict[str, _Unary] = {
     "atan": Builder.atan,
     "tanh": Builder.tanh,
     "frac": lambda b, x: x - c.truncate(b, x),
-    "isnan": lambda b, x: b.not_equal(x, x),
+    "isnan": c.is_nan,
     "isinf": lambda b, x: b.equal(b.abs(x), math.inf),
     "isfinite": lambda b, x: b.abs(x) < math.inf,
     **{f.__name__: f for f in (c.tan, c.asin, c.acos, c.sinh, c.cosh, c.asinh, c.acosh, c.atanh)},
     "sigmoid": c.sigmoid,
 }
-_OF_ANY: dict[str, _Unary] = {
+_OF_ANY: dict[str, c.Unary] = {
     "abs": Builder.abs,
     "neg": Builder.neg,
     "sign": c.sign,
-    "square": lambda b, x: x * x,
-    "floor": _rounding(Builder.floor),
-    "ceil": _rounding(Builder.ceil),
-    "round": _rounding(Builder.round),
+    "square": c.square,
+    "floor": c.sparing_integers(Builder.floor),
+    "ceil": c.sparing_integers(Builder.ceil),
+    "round": c.sparing_integers(Builder.round),
     "trunc": c.truncate,
     "logical_not": lambda b, x: ~b.cast(x, bool),
-    "bitwise_not": lambda b, x: b.bitwise_xor(x, np.array(-1).astype(x.dtype)),
+    "bitwise_not": c.bitwise_not,
 }
 
 
-def _logical(function: _Binary) -> _Binary:
+def _logical(function: c.Binary) -> c.Binary:
     return lambda b, lhs, rhs: function(b, b.cast(lhs, bool), b.cast(rhs, bool))
 
 
-def _on_booleans(logical: _Binary, otherwise: _Binary) -> _Binary:
+def _on_booleans(logical: c.Binary, otherwise: c.Binary) -> c.Binary:
     return lambda b, lhs, rhs: (logical if lhs.dtype == bool else otherwise)(b, lhs, rhs)
 
 
 _BITWISE = {"and": Builder.bitwise_and, "or": Builder.bitwise_or, "xor": Builder.bitwise_xor}
-_OF_PAIRS: dict[str, _Binary] = {
+_OF_PAIRS: dict[str, c.Binary] = {
     **dict.fromkeys(("mul", "multiply"), _on_booleans(Builder.bitwise_and, Builder.mul)),
     **dict.fromkeys(("max", "maximum"), _on_booleans(Builder.bitwise_or, Builder.maximum)),
     **dict.fromkeys(("min", "minimum"), _on_booleans(Builder.bitwise_and, Builder.minimum)),
@@ -99,13 +85,13 @@ _OF_PAIRS: dict[str, _Binary] = {
     **{f"bitwise_{name}": function for name, function in _BITWISE.items()},
     **{f"logical_{name}": _logical(function) for name, function in _BITWISE.items()},
 }
-_COMPARISONS: dict[str, _Binary] = {
+_COMPARISONS: dict[str, c.Binary] = {
     "eq": Builder.equal,
     "ne": Builder.not_equal,
     "lt": Builder.less,
     "le": Builder.less_equal,
-    "gt": lambda b, lhs, rhs: lhs > rhs,
-    "ge": lambda b, lhs, rhs: lhs >= rhs,
+    "gt": Builder.greater,
+    "ge": Builder.greater_equal,
 }
 
 

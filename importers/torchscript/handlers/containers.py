@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from netkiln._errors import require
+from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Builder
 from netkiln.importers.torchscript.arguments import Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
@@ -99,11 +100,12 @@ def tuple_part(b: ScriptBuilder, items: Items) -> Items:
 
 @handles("add")
 def joined(b: Builder, items: List, more: List) -> List:
-    return items + more
+    return extend(b, list(items), more)
 
 
 @handles("mul")
 def repeated(b: Builder, items: List, times: int) -> List:
+    check_limit(len(items) * times, MOST_ITEMS, "items of a list")
     return items * times
 
 
@@ -115,6 +117,7 @@ def append(b: Builder, items: List, item: Any) -> List:
 
 @handles("extend add_")
 def extend(b: Builder, items: List, more: List) -> List:
+    check_limit(len(items) + len(more), MOST_ITEMS, "items of a list")
     items += more
     return items
 

@@ -1,32 +1,18 @@
 """Convolution."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from netkiln._errors import require
-from netkiln._specs import Shape
+from netkiln._limits import check_computed, unrolled
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
+from netkiln.importers import compositions as c
+from netkiln.importers.pytorch.images import on_batch, padded, per_axis
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.registry import handles
-
-
-def per_axis(values: int | Ints, rank: int) -> tuple[int, ...]:
-    """One value serves every axis."""
-    listed = [values] if isinstance(values, int) else values
-    require(len(listed) in (1, rank), f"expected 1 or {rank} values, not {values}")
-    return tuple(listed * (rank // len(listed)))
-
-
-def on_batch(b: Builder, x: Value, spatial_rank: int, layer: Callable[[Value], Value]) -> Value:
-    """PyTorch's image layers also take a single image."""
-    fits = spatial_rank > 0 and x.rank - spatial_rank in (1, 2)
-    require(fits, f"expected images with {spatial_rank} spatial axes, not {x}")
-    y = layer(b.with_rank(x, spatial_rank + 2))
-    return b.reshape(y, y.shape[-x.rank :])
 
 
 @handles("_convolution convolution")
@@ -46,11 +32,9 @@ def convolution(
     rank = weight.rank - 2
 
     def layer(images: Value) -> Value:
-        window = _window(
-            weight.shape[2:], per_axis(strides, rank), per_axis(dilations, rank), padding
-        )
+        window = Window(weight.shape[2:], per_axis(strides, rank), per_axis(dilations, rank))
         common: dict[str, Any] = {
-            "window": window,
+            "window": padded(window, padding),
             "layout": channels_first(rank),
             "groups": groups,
         }
@@ -59,20 +43,9 @@ def convolution(
             y = b.emit(ops.ConvTranspose(images, weight, filter_layout=order, extra=more, **common))
         else:
             y = b.emit(ops.Conv(images, weight, filter_layout=f"OI{spatial_axes(rank)}", **common))
-        return y if bias is None else y + b.along(bias, 1, y.rank)
+        return c.with_bias(b, y, bias)
 
     return on_batch(b, x, rank, layer)
-
-
-def _window(size: Shape, strides: Shape, dilations: Shape, padding: int | Ints | str) -> Window:
-    if not isinstance(padding, str):
-        return Window(size, strides, dilations, *[per_axis(padding, len(size))] * 2)
-    require(padding in ("same", "valid"), f"unknown padding {padding!r}")
-    totals = [
-        (axis.span - 1) * (padding == "same") for axis in Window(size, strides, dilations).axes
-    ]
-    before, after = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
-    return Window(size, strides, dilations, before, after)
 
 
 @handles("conv1d conv2d conv3d _convolution_mode")
@@ -94,12 +67,13 @@ def image_to_columns(
     b: Builder, x: Value, size: Ints, dilations: Ints, padding: Ints, strides: Ints
 ) -> Value:
     require(x.rank in (3, 4), f"expected images with 2 spatial axes, not {x}")
-    window = _window(per_axis(size, 2), per_axis(strides, 2), per_axis(dilations, 2), padding)
-    padded = b.pad(x, [(0, 0)] * (x.rank - 2) + window.padding[1:3])
+    window = padded(Window(*(per_axis(x, 2) for x in (size, strides, dilations))), padding)
+    images = b.pad(x, [(0, 0)] * (x.rank - 2) + window.padding[1:3])
     positions = window.output_shape(x.shape[-2:])
-    cells = np.arange(math.prod(padded.shape[-2:])).reshape(1, *padded.shape[-2:])
+    check_computed(*positions, len(unrolled(math.prod(window.size))))
+    cells = c.counting(math.prod(images.shape[-2:])).reshape(1, *images.shape[-2:])
     taps = np.stack([cells[part].ravel() for _, part in window.taps(positions)])
-    columns = b.gather(b.reshape(padded, (*x.shape[:-2], cells.size)), taps, -1)
+    columns = b.gather(b.reshape(images, (*x.shape[:-2], cells.size)), taps, -1)
     return b.reshape(columns, (*x.shape[:-3], x.shape[-3] * len(taps), math.prod(positions)))
 
 

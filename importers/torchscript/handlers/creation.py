@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import require
+from netkiln._limits import check_computed
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.promotion import converted, result_type
 from netkiln.importers.torchscript.arguments import Ints, Known, Operand, Scalar
 from netkiln.importers.torchscript.builder import ScriptBuilder
@@ -106,11 +108,10 @@ def arange(
     b: Builder, start: Known, end: Known, step: Known, dtype: DType | None, *_: Any
 ) -> Value:
     bounds = start, end, step
-    require(np.isfinite(bounds).all() and step, f"{bounds} are no range")
-    dtype = _or(dtype, result_type(*bounds))
+    numbers, dtype = c.stepping(*bounds), _or(dtype, result_type(*bounds))
     is_whole = all(x == int(x) for x in bounds)
     require(is_whole or dtype.kind == "f", f"{bounds} are no range of {dtype}")
-    return b.constant(np.arange(*bounds).astype(dtype))
+    return b.constant(numbers.astype(dtype))
 
 
 @handles("linspace")
@@ -118,6 +119,7 @@ def linspace(
     b: Builder, start: Known, end: Known, count: int, dtype: DType | None, *_: Any
 ) -> Value:
     require(count >= 0, f"cannot take {count} steps")
+    check_computed(count)
     return b.constant(np.linspace(start, end, count).astype(_or(dtype, _FLOAT)))
 
 
@@ -136,4 +138,5 @@ def square_eye(
 @handles("eye")
 def eye(b: Builder, rows: int, columns: int, dtype: DType | None, *_: Any) -> Value:
     require(min(rows, columns) >= 0, f"there is no matrix of {rows} by {columns}")
-    return b.constant(np.eye(rows, columns), _or(dtype, _FLOAT))
+    check_computed(rows, columns)
+    return b.constant(np.eye(rows, columns, dtype=_or(dtype, _FLOAT)))

@@ -11,7 +11,8 @@ from netkiln.importers.compositions import tables
 from netkiln.importers.torchscript.arguments import Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
-from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
 
 _SUM, _MEAN, _MAX = range(3)
 

@@ -51,7 +51,7 @@ def scatter(b: ScriptBuilder, x: Value, axis: int, indices: Value, source: Opera
 def one_hot(b: Builder, x: Value, classes: int = -1) -> Value:
     require(classes > 0, "its shape depends on a tensor's values; give num_classes")
     checked = c.checked_indices(b, x, classes, wrap=False)
-    return b.cast(b.equal(b.unsqueeze(checked, -1), np.arange(classes)), np.int64)
+    return b.cast(b.equal(b.unsqueeze(checked, -1), c.counting(classes)), np.int64)
 
 
 @dataclass(frozen=True)

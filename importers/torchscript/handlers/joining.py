@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import check_computed
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -59,6 +60,7 @@ def repeat_interleave(
         raise NetkilnError("its shape depends on a tensor's values")
     fits = counts.size in (1, x.shape[axis]) and (counts >= 0).all()
     require(fits, f"cannot repeat axis {axis} of {x} {counts.tolist()} times")
+    check_computed(np.broadcast_to(counts.ravel(), x.shape[axis]).sum(dtype=float))
     return b.gather(x, np.arange(x.shape[axis]).repeat(counts.ravel()), axis)
 
 

@@ -13,7 +13,8 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.interpreter import UNINITIALIZED
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.script import Module
-from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,6 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 
 
-def _affine(b: Builder, x: Value, gain: Value | None, bias: Value | None) -> Value:
-    x = x if gain is None else x * b.along(gain, 1, x.rank)
-    return x if bias is None else x + b.along(bias, 1, x.rank)
-
-
 @handles("batch_norm instance_norm")
 def batch_norm(
     b: ScriptBuilder,
@@ -32,7 +27,7 @@ def batch_norm(
     require(x.rank >= 2, f"{x} has no channels")
     if uses_input_statistics or mean is None or variance is None:
         axes = [0] * (b.operator == "batch_norm") + list(range(2, x.rank))
-        return _affine(b, c.standardize(b, x, axes, epsilon)[0], gain, bias)
+        return c.scale_and_shift(b, c.standardize(b, x, axes, epsilon)[0], gain, bias, 1)
     gain = b.constant(1, x.dtype) if gain is None else gain
     bias = b.constant(0, x.dtype) if bias is None else bias
     return c.batch_norm(b, x, [gain, bias, mean, variance], epsilon, 1)
@@ -48,7 +43,7 @@ def group_norm(
     epsilon: float = 1e-5,
     cudnn_enabled: bool = False,
 ) -> Value:
-    return _affine(b, c.group_norm(b, x, groups, epsilon), gain, bias)
+    return c.scale_and_shift(b, c.group_norm(b, x, groups, epsilon), gain, bias, 1)
 
 
 def _last_axes(x: Value, shape: Ints) -> range:
@@ -76,11 +71,11 @@ def rms_norm(
     b: Builder, x: Value, shape: Ints, gain: Value | None = None, epsilon: float | None = None
 ) -> Value:
     epsilon = float(np.finfo(common_dtype(x, kinds=FLOATS)).eps) if epsilon is None else epsilon
-    y = x / b.sqrt(c.mean(b, x * x, _last_axes(x, shape)) + epsilon)
+    y = x / c.root_mean_square(b, x, _last_axes(x, shape), epsilon)
     return y if gain is None else y * gain
 
 
 @handles("_weight_norm")
 def weight_norm(b: Builder, direction: Value, length: Value, axis: int = 0) -> Value:
     others = [at for at in range(direction.rank) if at != axis]  # -1 leaves none out
-    return direction * (length / b.sqrt(b.reduce("sum", direction * direction, others)))
+    return direction * (length / c.l2_norm(b, direction, others))

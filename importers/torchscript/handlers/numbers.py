@@ -8,13 +8,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError
+from netkiln._errors import NetkilnError, require
+from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Builder, Value
 from netkiln.importers.pytorch.promotion import Number, converted, result_type
 from netkiln.importers.torchscript.arguments import Known, Operand, Scalar
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import call, handles
-from netkiln.importers.torchscript.tensors import Tensor, Unavailable
+from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
 
 _Plain: TypeAlias = Known | str | list[Known]
 
@@ -47,7 +49,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "__range_length": lambda *bounds: len(range(*bounds)),
     "__derive_index": lambda index, start, step: start + index * step,
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{f"__{n}__": getattr(operator, f"__{n}__") for n in ("and", "or", "xor", "lshift", "rshift")},
+    **{f"__{n}__": getattr(operator, f"__{n}__") for n in ("and", "or", "xor", "rshift")},
+    "__lshift__": lambda x, bits: x << min(bits, 64),
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
 }
 # The operators on tensors that compute the same.
@@ -69,10 +72,15 @@ _CONVERSIONS |= {"Float": float, "FloatImplicit": float}
 
 @handles(" ".join(_FUNCTIONS))
 def known(b: ScriptBuilder, first: _Plain, *others: _Plain) -> Any:
+    if b.operator in ("add", "mul") and any(isinstance(x, str | list) for x in (first, *others)):
+        sizes = [x if isinstance(x, int | float) else len(x) for x in (first, *others)]
+        check_limit(math.prod(sizes) if b.operator == "mul" else sum(sizes), MOST_ITEMS, "items")
     try:
-        return _FUNCTIONS[b.operator](first, *others)
+        result = _FUNCTIONS[b.operator](first, *others)
     except (ArithmeticError, ValueError, TypeError) as error:
         raise NetkilnError(f"cannot compute it for {first, *others}: {error}") from error
+    require(not isinstance(result, int) or -(2**63) <= result < 2**63, "the result overflows int64")
+    return result
 
 
 @handles(" ".join(_AT_RUN_TIME))

@@ -6,11 +6,11 @@ from typing import Literal, TypeAlias
 
 from netkiln.dialect import Value, Window
 from netkiln.importers import compositions as c
+from netkiln.importers.pytorch.images import on_batch, per_axis
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
-from netkiln.importers.torchscript.handlers.convolution import on_batch, per_axis
 from netkiln.importers.torchscript.registry import handles
-from netkiln.importers.torchscript.tensors import Unavailable
+from netkiln.importers.unavailable import Unavailable
 
 Sizes: TypeAlias = int | Ints
 

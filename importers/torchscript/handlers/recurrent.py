@@ -80,7 +80,7 @@ def layers(
             step = _step(b, b.operator, own[1], bias)
             if each % 2:
                 step = partial(_projected, b, step, own[-1])
-            first = [b.reshape(b.slice(part, 0, at, at + 1), part.shape[1:]) for part in state]
+            first = [c.pick(b, part, 0, at) for part in state]
             sequence = c.linear(b, x, own[0], input_bias)
             output, last = c.recur(b, step, sequence, first, reverse=bool(at % directions))
             outputs.append(output)

@@ -56,7 +56,7 @@ def extreme(b: ScriptBuilder, x: Value, axes: Axes = None, keep: bool = False) -
     if x.dtype != bool and b.operator not in ("any", "all"):
         return b.reduce(kind, x, _axes(x, axes), keep=keep)
     axes = [] if axes == [] and b.operator in ("any", "all") else _axes(x, axes)
-    truths = b.reduce(kind, b.cast(b.cast(x, bool), np.uint8), axes, keep=keep) > 0
+    truths = c.extreme(b, kind, b.cast(x, bool), axes, keep=keep)
     return b.cast(truths, np.uint8) if x.dtype == np.uint8 else truths
 
 
@@ -160,13 +160,7 @@ def cumsum(b: Builder, x: Value, axis: int, dtype: DType | None = None) -> Value
 def top_k(
     b: Builder, x: Value, k: int, axis: int = -1, largest: bool = True, is_sorted: bool = True
 ) -> tuple[Value, Value]:
-    """NaN is the largest number."""
-    axis = normalize_axis(axis, x.rank)
-    if largest or x.dtype.kind != "f":
-        return c.top_k(b, x, axis, k, largest=largest)
-    sizes = b.bitcast(b.abs(x), f"i{x.dtype.itemsize}")  # ordered alike, with NaN above infinity
-    _, places = c.top_k(b, b.select(x < 0, -sizes, sizes), axis, k, largest=False)
-    return c.gather_elements(b, x, places, axis), places
+    return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=largest)
 
 
 @handles("sort argsort")

@@ -8,17 +8,13 @@ import numpy as np
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.pytorch.images import PAD_MODES
 from netkiln.importers.torchscript.arguments import Ints, Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers.pooling import in_ranks, spatial_rank
 from netkiln.importers.torchscript.registry import handles
 
-_PAD_MODES: dict[str, c.PadMode] = {
-    "constant": "constant",
-    "reflect": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
+_PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", **PAD_MODES}
 _MODES = "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"
 # Up to this height plus width, PyTorch ignores a scale that keeps or doubles a size.
 _SMALL_IMAGE = 128
@@ -114,7 +110,7 @@ def _resized(
     real: Any = np.float64 if x.dtype == np.float64 and not is_nearest else np.float32
     is_small_image = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
     for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2):
-        extent, cells = x.shape[axis], np.arange(count, dtype=real)
+        extent, cells = x.shape[axis], c.counting(count, real)
         step = real(1 / scale if scale else extent / count)
         if is_nearest:
             if mode == "nearest" and is_small_image and count in (extent, 2 * extent):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
+from netkiln._limits import check_computed, unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
 from netkiln.importers import compositions as c
@@ -155,6 +156,7 @@ def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     """PyTorch gives a view, which cannot be written through where its windows overlap."""
     axis, extent = normalize_axis(axis, x.rank), _extent(x, axis)
     require(0 <= size <= extent and step > 0, f"axis {axis} of {x} has no windows of {size}")
+    check_computed((extent - size) // step + 1, size)
     cells = np.arange(0, extent - size + 1, step)[:, None] + np.arange(size)
     windows = b.move_axis(b.gather(x.value, cells, axis), axis + 1, -1)
     return Tensor.possible_view(windows, [x], x.encoding)
@@ -162,7 +164,7 @@ def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
 
 @handles("unbind")
 def unbind(b: ScriptBuilder, x: Tensor, axis: int = 0) -> list[Tensor]:
-    return [select(b, x, axis, index) for index in range(_extent(x, axis))]
+    return [select(b, x, axis, index) for index in unrolled(_extent(x, axis))]
 
 
 @handles("split split_with_sizes unsafe_split unsafe_split_with_sizes")
@@ -170,14 +172,16 @@ def split(b: Builder, x: Tensor, sizes: int | Ints, axis: int = 0) -> list[Tenso
     extent = _extent(x, axis)
     if isinstance(sizes, int):
         require(sizes > 0 or not extent, f"cannot cut {x} into pieces of {sizes}")
-        sizes = [min(sizes, extent - start) for start in range(0, extent, sizes or 1)] or [0]
+        sizes = [
+            min(sizes, extent - at * sizes) for at in unrolled(-(-extent // (sizes or 1)))
+        ] or [0]
     return [x.sliced(axis, cells) for cells in c.pieces(extent, sizes)]
 
 
 @handles("chunk unsafe_chunk")
 def chunk(b: Builder, x: Tensor, count: int, axis: int = 0) -> list[Tensor]:
     require(count > 0, f"cannot cut {x} into {count} pieces")
-    return split(b, x, -(-_extent(x, axis) // count) or [0] * count, axis)
+    return split(b, x, -(-_extent(x, axis) // count) or [0 for _ in unrolled(count)], axis)
 
 
 @handles("prim::ConstantChunk")
@@ -190,5 +194,5 @@ def tensor_split(b: Builder, x: Tensor, cuts: int | Ints, axis: int = 0) -> list
     if isinstance(cuts, int):
         require(cuts > 0, f"cannot cut {x} into {cuts} pieces")
         each, more = divmod(_extent(x, axis), cuts)
-        return split(b, x, [each + (at < more) for at in range(cuts)], axis)
+        return split(b, x, [each + (at < more) for at in unrolled(cuts)], axis)
     return [slice_(b, x, axis, *ends) for ends in itertools.pairwise([None, *cuts, None])]

@@ -27,5 +27,7 @@ def attention(b: KernelBuilder, op: ops.Attention, destination: Destination) -> 
         views["mask"] = View(mask.storage, mask.layout.broadcast((*heads, queries, keys)))
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
     tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
-    kernel = AttentionKernel(tuple(heads), blocks, tile.rows, op.scale, op.zeroes_nan)
+    kernel = AttentionKernel(
+        tuple(heads), blocks, tile.rows, op.scale, op.zeroes_nan, op.mask_replaces
+    )
     return b.dispatch(kernel, destination, op.multiply_adds, **views)

@@ -1,5 +1,6 @@
 """The `netkiln` command. Running or inspecting an artifact does not import the compiler."""
 
+import signal
 import sys
 import warnings
 
@@ -7,6 +8,7 @@ import typer
 
 from netkiln._cli import compiling, describing, inspecting, running, verifying
 from netkiln._errors import NetkilnError
+from netkiln._limits import within_means
 
 app = typer.Typer(
     help="Compiles trained neural networks to .vmfb files, and runs them.",
@@ -20,10 +22,19 @@ for commands in compiling.app, running.app, inspecting.app, verifying.app, descr
     app.add_typer(commands)
 
 
+def _unwind(number: int, _: object) -> None:
+    """As on Ctrl-C, so that the compiler ends and drafts are deleted."""
+    sys.exit(128 + number)
+
+
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+        if signal.getsignal(number := signal.Signals[name]) == signal.SIG_DFL:
+            signal.signal(number, _unwind)
     try:
-        app()
+        with within_means("the command"):
+            app()
     except NetkilnError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 import netkiln
 from netkiln._artifact import read_record
 from netkiln._cli import sources
 from netkiln._cli.arguments import assignments
 from netkiln._cli.describing import print_signature
+from netkiln._cli.progress import showing
 from netkiln._errors import require
 from netkiln._files import replacing
 
@@ -61,7 +61,7 @@ def compile_model(
         "input_layouts": assignments("--input-layout", input_layouts, "NHWC"),
         "output_layouts": assignments("--output-layout", output_layouts, "NHWC"),
     }
-    with Console(stderr=True).status("compiling"):
+    with showing("reading the model"):
         loaded = netkiln.load(
             model,
             sources.weights(weights, seeded),
@@ -70,6 +70,7 @@ def compile_model(
             format=format,
             overrides=sources.overrides(overrides),
         )
+    with showing("compiling"):
         if emit is not None:
             text = loaded.mlir(emit, **options)
         elif out is not None:

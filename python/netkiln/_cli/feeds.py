@@ -7,9 +7,9 @@ from typing import Annotated, TypeAlias
 import numpy as np
 import typer
 
+from netkiln._arrays import read_arrays
 from netkiln._cli.arguments import assignments
 from netkiln._errors import NetkilnError
-from netkiln._files import read_arrays
 from netkiln._specs import Array, TensorSpec
 
 InputFiles: TypeAlias = Annotated[

@@ -11,6 +11,7 @@ import netkiln
 from netkiln._artifact import is_artifact
 from netkiln._cli import sources
 from netkiln._cli.describing import describe_artifact
+from netkiln._cli.progress import showing
 from netkiln._errors import printable, require
 from netkiln._report import NodeReport, Report, shape_text
 
@@ -49,21 +50,23 @@ def inspect(
         require(not any(given), f"{model} is an artifact; the options are for models")
         describe_artifact(model)
         return
-    report = netkiln.inspect(
-        model,
-        sources.weights(weights, seeded),
-        inputs=sources.one_input_choice(inputs),
-        outputs=outputs,
-        format=format,
-        overrides=sources.overrides(overrides),
-        skip_ops=skip_ops or (),
-        max_feature_length=max_feature_length,
-        stage=stage,
-    )
+    with showing("reading the model"):
+        report = netkiln.inspect(
+            model,
+            sources.weights(weights, seeded),
+            inputs=sources.one_input_choice(inputs),
+            outputs=outputs,
+            format=format,
+            overrides=sources.overrides(overrides),
+            skip_ops=skip_ops or (),
+            max_feature_length=max_feature_length,
+            stage=stage,
+        )
     if dot is not None:
         from netkiln._drawing import save_drawing
 
-        save_drawing(report, dot)
+        with showing("drawing"):
+            save_drawing(report, dot)
     if json:
         print(report.to_json())
         return

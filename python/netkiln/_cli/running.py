@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, TypeAlias
@@ -11,10 +10,11 @@ import numpy as np
 import typer
 
 from netkiln import _profile
+from netkiln._arrays import write_arrays
 from netkiln._cli.arguments import ArtifactPath
 from netkiln._cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
 from netkiln._cli.profiling import print_profile
-from netkiln._files import replacing
+from netkiln._cli.progress import showing
 from netkiln._session import Session
 from netkiln._signature import listed
 from netkiln._specs import Array, TensorSpec
@@ -44,7 +44,7 @@ def run(
     with Session(artifact, threads=threads, gpu=gpu) as session:
         results = session.run(read_feeds(input, inputs))
     if out is not None:
-        _write_archive(out, results)
+        write_arrays(out, results)
     for name, array in results.items():
         print(f"output {name!r}: {TensorSpec.of(array)}")
         if out is None:
@@ -73,7 +73,8 @@ def bench(
         ]
         for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
             feeds = placeholder_feeds(specs) | given
-            times = _milliseconds(session, feeds, seconds)
+            with showing("timing"):
+                times = _milliseconds(session, feeds, seconds)
             print(
                 f"{listed(specs)}: "
                 * (len(choices) > 1)
@@ -82,7 +83,9 @@ def bench(
             )
             if profile:
                 runs = min(len(times), _MOST_PROFILED_RUNS)
-                print_profile(_profile.profile(artifact, feeds, threads, runs))
+                with showing("profiling"):
+                    kernels = _profile.profile(artifact, feeds, threads, runs)
+                print_profile(kernels)
 
 
 def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) -> list[float]:
@@ -93,11 +96,3 @@ def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) 
         session.run(feeds)
         times.append((time.perf_counter() - start) * 1000)
     return times
-
-
-def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
-    # np.savez takes names as keywords, and so cannot save an output called "file".
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)

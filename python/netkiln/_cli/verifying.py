@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
+from netkiln._arrays import read_arrays
 from netkiln._cli import sources
 from netkiln._cli.arguments import assignments
 from netkiln._cli.feeds import InputArchive, placeholder_feeds, read_feeds
+from netkiln._cli.progress import showing
 from netkiln._errors import NetkilnError, concerning, printable, require
-from netkiln._files import read_arrays
 from netkiln._specs import Array, parse_spec
 
 app = typer.Typer()
@@ -41,7 +42,7 @@ def verify(
     ] = 1e-4,
 ) -> None:
     """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
-    from netkiln._model import requests_for
+    from netkiln._requests import requests_for
     from netkiln._verification import Verifier, compare, with_integer_products
     from netkiln.dialect import evaluate
     from netkiln.dialect.program import signature_of
@@ -56,7 +57,8 @@ def verify(
     def imported(cut: list[str] | None) -> Imported:
         stored, settings = sources.weights(weights, seeded), sources.overrides(overrides)
         (request,) = requests_for(model, stored, {**specs, **given}, cut, settings)
-        return import_model(request, format)
+        with showing("reading the model"):
+            return import_model(request, format)
 
     program, assumptions = imported(outputs)
     sources.print_assumptions(assumptions)
@@ -71,14 +73,17 @@ def verify(
     options = Options(Target.named(target), not untuned, winograd=not no_winograd)
     verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):
-        actual = verifier.run_compiled(program)
-        wanted = reference or evaluate(program, feeds)
+        with showing("compiling"):
+            actual = verifier.run_compiled(program)
+        with showing("evaluating"):
+            wanted = reference or evaluate(program, feeds)
         results = {name: compare(actual[name], array, tolerance) for name, array in wanted.items()}
         for name, result in results.items():
             print(f"output {name!r} {result.summary}")
         if not (wrong := [name for name, result in results.items() if not result.agrees]):
             return
-        culprit = verifier.first_miscompiled()
+        with showing("tracing the difference"):
+            culprit = verifier.first_miscompiled()
     if culprit is None:
         culprit = verifier.first_source(wrong) + _UNTRACED * (reference is not None)
     raise NetkilnError(f"the first difference: {printable(culprit)}")

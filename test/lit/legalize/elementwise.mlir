@@ -100,31 +100,10 @@ func.func @abs(%a: tensor<4xf32>) -> tensor<4xf32> {
   return %0 : tensor<4xf32>
 }
 
-// CHECK-LABEL: func.func @neg(
-// CHECK: arith.negf
-func.func @neg(%a: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = "kiln.neg"(%a) : (tensor<4xf32>) -> tensor<4xf32>
-  return %0 : tensor<4xf32>
-}
-
-// CHECK-LABEL: func.func @not(
-// CHECK: arith.xori
-func.func @not(%a: tensor<4xi1>) -> tensor<4xi1> {
-  %0 = "kiln.not"(%a) : (tensor<4xi1>) -> tensor<4xi1>
-  return %0 : tensor<4xi1>
-}
-
 // CHECK-LABEL: func.func @floor(
 // CHECK: math.floor
 func.func @floor(%a: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "kiln.floor"(%a) : (tensor<4xf32>) -> tensor<4xf32>
-  return %0 : tensor<4xf32>
-}
-
-// CHECK-LABEL: func.func @ceil(
-// CHECK: math.ceil
-func.func @ceil(%a: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = "kiln.ceil"(%a) : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
 

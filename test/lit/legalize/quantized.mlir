@@ -36,16 +36,6 @@ func.func @matmul_per_channel(%a: tensor<2x4xi8>, %b: tensor<4x3xi8>) -> tensor<
   return %0 : tensor<2x3xi32>
 }
 
-// CHECK-LABEL: func.func @pool(
-// CHECK: arith.extui
-// CHECK: arith.subi
-// CHECK: arith.addi
-func.func @pool(%a: tensor<1x4x2xui8>) -> tensor<1x3x2xi32> {
-  %0 = "kiln.quantized_pool"(%a) {layout = "NWC", window = {size = [2]}, zero_point = 9}
-      : (tensor<1x4x2xui8>) -> tensor<1x3x2xi32>
-  return %0 : tensor<1x3x2xi32>
-}
-
 // CHECK-LABEL: func.func @quantize(
 // CHECK: arith.divf
 // CHECK: arith.bitcast

@@ -15,7 +15,7 @@ func.func @main(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>, tensor<4xf3
   %2 = "kiln.exp"(%0) : (tensor<4xf32>) -> tensor<4xf32>
   %3 = "kiln.exp"(%1) : (tensor<4xf32>) -> tensor<4xf32>
   %4 = "kiln.clamp"(%x) {low = 1.0} : (tensor<4xf32>) -> tensor<4xf32>
-  %dead = "kiln.neg"(%4) : (tensor<4xf32>) -> tensor<4xf32>
-  %also_dead = "kiln.neg"(%dead) : (tensor<4xf32>) -> tensor<4xf32>
+  %dead = "kiln.abs"(%4) : (tensor<4xf32>) -> tensor<4xf32>
+  %also_dead = "kiln.abs"(%dead) : (tensor<4xf32>) -> tensor<4xf32>
   return %2, %3, %4 : tensor<4xf32>, tensor<4xf32>, tensor<4xf32>
 }

@@ -1,12 +1,12 @@
 // RUN: netkiln-opt %s --pass fold | FileCheck %s
 
 // CHECK-LABEL: func.func @constants
-// CHECK-NEXT: "kiln.constant"() {value = dense<[-2, -4]> : tensor<2xi32>}
+// CHECK-NEXT: "kiln.constant"() {value = dense<[-1, -2]> : tensor<2xi32>}
 // CHECK-NEXT: return
 func.func @constants() -> tensor<2xi32> {
   %0 = "kiln.constant"() {value = dense<[1, 2]> : tensor<2xi32>} : () -> tensor<2xi32>
   %1 = "kiln.add"(%0, %0) : (tensor<2xi32>, tensor<2xi32>) -> tensor<2xi32>
-  %2 = "kiln.neg"(%1) : (tensor<2xi32>) -> tensor<2xi32>
+  %2 = "kiln.sub"(%0, %1) : (tensor<2xi32>, tensor<2xi32>) -> tensor<2xi32>
   return %2 : tensor<2xi32>
 }
 
@@ -15,7 +15,7 @@ func.func @constants() -> tensor<2xi32> {
 // CHECK-NEXT: return
 func.func @large_results_leave_the_ir() -> tensor<100xf32> {
   %0 = "kiln.constant"() {value = dense<1.0> : tensor<100xf32>} : () -> tensor<100xf32>
-  %1 = "kiln.neg"(%0) : (tensor<100xf32>) -> tensor<100xf32> loc("w")
+  %1 = "kiln.exp"(%0) : (tensor<100xf32>) -> tensor<100xf32> loc("w")
   return %1 : tensor<100xf32>
 }
 

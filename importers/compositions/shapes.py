@@ -1,0 +1,38 @@
+"""Adding, dropping and merging axes."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from netkiln._errors import require
+from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import normalize_axis
+
+
+def distinct_axes(axes: Collection[int], rank: int) -> set[int]:
+    distinct = {normalize_axis(axis, rank) for axis in axes}
+    require(len(distinct) == len(axes), f"the axes {axes} repeat")
+    return distinct
+
+
+def squeeze(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    dropped = {normalize_axis(axis, x.rank) for axis in axes}
+    are_single = all(x.shape[axis] == 1 for axis in dropped)
+    require(are_single, f"the axes {sorted(dropped)} of {x} are not all of size 1")
+    return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+def unsqueeze(b: Builder, x: Value, axes: Collection[int]) -> Value:
+    """The axes are those of the result."""
+    rank = x.rank + len(axes)
+    added, sizes = distinct_axes(axes, rank), iter(x.shape)
+    return b.reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
+
+
+def pick(b: Builder, x: Value, axis: int, position: int) -> Value:
+    """One position along an axis, without that axis."""
+    return squeeze(b, b.slice(x, axis, position, position + 1), [axis])
+
+
+def as_matrix(b: Builder, x: Value, axis: int) -> Value:
+    """The columns start at `axis`."""
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
