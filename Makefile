@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench docs arm-runtime
+# The tests start Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint bench docs arm-runtime
 
 demo: $(VENV)/.with-test
 	mkdir -p build
@@ -11,7 +14,11 @@ demo: $(VENV)/.with-test
 
 test: $(VENV)/.with-test
 	$(BIN)/lit --succinct --verbose test/lit
-	$(BIN)/pytest --quiet --numprocesses auto
+	$(BIN)/pytest --quiet --numprocesses auto -m "not slow"
+
+# More of the same, for other vector widths and other devices.
+test-slow: $(VENV)/.with-test
+	$(BIN)/pytest --quiet --numprocesses auto -m slow
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check

@@ -35,6 +35,11 @@ class Codec:
         return value
 
 
+def _encode_integer(value: int) -> ir.Attribute:
+    require(-(2**63) <= value < 2**63, "a number does not fit in 64 bits")
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value))
+
+
 def _encode_array(array: Array) -> ir.Attribute:
     tensor = tensor_type(TensorSpec.of(array))
     return ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=tensor)
@@ -49,12 +54,7 @@ def _read_array(attribute: ir.DenseElementsAttr) -> Array:
 
 _SIMPLE: dict[object, Codec] = {
     bool: Codec("integer", ir.BoolAttr, ir.BoolAttr.get, lambda a: a.value),
-    int: Codec(
-        "integer",
-        ir.IntegerAttr,
-        lambda value: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value)),
-        lambda a: a.value,
-    ),
+    int: Codec("integer", ir.IntegerAttr, _encode_integer, lambda a: a.value),
     float: Codec("float", ir.FloatAttr, ir.FloatAttr.get_f64, lambda a: a.value),
     str: Codec("string", ir.StringAttr, ir.StringAttr.get, lambda a: a.value),
     DType: Codec(

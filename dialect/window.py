@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netkiln._errors import require
-from netkiln._limits import MOST_ELEMENTS, check_computed, check_limit
+from netkiln._limits import MOST_EXTENT, check_computed, check_limit
 from netkiln._specs import Array, Shape
 from netkiln.dialect.attributes import Ints
 
@@ -58,7 +58,7 @@ class Window:
         label = name if least else f"padding {name}"
         require(len(values) in (0, self.rank), f"the window needs {self.rank} values for {label}")
         require(all(v >= least for v in values), f"the window's {label} must be {least} or more")
-        check_limit(max(values, default=0), MOST_ELEMENTS, f"cells in the window's {label}")
+        check_limit(max(values, default=0), MOST_EXTENT, f"cells in the window's {label}")
         if name != "size" and set(values) == {least}:
             object.__setattr__(self, name, ())
 

@@ -56,6 +56,6 @@ def _refuse_unknown(path: Path) -> NoReturn:
     require(not models, f"{path} is a folder; name the model in it: {quoted(models)}")
     known = "; ".join(f"{format}: {_importer(format).FILES}" for format in _FORMATS)
     raise NetkilnError(
-        f"cannot tell the format of {path} ({known}); if it is one of these, name it with "
-        "format= (--format)"
+        f"cannot tell the format of {path} ({known}). If it is text, save it as UTF-8; or name "
+        "the format with format= (--format)"
     )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from netkiln._errors import NetkilnError
 from netkiln._limits import MOST_NODES, check_limit, within_means
 from netkiln._mlir import ir
@@ -83,7 +85,8 @@ class Walk:
         status = self._obstacle(node)
         if status is None:
             try:
-                with self._location(node), within_means():
+                # What overflows becomes infinite, as in the original, and meets the same checks.
+                with self._location(node), within_means(), np.errstate(all="ignore"):
                     results = emit()
             except _UnknownError:
                 status = "unknown"

@@ -34,18 +34,24 @@ def run_compiler(program: Program, target: Target) -> bytes:
         sources = Path(folder, "dispatches")
         with source.open("wb") as file:
             program.module.operation.write_bytecode(file)
-        command = [find_tool("iree-compile"), source.name, "-o", artifact.name]
-        finished = subprocess.run(
-            [*command, *_FLAGS, *target.iree_flags, *provenance.dump_flags(sources.name)],
-            cwd=folder,
-            env=os.environ | {"TMPDIR": folder},  # so that its own drafts go too
-            capture_output=True,
-            errors="replace",
-        )
-        if finished.returncode:
-            raise NetkilnError(_explain(finished.returncode, finished.stderr))
+        files = source.name, "-o", artifact.name, *provenance.dump_flags(sources.name)
+        _run([find_tool("iree-compile"), *files, *_FLAGS, *target.iree_flags], folder)
         append_notes(artifact, provenance.notes_from_dump(sources) | program.kernels)
         return artifact.read_bytes()
+
+
+def _run(command: list[str], folder: str) -> None:
+    environment = os.environ | {"TMPDIR": folder}  # so that its own drafts go with the folder
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stderr=subprocess.PIPE, errors="replace"
+    ) as compiler:
+        try:
+            _, diagnostics = compiler.communicate()
+        finally:  # on Ctrl-C, `subprocess.run` would not wait for it to end
+            compiler.kill()
+            compiler.wait()
+    if compiler.returncode:
+        raise NetkilnError(_explain(compiler.returncode, diagnostics))
 
 
 def _explain(status: int, diagnostics: str) -> str:

@@ -32,6 +32,11 @@ def import_model(request: Request) -> Imported:
         predict.free_blobs() or not init.free_blobs(),
         f"{predict_path} looks like an init net, and {weights} like a predict net; swap them",
     )
+    require(
+        predict.free_blobs() or predict.external_outputs or not request.inputs,
+        f"{predict_path} is an init net, with no graph; name the predict net, and pass this as "
+        "weights= (--weights)",
+    )
     with concerning(predict_path):
         described, quantization = read_shape_info(predict)
         made = init.written()

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln._errors import require
-from netkiln._limits import MOST_ELEMENTS, check_computed, check_limit
+from netkiln._limits import MOST_EXTENT, check_computed, check_limit
 from netkiln._specs import Array, Shape
 from netkiln.dialect import Builder, Value, Window
 from netkiln.dialect.window import WindowAxis
@@ -66,7 +66,7 @@ def _given_axes(
     for name, numbers in steps.items():
         require(min(numbers, default=1) > 0, f"the items of {name} must be positive")
     for name, numbers in (*steps.items(), ("padding", [abs(n) for pad in pads for n in pad])):
-        check_limit(max(numbers, default=0), MOST_ELEMENTS, f"cells in the window's {name}")
+        check_limit(max(numbers, default=0), MOST_EXTENT, f"cells in the window's {name}")
     return [WindowAxis(k, s, d, *pad) for k, s, d, pad in zip(*steps.values(), pads, strict=True)]
 
 

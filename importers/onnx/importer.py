@@ -20,6 +20,7 @@ def import_model(request: Request) -> Imported:
     with concerning(request.model):
         require(request.weights is None, "it holds or names its own weights; give no others")
         opset, newest = opset_of(model), onnx.defs.onnx_opset_version()
+        require(opset >= 0, f"there is no opset {opset}")
         require(opset <= newest, f"its opset {opset} is newer than {newest}; upgrade `onnx`")
         outputs = _outputs(model.graph, request)
         with program.defining(_inputs(model.graph, outputs, request)) as main:

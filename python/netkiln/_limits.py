@@ -11,7 +11,8 @@ MOST_OPS = 1_000_000  # that those nodes become
 MOST_STEPS = 16_384  # of whatever is unrolled
 MOST_NESTING = 64
 MOST_AXES = 32
-MOST_ELEMENTS = 2**31 - 1  # positions are int32 in places
+MOST_EXTENT = 2**31 - 1  # of an axis, along which positions are int32 in places
+MOST_ELEMENTS = 2**36
 MOST_COMPUTED_ELEMENTS = 2**28  # of a range, a fill or a table of positions, which take memory
 MOST_ITEMS = 2**22  # of a list or a string in a model's own language
 MOST_UNPACKED_BYTES = 16 << 30
@@ -25,8 +26,8 @@ def check_limit(count: float, most: int, what: str) -> None:
 
 def check_tensor(shape: Sequence[int]) -> None:
     check_limit(len(shape), MOST_AXES, "axes of a tensor")
-    if (elements := _elements(shape)) > MOST_ELEMENTS:
-        check_limit(elements, MOST_ELEMENTS, f"elements in a tensor of {tuple(shape)!s:.80}")
+    check_limit(max(shape, default=0), MOST_EXTENT, "cells along an axis")
+    check_limit(_elements(shape), MOST_ELEMENTS, "elements in a tensor")
 
 
 def check_computed(*sizes: float) -> None:

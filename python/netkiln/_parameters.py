@@ -43,7 +43,7 @@ def index_of(weights: Mapping[str, Array]) -> rt.ParameterIndex:
 def write_archive(weights: Mapping[str, Array], path: str) -> None:
     try:
         index_of(weights).create_archive_file(path)
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, IndexError) as error:
         raise OSError(str(error)) from error
 
 

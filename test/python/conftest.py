@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 
@@ -22,9 +20,3 @@ def digits_vmfb(digits, tmp_path_factory):
 @pytest.fixture
 def image():
     return np.random.default_rng(0).uniform(0, 16, (1, 1, 8, 8)).astype(np.float32)
-
-
-@pytest.fixture
-def seed():
-    """NETKILN_SEED draws other shapes, for a longer search than CI has time for."""
-    return int(os.environ.get("NETKILN_SEED", "0"))

@@ -1,4 +1,4 @@
-"""Damaged copies of the tests' own models. Each must compile to IR, or be refused.
+"""Damaged copies of the tests' own models. Each must give a model or a NetkilnError.
 
 python mutants.py FORMAT COUNT [SEED] prints the other outcomes, and keeps their files.
 """
@@ -216,7 +216,7 @@ def outcome(format, draw, folder):
     (folder / name).write_bytes(data)
     signal.alarm(MOST_SECONDS)
     try:
-        netkiln.load(*arguments, **options).mlir("kernels")
+        netkiln.load(*arguments, **options).mlir(draw.choice(["kiln"] * 3 + ["kernels"]))
     except netkiln.NetkilnError as error:
         return "out of memory" if isinstance(error.__cause__, MemoryError) else "refused"
     except (Exception, TooSlowError):

@@ -18,6 +18,10 @@ SEED = int(os.environ.get("NETKILN_SEED", "0"))  # others serve a longer search 
 PATHS = ["evaluator", "linalg", "kernels"]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def runner(model, path):
     """A function from feeds to outputs, by one of the three ways to run a model."""
     if path == "evaluator":

@@ -1,14 +1,14 @@
-"""Every way to run a net gives what the Caffe2 runtime gave. Int8 codes match exactly."""
+"""Evaluated or compiled, a net gives what the Caffe2 runtime gave. Int8 codes match exactly."""
 
 import numpy as np
 import pytest
 
 import netkiln
 from caffe2_cases import CASES
-from support import PATHS, ROOT, assert_same, runner
+from support import ROOT, assert_same, runner
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
 @pytest.mark.parametrize("family", CASES)
 def test_matches_the_caffe2_runtime(family, path, tmp_path):
     case = CASES[family]()

@@ -31,6 +31,7 @@ def test_unknown_stage_and_target(digits):
         digits.compile("z80")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3"])
 @pytest.mark.parametrize("family", ["activations", "int8_products"])
 def test_older_processors(family, target, tmp_path):

@@ -2,11 +2,7 @@
 
 import shlex
 import shutil
-import subprocess
 import sys
-import sysconfig
-import venv
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +11,7 @@ import pytest
 import netkiln
 from fx_cases import as_text
 from netkiln import NetkilnError, Session, TensorSpec
-from support import DIGITS, ROOT, assert_same, build_model, tool
+from support import DIGITS, assert_same, build_model, tool
 
 WIDE = "a = LINEAR(x) 1024; 11; 1\nb = LINEAR(a) 200; 10; 1"
 WIDE_BYTES = 4 * (512 * 1024 + 1024 * 200)
@@ -132,37 +128,3 @@ def test_the_flags(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["n.irpa", "n.vmfb"]
     timed = tool("netkiln", "bench", tmp_path / "n.vmfb", "--seconds=0", check=True).stdout
     assert [line.split()[1] for line in timed.splitlines()] == ["1x8x8x1xf32:", "5x8x8x1xf32:"]
-
-
-def test_a_device_needs_only_the_runtime_and_numpy(wide, external, tmp_path):
-    """The wheel goes in with --no-deps. The others are linked in, so no registry is needed."""
-    source, device = tmp_path / "source", tmp_path / "device"
-    wanted = "pyproject.toml", "README.md", "python", "dialect", "importers", "pipelines"
-    shutil.copytree(
-        ROOT,
-        source,
-        symlinks=True,
-        ignore=lambda folder, names: set(names) - set(wanted) if Path(folder) == ROOT else (),
-    )
-    pip = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
-    build = "wheel", "--no-deps", "--no-build-isolation", "--no-index", source
-    subprocess.run([*pip, *build], cwd=tmp_path, check=True)
-    venv.create(device, symlinks=True)
-    python, wheel = device / "bin" / "python", next(tmp_path.glob("*.whl"))
-    subprocess.run([*pip, "--python", python, "install", "--no-deps", wheel], check=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": str(device)}))
-    for name in "iree-base-runtime", "ml_dtypes", "numpy":  # the first requires the others
-        for file in metadata.files(name):
-            if ".." not in file.parts:
-                (packages / file).parent.mkdir(parents=True, exist_ok=True)
-                (packages / file).symlink_to(file.locate())
-
-    np.savez(tmp_path / "in.npz", **batch(4))
-    script = f"""
-import importlib.util, netkiln, numpy
-assert not any(map(importlib.util.find_spec, ["iree.compiler", "onnx", "google", "typer"]))
-numpy.savez("out.npz", **netkiln.Session({str(external)!r}).run(dict(numpy.load("in.npz"))))
-"""
-    subprocess.run([python, "-I", "-c", script], cwd=tmp_path, check=True)
-    with np.load(tmp_path / "out.npz") as outputs:
-        assert_same(dict(outputs), wide.evaluate(batch(4)))

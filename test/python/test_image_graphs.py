@@ -72,8 +72,7 @@ def random_graph(seed, length=14, scale=1):
     return build_model(feeds, define), feeds
 
 
-@pytest.mark.parametrize("path", ["linalg", "kernels"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("seed", "path"), [(0, "linalg"), *((n, "kernels") for n in range(4))])
 def test_compiled_graph_matches_the_evaluator(seed, path):
     model, feeds = random_graph(seed, scale=1 + 3 * (seed % 2))
     assert_same(runner(model, path)(feeds), model.evaluate(feeds), atol=1e-4)

@@ -16,7 +16,7 @@ from netkiln.pipelines.kernels import dots
 from netkiln.pipelines.scalar import I32, Scalar
 from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
 from random_layers import RandomLayers, convolve
-from support import assert_same, build_model
+from support import SEED, assert_same, build_model, slow
 
 HOST = Target.named("cpu")
 UNITS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON, "vnni": VNNI, "neon_dot": NEON_DOT}
@@ -64,18 +64,18 @@ def check(model, feeds, unit, monkeypatch):
     return " ".join(read_notes(io.BytesIO(artifact._vmfb)))
 
 
-@pytest.mark.parametrize("unit", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("unit", ["avx2", slow("avx512"), slow("neon")])
 @pytest.mark.parametrize("family", FLOATS)
-def test_floats(family, unit, monkeypatch, seed):
+def test_floats(family, unit, monkeypatch):
     kinds, count, expected = FLOATS[family]
-    drawn = RandomLayers(seed + UNITS[unit].lanes)
+    drawn = RandomLayers(SEED + UNITS[unit].lanes)
     kernels = check(drawn.model(kinds, count), drawn.feeds, UNITS[unit], monkeypatch)
     assert [name for name in expected.split() if name not in kernels] == []
 
 
-@pytest.mark.parametrize("unit", UNITS)
-def test_codes(unit, monkeypatch, seed):
-    drawn = RandomLayers(seed + list(UNITS).index(unit))
+@pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:])])
+def test_codes(unit, monkeypatch):
+    drawn = RandomLayers(SEED + list(UNITS).index(unit))
     kernels = check(drawn.model(CODES, 2), drawn.feeds, UNITS[unit], monkeypatch)
     assert [name for name in ("matmul", "winograd", "pointwise_") if name not in kernels] == []
 

@@ -38,6 +38,7 @@ def test_the_code_is_for_the_target(name):
         assert struct.pack("<I", 0x07230203) in code  # SPIR-V's magic number
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["cuda", "riscv64"])
 @pytest.mark.parametrize("family", ["int8_products", "reductions"])
 def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, monkeypatch):
@@ -98,6 +99,7 @@ def test_a_pack_times_what_is_right_and_reports_what_is_wrong(digits_vmfb, image
     assert re.fullmatch(r"bad: wrong: 10 of 10 .*\ngood: [0-9.]+ ms\n1 of 2 pass\n", checked.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
 def test_arm_under_emulation(core, tmp_path):
     needs(

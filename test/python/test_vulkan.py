@@ -11,7 +11,7 @@ from netkiln import NetkilnError, _devices
 from netkiln._artifact import read_record
 from netkiln.dialect import ops
 from random_ops import RandomOps
-from support import assert_same, build_model, needs, tool
+from support import assert_same, build_model, needs, slow, tool
 from test_image_graphs import random_graph
 
 
@@ -27,6 +27,7 @@ def assert_matches_the_evaluator(model, feeds, **tolerances):
     assert_same(session.run(feeds), model.evaluate(feeds), **tolerances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", ["int8_products", "int8_functions", "lookups", "segments", "reductions"]
 )
@@ -35,11 +36,12 @@ def test_int8_and_sparse_models(family, tmp_path):
     assert_matches_the_evaluator(netkiln.load(case.write(tmp_path), inputs=case.feeds), case.feeds)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
 def test_random_graphs(seed):
     assert_matches_the_evaluator(*random_graph(seed), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_random_shapes():
     drawn = RandomOps(seed=1)
     model = drawn.model(["conv", "pool", "matmul", "reduce", "indexing"], count=15)

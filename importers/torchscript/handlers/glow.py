@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netkiln._errors import NetkilnError, require
-from netkiln._limits import MOST_AXES
+from netkiln._limits import MOST_AXES, check_limit
 from netkiln._specs import DType, TensorSpec
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
@@ -74,7 +74,8 @@ def gather(b: Builder, table: Tensor, indices: Value) -> Value:
 
 @handles("fb::unsqueeze_n_times")
 def unsqueeze_n_times(b: Builder, x: Tensor, count: int) -> Tensor:
-    return x.reshaped(x.shape + (1,) * min(count, MOST_AXES + 1))
+    check_limit(x.rank + count, MOST_AXES, "axes of a tensor")
+    return x.reshaped(x.shape + (1,) * count)
 
 
 @handles("fb::expand_dims")
