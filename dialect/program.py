@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
-from netkiln._errors import NetkilnError
+from netkiln._errors import NetkilnError, require
 from netkiln._mlir import func, ir
 from netkiln._notes import KernelNote
 from netkiln._signature import COUNT, ENTRY_POINT, Signature, entry_point_name
@@ -117,6 +117,7 @@ class Definition:
         self._main = main
 
     def add_input(self, name: str, spec: TensorSpec) -> Value:
+        require(name not in self.inputs, f"two inputs have the name {name!r}")
         argument = self._main.entry_block.add_argument(tensor_type(spec), ir.Location.unknown())
         self.inputs[name] = Value(argument, self.builder)
         return self.inputs[name]

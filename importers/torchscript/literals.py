@@ -24,7 +24,7 @@ DTYPES_BY_CODE: dict[int, DType] = {code: np.dtype(t) for code, (_, t) in _SCALA
 QUANTIZED_BY_CODE: dict[int, DType] = {12: np.dtype(np.int8), 13: np.dtype(np.uint8)}
 _DTYPES_BY_NAME = {name: np.dtype(dtype) for name, dtype in _SCALAR_TYPES.values()}
 
-_NUMBER = r"-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)"
+_NUMBER = r"-?(?:\d++\.?\d*+(?:e[-+]?\d+)?|inf|nan)"
 _ELIDED = "compile the .pt archive, or print the graph before freezing it and give its weights"
 
 
@@ -38,7 +38,7 @@ def declared_dtype(type: str) -> DType | None:
 
 def declared_spec(type: str) -> TensorSpec | None:
     """Of a type with every size, as in `Float(2, 3, strides=[3, 1], device=cpu)`."""
-    found = re.fullmatch(r"\w+\(((?:\d+(?::\d+)?(?:, )?)*)(?:\w+=[^()]*)?\)", type)
+    found = re.fullmatch(r"\w+\(((?:\d++(?::\d++)?(?:, )?)*+)(?:\w+=[^()]*)?\)", type)
     dtype = declared_dtype(type)
     if found is None or dtype is None:
         return None

@@ -11,10 +11,11 @@ from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit
 from netkiln.importers.torchscript.graph import Block, Node, Variable
 
 _STRING = r'"(?:\\.|[^"\\])*"'
-_NAME = r"%([^\s,():]+)"
-_USES = r"\((?P<inputs>(?:\s*%[^\s,()]+,?)*)\)"
+# The possessive quantifiers keep a damaged line from taking exponential time.
+_NAME = r"%([^\s,():]++)"
+_USES = r"\((?P<inputs>(?:\s*+%[^\s,()]++,?)*+)\)"
 _NODE = (
-    rf"(?P<outputs>%.*?)?\s*= (?P<kind>\w+::\w+|\^\w+(?=\())(?:(?<!::)\(.*?\)(?=[(\[]))?"
+    rf"(?>(?P<outputs>%.*?)?= )(?P<kind>\w+::\w+|\^\w+(?=\())(?:(?<!::)\(.*?\)(?=[(\[]))?"
     rf'(?:\[(?P<attributes>(?:{_STRING}|[^"])*?)\])?{_USES}'
     r"(?:, scope: (?P<scope>[^#]*?))? *(?:#.*)?"
 )
@@ -70,7 +71,7 @@ class _Parser:
         blocks = []
         while header := self._accept(r"block\d+\((.*)\):"):
             blocks.append(self._block(header[1], "->", prefix))
-        pairs = re.findall(rf'(\w+)=((?:{_STRING}|[^"])*?)(?:, (?=\w+=)|$)', parts["attributes"])
+        pairs = re.findall(rf'\b(\w++)=((?:{_STRING}|[^"])*?)(?:, (?=\w+=)|$)', parts["attributes"])
         outputs, inputs = _variables(parts["outputs"], prefix), _names(parts["inputs"], prefix)
         scope = parts["scope"].rpartition("/")[2].removeprefix("__module.")
         module = self._modules.get(outputs[0].name, scope) if outputs else scope
@@ -99,7 +100,7 @@ def _names(text: str, prefix: str) -> list[str]:
 
 
 def _variables(text: str, prefix: str) -> list[Variable]:
-    pairs = re.findall(rf"{_NAME}\s*(?::\s*([^%]*?))?(?:,\s*(?=%)|\s*$)", text)
+    pairs = re.findall(rf"{_NAME}\s*+(?::\s*+([^%]*?))?(?:,\s*+(?=%)|$)", text.rstrip())
     return [Variable(prefix + name, type or "Tensor") for name, type in pairs]
 
 

@@ -78,10 +78,18 @@ def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
     return lhs - lhs / divisor * divisor
 
 
+def _keeping_nan(function: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
+    """IREE's polynomials convert to an integer, which LLVM leaves undefined for a constant NaN."""
+    return lambda x: where(x.is_nan(), x, function(x))
+
+
+_exp = _keeping_nan(lambda x: x.apply(math.exp))
+
+
 def _power(base: Scalar, exponent: Scalar) -> Scalar:
     """IREE's `powf` is right only for a positive base."""
     magnitude = _abs(base)
-    power = (magnitude.apply(math.log) * exponent).apply(math.exp)
+    power = _exp(magnitude.apply(math.log) * exponent)
     whole, half = exponent.apply(math.floor).equals(exponent), exponent * 0.5
     odd = whole & ~half.apply(math.floor).equals(half)
     power = where(odd, power.apply(math.copysign, base), power)
@@ -98,7 +106,7 @@ def _periodic(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
         turns = (wide * (0.5 / np.pi)).apply(math.roundeven)
         return (wide - turns * (2 * np.pi)).convert(F32).apply(create)
 
-    return function
+    return _keeping_nan(function)
 
 
 def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
@@ -125,7 +133,7 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
 
 # IREE expands these to float32 polynomials.
 _APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
-    ops.Exp: _applying(math.exp),
+    ops.Exp: _exp,
     ops.Log: _applying(math.log),
     ops.Log1p: _applying(math.log1p),
     ops.Atan: _applying(math.atan),

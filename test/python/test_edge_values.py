@@ -182,3 +182,12 @@ def test_elu_near_zero_and_floor_division_of_infinities():
     elu, quotient = model.evaluate(feeds).values()
     np.testing.assert_allclose(elu, [np.expm1(-1e-6), INF, 1, np.expm1(-1)], 1e-6)
     np.testing.assert_array_equal(quotient, [-1, NAN, -1, 0])  # as in PyTorch
+
+
+def test_a_nan_that_llvm_can_see_stays_nan():
+    def define(b, x):
+        nan = b.matmul(x, b.constant([[NAN]], "f"))
+        return [b.softmax(nan, 1), b.exp(nan), b.sin(nan), b.pow(nan, x), b.tanh(nan), b.log(nan)]
+
+    feeds = {"x": np.full((1, 1), 3, "f")}
+    assert np.isnan([*runner(build_model(feeds, define), "linalg")(feeds).values()]).all()

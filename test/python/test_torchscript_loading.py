@@ -327,3 +327,19 @@ def test_archives_that_cannot_be_used(torch, tmp_path):
 
 def test_a_graph_without_inputs_is_not_taken_for_fx(load):
     assert load(graph("%y : int = aten::neg(%1)", inputs="")).evaluate({}) == {"output": -1}
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["%y = aten::relu(" + "%x" * 99, f"%y : Float({'1' * 99}!) = prim::Constant[value=<Tensor>]()"],
+)
+def test_a_damaged_line_is_refused_without_endless_backtracking(line, tmp_path):
+    (tmp_path / "graph.txt").write_text(f"graph(%x : Float(2)):\n{line}\nreturn (%y)")
+    with pytest.raises(netkiln.NetkilnError, match=r"expected a node|<Tensor>"):
+        netkiln.load(tmp_path / "graph.txt")
+
+
+def test_two_inputs_of_one_name(tmp_path):
+    (tmp_path / "graph.txt").write_text("graph(%x : Float(2), %x : Float(2)):\nreturn (%x)")
+    with pytest.raises(netkiln.NetkilnError, match="two inputs have the name 'x'"):
+        netkiln.load(tmp_path / "graph.txt")
