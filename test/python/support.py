@@ -22,6 +22,10 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+# An importer's test needs only the evaluator, which other tests hold the compiler to.
+IMPORTER_PATHS = ["evaluator", slow("kernels")]
+
+
 def runner(model, path):
     """A function from feeds to outputs, by one of the three ways to run a model."""
     if path == "evaluator":

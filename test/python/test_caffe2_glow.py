@@ -6,7 +6,7 @@ import pytest
 import netkiln
 from caffe2_builder import Case, scaled
 from caffe2_writer import add_operator
-from support import PATHS, assert_same, runner
+from support import IMPORTER_PATHS, assert_same, runner
 
 
 def check(c, expected, path, folder):
@@ -14,7 +14,7 @@ def check(c, expected, path, folder):
     assert_same(runner(model, path)(c.feeds), {name: expected[name] for name in c.outputs})
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 def test_operators(path, tmp_path):
     c, f = Case(), np.float32
     rows = f([[1, 2], [3, 4], [5, 6]])
@@ -52,7 +52,7 @@ def int8_weights(c, codes, scale, zero):
     return add_operator(c.init, "Int8GivenTensorFill", (), f"w{len(c.init.op)}", **fill)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 def test_int8_forms(path, tmp_path):
     c, f = Case(), np.float32
     reals = f([[[[1, 2]], [[-3, 4]]]])  # NCHW
@@ -90,7 +90,7 @@ def test_int8_forms(path, tmp_path):
     check(c, expected, path, tmp_path)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 def test_shapes_and_scales_from_the_nets_arguments(path, tmp_path):
     (tmp_path / "net.pbtxt").write_text("""
         op { type: "Int8FC" input: ["q", "w", "b"] output: "y"

@@ -5,10 +5,10 @@ import pytest
 
 import netkiln
 from caffe2_cases import CASES
-from support import ROOT, assert_same, runner
+from support import IMPORTER_PATHS, ROOT, assert_same, runner
 
 
-@pytest.mark.parametrize("path", ["evaluator", "kernels"])
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("family", CASES)
 def test_matches_the_caffe2_runtime(family, path, tmp_path):
     case = CASES[family]()

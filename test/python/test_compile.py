@@ -42,6 +42,7 @@ def test_older_processors(family, target, tmp_path):
     assert_same(netkiln.Session(model.compile(target)).run(case.feeds), model.evaluate(case.feeds))
 
 
+@pytest.mark.slow
 def test_stock_mlir_and_the_verifier_accept_every_imported_family(tmp_path):
     (tmp_path / "kiln.irdl").write_text(tool("netkiln-opt", "--print-irdl", check=True).stdout)
     for family, build in CASES.items():

@@ -7,11 +7,12 @@ import netkiln
 from fx_cases import CASES, RECORDED
 from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import KINDS
-from support import ROOT, assert_same, runner
+from support import ROOT, assert_same, runner, slow
 
 
 @pytest.mark.parametrize(
-    ("form", "path"), [("comma", "evaluator"), ("semicolon", "evaluator"), ("semicolon", "kernels")]
+    ("form", "path"),
+    [("comma", "evaluator"), ("semicolon", "evaluator"), slow("semicolon", "kernels")],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, form, path, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions
-from support import assert_same, build_model, runner
+from support import assert_same, build_model, runner, slow
 
 
 def random_graph(seed, length=14, scale=1):
@@ -72,7 +72,9 @@ def random_graph(seed, length=14, scale=1):
     return build_model(feeds, define), feeds
 
 
-@pytest.mark.parametrize(("seed", "path"), [(0, "linalg"), *((n, "kernels") for n in range(4))])
+@pytest.mark.parametrize(
+    ("seed", "path"), [(1, "kernels"), slow(0, "linalg"), *(slow(n, "kernels") for n in (0, 2, 3))]
+)
 def test_compiled_graph_matches_the_evaluator(seed, path):
     model, feeds = random_graph(seed, scale=1 + 3 * (seed % 2))
     assert_same(runner(model, path)(feeds), model.evaluate(feeds), atol=1e-4)

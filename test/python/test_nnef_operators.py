@@ -6,7 +6,7 @@ import tract
 import netkiln
 from nnef_cases import STANDARD_CASES, TRACT_CASES, feeds_for
 from nnef_models import OPERATORS, TRACT, numbered, write_model
-from support import assert_same, runner
+from support import IMPORTER_PATHS, assert_same, runner
 
 # What the Khronos executor runs only as its definition in other operations.
 COMPOUNDS = """
@@ -23,7 +23,7 @@ def check(folder, path, feeds, expected):
     assert_same(runner(model, path)(feeds), dict(zip(model.outputs, expected, strict=True)))
 
 
-@pytest.mark.parametrize("path", ["evaluator", "kernels"])
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("family", STANDARD_CASES)
 def test_matches_the_khronos_executor(family, path, tmp_path):
     nnef = pytest.importorskip("nnef")
@@ -33,7 +33,7 @@ def test_matches_the_khronos_executor(family, path, tmp_path):
         check(tmp_path, path, feeds, session(*feeds.values()))
 
 
-@pytest.mark.parametrize("path", ["evaluator", "kernels"])
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("family", TRACT_CASES)
 def test_matches_tract(family, path, tmp_path):
     feeds = feeds_for(statements := numbered(TRACT_CASES[family]))

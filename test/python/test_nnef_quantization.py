@@ -5,7 +5,7 @@ import pytest
 
 import netkiln
 from nnef_models import TRACT, load_model
-from support import PATHS, assert_same, runner
+from support import IMPORTER_PATHS, assert_same, runner
 
 random = np.random.default_rng(0)
 
@@ -22,7 +22,7 @@ def rounded(x, zero_point, scale):
     return np.float32((codes - zero_point) * scale)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize(
     ("expression", "spatial"), [("conv(x, w, b)", (1, 1)), ("linear(x, w, b)", ())]
 )
@@ -70,7 +70,7 @@ def test_stored_codes_decode(codes, algorithm, expected, tmp_path):
     assert_same(model.evaluate(feeds), {"y": np.float32(expected)})
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize(("preamble", "expected"), [("", [-1, 1, 3]), (TRACT, [-2, 0, 2])])
 def test_ties_follow_the_dialect(preamble, expected, path, tmp_path):
     feeds, quant = {"x": np.float32([-1.5, 0.5, 2.5])}, {"y": linear(10, 1.0)}

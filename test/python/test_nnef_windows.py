@@ -6,7 +6,7 @@ import pytest
 import netkiln
 import nnef_formulas as formulas
 from nnef_models import load_model, numbered
-from support import PATHS, assert_same, runner
+from support import IMPORTER_PATHS, assert_same, runner
 
 BORDERS = ["constant", "ignore", "replicate", "reflect", "reflect-even"]
 
@@ -29,7 +29,7 @@ def random_window(random, rank, border):
     return formulas.Window(size.tolist(), padding, stride, dilation, border)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("border", BORDERS)
 def test_pools_and_their_reverses(border, path, tmp_path):
     random, feeds, expected = np.random.default_rng(BORDERS.index(border)), {}, {}
@@ -55,7 +55,7 @@ def test_pools_and_their_reverses(border, path, tmp_path):
     check(tmp_path, path, feeds, expected)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("border", BORDERS)
 def test_convolutions_of_any_rank(border, path, tmp_path):
     random, feeds, filters, expected = np.random.default_rng(BORDERS.index(border)), {}, {}, {}
@@ -74,11 +74,11 @@ def test_convolutions_of_any_rank(border, path, tmp_path):
 def test_the_first_maximum_wins(tmp_path):
     feeds = {"x": np.float32([1, 5, 5, 2, 7, 7])}
     model = load_model(tmp_path, "y, yi = max_pool_with_index(x, size = [3], stride = [3]);", feeds)
-    for path in PATHS:
+    for path in IMPORTER_PATHS:
         assert_same(runner(model, path)(feeds), {"y": np.float32([5, 7]), "yi": np.int32([1, 1])})
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_regions(rank, path, tmp_path):
     random, size = np.random.default_rng(rank), [3, 2, 2][:rank]
@@ -99,7 +99,7 @@ def test_regions(rank, path, tmp_path):
     check(tmp_path, path, feeds, expected)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
 def test_a_region_stays_within_its_image(path, tmp_path):
     x = np.arange(8, dtype=np.float32).reshape(2, 1, 4)
     feeds = {"x": x, "rois": np.float32([[-9, 99], [3, 1]]), "images": np.int32([0, 1])}

@@ -5,13 +5,13 @@ import pytest
 
 from netkiln.dialect import Window, ops
 from random_ops import RandomOps
-from support import assert_same, build_model, runner
+from support import assert_same, build_model, runner, slow
 
 WITH_KERNELS = ["conv", "depthwise", "pool", "matmul", "conv_transpose"]
 QUANTIZED = ["quantized_conv", "quantized_conv_transpose", "quantized_matmul", "quantized_pool"]
 
 
-@pytest.mark.parametrize("kind", [*WITH_KERNELS, *QUANTIZED, "reduce", "indexing"])
+@pytest.mark.parametrize("kind", [*WITH_KERNELS, *map(slow, QUANTIZED), "reduce", "indexing"])
 def test_lowerings(kind):
     drawn = RandomOps(seed=0)
     model = drawn.model([kind], count=10)

@@ -118,7 +118,7 @@ def test_other_files_are_refused(tmp_path):
     flags = "--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"
     tool("iree-compile", "-", *flags, "-o", tmp_path / "foreign.vmfb", input=source, check=True)
     messages = {"arrays.npz": "not compiled by netkiln", "foreign.vmfb": "not compiled by netkiln"}
-    for name, message in (messages | {"absent.vmfb": "No such file", "": "directory"}).items():
+    for name, message in (messages | {"absent.vmfb": "No such file", "": "is a folder"}).items():
         with pytest.raises(NetkilnError, match=message):
             Session(tmp_path / name)
 

@@ -18,13 +18,13 @@ from netkiln import NetkilnError, _devices
 from netkiln.pipelines.targets import TARGETS
 from onnx_models import model_of
 from random_layers import RandomLayers
-from support import DIGITS, ROOT, build_model, needs, tool
+from support import DIGITS, ROOT, build_model, needs, slow, tool
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
 ARM_RUNTIME = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", [slow(name) if ":" in name else name for name in TARGETS])
 def test_the_code_is_for_the_target(name):
     target, x = TARGETS[name], np.ones((4, 8), np.float32)
     model = build_model({"x": x}, lambda b, x: [b.tanh(b.matmul(x, b.constant(np.eye(8), "f")))])

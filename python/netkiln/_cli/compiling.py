@@ -54,6 +54,7 @@ def compile_model(
 ) -> None:
     """Compiles a model to a .vmfb."""
     require(out or emit, "say where to write the artifact, as in -o net.vmfb")
+    require(not out or out.parent.is_dir(), f"cannot write {out}: its folder does not exist")
     options: dict[str, Any] = {
         "target": target,
         "tuned": not untuned,
