@@ -56,7 +56,8 @@ def matching_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    text = name.encode(errors="surrogateescape").decode(errors="replace")  # in an ASCII locale
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def refuse_lfs_pointer(path: Path) -> None:

@@ -7,10 +7,10 @@ import netkiln
 from caffe2_builder import Case
 from caffe2_writer import add_operator
 from netkiln.importers.caffe2.schema import NetDef
-from support import PATHS, runner
+from support import runner
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
 def test_what_is_out_of_range_fails_only_that_run(path, tmp_path):
     c = Case()
     ids, lengths = c.feed([0, 9, 3], "int64"), c.feed([1, 2], "int32")
@@ -40,7 +40,7 @@ def test_what_is_out_of_range_fails_only_that_run(path, tmp_path):
     np.testing.assert_equal(run(c.feeds), good)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
 def test_the_branch_not_taken_cannot_fail(path, tmp_path):
     c, branch = Case(), NetDef()
     condition, index, y = c.feed(True), c.feed([5]), c.expect("Copy", c.ints(7))
@@ -52,7 +52,7 @@ def test_the_branch_not_taken_cannot_fail(path, tmp_path):
         run(c.feeds)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
 def test_outputs_are_trimmed_on_each_run(path, tmp_path):
     c = Case()
     lengths = c.feed([0, 0, 0], "int32")

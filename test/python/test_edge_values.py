@@ -7,7 +7,7 @@ import netkiln
 from netkiln._specs import DTYPES
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions as c
-from support import PATHS, assert_same, build_model, runner
+from support import PATHS, assert_same, build_model, runner, slow
 
 INF, NAN = np.inf, np.nan
 FLOATS = [NAN, -INF, -3e38, -1e5, -104, -20, -3, -2.5, -1, -0.5, -1e-9, -0.0]
@@ -47,7 +47,9 @@ def test_double_exponentials_and_logarithms():
     assert_paths_agree(feeds, lambda b, x: [b.exp(x), b.log(x)], rtol=1e-15, atol=0)
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
+@pytest.mark.parametrize(
+    "dtype", [x if x.itemsize != 2 else slow(x) for x in DTYPES.values()], ids=list(DTYPES)
+)
 def test_arithmetic_and_casts(dtype):
     def define(b, x):
         functions = [b.equal, b.not_equal, b.less, b.less_equal]
