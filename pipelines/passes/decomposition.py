@@ -68,9 +68,8 @@ def _runs_of_phases(axis: WindowAxis) -> list[_Phases]:
     offsets = np.arange((reach + 1) * axis.stride).reshape(-1, axis.stride)[::-1]
     exists = (offsets % axis.dilation == 0) & (offsets < axis.span)
     dilation, runs = axis.dilation // math.gcd(axis.dilation, axis.stride), []
-    for rows, phases in groupby(
-        range(axis.stride), lambda at: np.flatnonzero(exists[:, at]).tolist()
-    ):
+    rows_read = [np.flatnonzero(column).tolist() for column in exists.T]
+    for rows, phases in groupby(range(axis.stride), rows_read.__getitem__):
         first, last = (rows[0], rows[-1]) if rows else (0, 0)
         window = WindowAxis(len(rows) or 1, 1, dilation if rows[1:] else 1, reach - first, last)
         runs.append(_Phases(offsets[rows][:, list(phases)] // axis.dilation, window))
