@@ -6,7 +6,7 @@ import pytest
 import netkiln
 import nnef_formulas as formulas
 from nnef_models import load_model, numbered
-from support import IMPORTER_PATHS, assert_same, runner
+from support import IMPORTER_PATHS, PATHS, assert_same, runner
 
 BORDERS = ["constant", "ignore", "replicate", "reflect", "reflect-even"]
 
@@ -74,7 +74,7 @@ def test_convolutions_of_any_rank(border, path, tmp_path):
 def test_the_first_maximum_wins(tmp_path):
     feeds = {"x": np.float32([1, 5, 5, 2, 7, 7])}
     model = load_model(tmp_path, "y, yi = max_pool_with_index(x, size = [3], stride = [3]);", feeds)
-    for path in IMPORTER_PATHS:
+    for path in PATHS:
         assert_same(runner(model, path)(feeds), {"y": np.float32([5, 7]), "yi": np.int32([1, 1])})
 
 
