@@ -59,10 +59,8 @@ class Interpreter:
         )
 
     def _lacking(self, operator: str) -> Iterator[str]:
-        schema, is_handled = (
-            schemas.schema_of(operator, self.opset),
-            operator in HANDLERS or operator == "If",
-        )
+        schema = schemas.schema_of(operator, self.opset)
+        is_handled = operator in HANDLERS or operator == "If"
         if schema is None:
             if not (is_handled and "." in operator):
                 yield f"{operator} in opset {self.opset}" if is_handled else operator

@@ -111,14 +111,14 @@ class Interpreter:
     def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
         require(len(arguments) >= 2 and len(node.blocks) == 1, f"{node}: it is malformed")
         (most, goes_on, *carried), sources = arguments, node.inputs[2:]
+        # A loop that may end early counts only as far as it has come.
+        is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
         outer, done = self._iterations, 0
         while True:
             is_static = isinstance(most, int) and isinstance(goes_on, bool)
             require(is_static, f"{node}: how often it runs depends on a tensor's values")
             if done >= most or not goes_on:
                 return carried
-            # A loop that may end early counts only as far as it has come.
-            is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
             with concerning(node):
                 self._iterations = len(unrolled(outer * (most if is_counted else done + 1)))
             try:

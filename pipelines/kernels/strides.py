@@ -80,7 +80,7 @@ class View(NamedTuple):
         return cls(value, Strided.dense(value.shape))
 
 
-_MOST_MOVEMENTS = 16
+_MOST_MOVEMENTS = 16  # keeps a long chain from taking quadratic time
 _MOVEMENTS = ops.Reshape, ops.Transpose, ops.LayoutTransform, ops.Broadcast, ops.Slice
 
 

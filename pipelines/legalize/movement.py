@@ -1,7 +1,5 @@
 """Data movement: the tensor dialect, and copying generics."""
 
-from itertools import islice
-
 from netkiln._mlir import ir, tensor
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
@@ -70,14 +68,10 @@ def lower_concat(b: Builder, op: ops.Concat) -> Value:
     for operand in op.lhs, op.rhs:
         part = unwrap(operand)
         joined = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim.value == op.axis
-        is_merged = joined and len(part.owner.inputs) < _MOST_PARTS and not _is_shared(operand)
+        is_merged = joined and len(part.owner.inputs) < _MOST_PARTS and operand.has_one_use
         parts += part.owner.inputs if is_merged else [part]
     result = op.infer()
     return wrap(b, tensor.concat(signless_type(result), op.axis, parts), result)
-
-
-def _is_shared(value: Value) -> bool:
-    return len(list(islice(value.handle.uses, 2))) > 1
 
 
 @LOWERINGS.on(ops.Slice)
