@@ -16,6 +16,7 @@ _MOST_ROWS = 8  # each row's address takes a general register
 MOST_VECTORS = 8
 _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
 _STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
+_BLOCK_BYTES = 384 * 1024  # of weights, to stay in L2 beside the next block, which is prefetched
 _LEAST_JOBS = 256
 _MOST_REPEATED_ROWS = 0.01
 _SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
@@ -53,6 +54,12 @@ class TileShape(NamedTuple):
     cost: float  # of one step along the inner dimension for all tiles, in vector multiply-adds
     rows: int
     vectors: int
+
+
+def widest_cached_block(rows: int, bytes_per_vector: int) -> int:
+    """In vectors. Weights that one tile reads, or that cannot stay anyway, are better wide."""
+    vectors = ceil_div(_BLOCK_BYTES, bytes_per_vector)
+    return vectors if rows > _MOST_ROWS and vectors > 1 else MOST_VECTORS
 
 
 @cache

@@ -9,7 +9,13 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.kernels.builder import KernelBuilder
 from netkiln.pipelines.kernels.dots import ByteDot, Dot, PairDot, WideningDot
 from netkiln.pipelines.kernels.strides import View
-from netkiln.pipelines.kernels.tiling import MOST_VECTORS, ChannelBlocks, Tiling, best_tile
+from netkiln.pipelines.kernels.tiling import (
+    MOST_VECTORS,
+    ChannelBlocks,
+    Tiling,
+    best_tile,
+    widest_cached_block,
+)
 from netkiln.pipelines.targets import VectorUnit
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
@@ -49,8 +55,9 @@ def pack(
     most_vectors: int = MOST_VECTORS,
 ) -> Packed:
     """`matrices` are the op's weights as [product, depth, channel]."""
-    dot, (products, _, channels) = dot_for(b.vectors, op), matrices.shape
-    widths = range(1, most_vectors + 1)
+    dot, (products, depth, channels) = dot_for(b.vectors, op), matrices.shape
+    cached = widest_cached_block(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
+    widths = range(1, min(most_vectors, cached) + 1)
     vectors = b.once_per_node(
         (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot, widths).vectors
     )
