@@ -206,7 +206,7 @@ class RandomGraph:
     def filtered(self, x, transposed=False):
         """An image, its filter's shape, and the attributes."""
         x, geometry, channels = self.image(x)
-        groups = self.pick(1, 1, channels, 2 - channels % 2)
+        groups = self.pick(1, 1, max(channels, 1), 2 - channels % 2)
         outputs = self.pick(1, 1, 2) if groups > 2 else self.pick(channels, *SIZES)
         sizes = (outputs, channels) if transposed else (groups * outputs, channels // groups)
         window = geometry["window"]
