@@ -8,7 +8,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.pipelines.legalize.loops import loop_variables, reduce_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.reductions import windowed_read
 from netkiln.pipelines.passes.decomposition import transposed_as_convolution
 from netkiln.pipelines.scalar import Scalar
@@ -84,6 +84,9 @@ def multiply(
         return b.full(result.shape, 0, dtype)
     *batch, row, column, inner = loop_variables(op.lhs.rank + 1)
     rhs_batch = batch if op.rhs.rank > 2 else []
-    reads = [(op.lhs, [*batch, row, inner]), (op.rhs, [*rhs_batch, inner, column])]
+    # One factor in memory is enough, so that packed weights still unpack inside the loop.
+    lhs = in_memory(b, op.lhs)
+    rhs = op.rhs if op.lhs.constant is None else in_memory(b, op.rhs)
+    reads = [(lhs, [*batch, row, inner]), (rhs, [*rhs_batch, inner, column])]
     reads += [(vector, [column]) for vector in per_channel]
     return reduce_over(b, result, reads, loops=1, initial=0, step=step)

@@ -58,7 +58,8 @@ def in_memory(b: Builder, value: Value) -> Value:
     """Keeps IREE from fusing a value's producer into its consumer. The clone itself is elided.
 
     It is for consumers that do not read in order: windows, slices, transpositions and look-ups.
-    Fused, they can put a whole tensor on the stack or fail to compile.
+    Fused, they can put a whole tensor on the stack or fail to compile. It is also for sums and
+    products: if a fused term folds to a constant, as `pow(x, 0)` does, IREE counts it only once.
     """
     if isinstance(value.handle, ir.BlockArgument) or value.constant is not None:
         return value

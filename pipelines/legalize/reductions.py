@@ -23,6 +23,8 @@ def lower_reduce(b: Builder, op: ops.Reduce) -> Value:
     x, result = op.input, op.infer()
     if not x.size:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
+    if op.kind not in ("max", "min"):
+        x = in_memory(b, x)
     wide = accumulator_dtype(x.dtype)
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     loops = dict(zip([*kept, *sorted(op.axes)], loop_variables(x.rank), strict=True))

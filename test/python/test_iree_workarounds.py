@@ -31,6 +31,18 @@ def window_over_a_widened_value(b, x):
     return [b.emit(ops.Pool(wide, "sum", window=Window((1, 3), (3, 1)), layout="NHWC"))]
 
 
+def sums_of_terms_that_fold(b, x):
+    rows = b.reshape(x, (5, 8))
+    twos = b.constant(np.full((8, 1), 2), "f")
+    return [
+        b.reduce("sum", b.pow(rows, 0), [1]),
+        b.reduce("sum", b.cast(b.slice(rows, 0, 0, 1), "i") * 0 + 3, [1]),
+        b.reduce("product", b.pow(rows + 1, 0) * 2, [1]),
+        b.matmul(b.pow(b.slice(rows, 0, 2, 3), 0), twos),
+        b.matmul(b.reshape(twos, (1, 8)), b.pow(b.reshape(b.slice(rows, 0, 1, 2), (8, 1)), 0)),
+    ]
+
+
 @pytest.mark.parametrize(
     "define",
     [
@@ -39,6 +51,7 @@ def window_over_a_widened_value(b, x):
         one_window_that_leaves_a_rest,
         look_up_in_a_slice,
         window_over_a_widened_value,
+        sums_of_terms_that_fold,
     ],
 )
 def test_matches_the_evaluator(define):
