@@ -82,16 +82,27 @@ def strips(window: Window, input: Buffer, line: Index, longest: int) -> Iterator
     """Strips that meet the border get code of their own, and the rest share a loop."""
     *leading, columns = window.output_shape(input.shape[1:-1])
     axis, position = window.axes[-1], unravel(line, (input.shape[0], *leading))
-    cells = [
-        [cell for cell in range(axis.size) if 0 <= axis.input_at(column, cell) < input.shape[-2]]
-        for column in range(columns)
-    ]
-    start, length = 0, ceil_div(columns, ceil_div(columns, longest))
-    for pattern, alike in itertools.groupby(
-        cells[at : at + length] for at in range(0, columns, length)
-    ):
-        stop = start + len(list(alike))
+    length = ceil_div(columns, ceil_div(columns, longest))
+    for start, stop, cells in _alike_strips(axis, input.shape[-2], length):
         for number in loop(stop, start=start):
             column = number * length
-            yield Strip(window, input, position, column, line * columns + column, pattern)
-        start = stop
+            yield Strip(window, input, position, column, line * columns + column, cells)
+
+
+def _alike_strips(
+    axis: WindowAxis, extent: int, length: int
+) -> Iterator[tuple[int, int, list[list[int]]]]:
+    """Ranges of strips with the same cells. Only strips near a border need looking at."""
+    columns = axis.positions(extent)
+    count, near = ceil_div(columns, length), max(axis.before, axis.after) + 1
+
+    def cells_of(strip: int) -> list[list[int]]:
+        return [
+            [cell for cell in range(axis.size) if 0 <= axis.input_at(column, cell) < extent]
+            for column in range(columns)[strip * length : (strip + 1) * length]
+        ]
+
+    looked_at = sorted({*range(count)[:near], *range(count)[-near:]})
+    starts = [next(alike) for _, alike in itertools.groupby(looked_at, cells_of)]
+    for start, stop in itertools.pairwise([*starts, count]):
+        yield start, stop, cells_of(start)

@@ -191,6 +191,16 @@ def test_lowering_a_chain_takes_linear_work(link):
     assert work(120) < 3.3 * work(40)
 
 
+def test_lowering_a_window_takes_no_more_work_on_a_wider_image():
+    def work(width):
+        geometry = {"window": Window((3,), before=(1,), after=(1,)), "layout": "NWC"}
+        feeds = {"x": np.ones((1, width, 8), "f")}
+        model = build_model(feeds, lambda b, x: [b.emit(ops.Pool(x, "max", **geometry))])
+        return calls_of(lambda: model.mlir("kernels", target="x86-64-v3"))
+
+    assert work(100_000) < 1.1 * work(100)
+
+
 @pytest.mark.parametrize("format", CHAINS)
 def test_importing_a_chain_takes_linear_work(format, tmp_path):
     def work(length):
