@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 import onnx.parser
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from netkiln._errors import NetkilnError, concerning, require
 from netkiln._files import decode_text, read_bytes
@@ -13,6 +13,7 @@ from netkiln.importers.onnx.functions import inlined
 FILES = "an .onnx file"
 
 _TEXT = ".onnxtxt"
+_PROSE = {"doc_string", "metadata_props", "producer_name", "producer_version"}
 
 
 def recognizes(path: Path) -> bool:
@@ -33,4 +34,23 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise NetkilnError(f"{path} is cut short, or is no ONNX model: {error}") from error
     require(model.graph.output, f"{path} is no ONNX model, or one without outputs")
     with concerning(path):
+        _check_names(model)
         return inlined(model)
+
+
+def _check_names(proto: Message) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    if isinstance(proto, onnx.TensorProto):  # listing its fields would copy its data
+        values = [proto.name, *proto.external_data]
+    else:
+        values = [
+            value
+            for field, held in proto.ListFields()
+            if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in _PROSE
+            for value in (held if field.is_repeated else [held])
+        ]
+    for value in values:
+        if isinstance(value, bytes):
+            raise NetkilnError(f"the name {value!r} is not UTF-8; rename it and export again")
+        if isinstance(value, Message):
+            _check_names(value)

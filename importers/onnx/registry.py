@@ -77,7 +77,11 @@ def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
         return None if parameter.default is parameter.empty else parameter.default
     if DType in choices:
         return element_type(given) if given or NoneType not in choices else None
-    if not isinstance(given, Value) or Value in choices:
+    if not isinstance(given, Value):
+        fits = any(_is_a(choice, given) for choice in choices if choice is not NoneType)
+        require(fits, f"the attribute {name!r} cannot be {given!r:.40}")
+        return given
+    if Value in choices:
         return given
     array = b.known(given, repr(name))
     if Array in choices:
@@ -87,3 +91,10 @@ def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
         return array.ravel().tolist()
     require(array.size == 1, f"{name} must be one number, not {given}")
     return array.item()
+
+
+def _is_a(annotation: Any, attribute: Any) -> bool:
+    """Operators outside the standard domain have no schema that would say."""
+    if annotation == Ints:
+        return isinstance(attribute, list) and all(isinstance(n, int) for n in attribute)
+    return annotation not in (int, float, str) or isinstance(attribute, annotation)

@@ -18,13 +18,27 @@ X = normal(2, 3)
 @pytest.fixture
 def load(tmp_path):
     def load_(nodes, declared="float[2, 3] x", opset=17, functions="", **options):
-        header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]>'
+        header = f'<ir_version: 10, opset_import: ["": {opset}, "my": 1, "com.microsoft": 1]>'
         (tmp_path / "m.onnxtxt").write_text(
             f"{header} g ({declared}) => (y) {{{nodes}}} {functions}"
         )
         return netkiln.load(tmp_path / "m.onnxtxt", **options)
 
     return load_
+
+
+@pytest.mark.parametrize("name", ["rows", "in", "out", "weight", "node", "inner", "Relu"])
+def test_a_name_that_is_not_utf8_is_refused(name, tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 17]> g (float[rows] in) => (out)'
+        "<float weight = {1}> {[node] inner = Add(in, weight) out = Relu(inner)}"
+    )
+    field = bytes([len(name)]) + name.encode()
+    (tmp_path / "m.onnx").write_bytes(
+        model.SerializeToString().replace(field, field[:-1] + b"\xe9")
+    )
+    with pytest.raises(NetkilnError, match=rf"{name[:-1]}.xe9' is not UTF-8"):
+        netkiln.load(tmp_path / "m.onnx", inputs={"in": (2,)})
 
 
 def test_symbolic_dimensions(load):
@@ -101,6 +115,23 @@ def test_a_report_and_a_cut_avoid_unsupported_operators(load, tmp_path):
 def test_refusals(load, nodes, opset, message):
     with pytest.raises(NetkilnError, match=message):
         load(nodes, opset=opset)
+
+
+@pytest.mark.parametrize(
+    ("operator", "message"),
+    [
+        ("QLinearAveragePool<size = [2]>", "unexpected keyword argument 'size'"),
+        ("QLinearAveragePool<kernel_shape = 2>", "'kernel_shape' cannot be 2"),
+        ("QLinearAveragePool<kernel_shape = [2.0]>", r"'kernel_shape' cannot be \[2.0\]"),
+        ("QLinearAveragePool<auto_pad = 1>", "'auto_pad' cannot be 1"),
+        ("QLinearSoftmax<axis = 1.0>", "'axis' cannot be 1.0"),
+        ('QLinearLeakyRelu<alpha = "small">', "'alpha' cannot be 'small'"),
+    ],
+)
+def test_attributes_are_checked_where_there_is_no_schema(load, operator, message):
+    nodes = f"y = com.microsoft.{operator}(q, s, z, s, z)"
+    with pytest.raises(NetkilnError, match=message):
+        load(nodes, "uint8[1, 2, 4] q, float s, uint8 z")
 
 
 def test_an_unchanged_operator_may_declare_an_old_opset(load):

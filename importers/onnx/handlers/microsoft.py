@@ -1,7 +1,5 @@
 """What ONNX Runtime's quantizer writes in its own domain."""
 
-from typing import Any
-
 import numpy as np
 
 from netkiln._errors import require
@@ -16,7 +14,7 @@ from netkiln.importers.onnx.handlers.quantized import (
     quantize,
     requantized,
 )
-from netkiln.importers.onnx.registry import handles
+from netkiln.importers.onnx.registry import Ints, handles
 
 
 def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
@@ -72,12 +70,25 @@ def pool(
     zero: Value | None = None,
     *,
     channels_last: int = 0,
-    **sliding: Any,
+    kernel_shape: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
 ) -> Value:
     channels = -1 if channels_last else 1
     y = b.move_axis(dequantize(b, x, x_scale, x_zero), channels, 1)
-    sliding.setdefault("kernel_shape", y.shape[2:])
-    y = convolution.average_pool(b, y, **sliding)
+    y = convolution.average_pool(
+        b,
+        y,
+        kernel_shape=y.shape[2:] if kernel_shape is None else kernel_shape,
+        auto_pad=auto_pad,
+        pads=pads,
+        strides=strides,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
     return _encoded(b, b.move_axis(y, 1, channels), scale, zero, x)
 
 
