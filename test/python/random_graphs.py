@@ -62,6 +62,7 @@ class Tracer(Builder):
     def __init__(self, weights, random):
         super().__init__(weights)
         self.random, self.twins = random, {}
+        self.convolves_non_finite = False
 
     def arrays(self, value):
         return [value.constant] * 3 if value.constant is not None else self.twins[value.handle]
@@ -77,6 +78,8 @@ class Tracer(Builder):
                 for n in range(3)
             )
             seen = own, *(arrays[0] for arrays in operands.values())
+            if isinstance(op, ops.Conv | ops.ConvTranspose):
+                self.convolves_non_finite |= not np.isfinite(operands["input"][0]).all()
             if own.dtype.kind == "f" and (is_approximate(op) or not all(map(is_coarse, seen))):
                 signs = self.random.choice([-1, 1], own.shape)
                 noise = signs * precision(own.dtype).noise * magnitude(own)

@@ -10,11 +10,13 @@ import hypothesis
 import hypothesis.strategies as st
 import pytest
 
+import netkiln
 from netkiln._model import Model
 from netkiln.dialect import Program
 from random_graphs import STEPS, RandomGraph, is_close, precision
-from support import SEED, runner
+from support import SEED
 
+OPTIONS = {"kernels": {}, "direct": {"winograd": False}, "linalg": {"tuned": False}}
 BATCH = 20
 GRAPHS = int(os.environ.get("NETKILN_GRAPHS", 2 * BATCH))
 
@@ -23,24 +25,36 @@ recipes = st.tuples(
 )
 
 
+def graph_of(main, feeds, recipe):
+    seed, steps = recipe
+    graph = RandomGraph(main, feeds, [seed, *"".join(steps).encode()])
+    return graph, graph.build(steps)
+
+
 def model_of(batch):
     program, feeds, outputs = Program(), {}, {}
     with program.defining() as main:
-        for number, (seed, steps) in enumerate(batch):
-            graph = RandomGraph(main, feeds, [seed, *"".join(steps).encode()])
-            outputs |= {f"{number}.{at}": y for at, y in enumerate(graph.build(steps))}
+        for number, recipe in enumerate(batch):
+            _, results = graph_of(main, feeds, recipe)
+            outputs |= {f"{number}.{at}": y for at, y in enumerate(results)}
         main.finish(outputs)
     return Model(program, Path("random")), feeds
 
 
-def has_kernels(recipe):
-    """Otherwise the two paths are one."""
-    return "flow.dispatch" in model_of([recipe])[0].mlir("kernels")
+def paths_of(recipe):
+    """Without kernels the paths are one. Winograd spreads NaN further, as the manual says."""
+    program = Program()
+    with program.defining() as main:
+        graph, results = graph_of(main, {}, recipe)
+        main.finish({str(at): y for at, y in enumerate(results)})
+    text = Model(program, Path("random")).mlir("kernels")
+    tuned = "direct" if "@winograd" in text and graph.b.convolves_non_finite else "kernels"
+    return {tuned, "linalg"} if "flow.dispatch" in text else {tuned}
 
 
 def wrong_outputs(batch, path):
     model, feeds = model_of(batch)
-    actual = runner(model, path)(feeds)
+    actual = netkiln.Session(model.compile(**OPTIONS[path])).run(feeds)
     return [
         name
         for name, wanted in model.evaluate(feeds).items()
@@ -56,9 +70,12 @@ def wrong_outputs(batch, path):
     phases=[hypothesis.Phase.generate],  # a failure names its one graph, which is small
     suppress_health_check=list(hypothesis.HealthCheck),
 )
+@hypothesis.example([(4334, ["concat 0", "conv 0", "concat 1"])])  # NaN in a wide convolution
 @hypothesis.given(st.lists(recipes, min_size=BATCH, max_size=BATCH, unique_by=lambda r: r[0]))
 def test_every_path_gives_the_evaluators_results(batch):
-    for path, chosen in ("kernels", batch), ("linalg", list(filter(has_kernels, batch))):
+    paths = [(recipe, paths_of(recipe)) for recipe in batch]
+    for path in OPTIONS:
+        chosen = [recipe for recipe, its_paths in paths if path in its_paths]
         for name in wrong_outputs(chosen, path) if chosen else ():
             recipe = chosen[int(name.split(".")[0])]
             pytest.fail(f"{path}: output {name} of {recipe}:\n{model_of([recipe])[0].mlir()}")
