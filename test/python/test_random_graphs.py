@@ -25,35 +25,26 @@ recipes = st.tuples(
 )
 
 
-def graph_of(main, feeds, recipe):
-    seed, steps = recipe
-    graph = RandomGraph(main, feeds, [seed, *"".join(steps).encode()])
-    return graph, graph.build(steps)
-
-
 def model_of(batch):
-    program, feeds, outputs = Program(), {}, {}
+    program, feeds, outputs, graphs = Program(), {}, {}, []
     with program.defining() as main:
-        for number, recipe in enumerate(batch):
-            _, results = graph_of(main, feeds, recipe)
-            outputs |= {f"{number}.{at}": y for at, y in enumerate(results)}
+        for number, (seed, steps) in enumerate(batch):
+            graphs.append(graph := RandomGraph(main, feeds, [seed, *"".join(steps).encode()]))
+            outputs |= {f"{number}.{at}": y for at, y in enumerate(graph.build(steps))}
         main.finish(outputs)
-    return Model(program, Path("random")), feeds
+    return Model(program, Path("random")), feeds, graphs
 
 
 def paths_of(recipe):
     """Without kernels the paths are one. Winograd spreads NaN further, as the manual says."""
-    program = Program()
-    with program.defining() as main:
-        graph, results = graph_of(main, {}, recipe)
-        main.finish({str(at): y for at, y in enumerate(results)})
-    text = Model(program, Path("random")).mlir("kernels")
+    model, _, (graph,) = model_of([recipe])
+    text = model.mlir("kernels")
     tuned = "direct" if "@winograd" in text and graph.b.convolves_non_finite else "kernels"
     return {tuned, "linalg"} if "flow.dispatch" in text else {tuned}
 
 
 def wrong_outputs(batch, path):
-    model, feeds = model_of(batch)
+    model, feeds, _ = model_of(batch)
     actual = netkiln.Session(model.compile(**OPTIONS[path])).run(feeds)
     return [
         name
