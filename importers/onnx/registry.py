@@ -78,8 +78,8 @@ def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
     if DType in choices:
         return element_type(given) if given or NoneType not in choices else None
     if not isinstance(given, Value):
-        fits = any(_is_a(choice, given) for choice in choices if choice is not NoneType)
-        require(fits, f"the attribute {name!r} cannot be {given!r:.40}")
+        if not any(_is_a(choice, given) for choice in choices if choice is not NoneType):
+            raise NetkilnError(f"the attribute {name!r} cannot be {given!r:.40}")
         return given
     if Value in choices:
         return given
