@@ -26,9 +26,10 @@ class Program:
     def __init__(self, source: str | bytes = "", weights: Mapping[str, Array] = {}) -> None:
         self.context = ir.Context()
         self.context.allow_unregistered_dialects = True
-        self.context.enable_multithreading(False)  # worker threads deadlock on Python callbacks
+        # MLIR's threads would deadlock on Python callbacks, and hang a child of `fork` at its exit.
+        self.context.enable_multithreading(False)
         self.weights = dict(weights)
-        self.parameters: dict[str, Array] = {}  # legalized weights that stay outside the module
+        self.parameters: dict[str, Array] = {}  # once they are legalized, the weights by their keys
         self.kernels: dict[str, KernelNote] = {}  # by symbol, once they are selected
         try:
             self.module = ir.Module.parse(source, self.context)

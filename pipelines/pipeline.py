@@ -1,5 +1,6 @@
 """The order of the passes."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,9 +9,9 @@ from importlib.metadata import version
 from netkiln._artifact import Artifact
 from netkiln._errors import quoted, require
 from netkiln._mlir import ir
-from netkiln._parameters import fingerprint
+from netkiln._parameters import archive_of, fingerprint
 from netkiln._record import REFLECTION_KEY, Record
-from netkiln.dialect import Program
+from netkiln.dialect import Program, ops
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.iree import run_compiler
 from netkiln.pipelines.kernels import select_kernels
@@ -72,7 +73,12 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
-        "select-kernels": partial(select_kernels, vectors=vectors, winograd=options.winograd),
+        "select-kernels": partial(
+            select_kernels,
+            vectors=vectors,
+            architecture=options.target.architecture,
+            winograd=options.winograd,
+        ),
         "legalize": partial(
             legalize, device=options.target.device, external_weights=options.external_weights
         ),
@@ -93,7 +99,8 @@ def compile_program(program: Program, options: Options) -> Artifact:
     target, lowered = options.target, _with_boundary_layouts(program, options)
     entry_points = lowered.entry_points
     _run_passes(lowered, "kernels", options)
-    external_weights = lowered.parameters or None
+    is_external = options.external_weights and lowered.parameters
+    irpa = archive_of(lowered.parameters) if is_external else None
     record = Record(
         iree_version=version("iree-base-compiler"),
         target=target.name,
@@ -101,13 +108,15 @@ def compile_program(program: Program, options: Options) -> Artifact:
         architecture=target.architecture,
         features=required_features(lowered) if target.device == "vulkan" else target.features,
         entry_points=entry_points,
-        external_weights=fingerprint(external_weights) if external_weights else None,
+        external_weights=fingerprint(lowered.parameters) if irpa else None,
+        weights_checksum=zlib.crc32(irpa) if irpa else None,
         is_small=_work(program) < _LEAST_THREADED_WORK,
+        has_state=any(op.name == ops.State.mnemonic for op in program.main.entry_block),
     )
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
         lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
-    return Artifact(run_compiler(lowered, target), external_weights)
+    return Artifact(run_compiler(lowered, target), irpa)
 
 
 def _work(program: Program) -> int:

@@ -66,7 +66,8 @@ def _cpu(
 
 def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
     level = name.removesuffix("-vnni")
-    options = [f"cpu={level}", *(["cpu-features=+avx512vnni"] if name != level else [])]
+    changes = [*(f"-{feature}" for feature in _UNDETECTED), *["+avx512vnni"] * (name != level)]
+    options = f"cpu={level}", f"cpu-features={','.join(changes)}"
     return _cpu(name, about, "x86_64", *options, features=features, vectors=vectors)
 
 
@@ -91,6 +92,8 @@ _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv"
         max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 0,
         max_workgroup_counts = [65535, 65535, 65535]>>}>]> : !hal.device"""
 
+# The x86-64 levels include these, but IREE's runtime cannot tell whether a CPU has them.
+_UNDETECTED = "bmi", "bmi2", "cx16", "lzcnt", "movbe", "popcnt", "sahf"
 _V3 = ("avx", "avx2", "f16c", "fma")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
 _ARMV8_2 = ("dotprod", "fullfp16", "lse")

@@ -44,12 +44,14 @@ class Destination:
 
 
 class KernelBuilder(Builder):
-    def __init__(self, program: Program, vectors: VectorUnit, *, winograd: bool) -> None:
+    def __init__(
+        self, program: Program, vectors: VectorUnit, architecture: str, *, winograd: bool
+    ) -> None:
         super().__init__(program.weights)
         self.vectors, self.allows_winograd = vectors, winograd
         self.nodes: list[str] = []  # of the model, for which the next dispatches work
         self.notes: dict[str, KernelNote] = {}
-        self._module = program.module
+        self._module, self._architecture = program.module, architecture
         self._symbols: dict[Executable, str] = {}
         self._successors: dict[ir.Value, Value] = {}
         self._choices: dict[Hashable, Any] = {}
@@ -115,7 +117,7 @@ class KernelBuilder(Builder):
             symbol = self._symbols[executable] = f"{executable.kernel.name}_{len(self._symbols)}"
             self.notes[symbol] = KernelNote([], executable.multiply_adds, executable.bytes_touched)
             with ir.InsertionPoint.at_block_begin(self._module.body):
-                executable.define(symbol)
+                executable.define(symbol, self._architecture)
         nodes = self.notes[self._symbols[executable]].nodes
         nodes[:] = dict.fromkeys([*nodes, *self.nodes])
         return self._symbols[executable]

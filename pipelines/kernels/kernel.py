@@ -13,6 +13,7 @@ from netkiln.pipelines.kernels.memory import Buffer, unravel
 from netkiln.pipelines.kernels.strides import Strided
 from netkiln.pipelines.kernels.tail import Output, Tail
 from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.subnormals import stop_flushing
 
 Grid: TypeAlias = tuple[int, ...]
 Binding: TypeAlias = tuple[TensorSpec, Strided]
@@ -64,7 +65,7 @@ class Executable:
     def bytes_touched(self) -> int:
         return sum(spec.dtype.itemsize * layout.elements for spec, layout in self.bindings)
 
-    def define(self, symbol: str) -> None:
+    def define(self, symbol: str, architecture: str) -> None:
         work = self.multiply_adds + _WORK_PER_BYTE * self.bytes_touched
         jobs = math.prod(self.kernel.jobs)
         workgroups = min(ceil_div(work, _LEAST_WORK), jobs, _MOST_WORKGROUPS)
@@ -80,9 +81,11 @@ class Executable:
             }
             launch = Scalar(stream.DispatchWorkgroupIDOp(0).result)
             with when((launch % _CLAIMED_AT_ONCE).equals(0)):
+                resume_flushing = stop_flushing(architecture)
                 start, stop = _shrinking_share(launch // _CLAIMED_AT_ONCE, workgroups, jobs)
                 for job in loop(stop, start=start):
                     self.kernel.emit(*unravel(job, self.kernel.jobs), **named, **outputs)
+                resume_flushing()
             func.return_([])
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from netkiln._mlir import arith, ir, memref, stream, vector
 from netkiln._specs import DType, Shape, TensorSpec
+from netkiln._workers import LOCAL_MEMORY
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.strides import Strided
 from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
 
-SCRATCH_BYTES = 120 * 1024  # IREE gives a worker at least 128 KiB
+SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
 CACHE_LINE = 64
 _REGISTER_FILE_BYTES = 2048
 _SHARED = "kiln.shared"

@@ -22,11 +22,13 @@ from netkiln.pipelines.kernels.tail import Tail
 from netkiln.pipelines.targets import VectorUnit
 
 
-def select_kernels(program: Program, vectors: VectorUnit | None, *, winograd: bool = True) -> None:
+def select_kernels(
+    program: Program, vectors: VectorUnit | None, architecture: str, *, winograd: bool = True
+) -> None:
     if vectors is None:
         return
     with program.editing():
-        b = KernelBuilder(program, vectors, winograd=winograd)
+        b = KernelBuilder(program, vectors, architecture, winograd=winograd)
         prepare(program, b)
         for function in program.functions:
             _Outliner(b, function.entry_block).run()

@@ -17,7 +17,10 @@ def lower_state(b: Builder, function: func.FuncOp) -> None:
         results = []
         for result in terminator.operands:
             if isinstance(update := Value(result, b).producer, ops.Update):
-                util.GlobalStoreOp(unwrap(update.value), symbols[update.state.handle])
+                # IREE merges globals that are given one value, or each other's, whatever they held.
+                stored = unwrap(update.value)
+                stored = util.OptimizationBarrierOp([stored.type], [stored]).result
+                util.GlobalStoreOp(stored, symbols[update.state.handle])
             else:
                 results.append(result)
         func.return_(results)

@@ -13,35 +13,33 @@ from netkiln.pipelines.scalar import signless
 
 
 class Embedder(Builder):
-    """Stores equal weights once. With `external`, they go to the program's parameters."""
+    """The IR names a weight by its key, so equal ones are stored once. It holds no contents."""
 
     def __init__(self, program: Program, *, external: bool) -> None:
         super().__init__(program.weights)
         self._program, self._external = program, external
-        self._resources: dict[str, ir.Attribute] = {}
+        self._attributes: dict[str, ir.Attribute] = {}
 
     def stored(self, contents: Array) -> ir.Value:
         tensor = signless_type(TensorSpec.of(contents))
         if contents.dtype == bool:  # MLIR and IREE do not pack these alike
             return arith.constant(tensor, as_attribute(contents))
-        array = _signless_array(contents)
-        key = key_of(array)
-        if self._external:
-            return util.GlobalLoadOp(tensor, self._parameter(key, array, tensor)).result
-        if key not in self._resources:  # a resource aliases the array instead of copying it
-            resource = ir.DenseResourceElementsAttr.get_from_buffer(array, "weight", tensor)
-            self._resources[key] = resource
-        return arith.constant(tensor, self._resources[key])
-
-    def _parameter(self, key: str, array: Array, tensor: ir.Type) -> str:
-        symbol = f"weight_{key}"
-        if key not in self._program.parameters:
+        key = key_of(array := _signless_array(contents))
+        if key not in self._attributes:
             self._program.parameters[key] = array
-            named = ir.Attribute.parse(f'#flow.parameter.named<"{SCOPE}"::"{key}"> : {tensor}')
-            with ir.InsertionPoint.at_block_begin(self._program.module.body):
-                type = ir.TypeAttr.get(tensor)
-                util.GlobalOp(symbol, type, sym_visibility="private", initial_value=named)
-        return symbol
+            self._attributes[key] = self._declare(key, tensor)
+        if self._external:
+            return util.GlobalLoadOp(tensor, self._attributes[key]).result
+        return arith.constant(tensor, self._attributes[key])
+
+    def _declare(self, key: str, tensor: ir.Type) -> ir.Attribute:
+        if not self._external:
+            return ir.Attribute.parse(f"dense_resource<_{key}> : {tensor}")
+        named = ir.Attribute.parse(f'#flow.parameter.named<"{SCOPE}"::"{key}"> : {tensor}')
+        with ir.InsertionPoint.at_block_begin(self._program.module.body):
+            symbol, type = f"weight_{key}", ir.TypeAttr.get(tensor)
+            util.GlobalOp(symbol, type, sym_visibility="private", initial_value=named)
+        return ir.FlatSymbolRefAttr.get(symbol)
 
 
 EMBEDDING: Patterns[Embedder] = Patterns()

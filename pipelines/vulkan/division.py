@@ -3,7 +3,7 @@
 from netkiln._mlir import arith, ir
 from netkiln.dialect import Program
 from netkiln.pipelines.scalar import F32, I32, Scalar, where
-from netkiln.pipelines.vulkan.walking import nested
+from netkiln.pipelines.walking import nested
 
 _FRACTION_BITS, _BIAS = 23, 127
 _ONE = 1 << _FRACTION_BITS

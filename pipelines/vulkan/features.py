@@ -3,7 +3,7 @@
 from netkiln._mlir import arith, ir, scf, tensor
 from netkiln._record import LONG_LOOPS
 from netkiln.dialect import Program
-from netkiln.pipelines.vulkan.walking import children, nested
+from netkiln.pipelines.walking import children, nested
 
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")
 _FEATURES = {

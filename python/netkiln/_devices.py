@@ -11,8 +11,9 @@ from iree.runtime._binding import create_hal_driver
 from netkiln import _host
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln._record import LONG_LOOPS, Device, Record
+from netkiln._workers import after_fork, worker_flags
 
-_FLAGS_LOCK = threading.Lock()
+_flags_lock = threading.Lock()
 _NEEDED = {
     "vulkan": "a Vulkan 1.3 driver; Debian's mesa-vulkan-drivers has one that needs no GPU",
     "cuda": "an NVIDIA GPU and its driver",
@@ -85,6 +86,15 @@ def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
             raise NetkilnError(f"IREE's runtime cannot use {gpu.name}: {error}") from error
     if threads == 1:
         return create_hal_driver("local-sync").create_default_device()
-    with _FLAGS_LOCK:  # the worker count is a process-wide flag that a fresh driver reads
-        rt.flags.parse_flags(f"--task_topology_group_count={threads or 0}")
+    with _flags_lock:  # the flags are the whole process's, and a fresh driver reads them
+        rt.flags.parse_flags(*worker_flags(threads))
         return create_hal_driver("local-task").create_default_device()
+
+
+def _renew_lock() -> None:
+    """The thread that held it does not exist in a child of `fork`."""
+    global _flags_lock
+    _flags_lock = threading.Lock()
+
+
+after_fork(_renew_lock)

@@ -1,7 +1,10 @@
 """The error that users see, and helpers to word it."""
 
+import math
+import operator
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 
 class NetkilnError(Exception):
@@ -11,6 +14,15 @@ class NetkilnError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise NetkilnError(message)
+
+
+def whole_number(given: Any, name: str, least: int, most: float = math.inf) -> int:
+    """A user's argument, which may be one of NumPy's integers."""
+    with suppress(TypeError):
+        if least <= (number := operator.index(given)) <= most and not isinstance(given, bool):
+            return number
+    bounds = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
+    raise NetkilnError(f"{name} must be a whole number {bounds}, not {given!r:.40}")
 
 
 @contextmanager

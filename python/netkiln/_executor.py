@@ -2,43 +2,48 @@
 
 import re
 from contextlib import nullcontext
-from pathlib import Path
 
 import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln import _parameters
-from netkiln._artifact import INVALID_INPUT, Artifact
+from netkiln._artifact import INVALID_INPUT, LoadedArtifact
 from netkiln._devices import check_machine, open_device
-from netkiln._errors import NetkilnError
-from netkiln._record import Record
-from netkiln._scheduling import yielding_to_workers
+from netkiln._errors import NetkilnError, require
 from netkiln._specs import Array, TensorSpec
+from netkiln._workers import worker_count, yielding_to_workers
 
 
 class Executor:
     _context: rt.VmContext
 
-    def __init__(
-        self, artifact: Artifact | Path, record: Record, threads: int | None, gpu: int
-    ) -> None:
-        self._record, self._gpu = record, check_machine(record, gpu)
+    def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int) -> None:
+        self._record, self._gpu = artifact.record, check_machine(artifact.record, gpu)
+        self._asked_threads = 1 if self._record.is_small else threads
         self._instance = rt.VmInstance()
-        self._modules = _load_modules(self._instance, artifact, record)
-        self._functions = {f: self._modules[-1].lookup_function(f) for f in record.entry_points}
-        threads = 1 if record.is_small else threads
-        self._device = open_device(self._gpu, threads)
-        self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
+        self._modules = _load_modules(self._instance, artifact)
+        self._functions = {
+            name: self._modules[-1].lookup_function(name) for name in self._record.entry_points
+        }
+        self._open_device()
         self.reset()
 
     def __del__(self) -> None:
         # The modules must go last. A device holds the GIL while it waits for its workers to end,
-        # and a worker that is left with a module's mapped file needs the GIL to release it.
-        self._context = self._device = None
+        # and a worker that is left with a module's memory needs the GIL to release it.
+        self._context = self._device_holder = self._device = None
+
+    def _open_device(self) -> None:
+        threads = worker_count(self._asked_threads)
+        self._device, self._is_orphaned = open_device(self._gpu, threads), False
+        self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
 
     def reset(self) -> None:
         """A module's state belongs to the context."""
+        if self._is_orphaned:
+            require(not self._gpu, "a GPU cannot be used across `fork`; spawn the process instead")
+            self._open_device()
         try:
             hal = rt.create_hal_module(self._instance, self._device)
             self._context = rt.VmContext(self._instance, [hal, *self._modules])
@@ -46,8 +51,25 @@ class Executor:
             needs = ", ".join(self._record.features) if self._gpu else ""
             hint = f" (it needs a device with {needs})" if needs else ""
             raise NetkilnError(f"IREE's runtime cannot load it{hint}: {error}") from error
+        self._device_holder, self._has_run = _list_of_device(self._context, hal), False
+
+    def notice_fork(self, *, was_running: bool) -> None:
+        """The device's threads stayed in the parent, and releasing it would wait for them."""
+        self._device_holder.push_list(self._device_holder)  # a cycle, which IREE never collects
+        self._is_orphaned |= was_running or bool(self._gpu) or self._waiting is yielding_to_workers
+
+    def _recover_from_fork(self) -> None:
+        require(
+            self._gpu or not (self._record.has_state and self._has_run),
+            "the session's state stayed with its threads in the parent of this `fork`; call "
+            "`reset()` to start afresh, or create the session with threads=1, whose state is copied",
+        )
+        self.reset()
 
     def call(self, function: str, arguments: list[Array], results: list[TensorSpec]) -> list[Array]:
+        if self._is_orphaned:
+            self._recover_from_fork()
+        self._has_run = True
         inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(results))
         try:
             for array in arguments:
@@ -91,22 +113,21 @@ class Executor:
         return staging
 
 
-def _load_modules(
-    instance: rt.VmInstance, artifact: Artifact | Path, record: Record
-) -> list[rt.VmModule]:
+def _list_of_device(context: rt.VmContext, hal: rt.VmModule) -> rt.VmVariantList:
+    """A reference that IREE counts. The bindings complain at exit of any that Python leaks."""
+    position, device = rt.VmVariantList(1), rt.VmVariantList(2)
+    position.push_int(0)
+    context.invoke(hal.lookup_function("devices.get"), position, device)
+    return device
+
+
+def _load_modules(instance: rt.VmInstance, artifact: LoadedArtifact) -> list[rt.VmModule]:
     """What provides external weights, and then the artifact's own module."""
     try:
-        if isinstance(artifact, Artifact):
-            module = rt.VmModule.copy_buffer(instance, artifact._vmfb)
-        else:
-            module = rt.VmModule.mmap(instance, str(artifact))
+        module = rt.VmModule.wrap_buffer(instance, artifact.vmfb)
     except (RuntimeError, ValueError, IndexError) as error:
         raise NetkilnError(f"it is damaged ({error}); copy or compile it again") from error
-    if record.external_weights is None:
+    if artifact.irpa is None:
         return [module]
-    if isinstance(artifact, Artifact):
-        index = _parameters.index_of(artifact._external_weights or {})
-    else:
-        index = _parameters.map_archive(artifact, record.external_weights)
-    provider = index.create_provider(_parameters.SCOPE)
+    provider = _parameters.index_of(artifact.irpa).create_provider(_parameters.SCOPE)
     return [rt.create_io_parameters_module(instance, provider), module]

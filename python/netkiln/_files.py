@@ -18,6 +18,13 @@ _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 1 << 16
 
 
+def as_path(given: object, role: str) -> Path:
+    if not isinstance(given, str | bytes | os.PathLike):
+        raise NetkilnError(f"{role} must be given as a path, not as a {type(given).__name__}")
+    require("\0" not in (text := os.fsdecode(given)), f"{text!r} is not a path")
+    return Path(text)
+
+
 @contextmanager
 def accessing(path: PathLike, action: str) -> Iterator[None]:
     try:

@@ -5,18 +5,23 @@ IREE tool can run an artifact with the weights of another.
 """
 
 import hashlib
+import tempfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import iree.runtime as rt
 import numpy as np
 
+from netkiln._checksums import Contents
 from netkiln._errors import NetkilnError, require
-from netkiln._files import refuse_lfs_pointer
+from netkiln._files import accessing
+from netkiln._record import Record
 from netkiln._specs import Array, TensorSpec
 
 SCOPE = "model"
 _DIGITS = 32
+_MISMATCH = "it is damaged, or holds the weights of another artifact; copy both files again"
 
 
 def key_of(weight: Array) -> str:
@@ -33,30 +38,32 @@ def archive_beside(artifact: Path) -> Path:
     return artifact.with_suffix(".irpa")
 
 
-def index_of(weights: Mapping[str, Array]) -> rt.ParameterIndex:
+def archive_of(weights: Mapping[str, Array]) -> bytes:
     index = rt.ParameterIndex()
     for key, weight in weights.items():
         index.add_buffer(key, weight)
+    with (
+        accessing(tempfile.gettempdir(), "compile in"),
+        tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
+    ):
+        try:
+            index.create_archive_file(str(path := Path(folder, "weights.irpa")))
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise OSError(str(error)) from error
+        return path.read_bytes()
+
+
+def index_of(irpa: Contents) -> rt.ParameterIndex:
+    index = rt.ParameterIndex()
+    try:
+        index.load_from_file_handle(rt.FileHandle.wrap_memory(irpa), "irpa")
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise NetkilnError(_MISMATCH) from error
     return index
 
 
-def write_archive(weights: Mapping[str, Array], path: str) -> None:
-    try:
-        index_of(weights).create_archive_file(path)
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise OSError(str(error)) from error
-
-
-def map_archive(artifact: Path, expected_fingerprint: str) -> rt.ParameterIndex:
-    path, index = archive_beside(artifact), rt.ParameterIndex()
-    require(path.exists(), f"its weights are external, and {path} is missing; copy both files")
-    refuse_lfs_pointer(path)
-    try:
-        index.load(str(path), mmap=True)
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise NetkilnError(f"{path} is cut short, or is no parameter archive") from error
-    require(
-        fingerprint(key for key, _ in index.items()) == expected_fingerprint,
-        f"{path} holds the weights of another artifact; copy both files again",
-    )
-    return index
+def check_archive(irpa: Contents, record: Record) -> None:
+    """IREE's parser sees no archive whose checksum is wrong."""
+    require(record.weights_checksum in (None, zlib.crc32(irpa)), _MISMATCH)
+    keys = (key for key, _ in index_of(irpa).items())
+    require(fingerprint(keys) == record.external_weights, _MISMATCH)

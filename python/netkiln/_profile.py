@@ -18,6 +18,7 @@ from netkiln._notes import KernelNote, read_notes
 from netkiln._signature import choose_entry_point
 from netkiln._specs import Array
 from netkiln._stock import input_arguments
+from netkiln._workers import worker_count, worker_flags
 
 
 class KernelTime(NamedTuple):
@@ -34,16 +35,15 @@ def profile(
     record = read_record(artifact)
     require(record.device == "cpu", f"only CPU artifacts can be profiled, not {record.device} ones")
     function = choose_entry_point(record.entry_points, feeds)
+    threads = 1 if record.is_small else worker_count(threads)
     with tempfile.TemporaryDirectory(prefix="netkiln-") as name:
         folder, bundle = Path(name), Path(name, "run.ireeprof")
         for number, array in enumerate(record.entry_points[function].arguments(feeds)):
             np.save(folder / f"input{number}.npy", array)
         _run(
             "iree-benchmark-module",
-            *input_arguments(
-                artifact, record, function, folder, in_one_thread=threads == 1 or record.is_small
-            ),
-            f"--task_topology_group_count={threads or 0}",
+            *input_arguments(artifact, record, function, folder, in_one_thread=threads == 1),
+            *worker_flags(threads),
             f"--benchmark_min_time={runs}x",
             "--device_profiling_mode=host-execution,executable-metadata",
             f"--device_profiling_output={bundle}",

@@ -1,17 +1,17 @@
 """The record inside an artifact, which says where it runs and how to call it."""
 
 import json
-import mmap
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
+from netkiln._checksums import Contents
 from netkiln._errors import NetkilnError, require
 from netkiln._signature import Signature
 from netkiln._specs import TensorSpec
 
 Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REFLECTION_KEY = "netkiln"
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 _OPENING = b'{"format_version": '
@@ -29,6 +29,10 @@ class Record:
     entry_points: dict[str, Signature]
     external_weights: str | None  # the fingerprint of the archive
     is_small: bool  # so that waking threads would take longer than they save
+    # Format 1 lacks these, and the defaults are what is safe to assume of it.
+    weights_checksum: int | None = None  # the archive's CRC-32
+    has_state: bool = True
+    format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
         entry_points = [
@@ -45,17 +49,17 @@ class Record:
         )
 
     @classmethod
-    def find_in(cls, vmfb: bytes | mmap.mmap) -> Self:
+    def find_in(cls, vmfb: Contents) -> Self:
         """Does without IREE, which cannot open another release's module to say whose it is."""
-        start = vmfb.find(_OPENING)
+        start = vmfb.find(_OPENING, 0)
         require(start >= 0, "it was not compiled by netkiln")
         try:
             fields = json.loads(vmfb[start : vmfb.find(b"\0", start)])
-            version = fields.pop("format_version")
+            version = fields["format_version"]
             require(
-                version == FORMAT_VERSION,
-                f"it has format version {version}, and this netkiln reads {FORMAT_VERSION}; "
-                "upgrade netkiln",
+                version in range(1, FORMAT_VERSION + 1),
+                f"it has format version {version}, and this netkiln reads up to "
+                f"{FORMAT_VERSION}; upgrade netkiln",
             )
             entry_points = {
                 entry["function"]: _signature(entry) for entry in fields["entry_points"]

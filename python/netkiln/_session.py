@@ -1,43 +1,42 @@
 """Runs artifacts. Needs only NumPy and IREE's runtime."""
 
 import threading
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 from numpy.typing import ArrayLike
 
-from netkiln._artifact import Artifact, read_record
-from netkiln._errors import NetkilnError, concerning, require
+from netkiln._artifact import Artifact, load_artifact
+from netkiln._errors import NetkilnError, concerning, whole_number
 from netkiln._executor import Executor
-from netkiln._files import PathLike
+from netkiln._files import PathLike, as_path
 from netkiln._signature import ENTRY_POINT, choose_entry_point
 from netkiln._specs import Array, TensorSpec
-
-_MOST_THREADS = 64  # IREE's limit on the workers of one executor
+from netkiln._workers import MOST_WORKERS, after_fork
 
 
 class Session:
     """A loaded artifact. Threads may share one: their calls take turns.
 
-    On a CPU, one call uses `threads` workers; the default is one per physical core. A model too
-    small to gain from them runs on the caller's thread. For a Vulkan or CUDA artifact, `gpu` is the
-    device's number in the list of `netkiln targets`.
+    On a CPU, one call uses `threads` workers; the default is one per physical core that the process
+    may use. A model too small to gain from them runs on the caller's thread. For a Vulkan or CUDA
+    artifact, `gpu` is the device's number in the list of `netkiln targets`.
     """
 
     def __init__(
         self, artifact: PathLike | Artifact, *, threads: int | None = None, gpu: int = 0
     ) -> None:
-        require(
-            threads is None or (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS),
-            f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}",
-        )
-        source = artifact if isinstance(artifact, Artifact) else Path(artifact)
-        record = read_record(source)
+        if threads is not None:
+            threads = whole_number(threads, "threads", 1, MOST_WORKERS)
+        source = artifact if isinstance(artifact, Artifact) else as_path(artifact, "an artifact")
+        loaded = load_artifact(source)
         with concerning(source if isinstance(source, Path) else "the artifact"):
-            self._executor: Executor | None = Executor(source, record, threads, gpu)
-        self._entry_points = record.entry_points
+            self._executor: Executor | None = Executor(loaded, threads, whole_number(gpu, "gpu", 0))
+        self._entry_points = loaded.record.entry_points
         self._lock = threading.Lock()
+        _SESSIONS.add(self)
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -81,3 +80,16 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _notice_fork() -> None:
+    for session in _SESSIONS:
+        was_running, session._lock = session._lock.locked(), threading.Lock()
+        if session._executor is not None:
+            session._executor.notice_fork(was_running=was_running)
+
+
+after_fork(_notice_fork)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from netkiln._parameters import SCOPE, archive_beside
 from netkiln._record import Record
+from netkiln._workers import LOCAL_MEMORY_FLAG
 
 
 def stock_arguments(artifact: Path, record: Record, function: str, arrays: Path) -> list[str]:
@@ -20,6 +21,7 @@ def input_arguments(
     on_cpu = "local-sync" if in_one_thread else "local-task"
     return [
         f"--device={on_cpu if record.device == 'cpu' else record.device}",
+        *[LOCAL_MEMORY_FLAG] * (record.device == "cpu"),
         f"--module={artifact}",
         *([] if record.external_weights is None else [f"--parameters={SCOPE}={archive}"]),
         f"--function={function}",

@@ -12,7 +12,7 @@ import pytest
 import netkiln
 from netkiln import NetkilnError, Session, TensorSpec, _host
 from netkiln._artifact import read_record
-from netkiln._scheduling import yielding_to_workers
+from netkiln._workers import yielding_to_workers
 from support import DIGITS, assert_same, tool
 
 BATCH = (256, 1, 8, 8)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import typer
 
-from netkiln import _host, _parameters
-from netkiln._artifact import read_record
+from netkiln import _host
+from netkiln._artifact import load_artifact
 from netkiln._devices import check_machine, find_gpus
-from netkiln._errors import NetkilnError, concerning
+from netkiln._errors import NetkilnError
+from netkiln._parameters import archive_beside
 from netkiln._signature import Signature
 from netkiln._stock import stock_arguments
 
@@ -18,7 +19,7 @@ app = typer.Typer()
 
 def describe_artifact(artifact: Path) -> None:
     """Works whichever machine it is for."""
-    record = read_record(artifact)
+    record = load_artifact(artifact).record
     facts = {
         "target": ", ".join(dict.fromkeys([record.target, record.architecture])),
         "features": ", ".join(record.features) or "none",
@@ -26,9 +27,7 @@ def describe_artifact(artifact: Path) -> None:
         "size": _size(artifact),
     }
     if record.external_weights is not None:
-        with concerning(artifact):
-            _parameters.map_archive(artifact, record.external_weights)
-        archive = _parameters.archive_beside(artifact)
+        archive = archive_beside(artifact)
         facts["weights"] = f"{archive}, {_size(archive)}"
     try:
         check_machine(record)

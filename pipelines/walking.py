@@ -9,7 +9,8 @@ def children(operation: ir.OpView) -> Iterator[ir.OpView]:
     return (child for region in operation.regions for block in region for child in block)
 
 
-def nested(operation: ir.OpView) -> Iterator[ir.OpView]:
+def nested(operation: ir.OpView, *, skipping: str = "") -> Iterator[ir.OpView]:
     for child in children(operation):
-        yield child
-        yield from nested(child)
+        if child.operation.name != skipping:
+            yield child
+            yield from nested(child, skipping=skipping)

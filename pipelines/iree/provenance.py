@@ -6,6 +6,7 @@ from pathlib import Path
 from netkiln._mlir import ir
 from netkiln._notes import KernelNote
 from netkiln._signature import ENTRY_POINT
+from netkiln.dialect import Program
 
 
 def dump_flags(folder: str) -> list[str]:
@@ -21,7 +22,7 @@ def notes_from_dump(folder: Path) -> dict[str, KernelNote]:
             notes[operation.attributes["sym_name"].value] = KernelNote([*dict.fromkeys(nodes)])
         return ir.WalkResult.ADVANCE
 
-    with ir.Context():
+    with Program().context:
         for source in folder.glob(f"*{ENTRY_POINT}*_dispatch_*.mlir"):
             ir.Module.parse(source.read_bytes()).operation.walk(note)
     return notes

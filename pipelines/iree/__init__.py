@@ -1,0 +1,5 @@
+"""The call to IREE's compiler, and what netkiln changes in the code that it generates."""
+
+from netkiln.pipelines.iree.compiler import run_compiler
+
+__all__ = ["run_compiler"]

@@ -1,0 +1,105 @@
+"""Runs IREE's compiler in a process of its own, so that a crash is an error.
+
+It stops once, when the dispatches have become code and the buffers are laid out. That is the only
+point at which the mode of its arithmetic and the life of its buffers can be changed.
+"""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from netkiln._checksums import sealed
+from netkiln._errors import NetkilnError
+from netkiln._files import accessing
+from netkiln._mlir import find_tool, ir, llvm
+from netkiln._notes import append_notes
+from netkiln.dialect import Program
+from netkiln.pipelines.iree import provenance
+from netkiln.pipelines.iree.constants import fill_constants
+from netkiln.pipelines.iree.scratch import keep_scratch_memory
+from netkiln.pipelines.subnormals import keep_subnormals_in
+from netkiln.pipelines.targets import Target
+from netkiln.pipelines.walking import children
+
+_FLAGS = [
+    "--iree-input-type=none",
+    "--iree-input-demote-f64-to-f32=false",
+    # Constants are folded already, and what is left unfolded is meant to stay small.
+    "--iree-opt-const-eval=false",
+    "--iree-opt-const-expr-hoisting=false",
+    "--mlir-print-op-on-diagnostic=false",
+]
+_PAUSE = "executable-targets"
+_MOST_DIAGNOSTIC_CHARACTERS = 600
+
+
+def run_compiler(program: Program, target: Target) -> bytes:
+    with (
+        accessing(tempfile.gettempdir(), "compile in"),
+        tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
+    ):
+        source, paused, artifact = (Path(folder, n) for n in ("in.mlirbc", "mid.mlirbc", "out.vmfb"))
+        dispatches = Path(folder, "dispatches")
+
+        def run(*arguments: str) -> None:
+            _run([find_tool("iree-compile"), *arguments, *_FLAGS, *target.iree_flags], folder)
+
+        _write(program, source)
+        pausing = f"--compile-to={_PAUSE}", "--emit-mlir-bytecode"
+        run(source.name, "-o", paused.name, *pausing, *provenance.dump_flags(dispatches.name))
+        _write(_amended(Program(paused.read_bytes()), program, target), paused)
+        run(paused.name, "-o", artifact.name, f"--compile-from={_PAUSE}")
+        append_notes(artifact, provenance.notes_from_dump(dispatches) | program.kernels)
+        return sealed(artifact.read_bytes())
+
+
+def _write(program: Program, path: Path) -> None:
+    with path.open("wb") as file:
+        program.module.operation.write_bytecode(file)
+
+
+def _amended(paused: Program, source: Program, target: Target) -> Program:
+    with paused.editing():
+        fill_constants(paused.module, source.parameters)
+        if target.device == "cpu":
+            keep_scratch_memory(paused.module)
+            for function in _definitions(paused.module.operation):
+                if function.sym_name.value not in source.kernels:  # those see to it themselves
+                    keep_subnormals_in(function, target.architecture)
+    return paused
+
+
+def _definitions(operation: ir.OpView) -> Iterator[llvm.LLVMFuncOp]:
+    for child in children(operation):
+        if not isinstance(child, llvm.LLVMFuncOp):
+            yield from _definitions(child)
+        elif child.body.blocks:
+            yield child
+
+
+def _run(command: list[str], folder: str) -> None:
+    environment = os.environ | {"TMPDIR": folder}  # so that its own drafts go with the folder
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stderr=subprocess.PIPE, errors="replace"
+    ) as compiler:
+        try:
+            _, diagnostics = compiler.communicate()
+        finally:  # on Ctrl-C, `subprocess.run` would not wait for it to end
+            compiler.kill()
+            compiler.wait()
+    if compiler.returncode:
+        raise NetkilnError(_explain(compiler.returncode, diagnostics))
+
+
+def _explain(status: int, diagnostics: str) -> str:
+    what = f"crashed ({signal.strsignal(-status)})" if status < 0 else "failed"
+    lines = diagnostics.strip().splitlines()
+    detail = "\n".join([line for line in lines if "error" in line] or lines)
+    return (
+        f"IREE's compiler {what}. Unless memory or disk space ran out, this is a fault in netkiln "
+        "or IREE; another target, or the other setting of `tuned` (--untuned), may avoid it.\n"
+        f"{detail[:_MOST_DIAGNOSTIC_CHARACTERS]}"
+    ).strip()

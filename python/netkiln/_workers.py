@@ -1,0 +1,48 @@
+"""IREE's worker threads: how many there are, and how a thread waits for them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from netkiln._cores import usable_cores
+
+MOST_WORKERS = 64  # IREE's limit for one device
+LOCAL_MEMORY = 128 * 1024  # of each, for the kernels' scratch buffers
+# IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
+LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"
+
+
+def worker_count(asked: int | None) -> int | None:
+    """IREE's own choice pins a worker to each core of the machine, whatever the process may use."""
+    return asked or ((cores := usable_cores()) and min(cores, MOST_WORKERS))
+
+
+def worker_flags(count: int | None) -> list[str]:
+    """Workers that are counted out are not pinned, and inherit the process's affinity."""
+    return [f"--task_topology_group_count={count or 0}", LOCAL_MEMORY_FLAG]
+
+
+def after_fork(in_child: Callable[[], None]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=in_child)
+
+
+@contextmanager
+def yielding_to_workers() -> Iterator[None]:
+    """Keeps this thread, when it wakes, from preempting the worker that woke it.
+
+    IREE has it spin until that worker finishes signalling, which would take a whole time slice.
+    Linux's batch policy differs from the default in that it never preempts.
+    """
+    changed = False
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                changed = True
+    try:
+        yield
+    finally:
+        if sys.platform == "linux" and changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
