@@ -20,7 +20,6 @@ _MOST_INLINE_ELEMENTS = 32
 # Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
 _MOST_FOLDING_GROWTH = 2
 _ALWAYS_FOLDED_BYTES = 4096
-_MOST_UNFOLDED_STEPS = 6
 _OPAQUE = ops.State, ops.Weight  # a weight that is not constant is a placeholder
 
 P = ParamSpec("P")
@@ -52,6 +51,7 @@ class Builder:
     def __init__(self, weights: dict[str, Array]) -> None:
         self.weights = weights
         self._created = 0
+        self._varying: set[ir.Value] = set()  # so that asking again takes no second search
 
     def emit(self, op: Op) -> Value:
         """Checks an op, and returns its result: folded if it can be, or else newly created."""
@@ -100,18 +100,35 @@ class Builder:
                 return self.weights.get(name)
         return None
 
-    def computed(self, value: Value, depth: int = _MOST_UNFOLDED_STEPS) -> Array | None:
+    def computed(self, value: Value) -> Array | None:
         """As `contents`, but also for what was left unfolded to keep the artifact small."""
-        op = value.producer
-        if value.constant is not None or op is None or isinstance(op, _OPAQUE) or not depth:
-            return value.constant
-        arrays = {}
-        for name, operand in op.operands.items():
-            if (array := self.computed(operand, depth - 1)) is None:
-                return None
-            arrays[name] = array
-        check_computed(value.size)
-        return compute(op, arrays, value.spec)
+        arrays: dict[ir.Value, Array] = {}
+        for step in self._steps_from_constants(value):
+            op = step.producer
+            if (array := step.constant) is None:
+                assert op is not None
+                check_computed(step.size)
+                operands = {name: arrays[x.handle] for name, x in op.operands.items()}
+                array = compute(op, operands, step.spec)
+            arrays[step.handle] = array
+        return arrays.get(value.handle)
+
+    def _steps_from_constants(self, value: Value) -> list[Value]:
+        """What a value needs, in order and ending with itself. Nothing, if it needs an input."""
+        steps: dict[ir.Value, Value] = {}
+        path = [value]
+        while path:
+            op = path[-1].producer
+            is_opaque = isinstance(op, _OPAQUE) and path[-1].constant is None
+            if op is None or is_opaque or path[-1].handle in self._varying:
+                self._varying.update(step.handle for step in path)
+                return []
+            if waiting := [x for x in op.operands.values() if x.handle not in steps]:
+                path.append(waiting[0])
+            else:
+                steps[path[-1].handle] = path[-1]
+                path.pop()
+        return list(steps.values())
 
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """Small constants are inline. Large ones go to the table of weights."""
@@ -168,8 +185,6 @@ class Builder:
     add = _broadcasts(ops.Add)
     sub = _broadcasts(ops.Sub)
     mul = _broadcasts(ops.Mul)
-    div = _broadcasts(ops.Div)
-    rem = _broadcasts(ops.Rem)
     pow = _broadcasts(ops.Pow)
     maximum = _broadcasts(ops.Maximum)
     minimum = _broadcasts(ops.Minimum)
@@ -182,6 +197,22 @@ class Builder:
     less_equal = _broadcasts(lambda lhs, rhs: ops.Compare(lhs, rhs, "le"))
     greater = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "lt"))
     greater_equal = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "le"))
+
+    def div(self, lhs: Operand, rhs: Operand) -> Value:
+        return self.emit(ops.Div(*self._divisible(lhs, rhs)))
+
+    def rem(self, lhs: Operand, rhs: Operand) -> Value:
+        """The remainder with the dividend's sign."""
+        lhs, rhs = self._divisible(lhs, rhs)
+        return self.emit((ops.Fmod if lhs.dtype.kind == "f" else ops.Rem)(lhs, rhs))
+
+    def _divisible(self, lhs: Operand, rhs: Operand) -> tuple[Value, Value]:
+        """The ops are defined for any divisor, but no source runtime divides an integer by 0."""
+        lhs, rhs = self.aligned(lhs, rhs)
+        known = rhs.constant
+        if rhs.dtype.kind == "f" or not lhs.size or (known is not None and known.all()):
+            return lhs, rhs
+        return lhs, self.check(rhs, self.not_equal(rhs, 0), "an integer is divided by zero")
 
     def neg(self, x: Value) -> Value:
         return x * -1 if x.dtype.kind == "f" else 0 - x  # a difference would lose the sign of 0

@@ -21,5 +21,8 @@ class GuardedBuilder(Builder):
             self.guard = outer
 
     def check(self, x: Value, condition: Value, message: str) -> Value:
+        known = self.computed(condition)
+        if known is not None and known.all():  # a guard would hide that `x` is known
+            return x
         holds = condition if self.guard is None else condition | ~self.guard
         return super().check(x, holds, message)

@@ -30,7 +30,15 @@ def _rebound(value: Scalar, handle: ir.Value) -> Scalar:
 
 
 @contextmanager
-def when(condition: Scalar) -> Iterator[None]:
-    with ir.InsertionPoint(scf.IfOp(condition.handle).then_block):
+def when(condition: Scalar, *, carrying: list[Scalar] | None = None) -> Iterator[None]:
+    """The body may update the list `carrying`, as that of a loop does."""
+    carried = [] if carrying is None else carrying
+    unchanged = [value.handle for value in carried]
+    operation = scf.IfOp(condition.handle, [x.type for x in unchanged], has_else=bool(carried))
+    with ir.InsertionPoint(operation.then_block):
         yield
-        scf.yield_([])
+        scf.yield_([value.handle for value in carried])
+    if carried:
+        with ir.InsertionPoint(operation.else_block):
+            scf.yield_(unchanged)
+    carried[:] = map(_rebound, carried, operation.results)

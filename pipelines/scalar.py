@@ -90,6 +90,9 @@ class Scalar:
         """Integers round toward zero."""
         return self._by_kind(other, f=arith.divf, i=arith.divsi, u=arith.divui)
 
+    def __rtruediv__(self, other: Number) -> Scalar:
+        return self.like(other) / self
+
     def __floordiv__(self, other: Number) -> Scalar:
         """For indices, which must not be negative."""
         assert self.dtype is None

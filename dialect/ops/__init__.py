@@ -25,6 +25,7 @@ from netkiln.dialect.ops.elementwise import (
     Erf,
     Exp,
     Floor,
+    Fmod,
     Log,
     Log1p,
     Maximum,

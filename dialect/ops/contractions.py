@@ -11,7 +11,7 @@ from netkiln.dialect.attributes import Floats, Ints
 from netkiln.dialect.layout import reordering, spatial_axes
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import FLOATS, common_dtype
-from netkiln.dialect.ops.reductions import accumulator_dtype
+from netkiln.dialect.ops.reductions import exact_dtype
 from netkiln.dialect.ops.windowed import Windowed
 from netkiln.dialect.value import Value
 
@@ -126,7 +126,7 @@ class Conv(Convolving, Fusing):
         return self.fused_spec(self.convolved_shape())
 
     def evaluate(self, input: Array, filter: Array, **fused: Array) -> Array:
-        wide = accumulator_dtype(input.dtype)
+        wide = exact_dtype(input.dtype)
         weights = self.with_taps_first(filter).astype(wide)
         return self.finish(self.convolve(input.astype(wide), weights), **fused)
 
@@ -182,7 +182,7 @@ class ConvTranspose(Spreading):
         return TensorSpec(self.spread_shape(), common_dtype(self.input, self.filter, kinds=FLOATS))
 
     def evaluate(self, input: Array, filter: Array) -> Array:
-        wide = accumulator_dtype(input.dtype)
+        wide = exact_dtype(input.dtype)
         weights = self.by_output_channel(filter).astype(wide)
         return self.spread(input.astype(wide), weights).astype(input.dtype)
 
@@ -214,4 +214,4 @@ class Matmul(Multiplying, Fusing):
         return self.fused_spec(self.product_shape())
 
     def evaluate(self, lhs: Array, rhs: Array, **fused: Array) -> Array:
-        return self.finish(np.matmul(lhs, rhs, dtype=accumulator_dtype(lhs.dtype)), **fused)
+        return self.finish(np.matmul(lhs, rhs, dtype=exact_dtype(lhs.dtype)), **fused)

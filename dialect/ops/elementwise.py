@@ -229,6 +229,12 @@ class Rem(Binary):
     kinds, function = INTEGERS, np.fmod
 
 
+class Fmod(Binary):
+    """The exact remainder of floats, with the dividend's sign, as C's `fmod`."""
+
+    kinds, function = FLOATS, np.fmod
+
+
 class Pow(Binary):
     """`lhs` to the power `rhs`, as C's `pow`."""
 

@@ -16,7 +16,7 @@ from netkiln.dialect.ops.checks import (
     common_dtype,
     with_size,
 )
-from netkiln.dialect.ops.reductions import UFUNCS, Reduction, accumulator_dtype, identity
+from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
 
 Combination: TypeAlias = Literal["replace", Reduction]
@@ -64,12 +64,13 @@ class Scatter(Op):
         return target.spec
 
     def evaluate(self, target: Array, indices: Array, updates: Array) -> Array:
-        result, inside = target.copy(), (indices >= 0) & (indices < len(target))
+        wide = exact_dtype(target.dtype) if self.combine == "sum" else target.dtype
+        result, inside = target.astype(wide), (indices >= 0) & (indices < len(target))
         if self.combine == "replace":
             result[indices[inside]] = updates[inside]
         else:
             UFUNCS[self.combine].at(result, indices[inside], updates[inside])
-        return result
+        return result.astype(target.dtype)
 
     def simplify(self) -> Value | None:
         return None if self.indices.size else self.target
@@ -91,7 +92,7 @@ class SegmentReduce(Op):
         return TensorSpec(starts.shape + input.shape[1:], common_dtype(input, kinds=NUMBERS))
 
     def evaluate(self, input: Array, starts: Array, stops: Array) -> Array:
-        wide = accumulator_dtype(input.dtype)
+        wide = exact_dtype(input.dtype)
         segments = (
             input[max(start, 0) : max(stop, 0)] for start, stop in zip(starts, stops, strict=True)
         )

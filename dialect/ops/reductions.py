@@ -34,6 +34,11 @@ def accumulator_dtype(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
+def exact_dtype(dtype: DType) -> DType:
+    """One in which a plain running sum does not drift, however long it is."""
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+
 class Reduce(Op):
     """Combines the elements along `axes`, which stay in the result with size 1."""
 
@@ -49,7 +54,7 @@ class Reduce(Op):
         return TensorSpec(shape, common_dtype(self.input, kinds=NUMBERS))
 
     def evaluate(self, input: Array) -> Array:
-        wide = np.dtype(np.float64) if input.dtype.kind == "f" else input.dtype
+        wide = exact_dtype(input.dtype)
         initial = identity(self.kind, wide)
         result = UFUNCS[self.kind].reduce(input, self.axes, wide, keepdims=True, initial=initial)
         return np.asarray(result, input.dtype)
@@ -69,7 +74,7 @@ class Softmax(Op):
         return TensorSpec(self.input.shape, common_dtype(self.input, kinds=FLOATS))
 
     def evaluate(self, input: Array) -> Array:
-        powers = np.exp(input - input.max(self.axis, keepdims=True), dtype=np.float64)
+        powers = np.exp(input.astype(np.float64) - input.max(self.axis, keepdims=True))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True), input.dtype)
 
 
@@ -84,7 +89,7 @@ class Cumsum(Op):
         return TensorSpec(self.input.shape, common_dtype(self.input, kinds=NUMBERS))
 
     def evaluate(self, input: Array) -> Array:
-        return np.cumsum(input, self.axis, input.dtype)
+        return np.cumsum(input, self.axis, exact_dtype(input.dtype)).astype(input.dtype)
 
     def simplify(self) -> Value | None:
         return self.input if self.input.shape[self.axis] == 1 else None

@@ -9,6 +9,7 @@ from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import FLOATS, broadcast_shape, common_dtype
 from netkiln.dialect.ops.elementwise import Elementwise, erf
+from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.dialect.value import Value
 
 # What a GELU applies `erf` or `tanh` to: the coefficients of 1, x, x² and x³.
@@ -88,9 +89,10 @@ class Attention(Op):
         return TensorSpec((*query.shape[:-1], values.shape[-1]), dtype)
 
     def evaluate(self, query: Array, keys: Array, values: Array, mask: Array | int = 0) -> Array:
-        wide = np.promote_types(query.dtype, np.float32)
-        scores = np.matmul(query, keys, dtype=wide) * self.scale
+        scores = np.matmul(query, keys, dtype=np.float64) * self.scale
         scores = np.where(mask, mask, scores) if self.mask_replaces else scores + mask
+        # A very low mask swallows the scores that it is added to.
+        scores = scores.astype(accumulator_dtype(query.dtype)).astype(np.float64)
         powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
         weights = powers / powers.sum(-1, keepdims=True)
         weights = np.nan_to_num(weights) if self.zeroes_nan else weights

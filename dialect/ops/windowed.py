@@ -12,7 +12,7 @@ from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect.layout import channels_last, reordering
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import FLOATS, NUMBERS, common_dtype
-from netkiln.dialect.ops.reductions import UFUNCS, Reduction, accumulator_dtype, identity
+from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
 from netkiln.dialect.window import Window
 
@@ -74,7 +74,7 @@ class Pool(Windowed):
         return TensorSpec(self.slid_shape(self.input_sizes[-1]), dtype)
 
     def evaluate(self, input: Array) -> Array:
-        image = self.to_channels_last(input).astype(accumulator_dtype(input.dtype))
+        image = self.to_channels_last(input).astype(exact_dtype(input.dtype))
         neutral = identity(self.reduction, image.dtype)
         padded = np.pad(image, self.window.padding, constant_values=neutral)
         taps = self.window.taps(self.window.output_shape(image.shape[1:-1]))

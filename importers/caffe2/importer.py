@@ -9,13 +9,13 @@ from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain, with_companions
+from netkiln.importers.caffe2.builder import NetBuilder
 from netkiln.importers.caffe2.files import find_net, read_net, read_value_info
 from netkiln.importers.caffe2.interface import Interface, find_interface
 from netkiln.importers.caffe2.interpreter import check_supported, run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.seeded import seeded_init_net
 from netkiln.importers.caffe2.shape_info import read_shape_info
-from netkiln.importers.guards import GuardedBuilder
 from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.request import Imported, Request
 
@@ -48,9 +48,10 @@ def import_model(request: Request) -> Imported:
 
     program = Program()
     with program.defining(interface.inputs) as main:
-        b, workspace = GuardedBuilder(program.weights), dict[str, Blob]()
+        b, workspace = NetBuilder(program.weights), dict[str, Blob]()
         with concerning(weights):
             run_net(b, walk, init, workspace, role="stored")
+        b.is_initializing = False
         with concerning(predict_path), _suspecting_placeholders(interface, workspace):
             workspace |= {
                 name: Int8(value, *quantization[name]) if name in quantization else value
@@ -59,11 +60,11 @@ def import_model(request: Request) -> Imported:
             walk.define(main.inputs)
             run_net(b, walk, interface.net, workspace)
             known = walk.conclude(b, interface.outputs)
-            _return(main, {name: workspace[name] for name in known})
+            _return(main, {name: workspace[name] for name in known}, b.updates())
     return Imported(program)
 
 
-def _return(main: Definition, outputs: dict[str, Blob]) -> None:
+def _return(main: Definition, outputs: dict[str, Blob], updates: list[Value]) -> None:
     """An Int8 blob leaves as its codes."""
     values, counts = {}, {}
     for name, blob in outputs.items():
@@ -74,7 +75,7 @@ def _return(main: Definition, outputs: dict[str, Blob]) -> None:
                 values[name], counts[name] = rows, count
             case _:
                 values[name] = plain(blob, name)
-    main.finish(values, counts)
+    main.finish(values, counts, updates)
 
 
 def _locate(request: Request) -> tuple[Path, Path | Seeded | None]:

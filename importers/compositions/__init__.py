@@ -14,6 +14,7 @@ from netkiln.importers.compositions.formulas import (
     celu,
     cosh,
     elu,
+    erfc,
     expm1,
     floor_divide,
     floor_mod,
@@ -22,7 +23,9 @@ from netkiln.importers.compositions.formulas import (
     hard_swish,
     is_nan,
     leaky_relu,
+    lerp,
     log2,
+    log10,
     mish,
     power,
     product,
@@ -43,7 +46,6 @@ from netkiln.importers.compositions.formulas import (
     tan,
     total,
     truncate,
-    truncated_mod,
 )
 from netkiln.importers.compositions.indexing import (
     channel_shuffle,
@@ -65,6 +67,7 @@ from netkiln.importers.compositions.indexing import (
     top_k,
     triangle,
 )
+from netkiln.importers.compositions.noise import gaussian, scrambled, uniform
 from netkiln.importers.compositions.pooling import (
     adaptive_pool,
     ceil_mode_overhang,
@@ -87,6 +90,7 @@ from netkiln.importers.compositions.statistics import (
     REDUCTIONS,
     Reducer,
     batch_norm,
+    centered,
     extreme,
     extreme_position,
     group_norm,

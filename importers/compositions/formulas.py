@@ -1,7 +1,6 @@
 """Elementwise functions."""
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -11,12 +10,17 @@ import numpy as np
 
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.importers.compositions.precision import widening_halves
 
 Unary: TypeAlias = Callable[[Builder, Value], Value]
 Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
 
 _MOST_MULTIPLICATIONS = 8
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# A fit of `log(erfc(x) / t) + x²` as a polynomial in `t = 2 / (2 + x)`, to 5e-8.
+_ERFC = -1.26545952, 0.998868407, 0.384606368, 0.0443623435, -0.0275120915, -0.0259946832
+_ERFC += -0.761984192, 1.20616953, -0.701847268, 0.148791155
+_ERFC_REACH = 10.5  # beyond it, the result is 0 in float32
 _HUGE = 128.0**2  # beyond it, adding 1 to a float32 square changes nothing
 
 
@@ -41,7 +45,31 @@ def rsqrt(b: Builder, x: Value) -> Value:
 
 
 def log2(b: Builder, x: Value) -> Value:
-    return b.log(x) / math.log(2)
+    """Exact for powers of two."""
+    quotient = b.log(x) / math.log(2)
+    fraction = b.bitcast(x, f"i{x.dtype.itemsize}") & (2 ** np.finfo(x.dtype).nmant - 1)
+    return b.select(b.equal(fraction, 0), b.round(quotient), quotient)
+
+
+def log10(b: Builder, x: Value) -> Value:
+    """In float64, so that a float32's is exact for powers of ten."""
+    return b.cast(b.log(b.cast(x, np.float64)) / math.log(10), x.dtype)
+
+
+@widening_halves
+def erfc(b: Builder, x: Value) -> Value:
+    """`1 - erf(x)` would cancel for a large `x`."""
+    size = b.clamp(b.abs(x), high=_ERFC_REACH)
+    t, coarse = 2 / (2 + size), b.floor(size * 64) / 64  # whose square is exact
+    fit = functools.reduce(lambda y, c: y * t + c, _ERFC[-2::-1], b.constant(_ERFC[-1], x.dtype))
+    tail = t * b.exp(fit - (size - coarse) * (size + coarse)) * b.exp(-coarse * coarse)
+    return b.select(x < 0.5, 1 - b.erf(x), tail)
+
+
+def lerp(b: Builder, start: Value, end: Value, share: Value) -> Value:
+    """From the nearer end, so that both ends are exact."""
+    step = end - start
+    return b.select(b.abs(share) < 0.5, start + share * step, end - step * (1 - share))
 
 
 def is_nan(b: Builder, x: Value) -> Value:
@@ -56,10 +84,12 @@ def relu(b: Builder, x: Value) -> Value:
     return b.clamp(x, low=0) if x.dtype.kind == "f" else b.maximum(x, 0)
 
 
+@widening_halves
 def sigmoid(b: Builder, x: Value) -> Value:
     return 1 / (1 + b.exp(-x))
 
 
+@widening_halves
 def softplus(b: Builder, x: Value) -> Value:
     """`log(1 + exp(x))`, in a form that does not overflow."""
     return relu(b, x) + b.log1p(b.exp(-b.abs(x)))
@@ -69,6 +99,7 @@ def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
     return b.select(x < 0, x * slope, x)
 
 
+@widening_halves
 def expm1(b: Builder, x: Value) -> Value:
     """`exp(x) - 1` would cancel near zero. In float64, which has no `tanh`, that does no harm."""
     return b.exp(x) - 1 if x.dtype == np.float64 else b.tanh(x / 2) * (b.exp(x) + 1)
@@ -95,6 +126,7 @@ def hard_sigmoid(b: Builder, x: Value, slope: float, offset: float) -> Value:
     return b.clamp(x * slope + offset, 0, 1)
 
 
+@widening_halves
 def gelu(b: Builder, x: Value, *, tanh: bool = False) -> Value:
     if tanh:
         return 0.5 * x * (1 + b.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -113,42 +145,25 @@ def truncate(b: Builder, x: Value) -> Value:
     return b.select(x < 0, b.ceil(x), b.floor(x)) if x.dtype.kind == "f" else x
 
 
-def truncated_mod(b: Builder, x: Value, divisor: Value) -> Value:
-    """The remainder with the dividend's sign. It is exact for quotients up to 2**26 at least."""
-    if x.dtype.kind != "f":
-        return b.rem(x, divisor)
-    whole, part = b.cast(x, np.float64), b.cast(divisor, np.float64)
-    times = truncate(b, whole / part)
-    rest = whole
-    for lhs, rhs in itertools.product(_halves(b, times), _halves(b, part)):
-        rest = rest - lhs * rhs
-    was_rounded_up = b.not_equal(rest, 0) & b.not_equal(rest < 0, whole < 0)
-    rest = b.select(was_rounded_up, rest + sign(b, times) * part, rest)
-    return b.cast(b.select(b.equal(times, 0), whole, rest), x.dtype)
-
-
-def _halves(b: Builder, x: Value) -> tuple[Value, Value]:
-    """The upper and lower digits of a float64, whose products need no rounding."""
-    upper = b.bitcast(b.bitcast(x, np.int64) & -(2**27), np.float64)
-    return upper, x - upper
-
-
 def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
     """The remainder with the divisor's sign."""
     x, divisor = b.aligned(x, divisor)
-    rest = truncated_mod(b, x, divisor)
-    return b.select(b.not_equal(rest, 0) & b.not_equal(rest < 0, divisor < 0), rest + divisor, rest)
+    rest = b.rem(x, divisor)
+    return b.select(_differs_in_sign(b, rest, divisor), rest + divisor, rest)
 
 
 def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     """As in Python, where `1 // 0.1` is 9: the quotient must not be rounded up first."""
     if x.dtype.kind != "f":
         return (x - floor_mod(b, x, divisor)) / divisor
-    quotient = b.cast(b.floor(b.cast(x, np.float64) / b.cast(divisor, np.float64)), x.dtype)
-    # PyTorch goes by the remainder, which is NaN for an infinite dividend.
-    is_below_zero = b.equal(b.abs(divisor), math.inf) & (sign(b, x) * sign(b, divisor) < 0)
-    is_undefined = b.equal(b.abs(x), math.inf) & b.not_equal(divisor, 0)
-    return b.select(is_undefined, math.nan, b.select(is_below_zero, -1, quotient))
+    rest = b.rem(x, divisor)
+    whole = b.round((x - rest) / divisor)
+    quotient = b.select(_differs_in_sign(b, rest, divisor), whole - 1, whole)
+    return b.select(b.equal(divisor, 0), x / divisor, quotient)
+
+
+def _differs_in_sign(b: Builder, rest: Value, divisor: Value) -> Value:
+    return b.not_equal(rest, 0) & b.not_equal(rest < 0, divisor < 0)
 
 
 def round_half_up(b: Builder, x: Value) -> Value:
@@ -169,6 +184,8 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
         return _integer_power(b, x, times) if times >= 0 else _power_by_bits(b, x, exponent)
     if abs(times) == 0.5:
         magnitude = b.sqrt(x)
+    elif abs(times) == 0.75:  # as local response normalization has it
+        magnitude = (root := b.sqrt(x)) * b.sqrt(root)
     elif abs(times) in range(1, _MOST_MULTIPLICATIONS + 1):
         magnitude = product([x] * int(abs(times)))
     else:
@@ -194,14 +211,17 @@ def _power_by_bits(b: Builder, x: Value, exponent: Value) -> Value:
     return b.select((exponent < 0) & b.not_equal(b.abs(x), 1), 0, result)
 
 
+@widening_halves
 def silu(b: Builder, x: Value) -> Value:
     return x * sigmoid(b, x)
 
 
+@widening_halves
 def mish(b: Builder, x: Value) -> Value:
     return x * b.tanh(softplus(b, x))
 
 
+@widening_halves
 def hard_swish(b: Builder, x: Value) -> Value:
     return x * b.clamp(x + 3, 0, 6) / 6
 
@@ -218,16 +238,19 @@ def acos(b: Builder, x: Value) -> Value:
     return 2 * b.atan(b.sqrt((1 - x) / (1 + x)))
 
 
+@widening_halves
 def cosh(b: Builder, x: Value) -> Value:
     root = b.exp(0.5 * b.abs(x))  # `exp(x)` overflows before the result does
     return 0.5 * root * root + 0.5 / root / root
 
 
+@widening_halves
 def sinh(b: Builder, x: Value) -> Value:
     """A difference of exponentials would cancel near zero."""
     return b.tanh(x) * cosh(b, x)
 
 
+@widening_halves
 def asinh(b: Builder, x: Value) -> Value:
     size = b.abs(x)
     small = b.log1p(size + size * size / (1 + b.sqrt(1 + size * size)))

@@ -13,6 +13,7 @@ from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.compositions.indexing import counting, gather_elements
+from netkiln.importers.compositions.precision import widening_halves
 from netkiln.importers.compositions.statistics import mean
 
 
@@ -46,6 +47,7 @@ def max_pool_positions(b: Builder, x: Value, window: Window, *, ceil_mode: bool)
     return b.reshape(chosen, x.shape[:2] + positions)
 
 
+@widening_halves
 def mean_pool(
     b: Builder,
     x: Value,

@@ -1,11 +1,15 @@
 """Formulas on halves, which would overflow or lose digits between their steps."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def in_float32(b: Builder, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -19,3 +23,18 @@ def in_float32(b: Builder, function: Callable[..., Any], arguments: Sequence[Any
     return recast(
         function(*recast(list(arguments), np.float16, np.float32)), np.float32, np.float16
     )
+
+
+def widening_halves(
+    function: Callable[Concatenate[Builder, Value, P], T],
+) -> Callable[Concatenate[Builder, Value, P], T]:
+    """For a function whose results have the type of its first tensor."""
+
+    @functools.wraps(function)
+    def widened(b: Builder, x: Value, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if x.dtype != np.float16:
+            return function(b, x, *arguments, **options)
+        result: T = in_float32(b, functools.partial(function, b, **options), [x, *arguments])
+        return result
+
+    return widened

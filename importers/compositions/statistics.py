@@ -10,9 +10,11 @@ from netkiln._errors import require
 from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers.compositions.formulas import total
+from netkiln.importers.compositions.formulas import is_nan, total
+from netkiln.importers.compositions.precision import widening_halves
 
 
+@widening_halves
 def mean(b: Builder, x: Value, axes: Iterable[int], *, keep: bool = True) -> Value:
     axes = tuple(axes)
     sums = b.reduce("sum", x, axes, keep=keep)
@@ -32,10 +34,12 @@ def l1_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     return b.reduce("sum", b.abs(x), axes)
 
 
+@widening_halves
 def l2_norm(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     return b.sqrt(b.reduce("sum", x * x, axes))
 
 
+@widening_halves
 def root_mean_square(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> Value:
     return b.sqrt(mean(b, x * x, axes) + epsilon)
 
@@ -65,6 +69,7 @@ def scale_and_shift(
     return with_bias(b, x if scale is None else x * b.along(scale, axis, x.rank), shift, axis)
 
 
+@widening_halves
 def batch_norm(
     b: Builder, x: Value, statistics: Sequence[Value], epsilon: float, axis: int
 ) -> Value:
@@ -80,16 +85,25 @@ def neighbourhood_sum(b: Builder, x: Value, size: int, axis: int) -> Value:
     return total(b.slice(padded, axis, start, start + x.shape[axis]) for start in unrolled(size))
 
 
+def centered(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """`x` less its mean, and the mean. A second pass finds what rounding took from the first."""
+    offsets = x - (estimate := mean(b, x, axes))
+    correction = mean(b, offsets, axes)
+    return offsets - correction, b.select(is_nan(b, correction), estimate, estimate + correction)
+
+
+@widening_halves
 def standardize(
     b: Builder, x: Value, axes: Sequence[int], epsilon: float
 ) -> tuple[Value, Value, Value]:
     """`x` with zero mean and unit variance over `axes`, then its mean and its deviation."""
-    center = mean(b, x, axes)
-    offsets = x - center
-    deviation = b.sqrt(mean(b, offsets * offsets, axes) + epsilon)
-    return offsets / deviation, center, deviation
+    offsets, center = centered(b, x, axes)
+    deviation = root_mean_square(b, offsets, axes, epsilon)
+    is_layer = [normalize_axis(axis, x.rank) for axis in axes] == [x.rank - 1]
+    return b.emit(ops.LayerNorm(x, epsilon)) if is_layer else offsets / deviation, center, deviation
 
 
+@widening_halves
 def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     if len(axes) == 1:
         return b.softmax(x, axes[0])
@@ -97,6 +111,7 @@ def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     return powers / b.reduce("sum", powers, axes)
 
 
+@widening_halves
 def log_softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     shifted = x - b.reduce("max", x, axes)
     return shifted - b.log(b.reduce("sum", b.exp(shifted), axes))
@@ -112,6 +127,7 @@ def extreme_position(b: Builder, x: Value, axes: Sequence[int], *, largest: bool
     return b.reshape(best, (1 if axis in searched else n for axis, n in enumerate(x.shape)))
 
 
+@widening_halves
 def log_sum_exp(b: Builder, x: Value, axes: Sequence[int], *, keep: bool) -> Value:
     peak = b.reduce("max", x, axes)
     peak = b.select(b.abs(peak) < math.inf, peak, 0)

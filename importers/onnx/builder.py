@@ -1,16 +1,44 @@
 """What a handler builds with."""
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from netkiln._errors import NetkilnError
+from netkiln._mlir import ir
 from netkiln._specs import Array
 from netkiln.dialect import Value
 from netkiln.importers.guards import GuardedBuilder
 
 
 class OnnxBuilder(GuardedBuilder):
+    """As in ONNX Runtime on a CPU, float16 results reach the next operator in float32.
+
+    Models rely on that: their squares and scores often exceed the range of float16.
+    """
+
     # Of the node in progress.
     operator: str
     opset: int
     result_count: int
+
+    def __init__(self, weights: dict[str, Array]) -> None:
+        super().__init__(weights)
+        self._unrounded: dict[ir.Value, Value] = {}
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        if x.dtype == dtype:
+            return x
+        result = super().cast(self._unrounded.get(x.handle, x), dtype)
+        if (x.dtype, result.dtype) == (np.float32, np.float16):
+            self._unrounded[result.handle] = x
+        return result
+
+    def rounding_cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """For a cast that the model itself asks for."""
+        result = self.cast(x, dtype)
+        if result is not x and result.dtype == np.float16:
+            self._unrounded.pop(result.handle, None)
+        return result
 
     def known(self, value: Value, what: str) -> Array:
         if (array := self.computed(value)) is None:

@@ -9,11 +9,13 @@ import onnx.inliner
 from netkiln._errors import NetkilnError, advising, require
 from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit
 from netkiln.importers.onnx.graphs import subgraphs
+from netkiln.importers.onnx.schemas import STANDARD_DOMAINS, operator_of, opset_of, schema_of
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """`onnx` forgets attributes' defaults, so they are filled in, one level of calls at a time."""
     check_limit(_inlined_size(model), MOST_NODES, "nodes")
+    _align_opsets(model)
     pending = {(function.domain, function.name) for function in model.functions}
     while pending:
         bodies = [f for f in model.functions if (f.domain, f.name) in pending]
@@ -30,6 +32,23 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             raise NetkilnError(f"cannot inline its functions: {error}") from error
         pending -= outermost
     return model
+
+
+def _align_opsets(model: onnx.ModelProto) -> None:
+    """A function may import another opset, as long as its operators are the same in both."""
+    own = opset_of(model)
+    for function in model.functions:
+        theirs = opset_of(function, own)
+        for operator in map(operator_of, _all_nodes(function.node)):
+            schemas = (schema_of(operator, opset) for opset in (own or theirs, theirs))
+            require(
+                len({schema and schema.since_version for schema in schemas}) == 1,
+                f"the function {function.name!r} has the {operator} of opset {theirs}, which "
+                f"is not that of the model's opset {own}",
+            )
+    for holder in (model, *model.functions) if own else ():
+        for entry in holder.opset_import:
+            entry.version = own if entry.domain in STANDARD_DOMAINS else entry.version
 
 
 def _inlined_size(model: onnx.ModelProto) -> int:

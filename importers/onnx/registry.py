@@ -31,7 +31,7 @@ class OnnxHandler(Handler):
     An input that is annotated as anything but a `Value` must be known at compile time.
     """
 
-    widens_halves: bool = False
+    widens_halves: bool = True  # only right if float results have the first float input's type
 
     def call(
         self,
@@ -51,7 +51,7 @@ class OnnxHandler(Handler):
         for name, given in list(bound.arguments.items())[1:]:
             bound.arguments[name] = _fitted(b, parameters[name], given)
         emit, arguments = partial(self.emit, b, **bound.kwargs), bound.args[1:]
-        is_half = self.widens_halves and arguments[0].dtype == np.float16
+        is_half = self.widens_halves and _computes_on_halves(arguments)
         result = in_float32(b, emit, arguments) if is_half else emit(*arguments)
         return result if isinstance(result, tuple) else [result]
 
@@ -59,6 +59,16 @@ class OnnxHandler(Handler):
 # An operator outside the standard domain is written `domain.Name`.
 HANDLERS = Registry(OnnxHandler)
 handles, handles_each = HANDLERS.handles, HANDLERS.handles_each
+
+
+def _computes_on_halves(arguments: Sequence[Any]) -> bool:
+    """A look-up in a stored table does not, and the table had better stay narrow."""
+    tensors = [x for x in arguments if isinstance(x, Value)]
+    floats = [x for x in tensors if x.dtype.kind == "f"]
+    if not floats or floats[0].dtype != np.float16:
+        return False
+    varying = [x for x in tensors if x.constant is None]
+    return not varying or any(x.dtype.kind == "f" for x in varying)
 
 
 def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:

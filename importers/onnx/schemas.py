@@ -11,17 +11,18 @@ from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
 from netkiln.importers.onnx.tensors import CODES, read_tensor
 
+STANDARD_DOMAINS = "", "ai.onnx"
 OLDEST_OPSET = 7  # where broadcasting became NumPy's
 NEWEST_OPSET = 29  # that the handlers have been checked against
 
 
 def operator_of(node: onnx.NodeProto) -> str:
-    return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
+    return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
 def opset_of(holder: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int:
-    versions = (entry.version for entry in holder.opset_import if entry.domain in ("", "ai.onnx"))
-    return int(next(versions, default))
+    versions = (entry.version for entry in holder.opset_import if entry.domain in STANDARD_DOMAINS)
+    return int(max(versions, default=default))
 
 
 def schema_of(operator: str, opset: int) -> OpSchema | None:

@@ -89,10 +89,13 @@ def _tensor(text: str, type: str) -> Array:
     numbers = body.split()
     if not all(re.fullmatch(_NUMBER, number) for number in numbers):
         raise ValueError(text)
-    array = np.array(numbers, float).reshape([int(n) for n in sizes.split(",") if n])
+    shape = [int(n) for n in sizes.split(",") if n]
     dtype = declared_dtype(name or type)
     if dtype is None:
         raise NetkilnError(f"the text does not give the element type of {text!r}; {_ELIDED}")
+    if dtype.kind != "f" and not factor and all(re.fullmatch(r"-?\d+", n) for n in numbers):
+        return np.array([int(number) for number in numbers], dtype).reshape(shape)
+    array = np.array(numbers, float).reshape(shape)
     if array.ndim or dtype.kind != "f":
         rounded = any(re.search(r"\.\d{3,}[1-9](e|$)", number) for number in numbers)
         require(not rounded, f"the text has only rounded values of this tensor; {_ELIDED}")

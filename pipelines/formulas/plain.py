@@ -11,8 +11,11 @@ from netkiln._specs import DType
 from netkiln.dialect import ops
 from netkiln.dialect.ops.elementwise import saturation
 from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
-from netkiln.pipelines.formulas import quantized
+from netkiln.pipelines.formulas import doubles, quantized, trigonometry
 from netkiln.pipelines.scalar import F32, F64, Scalar, where
+
+_LEAST_NORMAL = float(np.finfo(F32).smallest_normal)
+_LIFT = 32  # of an exponent, from where numbers are subnormal to where they are not
 
 
 def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
@@ -30,6 +33,8 @@ def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
             return partial(quantized.FORMULAS[type(op)], op)
         case ops.Gelu():
             return lambda x: _gelu(x.convert(F32), tanh=op.tanh).convert(x.dtype)
+        case ops.Exp() | ops.Log() if op.input.dtype == F64:
+            return doubles.exp if isinstance(op, ops.Exp) else doubles.log
     if function := _APPROXIMATED.get(type(op)):
         return lambda *xs: function(*(x.convert(F32) for x in xs)).convert(xs[0].dtype)
     return _EXACT[type(op)]
@@ -78,35 +83,30 @@ def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
     return lhs - lhs / divisor * divisor
 
 
-def _keeping_nan(function: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
-    """IREE's polynomials convert to an integer, which LLVM leaves undefined for a constant NaN."""
-    return lambda x: where(x.is_nan(), x, function(x))
+def _exp(x: Scalar) -> Scalar:
+    """IREE's has no subnormal results. LLVM also leaves it undefined for a constant NaN."""
+    is_tiny = x < np.log(_LEAST_NORMAL) + 1
+    power = where(is_tiny, x + _LIFT, x).apply(math.exp) * where(is_tiny, np.exp(-_LIFT), x.like(1))
+    return where(x.is_nan(), x, power)
 
 
-_exp = _keeping_nan(lambda x: x.apply(math.exp))
+def _log(x: Scalar) -> Scalar:
+    """IREE's takes a subnormal number for the least normal one."""
+    is_tiny = _abs(x) < _LEAST_NORMAL
+    logarithm = where(is_tiny, x * 2.0**_LIFT, x).apply(math.log)
+    return where(is_tiny, logarithm - _LIFT * np.log(2), logarithm)
 
 
 def _power(base: Scalar, exponent: Scalar) -> Scalar:
-    """IREE's `powf` is right only for a positive base."""
+    """In float64, so that it is exact wherever a float32 can be."""
     magnitude = _abs(base)
-    power = _exp(magnitude.apply(math.log) * exponent)
+    power = doubles.exp(doubles.log(magnitude.convert(F64)) * exponent.convert(F64)).convert(F32)
     whole, half = exponent.apply(math.floor).equals(exponent), exponent * 0.5
     odd = whole & ~half.apply(math.floor).equals(half)
     power = where(odd, power.apply(math.copysign, base), power)
     power = where(exponent.equals(0) | (magnitude.equals(1) & ~odd & ~exponent.is_nan()), 1, power)
     power = where((base < 0) & (base > -np.inf) & ~whole, np.nan, power)
     return where(base.equals(1), 1, power)
-
-
-def _periodic(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
-    """IREE reduces the argument in float32, which spoils large ones."""
-
-    def function(x: Scalar) -> Scalar:
-        wide = x.convert(F64)
-        turns = (wide * (0.5 / np.pi)).apply(math.roundeven)
-        return (wide - turns * (2 * np.pi)).convert(F32).apply(create)
-
-    return _keeping_nan(function)
 
 
 def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
@@ -131,15 +131,15 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Select: where,
 }
 
-# IREE expands these to float32 polynomials.
+# For float32, to which halves are widened.
 _APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Exp: _exp,
-    ops.Log: _applying(math.log),
+    ops.Log: _log,
     ops.Log1p: _applying(math.log1p),
     ops.Atan: _applying(math.atan),
     ops.Tanh: _applying(math.tanh),
     ops.Erf: _applying(math.erf),
-    ops.Sin: _periodic(math.sin),
-    ops.Cos: _periodic(math.cos),
+    ops.Sin: trigonometry.sin,
+    ops.Cos: trigonometry.cos,
     ops.Pow: _power,
 }

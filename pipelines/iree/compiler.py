@@ -41,7 +41,9 @@ def run_compiler(program: Program, target: Target) -> bytes:
         accessing(tempfile.gettempdir(), "compile in"),
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
     ):
-        source, paused, artifact = (Path(folder, n) for n in ("in.mlirbc", "mid.mlirbc", "out.vmfb"))
+        source, paused, artifact = (
+            Path(folder, n) for n in ("in.mlirbc", "mid.mlirbc", "out.vmfb")
+        )
         dispatches = Path(folder, "dispatches")
 
         def run(*arguments: str) -> None:

@@ -20,7 +20,9 @@ def fill_constants(module: ir.Module, weights: Mapping[str, Array]) -> None:
             continue
         if "dense_resource" in (text := str(operation.attributes["value"])):
             # The bindings can open a `#util.composite` only as text.
-            parts = ir.Attribute.parse(text[text.index("[") : text.rindex("]")].rstrip(",\n ") + "]")
+            parts = ir.Attribute.parse(
+                text[text.index("[") : text.rindex("]")].rstrip(",\n ") + "]"
+            )
             contents = np.concatenate([_bytes_of(part, weights) for part in parts])
             operation.attributes["value"] = ir.DenseResourceElementsAttr.get_from_buffer(
                 contents, "constants", tensor_type(TensorSpec.of(contents)), alignment=_ALIGNMENT

@@ -7,7 +7,7 @@ import numpy as np
 from netkiln._specs import Shape
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
-from netkiln.pipelines.kernels.functions import exp, fma
+from netkiln.pipelines.kernels.functions import fma, rough_exp
 from netkiln.pipelines.kernels.kernel import Grid, Kernel, pieces
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel
 from netkiln.pipelines.kernels.rows import larger
@@ -15,6 +15,7 @@ from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import Tile
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
 from netkiln.pipelines.scalar import F32, Index, Scalar, index, where
+from netkiln.pipelines.summation import summing
 
 KEYS_AT_ONCE = 128
 
@@ -71,15 +72,15 @@ class AttentionKernel(Kernel):
         for start, count in pieces(length, KEYS_AT_ONCE, carrying=state):
             bias = mask and mask.within(head)
             peaks = self._score(keys, turned, bias, first, start, count, scores, state[:vectors])
-            shrink = [exp(old - new) for old, new in zip(state, peaks, strict=False)]
-            totals = [total * factor for total, factor in zip(state[vectors:], shrink, strict=True)]
-            for key in loop(count, carrying=totals):
+            shrink = [rough_exp(old - new) for old, new in zip(state, peaks, strict=False)]
+            added = [self._filled(0)] * vectors
+            for key in loop(count, carrying=added):
                 for at, lanes in enumerate(self._lanes):
-                    power = exp(scores[key].load(lanes) - peaks[at])
+                    power = rough_exp(scores[key].load(lanes) - peaks[at])
                     scores[key].store(lanes, power)
-                    totals[at] += power
+                    added[at] += power
             self._weigh(values, start, count, scores, shrink, sums)
-            state[:] = peaks + totals
+            state[:] = *peaks, *map(fma, state[vectors:], shrink, added)
         self._finish(sums, state[vectors:], head, first, output)
 
     def _filled(self, number: float) -> Scalar:
@@ -110,7 +111,7 @@ class AttentionKernel(Kernel):
             self._turn(mask, first, scores, start, count)
         for key, height in pieces(count, self.tile_rows, carrying=peaks):
             tile = Tile(Dot(), height, self._lanes)
-            for step in loop(keys.shape[0], carrying=tile.sums):
+            for step in summing(keys.shape[0], tile.sums):
                 tile.step([keys[step, start + key + row] for row in range(height)], turned[step])
             for number, product in enumerate(tile.sums):
                 row, at = divmod(number, len(peaks))

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import store_rows
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
 from netkiln.pipelines.scalar import F32, Index, Scalar
+from netkiln.pipelines.summation import summing, terms_of
 
 
 @dataclass(frozen=True)
 class ColumnSumKernel(Kernel):
-    """`input` is [matrix, line, row, channel]. Summing each line apart keeps more digits."""
+    """`input` is [matrix, line, row, channel]."""
 
     matrices: int
     blocks: ChannelBlocks
@@ -29,11 +29,9 @@ class ColumnSumKernel(Kernel):
     def emit(self, matrix: Index, block: Index, *, input: Buffer, output: Output) -> None:
         channel, zeros = block * self.blocks.size, Scalar.constant(0, F32).splat(self.blocks.width)
         for covered in self.blocks.cases(block):
-            totals = [zeros] * len(covered)
-            for line in loop(input.shape[1], carrying=totals):
-                sums = [zeros] * len(covered)
-                for row in loop(input.shape[2], carrying=sums):
+            totals, (_, lines, rows, _) = [zeros] * len(covered), input.shape
+            for line in summing(lines, totals, terms=terms_of(rows)):
+                for row in summing(rows, totals):
                     for at, lanes in enumerate(covered):
-                        sums[at] += input[matrix, line, row, channel].load(lanes)
-                totals[:] = map(Scalar.__add__, totals, sums)
+                        totals[at] += input[matrix, line, row, channel].load(lanes)
             store_rows(output, matrix, channel, covered, totals)

@@ -9,11 +9,11 @@ from itertools import repeat, starmap
 
 from netkiln.dialect import Window
 from netkiln.dialect.window import WindowAxis
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.matmul import ProductKernel
 from netkiln.pipelines.kernels.memory import Buffer, Pointer, unravel
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import Index, Scalar, index, where
+from netkiln.pipelines.summation import summing, terms_of
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ class ConvKernel(ProductKernel):
             corners = [self._corner(input, row) for row in rows]
             origins = [input[*corner, channel] for corner in corners]
             runs, taps_per_run = self._runs(input, corners)
-            for line in loop(math.prod(leading), carrying=tile.sums):
-                for run in loop(runs, carrying=tile.sums):
+            longest_run = steps * (taps_per_run if isinstance(taps_per_run, int) else length)
+            for line in summing(math.prod(leading), tile.sums, terms=terms_of(length * steps)):
+                for run in summing(runs, tile.sums, most=length, terms=terms_of(steps)):
                     moves = self._moves([*unravel(line, (1, *leading))[1:], run])
                     distance = sum(map(operator.mul, moves, input.strides[1:]))
                     cells, count = [origin + distance for origin in origins], taps_per_run * steps
@@ -58,7 +59,8 @@ class ConvKernel(ProductKernel):
                             count = where(functools.reduce(operator.or_, inside), index(count), 0)
                     done = (line * length + run) * steps
                     ahead = lookahead and lookahead + done
-                    tile.accumulate(cells, weights[group, block, done], count, pitch, ahead)
+                    start = weights[group, block, done]
+                    tile.accumulate(cells, start, count, pitch, ahead, most=longest_run)
 
     def _corner(self, input: Buffer, row: Index) -> list[Index]:
         """A pixel's image, and where in it the window starts."""

@@ -6,7 +6,7 @@ The coefficients are minimax fits.
 import math
 from collections.abc import Callable, Sequence
 
-from netkiln._mlir import vector
+from netkiln._mlir import ir, vector
 from netkiln.dialect import ops
 from netkiln.dialect.ops.transformers import TANH_ARGUMENT
 from netkiln.pipelines.formulas import formula_of
@@ -15,7 +15,7 @@ from netkiln.pipelines.scalar import F32, I32, Scalar, where
 _EXP = 1, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476  # within ln(2) / 2
 _LN2_HIGH = 0.693359375  # has few digits, so that its multiples are exact
 _ROUNDING_ADDEND = 1.5 * 2**23
-_HALF_EXPONENT = 126
+_BIAS = 127  # of a float32's exponent
 
 # The normal distribution function, less a half, is x P(x²) / Q(x²) to within 1e-7.
 _GAUSS_P = 0.398941715, 0.0548984187, 0.00590621347, 0.000373085741, 6.76243927e-06
@@ -36,14 +36,35 @@ def fma(lhs: Scalar, rhs: Scalar | float, addend: Scalar | float) -> Scalar:
     return lhs.apply(vector.fma, rhs, addend)
 
 
+def across(kind: str, lanes: Scalar) -> Scalar:
+    """Combines the lanes of a vector."""
+    combining, element = ir.Attribute.parse(f"#vector.kind<{kind}>"), lanes.handle.type.element_type
+    return Scalar(vector.reduction(element, combining, lanes.handle), lanes.dtype)
+
+
 def exp(x: Scalar) -> Scalar:
-    """To 2 ulp. Results below 2e-38 are 0."""
-    x = x.clamp(-87.3, 89.5)
-    # The sum's low bits are the exponent of half the nearest power of two, since 2**128 overflows.
-    biased = fma(x, 1 / math.log(2), _ROUNDING_ADDEND + _HALF_EXPONENT)
-    doublings = biased - (_ROUNDING_ADDEND + _HALF_EXPONENT)
+    """To 2 ulp. The power of two comes in halves, since alone it may not be a normal number."""
+    exponents, rest = _split_exp(x.clamp(-176, 89.5), 2 * _BIAS)
+    first = exponents >> 1
+    return _polynomial(_EXP, rest) * _power_of_two(first) * _power_of_two(exponents - first)
+
+
+def rough_exp(x: Scalar) -> Scalar:
+    """For a term that is added to 1 or more: results below 2e-38 are 0."""
+    exponent, rest = _split_exp(x.clamp(-87.3, 89.5), _BIAS - 1)  # 2**128 would overflow
+    return _polynomial([2 * c for c in _EXP], rest) * _power_of_two(exponent)
+
+
+def _split_exp(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
+    """For `x = n log(2) + rest`: an integer whose low bits are `n + bias`, and the rest."""
+    biased = fma(x, 1 / math.log(2), _ROUNDING_ADDEND + bias)
+    doublings = biased - (_ROUNDING_ADDEND + bias)
     rest = fma(doublings, _LN2_HIGH - math.log(2), fma(doublings, -_LN2_HIGH, x))
-    return _polynomial([2 * c for c in _EXP], rest) * (biased.bitcast(I32) << 23).bitcast(F32)
+    return biased.bitcast(I32), rest
+
+
+def _power_of_two(biased_exponent: Scalar) -> Scalar:
+    return (biased_exponent << 23).bitcast(F32)
 
 
 def _gelu(x: Scalar) -> Scalar:
@@ -54,7 +75,7 @@ def _gelu(x: Scalar) -> Scalar:
 
 
 def _tanh_gelu(x: Scalar) -> Scalar:
-    return x / (1 + exp(x * fma(x * x, -2 * TANH_ARGUMENT[3], -2 * TANH_ARGUMENT[1])))
+    return x / (1 + rough_exp(x * fma(x * x, -2 * TANH_ARGUMENT[3], -2 * TANH_ARGUMENT[1])))
 
 
 def _polynomial(coefficients: Sequence[float], x: Scalar) -> Scalar:

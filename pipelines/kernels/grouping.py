@@ -73,6 +73,8 @@ class Grouping:
         op = None if value is None else value.producer
         if value is None or not isinstance(op, ops.Elementwise) or handle in self._taken:
             return False
+        if isinstance(op, ops.Fmod):  # it has a loop, which lanes cannot share
+            return False
         dtypes = {value.dtype, *(x.dtype for x in op.operands.values())}
         return value.shape == like.shape and dtypes <= {*STORED_DTYPES, np.dtype(bool)}
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer
@@ -12,6 +11,7 @@ from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import Lookahead, Tile
 from netkiln.pipelines.kernels.tiling import Tiling
 from netkiln.pipelines.scalar import Index
+from netkiln.pipelines.summation import summing
 
 _CACHED_WEIGHT_BYTES = 64 * 1024
 
@@ -86,6 +86,6 @@ class MatmulKernel(ProductKernel):
             if order is None:
                 tile.accumulate(inputs, weights[product, block], steps, pitch, lookahead)
             else:
-                for step in loop(steps, carrying=tile.sums):
+                for step in summing(steps, tile.sums):
                     place = order[product, step].element().convert(None)
                     tile.step([row + place for row in inputs], weights[product, block, step])

@@ -13,6 +13,7 @@ from netkiln.dialect.types import element_type
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.strides import Strided
 from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
+from netkiln.pipelines.summation import summing
 
 SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
 CACHE_LINE = 64
@@ -158,11 +159,15 @@ class Lanes:
 
 
 def vectors(
-    channels: int, width: int, *, carrying: list[Scalar] | None = None
+    channels: int,
+    width: int,
+    *,
+    carrying: list[Scalar] | None = None,
+    sums: list[Scalar] | None = None,
 ) -> Iterator[tuple[Index, Lanes]]:
     """Loops over a run of channels. A partial last vector gets code of its own."""
     whole, rest = divmod(channels, width)
-    for number in loop(whole, carrying=carrying):
+    for number in summing(whole, sums) if sums else loop(whole, carrying=carrying):
         yield number * width, Lanes.full(width)
     if rest:
         yield whole * width, Lanes(0, rest, width)

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 from netkiln.dialect import Window
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer, Pointer, ravel
@@ -13,6 +12,7 @@ from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import Tile
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
 from netkiln.pipelines.scalar import Index
+from netkiln.pipelines.summation import summing
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class NarrowKernel(Kernel):
         for lanes in self.blocks.cases(block):
             for strip in strips(self.window, input, line, self.longest_strip):
                 tile = Tile(Dot(), len(strip.cells), lanes, bias and bias + channel)
-                for tap in strip.taps(carrying=tile.sums):
+                for tap in strip.taps(tile.sums, terms=inputs):
                     first = ravel([*tap, 0], self.window.size) * inputs
                     self._add_row(
                         tile, strip, strip.origin(tap, group * inputs), weights[group, block, first]
@@ -63,7 +63,7 @@ class NarrowKernel(Kernel):
             range(axis.size), key=lambda cell: [cell in cells for cells in strip.cells]
         ):
             alike = list(run)
-            for cell in loop(alike[-1] + 1, start=alike[0], carrying=tile.sums):
+            for cell in summing(alike[-1] + 1, tile.sums, start=alike[0], terms=channels):
                 under_first = origin + axis.input_at(0, cell) * column_stride
                 for channel in range(channels):
                     offsets = (

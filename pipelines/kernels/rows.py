@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from netkiln._mlir import ir, vector
 from netkiln._mlir import math as mlir_math
-from netkiln.pipelines.kernels.functions import exp, fma
+from netkiln.pipelines.kernels.functions import across, exp, fma
 from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer, vectors
 from netkiln.pipelines.kernels.tail import Output
@@ -49,19 +48,26 @@ class StandardizeKernel(RowKernel):
         return "layer_norm"
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
-        total, squares, destination = self.filled(0), self.filled(0), output[row]
-        for channel, lanes in vectors(self.channels, self.width, carrying=total):
+        """The second pass also finds what rounding took from the mean."""
+        total, moments, destination = self.filled(0), self.filled(0) * 2, output[row]
+        for channel, lanes in vectors(self.channels, self.width, sums=total):
             total[0] += input[row, channel].load(lanes)
-        mean = (_across("add", total[0]) / self.channels).splat(self.width)
-        for channel, lanes in vectors(self.channels, self.width, carrying=squares):
-            offset = lanes.used_of(input[row, channel].load(lanes) - mean, 0)
-            squares[0] = fma(offset, offset, squares[0])
-        deviation = (_across("add", squares[0]) / self.channels + self.epsilon).apply(
+        estimate = self._mean(total[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, sums=moments):
+            offset = lanes.used_of(input[row, channel].load(lanes) - estimate, 0)
+            moments[:] = moments[0] + offset, fma(offset, offset, moments[1])
+        correction, square = map(self._mean, moments)
+        variance = (square - correction * correction).clamp(0, math.inf)
+        deviation = (where(square < math.inf, variance, square) + self.epsilon).apply(
             mlir_math.sqrt
         )
-        scale = (deviation.like(1) / deviation).splat(self.width)
+        scale, rest = (1 / deviation).splat(self.width), correction.splat(self.width)
         for channel, lanes in vectors(self.channels, self.width):
-            destination.store(channel, lanes, (input[row, channel].load(lanes) - mean) * scale)
+            offset = input[row, channel].load(lanes) - estimate - rest
+            destination.store(channel, lanes, offset * scale)
+
+    def _mean(self, sums: Scalar) -> Scalar:
+        return across("add", sums) / self.channels
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,12 @@ class SoftmaxKernel(RowKernel):
             largest[0] = larger(
                 largest[0], lanes.used_of(input[row, channel].load(lanes), -math.inf)
             )
-        peak = _across("maximumf", largest[0]).splat(self.width)
-        for channel, lanes in vectors(self.channels, self.width, carrying=total):
+        peak = across("maximumf", largest[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, sums=total):
             power = exp(input[row, channel].load(lanes) - peak)
             powers[channel].store(lanes.whole(), power)
             total[0] += lanes.used_of(power, 0)
-        scale = total[0].like(1) / _across("add", total[0]).splat(self.width)
+        scale = total[0].like(1) / across("add", total[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width):
             destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
 
@@ -92,8 +98,3 @@ class SoftmaxKernel(RowKernel):
 def larger(known: Scalar, new: Scalar) -> Scalar:
     """Passes over a new NaN, and so takes one instruction."""
     return where(new > known, new, known)
-
-
-def _across(kind: str, lanes: Scalar) -> Scalar:
-    combining = ir.Attribute.parse(f"#vector.kind<{kind}>")
-    return Scalar(vector.reduction(lanes.handle.type.element_type, combining, lanes.handle), F32)

@@ -70,7 +70,7 @@ def filter_strip(
     output, bias = output.without_bias()
     initial = (bias + channel).load(lanes) if bias else Scalar.constant(0, F32).splat(lanes.width)
     sums = [initial] * len(strip.cells)
-    for tap in strip.taps(carrying=sums):
+    for tap in strip.taps(sums, terms=1):
         cells = range(strip.window.size[-1])
         weights = [filter[*tap, cell, 0, channel].load(lanes) for cell in cells]
         for x, readers in strip.inputs(tap, channel, lanes):
@@ -93,7 +93,7 @@ class PoolKernel(SlidingKernel):
         neutral = Scalar.constant(identity(self.reduction, self.dtype), self.dtype)
         for strip, channel, lanes in self.strips(input, line, part):
             totals = [neutral.splat(self.width)] * len(strip.cells)
-            for tap in strip.taps(carrying=totals):
+            for tap in strip.taps(totals, terms=int(self.reduction == "sum")):
                 for x, readers in strip.inputs(tap, channel, lanes):
                     for column, _ in readers:
                         totals[column] = combine(self.reduction, totals[column], x)

@@ -1,6 +1,7 @@
 """Windows that slide along a line of the result. Padding is never read."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, unravel
 from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.summation import summing
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,19 @@ class Strip:
             )
         return ranges
 
-    def taps(self, carrying: list[Scalar]) -> Iterator[list[Index]]:
-        """Loops over the window's leading axes."""
+    def taps(self, totals: list[Scalar], *, terms: int) -> Iterator[list[Index]]:
+        """Loops over the window's leading axes. `terms` are a cell's, or 0 if nothing is summed."""
+        ranges, size = self.leading_taps, self.window.size
 
-        def nest(ranges: list[tuple[Index, Index]], tap: list[Index]) -> Iterator[list[Index]]:
-            if not ranges:
+        def nest(tap: list[Index]) -> Iterator[list[Index]]:
+            if (axis := len(tap)) == len(ranges):
                 yield tap
                 return
-            for cell in loop(ranges[0][1], start=ranges[0][0], carrying=carrying):
-                yield from nest(ranges[1:], [*tap, cell])
+            (start, stop), inner = ranges[axis], terms * math.prod(size[axis + 1 :])
+            for cell in summing(stop, totals, start=start, most=size[axis], terms=inner):
+                yield from nest([*tap, cell])
 
-        return nest(self.leading_taps, [])
+        return nest([])
 
     def origin(self, tap: Sequence[Index], channel: Index) -> Pointer:
         """The input under the first output, were there no padding along the last axis."""

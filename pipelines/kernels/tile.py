@@ -9,6 +9,7 @@ from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import F32, Index, Scalar
+from netkiln.pipelines.summation import summing
 
 _STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
@@ -77,9 +78,11 @@ class Tile:
         steps: Index,
         pitch: int,
         lookahead: Lookahead | None = None,
+        *,
+        most: int | None = None,
     ) -> None:
-        """Adds steps of consecutive inputs, and of weights `pitch` apart."""
-        for step in loop(steps, carrying=self.sums):
+        """Adds steps of consecutive inputs, and of weights `pitch` apart. `most` bounds them."""
+        for step in summing(steps, self.sums, most=most):
             if lookahead:
                 (lookahead + step).fetch()
             self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)

@@ -1,6 +1,8 @@
 """The transforms around the matrix products of a Winograd convolution.
 
 Between them, a tensor is [plane, tile, channel], with a plane for each product of a tile.
+Float inputs have one more plane. There, the first channel of each block is 1 if the block holds an
+outlier, and then the tile's outputs are computed directly.
 """
 
 from collections.abc import Sequence
@@ -11,12 +13,16 @@ from netkiln._specs import Array, Shape
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.kernels.conv import is_within
 from netkiln.pipelines.kernels.cook_toom import Transform
+from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.functions import fma
 from netkiln.pipelines.kernels.kernel import Grid, Kernel, ceil_div
-from netkiln.pipelines.kernels.memory import Buffer, Lanes, ravel, unravel, vectors
+from netkiln.pipelines.kernels.memory import Buffer, Lanes, Pointer, ravel, unravel, vectors
+from netkiln.pipelines.kernels.outliers import PatchPeaks
 from netkiln.pipelines.kernels.tail import Output
+from netkiln.pipelines.kernels.tile import Tile
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
-from netkiln.pipelines.scalar import I16, Index, Scalar, index
+from netkiln.pipelines.scalar import F32, F64, I16, Index, Scalar, index
+from netkiln.pipelines.summation import summing, terms_of
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
 _AXIS_GAIN, INTEGER_GAIN_BITS = 2, 2  # integer weights are scaled up, so that they stay whole
@@ -27,6 +33,7 @@ class Winograd:
     down: Transform
     across: Transform
     images: Shape  # the batch, height and width of the result
+    before: tuple[int, int]  # the padding
 
     @property
     def grid(self) -> Shape:
@@ -42,6 +49,30 @@ class Winograd:
     def planes(self) -> int:
         return self.down.products * self.across.products
 
+    def cell(
+        self, input: Buffer, padding: Buffer, tile: Index, y: Index, x: Index, channel: Index
+    ) -> Pointer:
+        """Of a tile's patch."""
+        image, row, column = unravel(tile, self.grid)
+        y += row * (self.down.tile * self.down.stride) - self.before[0]
+        x += column * (self.across.tile * self.across.stride) - self.before[1]
+        is_inside = is_within(y, input.shape[1]) & is_within(x, input.shape[2])
+        return input[image, y, x, channel].where(is_inside, padding.start)
+
+    def overlap(self, tile: Index) -> tuple[Scalar, Scalar]:
+        """How many of a tile's rows and columns lie within the result."""
+        _, row, column = unravel(tile, self.grid)
+        return (
+            index(self.images[1] - row * self.down.tile).minimum(self.down.tile),
+            index(self.images[2] - column * self.across.tile).minimum(self.across.tile),
+        )
+
+
+def _even_blocks(channels: int, width: int) -> ChannelBlocks:
+    """A last block of a few channels would often seem to hold an outlier."""
+    count = ceil_div(channels, _CHANNELS_AT_ONCE)
+    return ChannelBlocks(channels, ceil_div(channels, count * width), width)
+
 
 @dataclass(frozen=True)
 class TransformKernel(Kernel):
@@ -53,7 +84,7 @@ class TransformKernel(Kernel):
 
     @property
     def blocks(self) -> ChannelBlocks:
-        return ChannelBlocks(self.channels, _CHANNELS_AT_ONCE // self.width, self.width)
+        return _even_blocks(self.channels, self.width)
 
     @property
     def jobs(self) -> Grid:
@@ -62,8 +93,6 @@ class TransformKernel(Kernel):
 
 @dataclass(frozen=True)
 class InputKernel(TransformKernel):
-    before: tuple[int, int]
-
     @property
     def name(self) -> str:
         return "winograd_input"
@@ -72,24 +101,23 @@ class InputKernel(TransformKernel):
         self, tile: Index, block: Index, *, input: Buffer, padding: Buffer, output: Output
     ) -> None:
         down, across = self.winograd.down, self.winograd.across
-        image, row, column = unravel(tile, self.winograd.grid)
-        top = row * (down.tile * down.stride) - self.before[0]
-        left = column * (across.tile * across.stride) - self.before[1]
-        first, (_, height, width, _) = block * self.blocks.size, input.shape
-        half = Buffer.scratch((down.products, across.patch, self.blocks.size), input.start.dtype)
+        first, dtype = block * self.blocks.size, input.start.dtype
+        half = Buffer.scratch((down.products, across.patch, self.blocks.size), dtype)
+        peaks = PatchPeaks(down, across, self.width) if dtype == F32 else None
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(across.patch):
                 cells = [
-                    input[image, top + y, left + x, first].where(
-                        is_within(top + y, height) & is_within(left + x, width), padding.start
-                    )
-                    for y in range(down.patch)
+                    self.winograd.cell(input, padding, tile, y, x, first) for y in range(down.patch)
                 ]
-                for at, lanes in vectors(channels, self.width):
+                column = peaks.empty_column() if peaks else []
+                for at, lanes in vectors(channels, self.width, carrying=column):
                     patch = [(cell + at).load(lanes) for cell in cells]
+                    column[:] = peaks.including(column, patch) if peaks else []
                     for y, value in enumerate(_times(down.matrices[0], patch)):
                         half[y, x, at].store(lanes.whole(), value)
+                if peaks:
+                    peaks.keep_column(x, column)
             for line in loop(down.products):
                 planes = (line * across.products + x for x in range(across.products))
                 rows = [output[plane * self.winograd.tiles + tile] for plane in planes]
@@ -99,6 +127,9 @@ class InputKernel(TransformKernel):
                         rows, _times(across.matrices[0], patch), strict=True
                     ):
                         destination.store(first + at, lanes, value)
+        if peaks:
+            verdict = output[self.winograd.planes * self.winograd.tiles + tile].destination + first
+            verdict.set_element(peaks.is_uneven(*self.winograd.overlap(tile)).convert(F32))
 
 
 @dataclass(frozen=True)
@@ -107,11 +138,22 @@ class OutputKernel(TransformKernel):
     def name(self) -> str:
         return "winograd_output"
 
-    def emit(self, tile: Index, block: Index, *, planes: Buffer, output: Output) -> None:
+    def emit(
+        self,
+        tile: Index,
+        block: Index,
+        *,
+        planes: Buffer,
+        output: Output,
+        outliers: Buffer | None = None,
+        **original: Buffer,
+    ) -> None:
+        """With `outliers`, it also takes the convolution's `original` operands."""
         down, across, images = self.winograd.down, self.winograd.across, self.winograd.images
         image, row, column = unravel(tile, self.winograd.grid)
         top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
         half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
+        is_spoiled = outliers and self._is_spoiled(outliers, tile)
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(across.products):
@@ -120,13 +162,61 @@ class OutputKernel(TransformKernel):
                     products = [(cell + at).load(lanes) for cell in cells]
                     for y, value in enumerate(_times(down.matrices[2], products)):
                         half[y, x, at].store(lanes.whole(), value)
-            for line in loop(index(images[1] - top).minimum(down.tile)):
+            if is_spoiled is not None:
+                with when(is_spoiled):
+                    self._convolve_directly(tile, first, len(covered), half, **original)
+            for line in loop(self.winograd.overlap(tile)[0]):
                 pixel = ravel([image, top + line, left], images)
                 for at, lanes in vectors(channels, self.width):
-                    products = [
-                        half[line, x, at].load(lanes.whole()) for x in range(across.products)
+                    values = self._finished(half.within([line]), at, is_spoiled)
+                    self._store(output, pixel, left, first + at, lanes, values)
+
+    def _is_spoiled(self, outliers: Buffer, tile: Index) -> Scalar:
+        blocks = _even_blocks(outliers.shape[-1], self.width)
+        count = [Scalar.constant(0, F32)]
+        for block in loop(blocks.count, carrying=count):
+            count[0] += outliers[tile, block * blocks.size].element()
+        return count[0] > 0
+
+    def _convolve_directly(
+        self,
+        tile: Index,
+        first: Index,
+        count: int,
+        results: Buffer,
+        *,
+        input: Buffer,
+        padding: Buffer,
+        weights: Buffer,
+    ) -> None:
+        """For `count` vectors of channels. `weights` are [tap, block, input channel, channel]."""
+        down, across, lanes = self.winograd.down, self.winograd.across, Lanes.full(self.width)
+        taps, _, steps, pitch = weights.shape
+        for vector in loop(count):
+            block, lane = unravel(first + vector * self.width, (weights.shape[1], pitch))
+            for line in loop(self.winograd.overlap(tile)[0]):
+                pixels = Tile(Dot(), across.tile, [lanes])
+                for tap in summing(taps, pixels.sums, terms=terms_of(steps)):
+                    y, x = unravel(tap, (down.taps, across.taps))
+                    cells = [
+                        self.winograd.cell(
+                            input, padding, tile, line * down.stride + y, at * across.stride + x, 0
+                        )
+                        for at in range(across.tile)
                     ]
-                    self._store(output, pixel, left, first + at, lanes, products)
+                    pixels.accumulate(cells, weights[tap, block, 0, lane], steps, pitch)
+                for at, value in enumerate(pixels.sums):
+                    results[line, at, vector * self.width].store(lanes, value)
+
+    def _finished(self, line: Buffer, channel: Index, is_direct: Scalar | None) -> list[Scalar]:
+        across = self.winograd.across
+        held = [line[x, channel].load(Lanes.full(self.width)) for x in range(across.products)]
+        if is_direct is None:
+            return [value >> INTEGER_GAIN_BITS for value in _times(across.matrices[2], held)]
+        values = held[: across.tile]
+        with when(~is_direct, carrying=values):
+            values[:] = _times(across.matrices[2], held)
+        return values
 
     def _store(
         self,
@@ -135,20 +225,18 @@ class OutputKernel(TransformKernel):
         left: Index,
         channel: Index,
         lanes: Lanes,
-        products: list[Scalar],
+        values: list[Scalar],
     ) -> None:
         across, width = self.winograd.across, self.winograd.images[2]
-        for x, value in enumerate(_times(across.matrices[2], products)):
+        for x, value in enumerate(values):
             may_overhang = 0 < width % across.tile <= x
             with when(index(left) < width - x) if may_overhang else nullcontext():
-                output[pixel + x].store(
-                    channel, lanes, value if value.kind == "f" else value >> INTEGER_GAIN_BITS
-                )
+                output[pixel + x].store(channel, lanes, value)
 
 
 @dataclass(frozen=True)
 class FilterKernel(Kernel):
-    """Transforms packed codes, whose planes would triple an artifact's size."""
+    """Runs as an artifact loads, since the planes are up to four times as large as the weights."""
 
     winograd: Winograd
     blocks: int
@@ -172,13 +260,12 @@ class FilterKernel(Kernel):
         output: Output,
         zero_points: Buffer | None = None,
     ) -> None:
-        down, across = (
-            t.matrices[1] * _AXIS_GAIN for t in (self.winograd.down, self.winograd.across)
-        )
+        gain, wide, stored = (1, F64, F32) if weights.start.dtype == F32 else (_AXIS_GAIN, I16, I16)
+        down, across = (t.matrices[1] * gain for t in (self.winograd.down, self.winograd.across))
         grid, length = (self.winograd.planes, self.blocks, self.steps), across.shape[1]
         for at, lanes in vectors(weights.shape[-1], self.width):
             taps = [
-                weights[tap, block, step, at].load(lanes).convert(I16)
+                weights[tap, block, step, at].load(lanes).convert(wide)
                 for tap in range(weights.shape[0])
             ]
             if zero_points:
@@ -189,7 +276,8 @@ class FilterKernel(Kernel):
             ]
             for x, column in enumerate(zip(*lines, strict=True)):
                 for y, value in enumerate(_times(down, column)):
-                    output[ravel([y * len(across) + x, block, step], grid)].store(at, lanes, value)
+                    row = ravel([y * len(across) + x, block, step], grid)
+                    output[row].store(at, lanes, value.convert(stored))
 
 
 def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:

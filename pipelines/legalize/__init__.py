@@ -1,6 +1,6 @@
 """Legalization of every kiln op to linalg, tensor, arith, math and scf."""
 
-from netkiln._mlir import passmanager
+from netkiln._mlir import func, ir, passmanager
 from netkiln._record import Device
 from netkiln.dialect import Program
 from netkiln.pipelines.legalize import (
@@ -47,6 +47,7 @@ _LOWERINGS_FOR = {
 
 def legalize(program: Program, device: Device = "cpu", *, external_weights: bool = False) -> None:
     lowerings = _LOWERINGS_FOR[device]
+    has_halves = any(map(_has_halves, program.functions))
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)
@@ -54,9 +55,15 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
         # NVIDIA's Vulkan driver drops terms of a sum that a loop keeps in memory, as IREE's do.
         legalizer = Legalizer(program.weights, lowerings, reduces_in_body=device == "vulkan")
         lowerings.apply_once(program, legalizer)
-        EMBEDDING.apply_once(program, Embedder(program, external=external_weights))
+        embedder = Embedder(program, external=external_weights, has_halves=has_halves)
+        EMBEDDING.apply_once(program, embedder)
         for function in program.functions:
             lower_signature(function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")
         cleanup.run(program.module.operation)
         hoist_to_load(program)
+
+
+def _has_halves(function: func.FuncOp) -> bool:
+    operands = (operand for operation in function.entry_block for operand in operation.operands)
+    return any(isinstance(operand.type.element_type, ir.F16Type) for operand in operands)

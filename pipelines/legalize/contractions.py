@@ -7,7 +7,7 @@ from netkiln._specs import DType, TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.reductions import accumulator_dtype
-from netkiln.pipelines.legalize.loops import loop_variables, reduce_over
+from netkiln.pipelines.legalize.loops import loop_variables, sum_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.reductions import windowed_read
 from netkiln.pipelines.passes.decomposition import transposed_as_convolution
@@ -61,7 +61,7 @@ def convolve(
     *tap, input = loop_variables(window.rank + 1, window.rank + 3)
     image, cell = windowed_read(b, op, padding, position, tap)
     image = b.reshape(image, (*image.shape[:-1], op.groups, inputs))
-    sums = reduce_over(
+    sums = sum_over(
         b,
         TensorSpec((*shape[:-1], *weights.shape[-2:]), dtype),
         [
@@ -70,7 +70,6 @@ def convolve(
             *((b.reshape(vector, weights.shape[-2:]), [group, output]) for vector in per_channel),
         ],
         loops=window.rank + 1,
-        initial=0,
         step=step,
     )
     return b.reshape(sums, shape)
@@ -89,4 +88,4 @@ def multiply(
     rhs = op.rhs if op.lhs.constant is None else in_memory(b, op.rhs)
     reads = [(lhs, [*batch, row, inner]), (rhs, [*rhs_batch, inner, column])]
     reads += [(vector, [column]) for vector in per_channel]
-    return reduce_over(b, result, reads, loops=1, initial=0, step=step)
+    return sum_over(b, result, reads, loops=1, step=step)

@@ -3,19 +3,19 @@
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.formulas import formula_of, needs_float32
-from netkiln.pipelines.legalize.doubles import lower_double
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.remainder import lower_fmod
 from netkiln.pipelines.scalar import F64
+
+LOWERINGS.on(ops.Fmod)(lower_fmod)
 
 
 @LOWERINGS.on(ops.Elementwise)
 def lower_elementwise(b: Builder, op: ops.Elementwise) -> Value:
     result = op.infer()
-    if isinstance(op, ops.Exp | ops.Log) and result.dtype == F64:
-        return lower_double(b, op)
     require(
-        result.dtype != F64 or not needs_float32(op),
+        result.dtype != F64 or not needs_float32(op) or isinstance(op, ops.Exp | ops.Log),
         f"IREE has no float64 {op.mnemonic.removeprefix('kiln.')}; cast to float32 first",
     )
     return map_elements(b, result, *op.operands.values(), body=formula_of(op))

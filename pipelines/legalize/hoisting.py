@@ -1,4 +1,4 @@
-"""Moves marked dispatches on constants to the moment when an artifact is loaded."""
+"""Moves marked ops on constants to the moment when an artifact is loaded."""
 
 from collections.abc import Hashable
 
@@ -12,26 +12,26 @@ def hoist_to_load(program: Program) -> None:
     """Entry points share the results."""
     symbols: dict[Hashable, str] = {}
     for function in program.functions:
-        for dispatch in [op for op in function.entry_block if AT_LOAD in op.attributes]:
-            del dispatch.attributes[AT_LOAD]
-            sources = [dispatch, *(operand.owner for operand in dispatch.operands)]
-            key = tuple(tuple(dict(op.attributes).values()) for op in sources)
+        for operation in [op for op in function.entry_block if AT_LOAD in op.attributes]:
+            del operation.attributes[AT_LOAD]
+            sources = [operation, *(operand.owner for operand in operation.operands)]
+            key = tuple((op.result.type, *dict(op.attributes).values()) for op in sources)
             if key not in symbols:
                 symbols[key] = f"prepared_{len(symbols)}"
                 with ir.InsertionPoint(function):
-                    _define(symbols[key], dispatch)
-            with ir.InsertionPoint(dispatch):
-                loaded = util.GlobalLoadOp(dispatch.result.type, symbols[key]).result
-            dispatch.result.replace_all_uses_with(loaded)
-            dispatch.erase()
+                    _define(symbols[key], operation)
+            with ir.InsertionPoint(operation):
+                loaded = util.GlobalLoadOp(operation.result.type, symbols[key]).result
+            operation.result.replace_all_uses_with(loaded)
+            operation.erase()
 
 
-def _define(symbol: str, dispatch: ir.OpView) -> None:
-    util.GlobalOp(symbol, ir.TypeAttr.get(dispatch.result.type), sym_visibility="private")
+def _define(symbol: str, operation: ir.OpView) -> None:
+    util.GlobalOp(symbol, ir.TypeAttr.get(operation.result.type), sym_visibility="private")
     initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
     with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        constants = [operand.owner.clone().result for operand in dispatch.operands]
-        moved = dispatch.clone()
+        constants = [operand.owner.clone().result for operand in operation.operands]
+        moved = operation.clone()
         for position, constant in enumerate(constants):
             moved.operands[position] = constant
         util.GlobalStoreOp(moved.result, symbol)

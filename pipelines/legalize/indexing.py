@@ -8,6 +8,7 @@ from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.scalar import I64, Scalar, combine
+from netkiln.pipelines.summation import summing
 
 
 @LOWERINGS.on(ops.Gather)
@@ -34,7 +35,10 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
     def reduce(start: Scalar, stop: Scalar) -> Scalar:
         column = [loop_position(axis) for axis in range(1, x.rank)]
         total = [Scalar.constant(identity(op.kind, wide), wide)]
-        for row in loop(within(stop, x.shape[0]), start=within(start, x.shape[0]), carrying=total):
+        first = within(start, x.shape[0])
+        last = within(stop, x.shape[0]).maximum(first)
+        blocked = summing(last, total, start=first, most=x.shape[0])
+        for row in blocked if op.kind == "sum" else loop(last, start=first, carrying=total):
             total[0] = combine(op.kind, total[0], element_of(x, [row, *column]).convert(wide))
         return total[0].convert(x.dtype)
 

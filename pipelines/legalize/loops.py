@@ -1,17 +1,22 @@
 """`linalg.generic`, written as index expressions and a Python function for its body."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from netkiln._mlir import affine, ir, linalg, tensor
 from netkiln._specs import Shape, TensorSpec
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.lowering import Legalizer, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.summation import BLOCK, summing
 
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
 Read: TypeAlias = tuple[Value, Subscripts]
+
+_LONGEST_PLAIN_SUM = 4 * BLOCK  # longer than a block, since partial sums pass through memory
 
 
 def loop_variables(count: int, first: int = 0) -> list[ir.AffineExpr]:
@@ -51,34 +56,77 @@ def reduce_over(
 ) -> Value:
     """`result[i...] = step(result[i...], *elements)`, over `loops` further loops."""
     if isinstance(b, Legalizer) and b.reduces_in_body:
-        stored = [(in_memory(b, value), list(map(_affine, at))) for value, at in reads]
-        return map_over(b, result, [], lambda: _fold(result, stored, loops, initial, step))
+        return _reduce_in_body(b, result, reads, loops, initial, step)
     return _generic(b, result, reads, filled(result, initial), loops, step)
 
 
-def _fold(
+def sum_over(
+    b: Builder,
+    result: TensorSpec,
+    reads: Sequence[Read],
+    *,
+    loops: int,
+    step: Callable[..., Scalar],
+) -> Value:
+    """As `reduce_over`, for a `step` that adds a term. A long float sum is taken in blocks."""
+    *window, depth = _extents(reads, len(result.shape), loops)
+    if result.dtype.kind != "f" or math.prod(window) * depth <= _LONGEST_PLAIN_SUM:
+        return reduce_over(b, result, reads, loops=loops, initial=0, step=step)
+    span, last = _LONGEST_PLAIN_SUM // math.prod(window), len(result.shape) + loops - 1
+    is_splittable = span and all(ir.AffineDimExpr.get(last) in at for _, at in reads)
+    if not is_splittable:
+        return _reduce_in_body(b, result, reads, loops, 0, step, is_sum=True)
+    parts = math.ceil(depth / span)
+    split = [_in_parts(b, read, last, parts) for read in reads]
+    partial = TensorSpec((parts, *result.shape), result.dtype)
+    sums = reduce_over(b, partial, split, loops=loops, initial=0, step=step)
+    return b.reduce("sum", sums, [0], keep=False)
+
+
+def _in_parts(b: Builder, read: Read, split_loop: int, parts: int) -> Read:
+    """A new first loop counts the parts of the axis along which `split_loop` runs."""
+    value, subscripts = read[0], list(map(_affine, read[1]))
+    axis = subscripts.index(ir.AffineDimExpr.get(split_loop))
+    padded = b.pad_axis(value, axis, 0, -value.shape[axis] % parts)
+    shifted = [subscript.shift_dims(split_loop + 1, 1) for subscript in subscripts]
+    shifted.insert(axis, *loop_variables(1))
+    return in_memory(b, b.reshape(padded, with_size(value.shape, axis, parts, -1))), shifted
+
+
+def _extents(reads: Sequence[Read], first: int, count: int) -> list[int]:
+    sizes = {at: n for value, places in reads for at, n in zip(places, value.shape, strict=True)}
+    return [sizes[variable] for variable in loop_variables(count, first)]
+
+
+def _reduce_in_body(
+    b: Builder,
     result: TensorSpec,
     reads: Sequence[Read],
     loops: int,
     initial: float,
     step: Callable[..., Scalar],
-) -> Scalar:
-    """Within a body: one element of a reduction."""
-    rank, total = len(result.shape), [Scalar.constant(initial, result.dtype)]
-    extents = {at: n for value, places in reads for at, n in zip(places, value.shape, strict=True)}
+    *,
+    is_sum: bool = False,
+) -> Value:
+    """Each element's loops are `scf.for`s, with the running result in a register."""
+    stored, rank = [(in_memory(b, v), list(map(_affine, at))) for v, at in reads], len(result.shape)
 
-    def nest(place: list[Index]) -> None:
-        if len(place) < rank + loops:
-            for position in loop(extents[ir.AffineDimExpr.get(len(place))], carrying=total):
-                nest([*place, position])
+    def nest(place: list[Index], extents: Sequence[int], total: list[Scalar]) -> Scalar:
+        if extents:
+            count, *inner = extents
+            blocked = summing(count, total, terms=math.prod(inner))
+            for position in blocked if is_sum else loop(count, carrying=total):
+                nest([*place, position], inner, total)
         else:
-            elements = (
-                element_of(v, [_applied(at, place) for at in places]) for v, places in reads
-            )
+            elements = (element_of(v, [_applied(at, place) for at in ats]) for v, ats in stored)
             total[0] = step(total[0], *elements)
+        return total[0]
 
-    nest([loop_position(axis) for axis in range(rank)])
-    return total[0]
+    def element() -> Scalar:
+        total = [Scalar.constant(initial, result.dtype)]
+        return nest([*map(loop_position, range(rank))], _extents(stored, rank, loops), total)
+
+    return map_over(b, result, [], element)
 
 
 def _applied(subscript: ir.AffineExpr, place: Sequence[Index]) -> Scalar:

@@ -1,5 +1,10 @@
 """Reductions over axes and over windows."""
 
+import math
+from functools import partial
+
+import numpy as np
+
 from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import accumulator_dtype, identity
@@ -9,8 +14,10 @@ from netkiln.pipelines.legalize.loops import (
     extent_of,
     loop_variables,
     reduce_over,
+    sum_over,
 )
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
+from netkiln.pipelines.legalize.rounds import reduce_in_rounds
 from netkiln.pipelines.passes.layouts import request_channels_last
 from netkiln.pipelines.scalar import combine
 
@@ -23,6 +30,8 @@ def lower_reduce(b: Builder, op: ops.Reduce) -> Value:
     x, result = op.input, op.infer()
     if not x.size:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
+    if op.kind == "sum" and x.dtype.kind == "f" and (sums := reduce_in_rounds(b, op)) is not None:
+        return sums
     if op.kind not in ("max", "min"):
         x = in_memory(b, x)
     wide = accumulator_dtype(x.dtype)
@@ -47,13 +56,23 @@ def lower_softmax(b: Builder, op: ops.Softmax) -> Value:
 
 
 @LOWERINGS.on(ops.Pool)
+def pool_of_a_whole_image(b: Builder, op: ops.Pool) -> Value | None:
+    window, x = op.window, op.input
+    if window.size != op.input_sizes[1:-1] or window.is_padded or x.dtype != np.float32:
+        return None
+    reduced = b.reduce(op.reduction, x, range(1, x.rank - 1))
+    return reduced / math.prod(window.size) if op.kind == "mean" else reduced
+
+
+@LOWERINGS.on(ops.Pool)
 def lower_pool(b: Builder, op: ops.Pool) -> Value:
     window, dtype = op.window, op.input.dtype
     wide, neutral = accumulator_dtype(dtype), identity(op.reduction, dtype)
     batch, *position, channel = loop_variables(op.input.rank)
     tap = loop_variables(window.rank, op.input.rank)
     image, cell = windowed_read(b, op, neutral, position, tap)
-    pooled = reduce_over(
+    combined = sum_over if op.reduction == "sum" else partial(reduce_over, initial=neutral)
+    pooled = combined(
         b,
         TensorSpec(op.infer().shape, wide),
         [
@@ -61,7 +80,6 @@ def lower_pool(b: Builder, op: ops.Pool) -> Value:
             (extent_of(b, window.size, op.input), tap),
         ],
         loops=window.rank,
-        initial=neutral,
         step=lambda total, cell, _: combine(op.reduction, total, cell.convert(wide)),
     )
     return b.cast(pooled / op.cell_counts() if op.kind == "mean" else pooled, dtype)

@@ -28,7 +28,8 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
         total = [Scalar.constant(0, result.dtype)]
         for row in loop(counts[0], carrying=total):
             rows = _neighbours(op, region, 0, bin_row, row)
-            for column in loop(counts[1], carrying=total):
+            line = [total[0].like(0)]  # a sum of its own keeps more digits
+            for column in loop(counts[1], carrying=line):
                 columns = _neighbours(op, region, 1, bin_column, column)
                 for (y, y_weight), (x, x_weight) in itertools.product(rows, columns):
                     pixel, weight = (
@@ -37,7 +38,8 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
                     )
                     if pixel.dtype == np.uint8:
                         weight = (weight * CODE_WEIGHT_UNIT).apply(math.roundeven).convert(I32)
-                    total[0] += weight * pixel.convert(result.dtype)
+                    line[0] += weight * pixel.convert(result.dtype)
+            total[0] += line[0]
         return total[0]
 
     return map_over(b, result, [], bin_sum)

@@ -14,31 +14,31 @@ from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.ops.checks import with_size
-from netkiln.dialect.ops.reductions import identity
+from netkiln.dialect.ops.reductions import exact_dtype, identity
 from netkiln.pipelines.legalize.loops import filled
 from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, unwrap, wrap
+from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
 from netkiln.pipelines.scalar import Scalar, combine
+from netkiln.pipelines.summation import BLOCK
 
+_MOST_KEPT = 64  # by IREE's top-k, which holds them on its stack and passes over all for each input
 _INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode
 
 
 @LOWERINGS.on(ops.Cumsum)
 def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
-    x = op.input
+    x = b.cast(op.input, exact_dtype(op.input.dtype))
     totals = filled(TensorSpec(with_size(x.shape, op.axis), x.dtype), 0)
     attributes = {"dimension": _INTEGER(op.axis), "inclusive": _BOOLEAN(True)}
     sums, _ = _create("scan", [x], [empty(x.spec), totals], attributes, Scalar.__add__)
-    return wrap(b, sums, x.spec)
-
-
-def beats(op: ops.TopK, lhs: Scalar, rhs: Scalar) -> Scalar:
-    better = lhs > rhs if op.largest else lhs < rhs
-    return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
+    return b.cast(wrap(b, sums, x.spec), op.input.dtype)
 
 
 @LOWERINGS.on(ops.TopK)
 def lower_top_k(b: Builder, op: ops.TopK) -> Value:
     x, shape = op.input, op.infer().shape
+    if op.k > _MOST_KEPT:
+        return top_k_by_sorting(b, op)
 
     # Ties go to the lower position, so any element displaces these.
     worst = filled(TensorSpec(shape, x.dtype), identity("max" if op.largest else "min", x.dtype))
@@ -54,15 +54,17 @@ def lower_scatter(b: Builder, op: ops.Scatter) -> Value:
     """Stray updates go to a spare row."""
     rows, indices = op.target.shape[0], b.cast(op.indices, np.int64)
     indices = b.cast(b.select((indices >= 0) & (indices < rows), indices, rows), np.int32)
-    target = b.pad_axis(op.target, 0, 0, 1)
+    is_long_sum = op.combine == "sum" and indices.size > BLOCK
+    wide = exact_dtype(op.target.dtype) if is_long_sum else op.target.dtype
+    target = b.pad_axis(b.cast(op.target, wide), 0, 0, 1)
     (result,) = _create(
         "scatter",
-        [op.updates, b.unsqueeze(indices, 1)],
+        [b.cast(op.updates, wide), b.unsqueeze(indices, 1)],
         [unwrap(target)],
         {"dimension_map": ir.DenseI64ArrayAttr.get([0]), "unique_indices": _BOOLEAN(False)},
         lambda update, present: combine(op.combine, present, update),
     )
-    return b.slice(wrap(b, result, target.spec), 0, 0, rows)
+    return b.cast(b.slice(wrap(b, result, target.spec), 0, 0, rows), op.target.dtype)
 
 
 def _create(

@@ -13,6 +13,7 @@ def _widened(b: Builder, x: Value) -> Value:
 def lower_layer_norm(b: Builder, op: ops.LayerNorm) -> Value:
     x = _widened(b, op.input)
     offsets = x - b.reduce("sum", x, [-1]) / x.shape[-1]
+    offsets -= b.reduce("sum", offsets, [-1]) / x.shape[-1]  # what rounding took from the mean
     variance = b.reduce("sum", offsets * offsets, [-1]) / x.shape[-1]
     y = offsets * (1 / b.sqrt(variance + op.epsilon))
     y = y if op.gain is None else y * _widened(b, op.gain)

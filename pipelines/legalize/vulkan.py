@@ -11,6 +11,7 @@ from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.scalar import I64, Scalar, combine, where
+from netkiln.pipelines.summation import summing
 
 VULKAN = Patterns(PARALLEL)
 
@@ -35,7 +36,8 @@ def scatter_by_gathering(b: Builder, op: ops.Scatter) -> Value:
     def updated(original: Scalar) -> Scalar:
         row, *column = map(loop_position, range(op.target.rank))
         element = [original]
-        for at in loop(indices.size, carrying=element):
+        blocked = summing(indices.size, element)
+        for at in blocked if op.combine == "sum" else loop(indices.size, carrying=element):
             update = element_of(updates, [at, *column])
             is_own = element_of(indices, [at]).convert(I64).equals(row.convert(I64))
             combined = combine(op.combine, element[0], update)

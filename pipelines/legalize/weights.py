@@ -7,22 +7,29 @@ from netkiln._mlir import arith, ir, util
 from netkiln._parameters import SCOPE, key_of
 from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.pipelines.legalize.hoisting import AT_LOAD
+from netkiln.pipelines.legalize.loops import loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import signless_type, wrap
 from netkiln.pipelines.patterns import Patterns
-from netkiln.pipelines.scalar import signless
+from netkiln.pipelines.scalar import F32, signless
+
+_MOST_INLINED_BYTES = 256  # by IREE into a dispatch, which then needs the contents
+_LEAST_NARROWED = 16_384  # elements: each shape takes a kernel to widen it
 
 
 class Embedder(Builder):
     """The IR names a weight by its key, so equal ones are stored once. It holds no contents."""
 
-    def __init__(self, program: Program, *, external: bool) -> None:
+    def __init__(self, program: Program, *, external: bool, has_halves: bool) -> None:
         super().__init__(program.weights)
         self._program, self._external = program, external
         self._attributes: dict[str, ir.Attribute] = {}
+        self.has_halves = has_halves
 
     def stored(self, contents: Array) -> ir.Value:
         tensor = signless_type(TensorSpec.of(contents))
-        if contents.dtype == bool:  # MLIR and IREE do not pack these alike
+        may_be_inlined = contents.nbytes <= _MOST_INLINED_BYTES and not self._external
+        if may_be_inlined or contents.dtype == bool:  # MLIR and IREE do not pack booleans alike
             return arith.constant(tensor, as_attribute(contents))
         key = key_of(array := _signless_array(contents))
         if key not in self._attributes:
@@ -55,7 +62,23 @@ def embed_constant(b: Embedder, op: ops.Constant) -> Value:
 def embed_weight(b: Embedder, op: ops.Weight) -> Value:
     if op.name not in b.weights:
         raise NetkilnError("a kiln.weight has no contents; write it as a kiln.constant")
-    return wrap(b, b.stored(b.weights[op.name]), op.infer())
+    contents = b.weights[op.name]
+    if not b.has_halves or (halves := _as_halves(contents)) is None:
+        return wrap(b, b.stored(contents), op.infer())
+    stored = wrap(b, b.stored(halves), TensorSpec.of(halves))
+    read = stored, loop_variables(stored.rank)
+    widened = map_over(b, op.infer(), [read], lambda half: half.convert(F32))
+    widened.handle.owner.attributes[AT_LOAD] = ir.UnitAttr.get()
+    return widened
+
+
+def _as_halves(contents: Array) -> Array | None:
+    """Weights that were widened for their arithmetic are stored as they came."""
+    if contents.dtype != F32 or contents.size < _LEAST_NARROWED:
+        return None
+    with np.errstate(over="ignore"):
+        halves = contents.astype(np.float16)
+    return halves if (halves == contents).all() else None
 
 
 def as_attribute(contents: Array) -> ir.Attribute:

@@ -11,6 +11,7 @@ from netkiln.dialect import Value, ops
 
 # These keep a long chain of products from taking quadratic time.
 _MOST_STEPS, _MOST_FACTORS = 8, 3
+_MOST_SCALE = 2**10  # a greater factor may be what keeps a product in range
 _LEAST_PRECISION = 1e-5  # people write constants with five digits or more
 
 
@@ -49,7 +50,9 @@ def unscaled(value: Value, steps: int = _MOST_STEPS) -> Scaled:
         for inner, other in either_way(op) if isinstance(op, ops.Mul) else [(op.lhs, op.rhs)]:
             if (known := number(other)) and math.isfinite(known) and inner.shape == value.shape:
                 factor, rest = unscaled(inner, steps - 1)
-                return Scaled(factor * known if isinstance(op, ops.Mul) else factor / known, rest)
+                factor = factor * known if isinstance(op, ops.Mul) else factor / known
+                if 1 / _MOST_SCALE <= abs(factor) <= _MOST_SCALE:
+                    return Scaled(factor, rest)
     return Scaled(1, value)
 
 

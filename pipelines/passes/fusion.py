@@ -4,6 +4,7 @@ Batch normalization needs no pattern of its own: with constant statistics it has
 and a shift by the time it gets here.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -46,6 +47,8 @@ def scale_into_weights(b: Builder, op: ops.Mul) -> Value | None:
         name, axis = _weights_of(product.op)
         weights, bias = product.op.operands[name], product.op.bias
         if product.op.residual is not None or not _folds_safely(weights, scale):
+            continue
+        if bias is not None and bias.constant is not None and not _folds_safely(bias, scale):
             continue
         scaled = {name: weights * b.along(scale, axis, weights.rank)}
         return product.grown(
@@ -99,8 +102,14 @@ def _weights_of(product: ops.Fusing) -> tuple[str, int]:
 
 
 def _folds_safely(weights: Value, scale: Value) -> bool:
-    """Both must be known, and weights that overflow would turn an infinite result into NaN."""
+    """Both must be known, and no product may overflow, or lose digits by becoming subnormal."""
     if weights.constant is None or scale.constant is None:
         return False
-    weight, factor = (float(np.abs(a).max(initial=0)) for a in (weights.constant, scale.constant))
-    return weight * factor <= float(np.finfo(weights.dtype).max)
+    limits, sizes, factors = (
+        np.finfo(weights.dtype),
+        np.abs(weights.constant),
+        np.abs(scale.constant),
+    )
+    largest = float(sizes.max(initial=0)) * float(factors.max(initial=0))
+    least = math.prod(float(x.min(initial=np.inf, where=x > 0)) for x in (sizes, factors))
+    return float(limits.smallest_normal) <= least and largest <= float(limits.max)

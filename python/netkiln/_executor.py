@@ -62,7 +62,7 @@ class Executor:
         require(
             self._gpu or not (self._record.has_state and self._has_run),
             "the session's state stayed with its threads in the parent of this `fork`; call "
-            "`reset()` to start afresh, or create the session with threads=1, whose state is copied",
+            "`reset()` to start afresh, or use threads=1, with which the state is copied",
         )
         self.reset()
 

@@ -1,4 +1,4 @@
-"""Fills. Random ones are drawn once, at compile time."""
+"""Fills. A random one is drawn at compile time in an init net, and on each run in a predict net."""
 
 import math
 
@@ -9,6 +9,7 @@ from netkiln._limits import check_computed, check_tensor
 from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.caffe2.builder import NetBuilder
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
@@ -107,39 +108,51 @@ def generator(node: Node) -> np.random.Generator:
     return np.random.default_rng([node.operator.position, *node.operator.name.encode()])
 
 
-def _uniform(node: Node, low: float, high: float) -> Array:
-    require(low <= high, f"the range {low} to {high} is empty")
-    draws = np.asarray(generator(node).random(_computed_shape(node), np.float32))
-    draws *= high - low
-    draws += low
-    return draws
+def _key(b: NetBuilder, node: Node) -> Value:
+    """Another for each run."""
+    salt = b.constant(generator(node).integers(2**32), np.uint32)
+    return c.scrambled(b, c.scrambled(b, b.runs()) + salt)
 
 
-def _gaussian(node: Node, mean: float, deviation: float) -> Array:
-    return np.asarray(
-        generator(node).standard_normal(_computed_shape(node), np.float32) * deviation + mean
-    )
+def _uniform(b: NetBuilder, node: Node, low: Value | float, high: Value | float) -> Value:
+    if not isinstance(low, Value) and not isinstance(high, Value):
+        require(low <= high, f"the range {low} to {high} is empty")
+    shape = _computed_shape(node)
+    if b.is_initializing:
+        draws = b.constant(generator(node).random(shape, np.float32), np.float32)
+    else:
+        draws = c.uniform(b, _key(b, node), shape)
+    return draws * (high - low) + low
+
+
+def _gaussian(b: NetBuilder, node: Node, mean: float, deviation: float) -> Value:
+    shape = _computed_shape(node)
+    if b.is_initializing:
+        draws = b.constant(generator(node).standard_normal(shape, np.float32), np.float32)
+    else:
+        draws = c.gaussian(b, _key(b, node), shape)
+    return draws * deviation + mean
 
 
 @handles("UniformFill")
-def uniform_fill(b: Builder, node: Node) -> Value:
+def uniform_fill(b: NetBuilder, node: Node) -> Value:
     if node.input_count == 3:
-        return b.constant(_uniform(node, 0, 1)) * (node.input(2) - node.input(1)) + node.input(1)
-    return b.constant(_uniform(node, node.float("min", 0), node.float("max", 1)))
+        return _uniform(b, node, node.input(1), node.input(2))
+    return _uniform(b, node, node.float("min", 0), node.float("max", 1))
 
 
 @handles("GaussianFill")
-def gaussian_fill(b: Builder, node: Node) -> Value:
-    return b.constant(_gaussian(node, node.float("mean", 0), node.float("std", 1)))
+def gaussian_fill(b: NetBuilder, node: Node) -> Value:
+    return _gaussian(b, node, node.float("mean", 0), node.float("std", 1))
 
 
 @handles("XavierFill")
-def xavier_fill(b: Builder, node: Node) -> Value:
+def xavier_fill(b: NetBuilder, node: Node) -> Value:
     bound = math.sqrt(3 / max(math.prod(fill_shape(node)[1:]), 1))
-    return b.constant(_uniform(node, -bound, bound))
+    return _uniform(b, node, -bound, bound)
 
 
 @handles("MSRAFill")
-def msra_fill(b: Builder, node: Node) -> Value:
+def msra_fill(b: NetBuilder, node: Node) -> Value:
     shape = fill_shape(node)
-    return b.constant(_gaussian(node, 0, math.sqrt(2 / max(math.prod(shape[:1] + shape[2:]), 1))))
+    return _gaussian(b, node, 0, math.sqrt(2 / max(math.prod(shape[:1] + shape[2:]), 1)))

@@ -42,7 +42,7 @@ def local_response_norm(b: Builder, node: Node) -> list[Value]:
     require(size % 2, "the argument `size` must be odd")
     energy = c.neighbourhood_sum(b, x * x, size, node.channel_axis(x))
     scale = energy * (node.float("alpha", 0) / size) + node.float("bias", 1)
-    return [x * b.pow(scale, -node.float("beta", 0)), scale]
+    return [x * c.power(b, scale, b.constant(-node.float("beta", 0), x.dtype)), scale]
 
 
 @handles("Softmax")

@@ -1,15 +1,14 @@
 """Activation functions."""
 
-import warnings
-
 from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.fx.graph import IDENTITIES
 from netkiln.importers.fx.node import Datum, Node, as_integer
 from netkiln.importers.fx.registry import handles
-from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.pytorch.promotion import floating
 
+_KEEP_AXES = frozenset({"CONTIGUOUS", "FLOAT", "TO", "TYPE_AS"})
 _FUSED: dict[int, c.Unary] = {
     10: lambda b, x: x,
     11: c.relu,
@@ -25,25 +24,21 @@ def activated(b: Builder, x: Value, code: int) -> Value:
     return _FUSED[code](b, x)
 
 
-def _function(node: Node, choices: tuple[str, ...], *, in_doubt: bool = False) -> str:
-    """FlexFlow writes any function whose name contains that of the first choice as that one."""
-    named = node.line.stem.rstrip("_")
-    if named in choices[1:] and not in_doubt:
-        why = f"by its name its function is {named}, which FlexFlow writes as {node.line.op}"
+def _function(node: Node, choices: tuple[str, ...]) -> str:
+    """FlexFlow writes any function whose name contains that of the first choice as that one.
+
+    A node's name is no proof, since it may be a module's: `relu6` is often a plain nn.ReLU.
+    """
+    if (named := node.line.stem.rstrip("_")) in choices[1:]:
+        why = f"by its name it may be {named} or {choices[0]}, which FlexFlow writes alike"
         node.demand("function", why, named)
-    return node.choose("function", choices, in_doubt=in_doubt)
+    return node.choose("function", choices, in_doubt=False)
 
 
 @handles("RELU", settings=("function", "negative_slope", "inplace"), impostors=("prelu", "rrelu"))
 def relu(b: Builder, node: Node) -> Value:
-    x, sixth = node.tensor(), node.line.stem == "relu6"  # a common name for a plain nn.ReLU
-    if sixth and not node.is_given("function"):
-        warnings.warn(
-            f"node {node.line.name!r} runs as a plain ReLU. If it was F.relu6, which FlexFlow "
-            f"writes alike, set {how_to_set(node.line.name, 'function', 'relu6')}",
-            stacklevel=1,
-        )
-    match _function(node, ("relu", "relu6", "leaky_relu"), in_doubt=sixth):
+    x = node.tensor()
+    match _function(node, ("relu", "relu6", "leaky_relu")):
         case "relu6":
             return b.minimum(c.relu(b, x), 6)
         case "leaky_relu":
@@ -81,11 +76,20 @@ def gelu(b: Builder, node: Node) -> Value:
 
 @handles("SOFTMAX", settings=("axis", "function"), impostors=("gumbel_softmax",))
 def softmax(b: Builder, node: Node) -> Value:
-    x, axes = node.tensor(), [as_integer(node.assume("axis", -1))]
+    x = node.tensor()
+    if x.rank > 2 and not _weighs_a_sum(node):
+        node.demand("axis", "the text drops its axis, which may be the channels or the last", 1)
+    axes = [as_integer(node.assume("axis", -1))]
     is_log = node.line.stem == "log_softmax"
     choices = ("log_softmax", "softmax") if is_log else ("softmax", "log_softmax")
     function = node.choose("function", choices, in_doubt=is_log)
     return c.softmax(b, x, axes) if function == "softmax" else c.log_softmax(b, x, axes)
+
+
+def _weighs_a_sum(node: Node) -> bool:
+    """Whether a product goes on to sum over its last axis, as attention does."""
+    readers = node.graph.readers_beyond(node.line.name, IDENTITIES | _KEEP_AXES)
+    return any(line.op in ("BATCH_MATMUL", "LINEAR") for line in readers)
 
 
 @handles("DROPOUT", "IDENTITY", "CONTIGUOUS", impostors=("is_contiguous", "native_dropout"))

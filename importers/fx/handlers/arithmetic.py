@@ -66,8 +66,13 @@ def add(b: Builder, node: Node) -> Datum:
 @handles("SCALAR_SUB", settings=("reverse", "alpha", "inplace"))
 def subtract(b: Builder, node: Node) -> Datum:
     """The semicolon form writes `2 - x` just like `x - 2`."""
-    operands, in_doubt = _operands(node), node.graph.form == "semicolon"
-    reverse = node.assume("reverse", node.line.stem == "rsub", in_doubt=in_doubt)
+    operands, is_named = _operands(node), node.line.stem in ("rsub", "sub_", "isub")
+    has_number = not any(isinstance(field, str) for field in node.line.fields)
+    if node.graph.form == "semicolon" and has_number and not is_named:
+        number = node.line.fields[0]
+        why = f"FlexFlow writes `{number} - x` (reverse) and `x - {number}` alike"
+        node.demand("reverse", why, False)
+    reverse = node.assume("reverse", node.line.stem == "rsub", in_doubt=False)
     lhs, rhs = reversed(operands) if reverse else operands
     return _apply(b, [lhs, _scaled(b, node, rhs)], operator.sub, Builder.sub)
 

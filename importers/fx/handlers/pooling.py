@@ -1,7 +1,6 @@
 """Pooling."""
 
 import math
-import warnings
 from functools import partial
 
 from netkiln._errors import require
@@ -11,7 +10,6 @@ from netkiln.importers.fx.graph import RESHAPES
 from netkiln.importers.fx.handlers.activations import activated
 from netkiln.importers.fx.node import Node, as_integers, as_pair
 from netkiln.importers.fx.registry import handles
-from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.fx.weights import SeededWeights
 from netkiln.importers.pytorch.images import on_batch
 
@@ -56,17 +54,17 @@ def _adaptive_size(node: Node, x: Value) -> int | None:
         if line.op != "LINEAR" or source is node.line or keeps_channels:
             continue
         if isinstance(node.weights, SeededWeights):
-            return 1  # by far the most common
+            return 1  # there are no original numbers to miss
         features = node.weights.input_width(line) or 0
         side = math.isqrt(features // max(channels, 1))
-        return side if side and channels * side * side == features != literal else None
-    if literal is not None:
-        warnings.warn(
-            f"node {node.line.name!r} runs as AvgPool2d(3, 1). If it was an AdaptiveAvgPool2d, "
-            f"which FlexFlow writes alike, set {how_to_set(node.line.name, 'output_size', 1)}",
-            stacklevel=1,
-        )
-    return None
+        is_square = side and channels * side * side == features
+        if is_square and (features != literal or side == 1):
+            return side
+        if features == literal and not is_square:
+            return None
+    why = "FlexFlow writes every AdaptiveAvgPool2d like AvgPool2d(3, 1), for which the size is None"
+    size: int | None = node.demand("output_size", why, 1)
+    return size
 
 
 def _fixed_pool(b: Builder, node: Node, x: Value, window: Window, kind: int) -> Value:

@@ -24,7 +24,7 @@ def relu(b: Builder, x: Value) -> Value:
     return c.relu(b, x)
 
 
-@handles_each(_PLAIN, widens_halves=True)
+@handles_each(_PLAIN)
 def plain(function: c.Unary, b: Builder, x: Value) -> Value:
     return function(b, x)
 
@@ -34,29 +34,29 @@ def leaky_relu(b: Builder, x: Value, alpha: Value | float) -> Value:
     return c.leaky_relu(b, x, alpha)
 
 
-@handles("Elu", "Selu", widens_halves=True)
+@handles("Elu", "Selu")
 def elu(b: Builder, x: Value, *, alpha: float, gamma: float | None = None) -> Value:
     return c.elu(b, x, alpha) if gamma is None else c.selu(b, x, alpha, gamma)
 
 
-@handles("Celu", widens_halves=True)
+@handles("Celu")
 def celu(b: Builder, x: Value, *, alpha: float) -> Value:
     """The standard's function body would make a vector of a scalar."""
     return c.celu(b, x, alpha)
 
 
-@handles("HardSigmoid", widens_halves=True)
+@handles("HardSigmoid")
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
     return c.hard_sigmoid(b, x, alpha, beta)
 
 
-@handles("Gelu", widens_halves=True)
+@handles("Gelu")
 def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     require(approximate in ("none", "tanh"), f"unknown approximation {approximate!r}")
     return c.gelu(b, x, tanh=approximate == "tanh")
 
 
-@handles("Softmax", "LogSoftmax", widens_halves=True)
+@handles("Softmax", "LogSoftmax")
 def softmax(b: OnnxBuilder, x: Value, *, axis: int) -> Value:
     function = c.softmax if b.operator == "Softmax" else c.log_softmax
     return function(b, x, softmax_axes(x, axis, b.opset))

@@ -9,6 +9,7 @@ import numpy as np
 from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
 
 _UNARY: dict[str, c.Unary] = {
@@ -31,7 +32,7 @@ _UNARY: dict[str, c.Unary] = {
     "Sign": lambda b, x: b.select(b.equal(x, x), c.sign(b, x), x),
     "IsNaN": c.is_nan,
 }
-_COMPOSED = {
+_COMPOSED: dict[str, c.Unary] = {
     f.__name__.title(): f
     for f in (c.acos, c.acosh, c.asin, c.asinh, c.atanh, c.cosh, c.sinh, c.tan)
 }
@@ -55,8 +56,7 @@ _BINARY: dict[str, c.Binary] = {
 }
 
 
-@handles_each(_UNARY)
-@handles_each(_COMPOSED, widens_halves=True)
+@handles_each(_UNARY | _COMPOSED)
 def unary(function: c.Unary, b: Builder, x: Value) -> Value:
     return function(b, x)
 
@@ -66,17 +66,17 @@ def combined(function: c.Binary, b: Builder, *operands: Value) -> Value:
     return functools.reduce(partial(function, b), operands)
 
 
-@handles("Mean", widens_halves=True)
+@handles("Mean")
 def mean(b: Builder, *operands: Value) -> Value:
     return c.total(operands) / len(operands)
 
 
 @handles("Mod")
 def remainder(b: Builder, x: Value, divisor: Value, *, fmod: int) -> Value:
-    return (c.truncated_mod if fmod else c.floor_mod)(b, x, divisor)
+    return b.rem(x, divisor) if fmod else c.floor_mod(b, x, divisor)
 
 
-@handles("Pow", widens_halves=True)
+@handles("Pow")
 def power(b: Builder, x: Value, exponent: Value) -> Value:
     """The result has the base's type."""
     if x.dtype.kind == "f":
@@ -91,15 +91,19 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     return b.select(b.equal(b.floor(exponent), exponent), whole, b.cast(other, x.dtype))
 
 
-@handles("Clip")
+@handles("Clip", widens_halves=False)
 def clip(
     b: Builder, x: Value, min: Value | float | None = None, max: Value | float | None = None
 ) -> Value:
+    """A bound that is left out is the type's largest finite number."""
+    if x.dtype.kind == "f":
+        largest = float(np.finfo(x.dtype).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else b.maximum(x, min)
     return x if max is None else b.minimum(x, max)
 
 
-@handles("IsInf")
+@handles("IsInf", widens_halves=False)
 def is_infinite(b: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
     negative = b.equal(x, -math.inf) & bool(detect_negative)
     return negative | b.equal(x, math.inf) & bool(detect_positive)
@@ -110,11 +114,11 @@ def where(b: Builder, condition: Value, chosen: Value, otherwise: Value) -> Valu
     return b.select(condition, chosen, otherwise)
 
 
-@handles("Cast")
-def cast(b: Builder, x: Value, *, to: DType) -> Value:
-    return b.cast(x, to)
+@handles("Cast", widens_halves=False)
+def cast(b: OnnxBuilder, x: Value, *, to: DType) -> Value:
+    return b.rounding_cast(x, to)
 
 
-@handles("CastLike")
-def cast_like(b: Builder, x: Value, other: Value) -> Value:
-    return b.cast(x, other.dtype)
+@handles("CastLike", widens_halves=False)
+def cast_like(b: OnnxBuilder, x: Value, other: Value) -> Value:
+    return b.rounding_cast(x, other.dtype)

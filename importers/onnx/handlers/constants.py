@@ -39,12 +39,12 @@ def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
     return b.constant(c.stepping(start.item(), limit.item(), delta.item()), start.dtype)
 
 
-@handles("Shape")
+@handles("Shape", widens_halves=False)
 def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return b.constant(x.shape[start:end], np.int64)
 
 
-@handles("Size")
+@handles("Size", widens_halves=False)
 def size(b: Builder, x: Value) -> Value:
     return b.constant(x.size, np.int64)
 

@@ -7,10 +7,10 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.registry import handles
+from netkiln.importers.onnx.registry import Ints, handles
 
 
-@handles("BatchNormalization", widens_halves=True)
+@handles("BatchNormalization")
 def batch_norm(
     b: Builder,
     x: Value,
@@ -24,18 +24,20 @@ def batch_norm(
     spatial: int = 1,
 ) -> Value:
     require(not training_mode, "it is in training mode; export the model in eval mode")
-    require(spatial, "statistics for each pixel are not supported")
     statistics = [b.cast(vector, x.dtype) for vector in (gain, bias, mean, variance)]
-    return c.batch_norm(b, x, statistics, epsilon, min(x.rank - 1, 1))
+    if spatial or gain.rank == 1:
+        return c.batch_norm(b, x, statistics, epsilon, min(x.rank - 1, 1))
+    require(all(s.shape == x.shape[1:] for s in statistics), f"the statistics do not fit {x}")
+    return b.reshape(c.batch_norm(b, c.as_matrix(b, x, 1), statistics, epsilon, 1), x.shape)
 
 
-@handles("InstanceNormalization", widens_halves=True)
+@handles("InstanceNormalization")
 def instance_norm(b: Builder, x: Value, gain: Value, bias: Value, *, epsilon: float) -> Value:
     require(x.rank > 2, f"{x} has no spatial axes")
     return c.scale_and_shift(b, c.standardize(b, x, range(2, x.rank), epsilon)[0], gain, bias, 1)
 
 
-@handles("GroupNormalization", widens_halves=True)
+@handles("GroupNormalization")
 def group_norm(
     b: OnnxBuilder, x: Value, gain: Value, bias: Value, *, epsilon: float, num_groups: int
 ) -> Value:
@@ -47,7 +49,7 @@ def group_norm(
     return c.scale_and_shift(b, y, gain, bias, 1)
 
 
-@handles("LayerNormalization")
+@handles("LayerNormalization", widens_halves=False)
 def layer_norm(
     b: Builder, x: Value, gain: Value, bias: Value | None = None, *, axis: int, epsilon: float
 ) -> tuple[Value, Value, Value]:
@@ -59,7 +61,14 @@ def layer_norm(
     return b.cast(y, x.dtype), b.cast(center, np.float32), b.cast(1 / deviation, np.float32)
 
 
-@handles("LRN", widens_halves=True)
+@handles("MeanVarianceNormalization")
+def mean_variance_norm(b: Builder, x: Value, *, axes: Ints) -> Value:
+    """The standard's function body takes a difference of squares, which a large mean cancels."""
+    offsets, _ = c.centered(b, x, axes)
+    return offsets / (c.root_mean_square(b, offsets, axes, 0) + 1e-9)
+
+
+@handles("LRN")
 def local_response_norm(
     b: Builder, x: Value, *, alpha: float, beta: float, bias: float, size: int
 ) -> Value:
@@ -68,7 +77,7 @@ def local_response_norm(
     return x / c.power(b, energy, b.constant(beta, x.dtype))
 
 
-@handles("LpNormalization", widens_halves=True)
+@handles("LpNormalization")
 def lp_norm(b: Builder, x: Value, *, axis: int, p: int) -> Value:
     require(p in (1, 2), f"p must be 1 or 2, not {p}")
     norm = (c.l1_norm if p == 1 else c.l2_norm)(b, x, [axis])

@@ -38,10 +38,7 @@ def gemm(
             return x if factor == 1 else x * factor
         return b.cast(x, np.float64) * factor
 
-    factors = [transposed(b, lhs, transA), transposed(b, rhs, transB)]
-    if lhs.dtype == np.float16 and abs(alpha) < 1:  # the product may overflow before it is scaled
-        factors = [b.cast(x, np.float32) for x in factors]
-    product = scaled(matmul(b, *factors), alpha)
+    product = scaled(matmul(b, transposed(b, lhs, transA), transposed(b, rhs, transB)), alpha)
     if addend is not None and beta:
         terms = product, scaled(addend, beta)
         product = c.total(

@@ -32,7 +32,7 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int =
     return b.along(parameter, axis, x.rank)
 
 
-@handles("QuantizeLinear", "com.microsoft.QuantizeLinear")
+@handles("QuantizeLinear", "com.microsoft.QuantizeLinear", widens_halves=False)
 def quantize(
     b: Builder,
     x: Value,
@@ -59,7 +59,7 @@ def quantize(
     return b.cast(b.clamp(codes, limits.min, limits.max), zero.dtype)
 
 
-@handles("DequantizeLinear", "com.microsoft.DequantizeLinear")
+@handles("DequantizeLinear", "com.microsoft.DequantizeLinear", widens_halves=False)
 def dequantize(
     b: Builder,
     x: Value,
@@ -173,7 +173,7 @@ def requantized(
     return b.emit(ops.Requantize(sums, multiplier, b.reshape(zero, ()), "float"))
 
 
-@handles("QLinearConv")
+@handles("QLinearConv", widens_halves=False)
 def linear_conv(
     b: Builder,
     x: Value,
@@ -191,7 +191,7 @@ def linear_conv(
     return requantized(b, sums, [x_scale, b.along(weight_scale, 1, x.rank)], scale, zero)
 
 
-@handles("QLinearMatMul")
+@handles("QLinearMatMul", widens_halves=False)
 def linear_matmul(
     b: Builder,
     x: Value,

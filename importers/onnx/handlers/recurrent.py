@@ -37,7 +37,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 }
 
 
-@handles("RNN", "GRU", "LSTM", widens_halves=True)
+@handles("RNN", "GRU", "LSTM")
 def recurrent(
     b: OnnxBuilder,
     x: Value,

@@ -23,7 +23,7 @@ def _kept(b: Builder, y: Value, axes: Sequence[int], keepdims: int) -> Value:
     return y if keepdims else c.squeeze(b, y, axes)
 
 
-@handles_each(_REDUCTIONS, widens_halves=True)
+@handles_each(_REDUCTIONS)
 def reduce(
     reducer: c.Reducer,
     b: OnnxBuilder,
@@ -57,7 +57,7 @@ def _reversed(b: Builder, x: Value, axis: int) -> Value:
     return b.take(x, axis, range(x.shape[axis])[::-1])
 
 
-@handles("CumSum", widens_halves=True)
+@handles("CumSum")
 def cumsum(b: Builder, x: Value, axis: int, *, exclusive: int, reverse: int) -> Value:
     axis = normalize_axis(axis, x.rank)
     sums = b.cumsum(_reversed(b, x, axis) if reverse else x, axis)

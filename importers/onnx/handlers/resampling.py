@@ -19,8 +19,8 @@ _PAD_MODES: dict[str, c.PadMode] = {
     "wrap": "wrap",
 }
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(_snapped(places) - 0.5),
+    "round_prefer_ceil": lambda places: np.floor(_snapped(places) + 0.5),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -70,7 +70,7 @@ def _surrounded(
     return b.select(is_inside, b.pad(x, amounts), b.reshape(fill, ()))
 
 
-@handles("Resize", "Upsample", widens_halves=True)
+@handles("Resize", "Upsample")
 def resize(
     b: OnnxBuilder,
     x: Value,
@@ -91,14 +91,17 @@ def resize(
     """The second input is the region of interest, or before opset 11 the scales."""
     require(mode in ("nearest", "linear", "bilinear", "cubic"), f"unknown mode {mode!r}")
     require(nearest_mode in (None, *_NEAREST), f"unknown nearest_mode {nearest_mode!r}")
-    require(mode == "nearest" or x.dtype.kind == "f", "only floats can be interpolated")
+    blends_integers = mode != "nearest" and x.dtype.kind != "f"
+    is_plain = mode != "cubic" and not antialias and x.dtype != bool
+    require(is_plain or not blends_integers, "integers are interpolated only linearly, unfiltered")
     axes = [normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     scales = first if b.opset < 11 and first is not None else scales
     targets = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     region = first if crops and first is not None else np.repeat([0, 1], len(axes))
     require(region.size == 2 * len(axes), "the region must have two ends for each axis")
-    y, is_outside = x, np.zeros((1,) * x.rank, bool)
+    y = b.cast(x, np.promote_types(x.dtype, np.float32)) if blends_integers else x
+    is_outside = np.zeros((1,) * x.rank, bool)
     for axis, (scale, count), ends in zip(axes, targets, region.reshape(2, -1).T, strict=True):
         extent = x.shape[axis]
         if (scale, count, *ends) == (1, extent, 0, 1):
@@ -120,7 +123,15 @@ def resize(
             )
         beyond = (places < 0) | (places > extent - 1)
         is_outside = is_outside | beyond.reshape(with_size((1,) * x.rank, axis, count))
-    return b.select(b.constant(is_outside), extrapolation_value, y) if crops else y
+    y = b.select(b.constant(is_outside), extrapolation_value, y) if crops else y
+    # Truncating, as ONNX Runtime does, must not take a step from what rounding left just short.
+    return b.cast(y * (1 + 8 * np.finfo(y.dtype).eps), x.dtype) if blends_integers else y
+
+
+def _snapped(places: Array) -> Array:
+    """As in ONNX Runtime, a place that misses a tie by a rounding error is that tie."""
+    ties = np.floor(places) + 0.5
+    return np.where(np.abs(places - ties) <= 1e-6, ties, places)
 
 
 def _targets(

@@ -32,10 +32,10 @@ _OF_FLOATS: dict[str, c.Unary] = {
     "expm1": c.expm1,
     "log": Builder.log,
     "log2": c.log2,
-    "log10": lambda b, x: b.log(x) / math.log(10),
+    "log10": c.log10,
     "log1p": Builder.log1p,
     "erf": Builder.erf,
-    "erfc": lambda b, x: 1 - b.erf(x),
+    "erfc": c.erfc,
     "sin": Builder.sin,
     "cos": Builder.cos,
     "atan": Builder.atan,
@@ -78,7 +78,7 @@ _OF_PAIRS: dict[str, c.Binary] = {
     "clamp_max": Builder.minimum,
     "floor_divide": c.floor_divide,
     "remainder": c.floor_mod,
-    "fmod": c.truncated_mod,
+    "fmod": Builder.rem,
     "pow": c.power,
     "atan2": lambda b, y, x: _atan2(b, floating(b, y), floating(b, x)),
     **{f"__{name}__": function for name, function in _BITWISE.items()},
@@ -156,8 +156,7 @@ def add_combined(b: ScriptBuilder, x: Value, lhs: Value, rhs: Value, factor: Sca
 
 @handles("lerp")
 def lerp(b: Builder, start: Value, end: Value, weight: Operand) -> Value:
-    start, end, share = promoted(b, start, end, weight)
-    return start + share * (end - start)
+    return c.lerp(b, *promoted(b, start, end, weight))
 
 
 @handles("round")

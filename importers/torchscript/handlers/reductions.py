@@ -84,9 +84,8 @@ def spread(
     b: ScriptBuilder, x: Value, axes: Ints | None, correction: Known | None, keep: bool = False
 ) -> Value | tuple[Value, Value]:
     axes = _axes(x, axes)
-    center = c.mean(b, x, axes)
+    offsets, center = c.centered(b, x, axes)
     freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    offsets = x - center
     variance = b.reduce("sum", offsets * offsets, axes, keep=keep) / max(freedom, 0)
     result = b.sqrt(variance) if b.operator.startswith("std") else variance
     return (result, b.reshape(center, result.shape)) if "mean" in b.operator else result
@@ -108,6 +107,8 @@ def norm(
 ) -> Value:
     sizes, axes = b.abs(x if dtype is None else b.cast(x, dtype)), _axes(x, axes)
     order = 2 if order is None else order
+    if sizes.dtype == np.float16:
+        return b.cast(norm(b, sizes, order, axes, keep, np.dtype(np.float32)), np.float16)
     if math.isinf(order):
         return b.reduce("max" if order > 0 else "min", sizes, axes, keep=keep)
     if not order:

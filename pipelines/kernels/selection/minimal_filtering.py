@@ -14,10 +14,11 @@ from netkiln.pipelines.kernels.builder import Destination, KernelBuilder
 from netkiln.pipelines.kernels.cook_toom import Transform
 from netkiln.pipelines.kernels.dots import Dot
 from netkiln.pipelines.kernels.matmul import MatmulKernel
-from netkiln.pipelines.kernels.selection.packing import Packed, dot_for, pack
+from netkiln.pipelines.kernels.outliers import LARGEST_WEIGHT
+from netkiln.pipelines.kernels.selection.packing import dot_for, pack
 from netkiln.pipelines.kernels.selection.products import Convolution
 from netkiln.pipelines.kernels.selection.registry import is_float32, selects
-from netkiln.pipelines.kernels.strides import View
+from netkiln.pipelines.kernels.strides import Strided, View
 from netkiln.pipelines.kernels.tiling import best_tile
 from netkiln.pipelines.kernels.winograd import (
     INTEGER_GAIN_BITS,
@@ -61,12 +62,17 @@ def _transforms(axis: WindowAxis, *, in_integers: bool) -> list[Transform]:
     return [t for t in small if t.is_accurate(in_integers=in_integers)]
 
 
+def _winograd(op: Convolution, plan: Plan) -> Winograd:
+    top, left = (axis.before for axis in op.window.axes)
+    return Winograd(*plan, op.infer().shape[:-1], (top, left))
+
+
 def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
     images, depth = op.infer().shape[:-1], math.prod(op.filter.shape[:-1])
     direct = _product_cost(unit, op, math.prod(images), depth, op.filter.dtype.itemsize)
     choices = (_transforms(axis, in_integers=not is_float32(op)) for axis in op.window.axes)
     costs = {
-        (down, across): _cost(unit, op, Winograd(down, across, images))
+        (down, across): _cost(unit, op, _winograd(op, (down, across)))
         for down, across in itertools.product(*choices)
     }
     best = min(costs, key=costs.__getitem__, default=None)
@@ -75,9 +81,10 @@ def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
 
 def _keeps_range(op: Convolution) -> bool:
     """Integers may wrap around on the way, as long as the scaled result does not."""
+    assert op.filter.constant is not None
     if isinstance(op, ops.Conv):
-        return is_float32(op)
-    centered = np.asarray(op.filter.constant) - np.array(op.weight_zero_points)
+        return is_float32(op) and bool(np.abs(op.filter.constant).max() < LARGEST_WEIGHT)
+    centered = op.filter.constant - np.array(op.weight_zero_points)
     largest = 255 * np.abs(centered).sum((0, 1, 2)).max()
     return op.input.dtype == np.int16 and bool(largest << INTEGER_GAIN_BITS < 2**31)
 
@@ -96,47 +103,32 @@ def _plan(b: KernelBuilder, op: Convolution) -> Plan | None:
 def winograd_conv(b: KernelBuilder, op: Convolution, destination: Destination) -> Value:
     plan, result, dtype = _plan(b, op), op.infer(), op.input.dtype
     assert plan is not None
-    winograd, (inputs, outputs) = Winograd(*plan, result.shape[:-1]), op.filter_channels()
+    winograd, (inputs, outputs) = _winograd(op, plan), op.filter_channels()
     planes, tiles, lanes = winograd.planes, winograd.tiles, b.vectors.lanes
-    top, left = (axis.before for axis in op.window.axes)
+    width, is_exact = lanes * 4 // dtype.itemsize, isinstance(op, ops.QuantizedConv)
+    image = {"input": b.view(op.input), "padding": View.whole(b.constant(np.zeros(inputs, dtype)))}
     patches = b.dispatch(
-        InputKernel(winograd, inputs, lanes * 4 // dtype.itemsize, (top, left)),
-        Destination.new(TensorSpec((planes, tiles, inputs), dtype)),
-        input=b.view(op.input),
-        padding=b.constant(np.zeros(inputs, dtype)),
+        InputKernel(winograd, inputs, width),
+        Destination.new(TensorSpec((planes if is_exact else planes + 1, tiles, inputs), dtype)),
+        **image,
     )
-    transformed = _stored_planes if isinstance(op, ops.Conv) else _computed_planes
-    packed = transformed(b, op, winograd, patches.spec.nbytes)
+    taps = b.reshape(op.filter, (-1, inputs, outputs))
+    packed = pack(b, op, taps, tiles, taps.shape[0] * tiles * inputs * dtype.itemsize)
+    _, blocks, steps, pitch = packed.operands["weights"].layout.shape
+    weights = b.dispatch(
+        FilterKernel(winograd, blocks, steps, width),
+        Destination.new(TensorSpec((planes, blocks, steps, pitch), dtype), at_load=True),
+        **packed.operands,
+    )
     products = b.dispatch(
         MatmulKernel(packed.dot, packed.tiling, planes, side_by_side=False),
         Destination.new(TensorSpec((planes, tiles, outputs), result.dtype)),
-        patches.size * outputs,
+        planes * tiles * inputs * outputs,
         input=patches,
-        **packed.operands,
+        weights=weights,
     )
-    return b.dispatch(OutputKernel(winograd, outputs, lanes), destination, planes=products)
-
-
-def _stored_planes(
-    b: KernelBuilder, op: Convolution, winograd: Winograd, input_bytes: int
-) -> Packed:
-    spread = np.kron(winograd.down.matrices[1], winograd.across.matrices[1])
-    planes = spread @ np.asarray(op.filter.constant).reshape(spread.shape[1], -1)
-    matrices = b.constant(planes.reshape(-1, *op.filter_channels()), np.float32)
-    return pack(b, op, matrices, winograd.tiles, input_bytes)
-
-
-def _computed_planes(
-    b: KernelBuilder, op: Convolution, winograd: Winograd, input_bytes: int
-) -> Packed:
-    taps = b.reshape(op.filter, (-1, *op.filter_channels()))
-    packed = pack(b, op, taps, winograd.tiles, input_bytes * taps.shape[0] // winograd.planes)
-    _, blocks, steps, pitch = packed.operands["weights"].layout.shape
-    planes = b.dispatch(
-        FilterKernel(winograd, blocks, steps, 2 * b.vectors.lanes),
-        Destination.new(
-            TensorSpec((winograd.planes, blocks, steps, pitch), np.int16), at_load=True
-        ),
-        **packed.operands,
+    last_plane = replace(Strided.dense((tiles, inputs)), offset=planes * tiles * inputs)
+    direct = {} if is_exact else {"outliers": View(patches, last_plane), **image, **packed.operands}
+    return b.dispatch(
+        OutputKernel(winograd, outputs, lanes), destination, planes=products, **direct
     )
-    return replace(packed, operands={"weights": View.whole(planes)})

@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import warnings
 
 import typer
 
@@ -28,7 +27,6 @@ def _unwind(number: int, _: object) -> None:
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
         if signal.getsignal(number := signal.Signals[name]) == signal.SIG_DFL:
             signal.signal(number, _unwind)

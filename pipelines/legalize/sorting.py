@@ -1,0 +1,93 @@
+"""Top-k in loops that compute each element apart, and so suit every target."""
+
+from functools import partial
+
+import numpy as np
+
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import with_size
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
+from netkiln.pipelines.legalize.lowering import in_memory
+from netkiln.pipelines.scalar import I32, Index, Scalar, index, where
+
+
+def beats(op: ops.TopK, lhs: Scalar, rhs: Scalar) -> Scalar:
+    better = lhs > rhs if op.largest else lhs < rhs
+    return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
+
+
+class _Rows:
+    """Within a body: the order of the elements along a top-k's axis."""
+
+    def __init__(self, op: ops.TopK, x: Value) -> None:
+        self._op, self._x = op, x
+        self._place: list[Index] = [loop_position(axis) for axis in range(x.rank)]
+        self.own = index(self._place[op.axis])
+
+    def element(self, tensor: Value, position: Index) -> Scalar:
+        axis = self._op.axis
+        return element_of(tensor, [*self._place[:axis], position, *self._place[axis + 1 :]])
+
+    def precedes(self, first: Index, second: Index) -> Scalar:
+        lhs, rhs = self.element(self._x, first), self.element(self._x, second)
+        return beats(self._op, lhs, rhs) | (
+            ~beats(self._op, rhs, lhs) & (index(first) < index(second))
+        )
+
+
+def top_k_by_search(b: Builder, op: ops.TopK) -> Value:
+    """Each round finds the first element that follows the last round's."""
+    x, extent, winners = in_memory(b, op.input), op.input.shape[op.axis], list[Value]()
+
+    def next_winner() -> Scalar:
+        rows = _Rows(op, x)
+        last = rows.element(winners[-1], 0).convert(None) if winners else None
+        state = [index(0), Scalar.constant(False, np.dtype(bool))]
+        for at in loop(extent, carrying=state):
+            best, found = state
+            wins = ~found | rows.precedes(at, best)
+            if last is not None:
+                wins &= rows.precedes(last, at)
+            state[:] = where(wins, index(at), best), found | wins
+        return state[0].convert(I32)
+
+    one = TensorSpec(with_size(x.shape, op.axis, 1), I32)
+    for _ in range(op.k):
+        winners.append(in_memory(b, map_over(b, one, [], next_winner)))
+    return b.cast(b.concat(winners, op.axis), np.int64)
+
+
+def top_k_by_sorting(b: Builder, op: ops.TopK) -> Value:
+    """A merge sort of positions, in which each round doubles the length of the sorted runs."""
+    x, extent = in_memory(b, op.input), op.input.shape[op.axis]
+    positions = TensorSpec(x.shape, I32)
+    order = map_over(b, positions, [], lambda: loop_position(op.axis).convert(I32))
+    for round in range((extent - 1).bit_length()):
+        order = map_over(b, positions, [], partial(_merged, op, x, in_memory(b, order), 2**round))
+    return b.cast(b.slice(order, op.axis, 0, op.k), np.int64)
+
+
+def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Scalar:
+    """Bisects for how many of the elements before this one come from the left of its two runs."""
+    rows, extent = _Rows(op, x), x.shape[op.axis]
+    left = rows.own // (2 * run) * (2 * run)
+    right, end = ((left + runs * run).minimum(extent) for runs in (1, 2))
+
+    def position(at: Scalar) -> Scalar:
+        return rows.element(order, at.maximum(0).minimum(extent - 1)).convert(None)
+
+    def rival(at: Scalar) -> Scalar:
+        """Where the right run has got to, if the left one has got to `at`."""
+        return right + rows.own - at
+
+    bounds = [(rows.own - (end - right)).maximum(left), rows.own.minimum(right)]
+    for _ in loop(run.bit_length(), carrying=bounds):
+        low, high = bounds
+        middle = (low + high) // 2
+        is_passed = (low < high) & rows.precedes(position(middle), position(rival(middle) - 1))
+        bounds[:] = where(is_passed, middle + 1, low), where(is_passed, high, middle)
+    ours, theirs = position(bounds[0]), position(rival(bounds[0]))
+    takes_left = (rival(bounds[0]) >= end) | ((bounds[0] < right) & rows.precedes(ours, theirs))
+    return where(takes_left, ours, theirs).convert(I32)

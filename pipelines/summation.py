@@ -1,0 +1,53 @@
+"""Blocked summation, for every float sum that a loop of netkiln's keeps in registers.
+
+A running sum rounds each term to its own last place, and so loses more the longer it runs. Here no
+sum takes more than `BLOCK` terms. The sums of blocks are the terms of the next level:
+
+    for each block:
+        partial = 0
+        for each step of the block:  partial += term(step)
+        total += partial
+"""
+
+import math
+from collections.abc import Iterator
+
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.scalar import Index, Scalar, index
+
+BLOCK = 256
+
+
+def summing(
+    stop: Index, sums: list[Scalar], *, start: Index = 0, most: int | None = None, terms: int = 1
+) -> Iterator[Index]:
+    """As `loop`, for a body that adds `terms` terms to each of the `sums`. It is emitted once.
+
+    `most` bounds the number of steps, unless the ends are known.
+    """
+    if most is None:
+        assert isinstance(start, int) and isinstance(stop, int)
+        most = stop - start
+    if most * terms <= BLOCK or most == 1 or sums[0].kind != "f":
+        yield from loop(stop, start=start, carrying=sums)
+        return
+    blocks = min(math.ceil(most / max(BLOCK // terms, 1)), BLOCK)
+    span, totals = math.ceil(most / blocks), list(sums)
+    count = stop - start
+    for block in loop((count + span - 1) // span, carrying=totals):
+        first = start + block * span
+        sums[:] = [total.like(0) for total in totals]
+        if span == 1:
+            yield first
+        else:
+            is_whole = isinstance(count, int) and count % span == 0
+            length = span if is_whole else index(stop - first).minimum(span)
+            for step in summing(length, sums, most=span, terms=terms):
+                yield first + step
+        totals[:] = map(Scalar.__add__, totals, sums)
+    sums[:] = totals
+
+
+def terms_of(steps: int) -> int:
+    """How many terms a `summing` of so many steps adds to the sums that it is given."""
+    return steps if steps <= BLOCK else min(math.ceil(steps / BLOCK), BLOCK)
