@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from netkiln._errors import NetkilnError, quoted, require
+from netkiln._errors import NetkilnError, quoted, require, require_choice
 from netkiln._files import accessing
 from netkiln._limits import within_means
 from netkiln.importers.pytorch.state_dict import is_state_dict
@@ -20,9 +20,8 @@ def import_model(request: Request, format: str | None) -> Imported:
     path = request.model
     with accessing(path, "read"):
         require(path.exists(), f"{path} does not exist")
-    require(
-        format in (None, *_FORMATS), f"unknown format {format!r}; use one of {quoted(_FORMATS)}"
-    )
+    if format is not None:
+        require_choice(format, _FORMATS, "format")
     _refuse_swapped(request)
     format = format or _format_of(path) or _refuse_unknown(path)
     require(format == "fx" or not request.overrides, f"{path} leaves out nothing to override")

@@ -7,7 +7,7 @@ from functools import partial
 from importlib.metadata import version
 
 from netkiln._artifact import Artifact
-from netkiln._errors import quoted, require
+from netkiln._errors import require_choice
 from netkiln._mlir import ir
 from netkiln._parameters import archive_of, fingerprint
 from netkiln._record import REFLECTION_KEY, Record
@@ -27,7 +27,13 @@ from netkiln.pipelines.passes import (
     sink_dequantize,
 )
 from netkiln.pipelines.targets import Target
-from netkiln.pipelines.vulkan import refine_divisions, required_features, separate_loop_nests
+from netkiln.pipelines.vulkan import (
+    compare_bits,
+    emulate_subnormals,
+    refine_divisions,
+    required_features,
+    separate_loop_nests,
+)
 
 _OPTIMIZE = (
     "cse",
@@ -41,7 +47,7 @@ _OPTIMIZE = (
     "cse",
 )
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
-_FOR_VULKAN = ("refine-divisions", "separate-loop-nests")
+_FOR_VULKAN = ("emulate-subnormals", "refine-divisions", "compare-bits", "separate-loop-nests")
 _LEAST_THREADED_WORK = 5_000_000  # about 0.1 ms
 STAGES = {
     "kiln": (),
@@ -82,14 +88,16 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "legalize": partial(
             legalize, device=options.target.device, external_weights=options.external_weights
         ),
+        "emulate-subnormals": emulate_subnormals,
         "refine-divisions": refine_divisions,
+        "compare-bits": compare_bits,
         "separate-loop-nests": separate_loop_nests,
     }
 
 
 def lower(program: Program, stage: str, options: Options) -> Program:
     """A copy of the program at a later stage."""
-    require(stage in STAGES, f"unknown stage {stage!r}; use one of {quoted(STAGES)}")
+    require_choice(stage, STAGES, "stage")
     lowered = _with_boundary_layouts(program, options)
     _run_passes(lowered, stage, options)
     return lowered

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from netkiln._assumptions import Assumption
 from netkiln._errors import NetkilnError, concerning, quoted, require
 
@@ -27,7 +29,7 @@ class Kind:
                 value = spelled[value.lower()]
             elif not self.is_text:
                 value = _literal(value)
-        value = tuple(value) if isinstance(value, list) else value
+        value = _plain(value)
         require(self.accepts(value), f"expected {self.description}, not {value!r}")
         return value
 
@@ -35,6 +37,12 @@ class Kind:
         return Kind(
             f"{self.description}, or None", lambda v: v is None or self.accepts(v), self.is_text
         )
+
+
+def _plain(value: object) -> object:
+    """With Python's numbers for NumPy's, and a tuple for a list."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _literal(text: str) -> object:

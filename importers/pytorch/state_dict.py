@@ -84,15 +84,11 @@ def is_state_dict(path: Path) -> bool:
 
 
 def is_torchscript(path: Path) -> bool:
-    return archive_holds(path, "constants.pkl")
-
-
-def archive_holds(path: Path, member: str) -> bool:
     try:
         with accessing(path, "read"), zipfile.ZipFile(path) as archive:
             with concerning(path):
                 check_unpacked_size(archive)
-            return any(name.endswith(f"/{member}") for name in archive.namelist())
+            return any(name.endswith("/constants.pkl") for name in archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         return False
 

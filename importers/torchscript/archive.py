@@ -2,15 +2,17 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from netkiln._errors import NetkilnError, concerning
-from netkiln.importers.pytorch.state_dict import archive_holds
+from netkiln.importers.torchscript.graph import Block
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
+from netkiln.importers.torchscript.vetting import vetted
 from netkiln.importers.unavailable import Unavailable
 
 
@@ -23,10 +25,10 @@ def read_archive(path: Path) -> Script:
             "print(module.inlined_graph) with the module's state_dict"
         ) from error
 
-    has_examples = archive_holds(path, "traced_inputs.pkl")
     with concerning(path), warnings.catch_warnings(action="ignore"):
+        archive = vetted(path)
         try:
-            module = torch.jit.load(path, "cpu", _restore_shapes=has_examples).eval()
+            module = torch.jit.load(archive.contents, "cpu").eval()
             graph, (_, *arguments) = module.inlined_graph, module.forward.schema.arguments
         except (RuntimeError, ValueError, AttributeError, LookupError) as error:
             reason = " ".join(str(error).split())[:300]
@@ -35,13 +37,21 @@ def read_archive(path: Path) -> Script:
         names = [value.debugName() for value in graph.inputs()][1:]
         pairs = list(zip(names, arguments, strict=True))
         constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
+        parsed = parse(graph.str(print_source_ranges=False), dict(_modules(graph)))
         return Script(
-            parse(graph.str(print_source_ranges=False), dict(_modules(graph))),
+            _with_types(parsed, archive.example_types),
             plain(module._c),
             constants={value.debugName(): plain(_value_of(value)) for value in constants},
             argument_names={name: argument.name for name, argument in pairs},
             defaults={name: plain(a.default_value) for name, a in pairs if a.has_default_value()},
         )
+
+
+def _with_types(graph: Block, types: Sequence[str | None]) -> Block:
+    """They are those of the last parameters, since the first is the module."""
+    untyped = max(len(graph.parameters) - len(types), 0)
+    pairs = zip(graph.parameters, [*[None] * untyped, *types], strict=False)
+    return replace(graph, parameters=[p._replace(type=type or p.type) for p, type in pairs])
 
 
 def _modules(block: Any) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,15 @@
 """What legalized IR needs before IREE turns it into SPIR-V."""
 
+from netkiln.pipelines.vulkan.comparisons import compare_bits
 from netkiln.pipelines.vulkan.division import refine_divisions
 from netkiln.pipelines.vulkan.features import required_features
 from netkiln.pipelines.vulkan.loop_nests import separate_loop_nests
+from netkiln.pipelines.vulkan.subnormals import emulate_subnormals
 
-__all__ = ["refine_divisions", "required_features", "separate_loop_nests"]
+__all__ = [
+    "compare_bits",
+    "emulate_subnormals",
+    "refine_divisions",
+    "required_features",
+    "separate_loop_nests",
+]

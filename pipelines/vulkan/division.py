@@ -3,7 +3,7 @@
 from netkiln._mlir import arith, ir
 from netkiln.dialect import Program
 from netkiln.pipelines.scalar import F32, I32, Scalar, where
-from netkiln.pipelines.walking import nested
+from netkiln.pipelines.vulkan.replacing import replace_each
 
 _FRACTION_BITS, _BIAS = 23, 127
 _ONE = 1 << _FRACTION_BITS
@@ -12,17 +12,13 @@ _MOST_ULPS = 8  # that an estimate may be off
 
 def refine_divisions(program: Program) -> None:
     """Vulkan's quotient may be 2.5 ulp off, which would move a code that lies near a tie."""
-    divisions = [
-        operation
-        for operation in nested(program.module.operation)
-        if isinstance(operation, arith.DivFOp) and isinstance(operation.result.type, ir.F32Type)
-    ]
-    with program.editing():
-        for division in divisions:
-            with ir.InsertionPoint(division), division.location:
-                quotient = _refined_quotient(*(Scalar(x, F32) for x in division.operands))
-            division.result.replace_all_uses_with(quotient.handle)
-            division.erase()
+    replace_each(program, (arith.DivFOp,), _refined)
+
+
+def _refined(division: ir.OpView) -> Scalar | None:
+    if not isinstance(division.result.type, ir.F32Type):
+        return None
+    return _refined_quotient(*(Scalar(x, F32) for x in division.operands))
 
 
 def _refined_quotient(lhs: Scalar, rhs: Scalar) -> Scalar:

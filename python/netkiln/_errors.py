@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,11 @@ class NetkilnError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise NetkilnError(message)
+
+
+def require_choice(given: object, choices: Collection[str], name: str) -> None:
+    is_known = isinstance(given, str) and given in choices
+    require(is_known, f"unknown {name} {given!r:.40}; use one of {quoted(choices)}")
 
 
 def whole_number(given: Any, name: str, least: int, most: float = math.inf) -> int:

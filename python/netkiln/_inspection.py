@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netkiln._errors import concerning, quoted, require
+from netkiln._errors import concerning, require, require_choice, whole_number
 from netkiln._files import PathLike
 from netkiln._report import Report
-from netkiln._requests import Inputs, Overrides, requests_for
+from netkiln._requests import Inputs, Overrides, is_list_of_names, requests_for
 from netkiln._specs import Seeded
 from netkiln.dialect.listing import list_ops
 from netkiln.importers import import_model
@@ -38,20 +38,17 @@ def inspect(
         stage: "optimized" lists the kiln ops after fusion and layout assignment instead, and so
             needs a model that loads.
     """
-    require(stage in _STAGES, f"unknown stage {stage!r}; use one of {quoted(_STAGES)}")
-    require(not isinstance(skip_ops, str), "skip_ops must be a list of operators")
-    require(
-        max_feature_length is None
-        or (isinstance(max_feature_length, int) and max_feature_length > 0),
-        f"the maximum feature length must be a positive integer, not {max_feature_length!r}",
-    )
+    require_choice(stage, _STAGES, "stage")
+    require(is_list_of_names(skip_ops), "skip_ops must be a list of operators")
+    if max_feature_length is not None:
+        max_feature_length = whole_number(max_feature_length, "the maximum feature length", 1)
     request, *others = requests_for(path, weights, inputs, outputs, overrides)
     require(not others, "a report is for one set of input shapes")
     if stage == "source":
         survey = Survey(set(skip_ops))
         request = replace(request, walk=survey, max_feature_length=max_feature_length)
         return survey.report(import_model(request, format))
-    require(not skip_ops, "operators can be skipped only at the source stage")
+    require(not len(skip_ops), "operators can be skipped only at the source stage")
     program, assumptions = import_model(request, format)
     with concerning(path):
         optimized = lower(program, stage, Options(Target.named("cpu")))

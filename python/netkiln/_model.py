@@ -1,9 +1,11 @@
 """Loading and compiling models."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln._artifact import Artifact
@@ -101,6 +103,10 @@ def _options(
     outputs: Layouts,
     external_weights: bool = False,
 ) -> Options:
+    require(isinstance(target, str), f"target must be a name, such as 'cpu', not {target!r:.40}")
+    flags = {"tuned": tuned, "winograd": winograd, "external_weights": external_weights}
+    for name, flag in flags.items():
+        require(isinstance(flag, Integral | np.bool_), f"{name} must be True or False")
     require(
         isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
@@ -134,5 +140,5 @@ def load(
         imported = import_model(request, format)
         programs.append(imported.program)
         assumptions += imported.assumptions
-    with concerning(path):
-        return Model(merged(programs), Path(path), tuple(dict.fromkeys(assumptions)))
+    with concerning(request.model):
+        return Model(merged(programs), request.model, tuple(dict.fromkeys(assumptions)))

@@ -1,13 +1,13 @@
 """From a user's arguments to what an importer is asked."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from netkiln._errors import concerning, require
-from netkiln._files import PathLike
+from netkiln._files import PathLike, as_path
+from netkiln._signature import as_array
 from netkiln._specs import Array, Seeded, Shape, TensorSpec
 from netkiln.importers import Request
 
@@ -28,27 +28,34 @@ def requests_for(
         inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
     )
     require(
-        choices and all(isinstance(choice, Mapping) for choice in choices),
+        choices and all(isinstance(x, Mapping) and is_list_of_names(x.keys()) for x in choices),
         "inputs must be a dict from names to shapes, or a list of such dicts",
     )
     require(
-        outputs is None or (outputs and not isinstance(outputs, str)),
+        outputs is None or (is_list_of_names(outputs) and len(outputs)),
         "outputs must be a list of one or more names",
     )
     require(
-        isinstance(overrides := overrides or {}, Mapping)
-        and all(isinstance(k, str) and isinstance(v, Mapping) for k, v in overrides.items()),
+        isinstance(overrides := {} if overrides is None else overrides, Mapping)
+        and is_list_of_names(overrides.keys())
+        and all(isinstance(v, Mapping) and is_list_of_names(v.keys()) for v in overrides.values()),
         "overrides must be a dict of dicts, as in {'softmax': {'axis': 1}}",
     )
-    source = weights if isinstance(weights, Seeded | None) else Path(weights)
+    source = weights if isinstance(weights, Seeded | None) else as_path(weights, "the weights")
     described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
-    return [Request(Path(path), source, d, tuple(outputs or ()), overrides) for d in described]
+    model, cut = as_path(path, "the model"), () if outputs is None else tuple(map(str, outputs))
+    return [Request(model, source, each, cut, overrides) for each in described]
+
+
+def is_list_of_names(given: object) -> bool:
+    if isinstance(given, str) or not isinstance(given, Collection):
+        return False
+    return getattr(given, "ndim", 1) == 1 and all(isinstance(name, str) for name in given)
 
 
 def _described(name: str, given: InputDescription) -> TensorSpec | Shape:
+    if isinstance(given, TensorSpec):
+        return given
+    example = as_array(name, given) if hasattr(given, "__array__") else None
     with concerning(f"input {name!r}"):
-        if isinstance(given, TensorSpec):
-            return given
-        if isinstance(given, np.ndarray | np.generic):
-            return TensorSpec.of(given)
-        return TensorSpec(given).shape
+        return TensorSpec(cast(Shape, given)).shape if example is None else TensorSpec.of(example)

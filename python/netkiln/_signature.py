@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln._errors import NetkilnError, quoted
-from netkiln._specs import Array, TensorSpec
+from netkiln._specs import Array, DType, TensorSpec
 
 ENTRY_POINT = "main"
 COUNT = TensorSpec((), np.int64)
@@ -53,7 +54,7 @@ def choose_entry_point(choices: Mapping[str, Signature], feeds: Mapping[str, Arr
     first = choices[ENTRY_POINT].inputs
     if len(choices) == 1 or not isinstance(feeds, Mapping) or feeds.keys() != first.keys():
         return ENTRY_POINT
-    shapes = {name: _as_array(name, feeds[name]).shape for name in first}
+    shapes = {name: as_array(name, feeds[name]).shape for name in first}
     for function, signature in choices.items():
         if all(spec.shape == shapes[name] for name, spec in signature.inputs.items()):
             return function
@@ -65,15 +66,34 @@ def listed(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{name!r} {spec}" for name, spec in specs.items())
 
 
-def _as_array(name: str, feed: ArrayLike) -> Array:
+def as_array(name: str, feed: ArrayLike) -> Array:
     try:
-        return np.asarray(feed)
-    except ValueError as error:
+        is_exported = hasattr(feed, "__dlpack__") and not hasattr(feed, "__array__")
+        return np.from_dlpack(cast(Any, feed)) if is_exported else np.asarray(feed)
+    except (ValueError, TypeError, RuntimeError, OverflowError, BufferError) as error:
         raise NetkilnError(f"input {name!r} is not an array: {error}") from error
 
 
+def _has_no_type(feed: object) -> bool:
+    """As Python's own numbers, and lists of them."""
+    if isinstance(feed, list | tuple):
+        return all(map(_has_no_type, feed[:1]))
+    return type(feed) in (bool, int, float)
+
+
+def _fitted(numbers: Array, dtype: DType) -> Array:
+    """Floats are rounded to the input's type. Anything else must keep its value."""
+    if numbers.dtype.kind not in "biuf":
+        return numbers
+    with np.errstate(all="ignore"):
+        fitted = numbers.astype(dtype)
+    return fitted if dtype.kind == "f" or np.array_equal(fitted, numbers) else numbers
+
+
 def _checked(name: str, feed: ArrayLike, spec: TensorSpec) -> Array:
-    array = _as_array(name, feed)
+    array = as_array(name, feed)
+    if _has_no_type(feed):
+        array = _fitted(array, spec.dtype)
     if array.shape != spec.shape:
         raise NetkilnError(
             f"input {name!r} must have the shape {spec.shape}, not {array.shape}; "

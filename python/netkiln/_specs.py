@@ -47,7 +47,7 @@ class TensorSpec:
         try:
             sizes = tuple(operator.index(size) for size in shape)
             element = np.dtype(dtype).newbyteorder("=")
-        except TypeError as error:
+        except (TypeError, ValueError, SyntaxError) as error:
             raise NetkilnError(f"{shape!r} and {dtype!r} are not a shape and a type") from error
         require(all(size >= 0 for size in sizes), f"the shape {sizes} has a negative size")
         if element not in DTYPE_NAMES:

@@ -21,6 +21,9 @@ def along_axes(reducer: c.Reducer, b: Builder, node: Node) -> Value:
     if node.type == "ReduceMean" and not x.size:
         reducer = c.REDUCTIONS["ReduceSum"]
     reduced = reducer(b, x, sorted(axes))
+    if node.type in ("ReduceMax", "ReduceMin") and not x.size and x.dtype.kind == "f":
+        largest = float(np.finfo(x.dtype).max)
+        reduced = b.clamp(reduced, -largest, largest)
     return reduced if node.flag("keepdims", True) else c.squeeze(b, reduced, axes)
 
 

@@ -1,0 +1,21 @@
+"""Rewrites of the scalar arithmetic within loop nests."""
+
+from collections.abc import Callable
+
+from netkiln._mlir import ir
+from netkiln.dialect import Program
+from netkiln.pipelines.scalar import Scalar
+from netkiln.pipelines.walking import nested
+
+
+def replace_each(
+    program: Program, kinds: tuple[type, ...], replacement: Callable[[ir.OpView], Scalar | None]
+) -> None:
+    """What `replacement` emits is not visited again."""
+    with program.editing():
+        for operation in [op for op in nested(program.module.operation) if isinstance(op, kinds)]:
+            with ir.InsertionPoint(operation), operation.location:
+                result = replacement(operation)
+            if result is not None:
+                operation.result.replace_all_uses_with(result.handle)
+                operation.erase()
