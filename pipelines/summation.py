@@ -19,7 +19,13 @@ BLOCK = 256
 
 
 def summing(
-    stop: Index, sums: list[Scalar], *, start: Index = 0, most: int | None = None, terms: int = 1
+    stop: Index,
+    sums: list[Scalar],
+    *,
+    start: Index = 0,
+    most: int | None = None,
+    terms: int = 1,
+    block: int = BLOCK,
 ) -> Iterator[Index]:
     """As `loop`, for a body that adds `terms` terms to each of the `sums`. It is emitted once.
 
@@ -28,21 +34,21 @@ def summing(
     if most is None:
         assert isinstance(start, int) and isinstance(stop, int)
         most = stop - start
-    if most * terms <= BLOCK or most == 1 or sums[0].kind != "f":
+    if most * terms <= block or most == 1 or sums[0].kind != "f":
         yield from loop(stop, start=start, carrying=sums)
         return
-    blocks = min(math.ceil(most / max(BLOCK // terms, 1)), BLOCK)
+    blocks = min(math.ceil(most / max(block // terms, 1)), block)
     span, totals = math.ceil(most / blocks), list(sums)
     count = stop - start
-    for block in loop((count + span - 1) // span, carrying=totals):
-        first = start + block * span
+    for number in loop((count + span - 1) // span, carrying=totals):
+        first = start + number * span
         sums[:] = [total.like(0) for total in totals]
         if span == 1:
             yield first
         else:
             is_whole = isinstance(count, int) and count % span == 0
             length = span if is_whole else index(stop - first).minimum(span)
-            for step in summing(length, sums, most=span, terms=terms):
+            for step in summing(length, sums, most=span, terms=terms, block=block):
                 yield first + step
         totals[:] = map(Scalar.__add__, totals, sums)
     sums[:] = totals

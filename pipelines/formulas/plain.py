@@ -11,11 +11,8 @@ from netkiln._specs import DType
 from netkiln.dialect import ops
 from netkiln.dialect.ops.elementwise import saturation
 from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
-from netkiln.pipelines.formulas import doubles, quantized, trigonometry
+from netkiln.pipelines.formulas import doubles, quantized, singles
 from netkiln.pipelines.scalar import F32, F64, Scalar, where
-
-_LEAST_NORMAL = float(np.finfo(F32).smallest_normal)
-_LIFT = 32  # of an exponent, from where numbers are subnormal to where they are not
 
 
 def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
@@ -83,32 +80,6 @@ def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
     return lhs - lhs / divisor * divisor
 
 
-def _exp(x: Scalar) -> Scalar:
-    """IREE's has no subnormal results. LLVM also leaves it undefined for a constant NaN."""
-    is_tiny = x < np.log(_LEAST_NORMAL) + 1
-    power = where(is_tiny, x + _LIFT, x).apply(math.exp) * where(is_tiny, np.exp(-_LIFT), x.like(1))
-    return where(x.is_nan(), x, power)
-
-
-def _log(x: Scalar) -> Scalar:
-    """IREE's takes a subnormal number for the least normal one."""
-    is_tiny = _abs(x) < _LEAST_NORMAL
-    logarithm = where(is_tiny, x * 2.0**_LIFT, x).apply(math.log)
-    return where(is_tiny, logarithm - _LIFT * np.log(2), logarithm)
-
-
-def _power(base: Scalar, exponent: Scalar) -> Scalar:
-    """In float64, so that it is exact wherever a float32 can be."""
-    magnitude = _abs(base)
-    power = doubles.exp(doubles.log(magnitude.convert(F64)) * exponent.convert(F64)).convert(F32)
-    whole, half = exponent.apply(math.floor).equals(exponent), exponent * 0.5
-    odd = whole & ~half.apply(math.floor).equals(half)
-    power = where(odd, power.apply(math.copysign, base), power)
-    power = where(exponent.equals(0) | (magnitude.equals(1) & ~odd & ~exponent.is_nan()), 1, power)
-    power = where((base < 0) & (base > -np.inf) & ~whole, np.nan, power)
-    return where(base.equals(1), 1, power)
-
-
 def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
     return lambda x: x.apply(create)
 
@@ -133,13 +104,13 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
 
 # For float32, to which halves are widened.
 _APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
-    ops.Exp: _exp,
-    ops.Log: _log,
-    ops.Log1p: _applying(math.log1p),
-    ops.Atan: _applying(math.atan),
+    ops.Exp: singles.exp,
+    ops.Log: singles.log,
+    ops.Log1p: singles.log1p,
+    ops.Atan: singles.atan,
     ops.Tanh: _applying(math.tanh),
     ops.Erf: _applying(math.erf),
-    ops.Sin: trigonometry.sin,
-    ops.Cos: trigonometry.cos,
-    ops.Pow: _power,
+    ops.Sin: singles.sin,
+    ops.Cos: singles.cos,
+    ops.Pow: singles.power,
 }

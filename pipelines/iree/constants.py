@@ -10,8 +10,6 @@ from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.types import dtype_of, tensor_type
 from netkiln.pipelines.walking import nested
 
-_ALIGNMENT = 64
-
 
 def fill_constants(module: ir.Module, weights: Mapping[str, Array]) -> None:
     """Until now a weight has been a resource that has its key for a name, and no contents."""
@@ -25,7 +23,7 @@ def fill_constants(module: ir.Module, weights: Mapping[str, Array]) -> None:
             )
             contents = np.concatenate([_bytes_of(part, weights) for part in parts])
             operation.attributes["value"] = ir.DenseResourceElementsAttr.get_from_buffer(
-                contents, "constants", tensor_type(TensorSpec.of(contents)), alignment=_ALIGNMENT
+                contents, "constants", tensor_type(TensorSpec.of(contents))
             )
 
 

@@ -36,10 +36,6 @@ class Transform:
     def patch(self) -> int:
         return (self.tile - 1) * self.stride + self.taps
 
-    def window(self, output: int) -> slice:
-        """The cells of the patch on which one output depends."""
-        return slice(output * self.stride, output * self.stride + self.taps)
-
     @property
     def _phases(self) -> list[int]:
         return [len(range(at, self.taps, self.stride)) for at in range(min(self.stride, self.taps))]

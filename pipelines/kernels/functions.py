@@ -36,8 +36,7 @@ def fma(lhs: Scalar, rhs: Scalar | float, addend: Scalar | float) -> Scalar:
     return lhs.apply(vector.fma, rhs, addend)
 
 
-def across(kind: str, lanes: Scalar) -> Scalar:
-    """Combines the lanes of a vector."""
+def combine_lanes(kind: str, lanes: Scalar) -> Scalar:
     combining, element = ir.Attribute.parse(f"#vector.kind<{kind}>"), lanes.handle.type.element_type
     return Scalar(vector.reduction(element, combining, lanes.handle), lanes.dtype)
 

@@ -11,7 +11,7 @@ from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import Lookahead, Tile
 from netkiln.pipelines.kernels.tiling import Tiling
 from netkiln.pipelines.scalar import Index
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.summation import BLOCK, summing
 
 _CACHED_WEIGHT_BYTES = 64 * 1024
 
@@ -65,6 +65,7 @@ class MatmulKernel(ProductKernel):
     """`input` is [product, row, depth]. With an `order`, that says where in a row a step reads."""
 
     side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
+    block: int = BLOCK  # of the summation
 
     @property
     def name(self) -> str:
@@ -79,13 +80,15 @@ class MatmulKernel(ProductKernel):
         order: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (product, _, block, _), (_, _, steps, pitch) = job, weights.shape
+        (product, _, channels, _), (_, _, steps, pitch) = job, weights.shape
         tiles = self.tiles(job, weights, corrections, output, side_by_side=self.side_by_side)
         for tile, rows, lookahead in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
-                tile.accumulate(inputs, weights[product, block], steps, pitch, lookahead)
+                tile.accumulate(
+                    inputs, weights[product, channels], steps, pitch, lookahead, block=self.block
+                )
             else:
                 for step in summing(steps, tile.sums):
                     place = order[product, step].element().convert(None)
-                    tile.step([row + place for row in inputs], weights[product, block, step])
+                    tile.step([row + place for row in inputs], weights[product, channels, step])

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from netkiln._mlir import math as mlir_math
-from netkiln.pipelines.kernels.functions import across, exp, fma
+from netkiln.pipelines.kernels.functions import combine_lanes, exp, fma
 from netkiln.pipelines.kernels.kernel import Grid, Kernel
 from netkiln.pipelines.kernels.memory import Buffer, vectors
 from netkiln.pipelines.kernels.tail import Output
@@ -67,7 +67,7 @@ class StandardizeKernel(RowKernel):
             destination.store(channel, lanes, offset * scale)
 
     def _mean(self, sums: Scalar) -> Scalar:
-        return across("add", sums) / self.channels
+        return combine_lanes("add", sums) / self.channels
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,12 @@ class SoftmaxKernel(RowKernel):
             largest[0] = larger(
                 largest[0], lanes.used_of(input[row, channel].load(lanes), -math.inf)
             )
-        peak = across("maximumf", largest[0]).splat(self.width)
+        peak = combine_lanes("maximumf", largest[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width, sums=total):
             power = exp(input[row, channel].load(lanes) - peak)
             powers[channel].store(lanes.whole(), power)
             total[0] += lanes.used_of(power, 0)
-        scale = total[0].like(1) / across("add", total[0]).splat(self.width)
+        scale = total[0].like(1) / combine_lanes("add", total[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width):
             destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
 

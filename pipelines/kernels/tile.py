@@ -9,7 +9,7 @@ from netkiln.pipelines.kernels.kernel import ceil_div
 from netkiln.pipelines.kernels.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.scalar import F32, Index, Scalar
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.summation import BLOCK, summing
 
 _STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
@@ -80,9 +80,10 @@ class Tile:
         lookahead: Lookahead | None = None,
         *,
         most: int | None = None,
+        block: int = BLOCK,
     ) -> None:
         """Adds steps of consecutive inputs, and of weights `pitch` apart. `most` bounds them."""
-        for step in summing(steps, self.sums, most=most):
+        for step in summing(steps, self.sums, most=most, block=block):
             if lookahead:
                 (lookahead + step).fetch()
             self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+import numpy as np
+
 from netkiln._specs import Array, Shape
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.kernels.conv import is_within
@@ -21,11 +23,11 @@ from netkiln.pipelines.kernels.outliers import PatchPeaks
 from netkiln.pipelines.kernels.tail import Output
 from netkiln.pipelines.kernels.tile import Tile
 from netkiln.pipelines.kernels.tiling import ChannelBlocks
-from netkiln.pipelines.scalar import F32, F64, I16, Index, Scalar, index
+from netkiln.pipelines.scalar import F32, I16, Index, Scalar, index, where
 from netkiln.pipelines.summation import summing, terms_of
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
-_AXIS_GAIN, INTEGER_GAIN_BITS = 2, 2  # integer weights are scaled up, so that they stay whole
+INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Winograd:
     @property
     def planes(self) -> int:
         return self.down.products * self.across.products
+
+    def filter_factors(self, *, in_integers: bool) -> Array:
+        factors = np.kron(self.down.matrices[1], self.across.matrices[1])
+        return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
 
     def cell(
         self, input: Buffer, padding: Buffer, tile: Index, y: Index, x: Index, channel: Index
@@ -103,7 +109,7 @@ class InputKernel(TransformKernel):
         down, across = self.winograd.down, self.winograd.across
         first, dtype = block * self.blocks.size, input.start.dtype
         half = Buffer.scratch((down.products, across.patch, self.blocks.size), dtype)
-        peaks = PatchPeaks(down, across, self.width) if dtype == F32 else None
+        peaks = PatchPeaks(down, across, self.width, input.shape[2]) if dtype == F32 else None
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(across.patch):
@@ -154,17 +160,19 @@ class OutputKernel(TransformKernel):
         top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
         half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
         is_spoiled = outliers and self._is_spoiled(outliers, tile)
+        columns: Index = across.products
+        if is_spoiled is not None:
+            columns = where(is_spoiled, 0, index(columns))
+            with when(is_spoiled):
+                self._convolve_directly(tile, first, half, **original)
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
-            for x in loop(across.products):
+            for x in loop(columns):
                 cells = [planes[y * across.products + x, tile, first] for y in range(down.products)]
                 for at, lanes in vectors(channels, self.width):
                     products = [(cell + at).load(lanes) for cell in cells]
                     for y, value in enumerate(_times(down.matrices[2], products)):
                         half[y, x, at].store(lanes.whole(), value)
-            if is_spoiled is not None:
-                with when(is_spoiled):
-                    self._convolve_directly(tile, first, len(covered), half, **original)
             for line in loop(self.winograd.overlap(tile)[0]):
                 pixel = ravel([image, top + line, left], images)
                 for at, lanes in vectors(channels, self.width):
@@ -182,17 +190,17 @@ class OutputKernel(TransformKernel):
         self,
         tile: Index,
         first: Index,
-        count: int,
         results: Buffer,
         *,
         input: Buffer,
         padding: Buffer,
         weights: Buffer,
     ) -> None:
-        """For `count` vectors of channels. `weights` are [tap, block, input channel, channel]."""
+        """For one block of channels. `weights` are [tap, block, input channel, channel]."""
         down, across, lanes = self.winograd.down, self.winograd.across, Lanes.full(self.width)
         taps, _, steps, pitch = weights.shape
-        for vector in loop(count):
+        channels = index(self.channels - first).minimum(self.blocks.size)
+        for vector in loop((channels + self.width - 1) // self.width):
             block, lane = unravel(first + vector * self.width, (weights.shape[1], pitch))
             for line in loop(self.winograd.overlap(tile)[0]):
                 pixels = Tile(Dot(), across.tile, [lanes])
@@ -236,9 +244,12 @@ class OutputKernel(TransformKernel):
 
 @dataclass(frozen=True)
 class FilterKernel(Kernel):
-    """Runs as an artifact loads, since the planes are up to four times as large as the weights."""
+    """Runs as an artifact loads, since the planes are up to four times as large as the weights.
 
-    winograd: Winograd
+    A plane is a combination of the taps, by `factors` [plane, tap] and in their type.
+    """
+
+    planes: int
     blocks: int
     steps: int
     width: int
@@ -249,35 +260,28 @@ class FilterKernel(Kernel):
 
     @property
     def jobs(self) -> Grid:
-        return self.blocks, self.steps
+        return self.blocks, self.planes, self.steps
 
     def emit(
         self,
         block: Index,
+        plane: Index,
         step: Index,
         *,
         weights: Buffer,
+        factors: Buffer,
         output: Output,
         zero_points: Buffer | None = None,
     ) -> None:
-        gain, wide, stored = (1, F64, F32) if weights.start.dtype == F32 else (_AXIS_GAIN, I16, I16)
-        down, across = (t.matrices[1] * gain for t in (self.winograd.down, self.winograd.across))
-        grid, length = (self.winograd.planes, self.blocks, self.steps), across.shape[1]
+        row = output[ravel([plane, block, step], (self.planes, self.blocks, self.steps))]
         for at, lanes in vectors(weights.shape[-1], self.width):
-            taps = [
-                weights[tap, block, step, at].load(lanes).convert(wide)
-                for tap in range(weights.shape[0])
-            ]
-            if zero_points:
-                taps = [tap - zero_points[0, block, at].load(lanes) for tap in taps]
-            lines = [
-                _times(across, taps[start : start + length])
-                for start in range(0, len(taps), length)
-            ]
-            for x, column in enumerate(zip(*lines, strict=True)):
-                for y, value in enumerate(_times(down, column)):
-                    row = ravel([y * len(across) + x, block, step], grid)
-                    output[row].store(at, lanes, value.convert(stored))
+            total = [Scalar.constant(0, factors.start.dtype).splat(self.width)]
+            for tap in loop(weights.shape[0], carrying=total):
+                weight = weights[tap, block, step, at].load(lanes).convert(total[0].dtype)
+                if zero_points:
+                    weight -= zero_points[0, block, at].load(lanes)
+                total[0] += weight * factors[plane, tap].element().splat(self.width)
+            row.store(at, lanes, total[0].convert(row.destination.dtype))
 
 
 def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:

@@ -16,7 +16,7 @@ from netkiln.pipelines.summation import BLOCK, summing
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
 Read: TypeAlias = tuple[Value, Subscripts]
 
-_LONGEST_PLAIN_SUM = 4 * BLOCK  # longer than a block, since partial sums pass through memory
+_LONGEST_PLAIN_SUM = 2 * BLOCK  # longer than a block, since partial sums pass through memory
 
 
 def loop_variables(count: int, first: int = 0) -> list[ir.AffineExpr]:

@@ -16,7 +16,7 @@ from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import exact_dtype, identity
 from netkiln.pipelines.legalize.loops import filled
-from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, unwrap, wrap
+from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
 from netkiln.pipelines.scalar import Scalar, combine
 from netkiln.pipelines.summation import BLOCK
@@ -59,7 +59,7 @@ def lower_scatter(b: Builder, op: ops.Scatter) -> Value:
     target = b.pad_axis(b.cast(op.target, wide), 0, 0, 1)
     (result,) = _create(
         "scatter",
-        [b.cast(op.updates, wide), b.unsqueeze(indices, 1)],
+        [in_memory(b, b.cast(op.updates, wide)), b.unsqueeze(indices, 1)],
         [unwrap(target)],
         {"dimension_map": ir.DenseI64ArrayAttr.get([0]), "unique_indices": _BOOLEAN(False)},
         lambda update, present: combine(op.combine, present, update),

@@ -38,8 +38,19 @@ def _steps(operation: ir.OpView) -> int:
     inner = sum(map(_steps, children(operation)))
     if not isinstance(operation, scf.ForOp):
         return inner
-    if isinstance(bound := operation.upperBound.owner, arith.ConstantOp):
-        return int(bound.value.value) * (inner + 1) + 1
-    # A bound that is computed delimits rows of what the loop reads.
+    # A bound that comes from the inputs delimits rows of what the loop reads.
     tables = (op.tensor for op in nested(operation) if isinstance(op, tensor.ExtractOp))
-    return int(max((n for t in tables for n in t.type.shape[:1]), default=0)) * (inner + 1) + 1
+    rows = int(max((n for table in tables for n in table.type.shape[:1]), default=0))
+    return _at_most(operation.upperBound, rows) * (inner + 1) + 1
+
+
+def _at_most(bound: ir.Value, unknown: int) -> int:
+    """It follows the arithmetic by which a blocked sum finds its bounds."""
+    match operation := bound.owner:
+        case arith.ConstantOp():
+            return int(operation.value.value)
+        case arith.MinSIOp() if isinstance(operation.rhs.owner, arith.ConstantOp):
+            return _at_most(operation.rhs, unknown)
+        case arith.DivUIOp() if isinstance(operation.rhs.owner, arith.ConstantOp):
+            return unknown // _at_most(operation.rhs, unknown) + 1
+    return unknown

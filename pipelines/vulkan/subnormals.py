@@ -68,6 +68,10 @@ def _sum(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
     return held[0]
 
 
+def _difference(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+    return _sum(result, lhs, (rhs.bitcast(I32) ^ _SIGN).bitcast(F32))
+
+
 def _product(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
     is_first_smaller, held = _size(lhs) < _size(rhs), [result]
     small, large = where(is_first_smaller, lhs, rhs), where(is_first_smaller, rhs, lhs)
@@ -102,9 +106,7 @@ def _narrowed(result: Scalar, x: Scalar) -> Scalar:
 
 _EMULATIONS: dict[type, Callable[..., Scalar]] = {
     arith.AddFOp: _sum,
-    arith.SubFOp: lambda result, lhs, rhs: _sum(
-        result, lhs, (rhs.bitcast(I32) ^ _SIGN).bitcast(F32)
-    ),
+    arith.SubFOp: _difference,
     arith.MulFOp: _product,
     arith.DivFOp: _quotient,
     math.SqrtOp: _root,

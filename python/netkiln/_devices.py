@@ -11,7 +11,7 @@ from iree.runtime._binding import create_hal_driver
 from netkiln import _host
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln._record import LONG_LOOPS, Device, Record
-from netkiln._workers import after_fork, worker_flags
+from netkiln._workers import after_fork, confining_workers, worker_flags
 
 _flags_lock = threading.Lock()
 _NEEDED = {
@@ -86,7 +86,8 @@ def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
             raise NetkilnError(f"IREE's runtime cannot use {gpu.name}: {error}") from error
     if threads == 1:
         return create_hal_driver("local-sync").create_default_device()
-    with _flags_lock:  # the flags are the whole process's, and a fresh driver reads them
+    # The flags are the whole process's, and a fresh driver reads them.
+    with _flags_lock, confining_workers(threads):
         rt.flags.parse_flags(*worker_flags(threads))
         return create_hal_driver("local-task").create_default_device()
 

@@ -4,7 +4,7 @@ import enum
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Final, Self, TypeAlias
 
@@ -45,6 +45,8 @@ class TensorSpec:
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike = np.float32) -> None:
         try:
+            if isinstance(shape, str | bytes | Mapping | Set):
+                raise TypeError
             sizes = tuple(operator.index(size) for size in shape)
             element = np.dtype(dtype).newbyteorder("=")
         except (TypeError, ValueError, SyntaxError) as error:

@@ -1,9 +1,12 @@
 """IREE's worker threads: how many there are, and how a thread waits for them."""
 
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from netkiln._cores import usable_cores
 
@@ -11,6 +14,7 @@ MOST_WORKERS = 64  # IREE's limit for one device
 LOCAL_MEMORY = 128 * 1024  # of each, for the kernels' scratch buffers
 # IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
 LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"
+_THREADS, _MOST_START_SECONDS = Path("/proc/self/task"), 5
 
 
 def worker_count(asked: int | None) -> int | None:
@@ -19,8 +23,31 @@ def worker_count(asked: int | None) -> int | None:
 
 
 def worker_flags(count: int | None) -> list[str]:
-    """Workers that are counted out are not pinned, and inherit the process's affinity."""
+    """Workers that are counted out are not pinned."""
     return [f"--task_topology_group_count={count or 0}", LOCAL_MEMORY_FLAG]
+
+
+@contextmanager
+def confining_workers(count: int | None) -> Iterator[None]:
+    """Gives the workers that start meanwhile the caller's affinity.
+
+    Each begins by allowing itself every core, so this waits until it has gone to sleep.
+    """
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    if allowed is None or len(allowed) == os.cpu_count() or not _THREADS.is_dir():
+        yield
+        return
+    seen = set(_THREADS.iterdir())
+    yield
+    left, deadline = count or 0, time.monotonic() + _MOST_START_SECONDS
+    while left > 0 and time.monotonic() < deadline:
+        for thread in set(_THREADS.iterdir()) - seen:
+            with suppress(OSError):  # it may be another's, and have ended
+                if re.search(rb"\(iree-worker-\d+\) S", (thread / "stat").read_bytes()):
+                    seen.add(thread)
+                    left -= 1
+                    os.sched_setaffinity(int(thread.name), allowed)
+        os.sched_yield()
 
 
 def after_fork(in_child: Callable[[], None]) -> None:

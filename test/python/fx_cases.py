@@ -111,6 +111,7 @@ CASES = {
             *(f(x) for f in (t.relu, t.sigmoid, t.tanh, t.F.elu, t.F.gelu)),
             *(x.softmax(-1), x.log_softmax(-1), x),
         ),
+        overrides={"f": {"axis": -1}, "log_softmax_1": {"axis": -1}},
     ),
     "activations-overridden": Case(
         """y = SCALAR_MULTIPLY(x) 8.0
@@ -289,7 +290,7 @@ CASES = {
             *(y // 0.1, x // -0.25),
         ),
         inputs={"x": (3, 10), "y": np.arange(1, 11, dtype=np.float32) / 2},
-        overrides={"c": {"reverse": True}},
+        overrides={"b": {"reverse": False}, "c": {"reverse": True}},
     ),
     "types": Case(
         """a = SCALAR_MULTIPLY(n) 2

@@ -116,7 +116,8 @@ CASES = {
                         count_include_pad = 1>(image)"""),
     "normalization": ([9, 15], """
         p = Exp(v) a = BatchNormalization(image, v, v, v, p) b = InstanceNormalization(image, v, v)
-        c = LRN<size = 3>(image) d = LpNormalization<p = 1, axis = 1>(x)"""),
+        c = LRN<size = 3>(image) d = LpNormalization<p = 1, axis = 1>(x)
+        e = MeanVarianceNormalization(image)"""),
     "newer_normalization": ([23], """
         a, b, c = LayerNormalization<axis = 1>(x, y, y) d = RMSNormalization(x, v)
         e = GroupNormalization<num_groups = 2>(image, v, v) f = LayerNormalization(half, halves)

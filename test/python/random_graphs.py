@@ -19,7 +19,9 @@ from netkiln.pipelines.formulas import needs_float32
 
 SIZES = [1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33]
 DTYPES = ["f4"] * 8 + ["f2", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
+LONG_SIZES = [257, 513, 1031, 4099, 19_997]
 MOST_ELEMENTS = 40_000
+OUTLIER = 2**20
 
 
 class Precision(NamedTuple):
@@ -62,7 +64,6 @@ class Tracer(Builder):
     def __init__(self, weights, random):
         super().__init__(weights)
         self.random, self.twins = random, {}
-        self.convolves_non_finite = False
 
     def arrays(self, value):
         return [value.constant] * 3 if value.constant is not None else self.twins[value.handle]
@@ -78,8 +79,6 @@ class Tracer(Builder):
                 for n in range(3)
             )
             seen = own, *(arrays[0] for arrays in operands.values())
-            if isinstance(op, ops.Conv | ops.ConvTranspose):
-                self.convolves_non_finite |= not np.isfinite(operands["input"][0]).all()
             if own.dtype.kind == "f" and (is_approximate(op) or not all(map(is_coarse, seen))):
                 signs = self.random.choice([-1, 1], own.shape)
                 noise = signs * precision(own.dtype).noise * magnitude(own)
@@ -113,13 +112,17 @@ class RandomGraph:
         self.random = np.random.default_rng(seed)
         self.main, self.feeds = main, feeds
         self.b = Tracer(main.builder.weights, self.random)
-        self.values = []
+        self.values, self.updates = [], []
 
     def build(self, steps):
         """Returns the outputs."""
         shape = [self.pick(*SIZES) for _ in range(self.pick(0, 1, 2, 3, 3, 4, 4, 4, 4, 5))]
         while np.prod(shape) > MOST_ELEMENTS / 4:
             shape[np.argmax(shape)] //= 3
+        if self.chance(6):
+            shape = self.random.permutation(
+                [self.pick(*LONG_SIZES), *self.pick([], [1], [2], [1, 2])]
+            )
         self.values.append(self.feed(shape, self.pick(*DTYPES), wild=self.chance(3)))
         for name in steps:
             with suppress(NetkilnError), np.errstate(all="ignore"):
@@ -144,7 +147,7 @@ class RandomGraph:
         if dtype.kind == "b":
             return np.asarray(numbers > 0)
         if dtype.kind == "f":
-            array, extremes = np.asarray(numbers / 4, dtype), [np.nan, np.inf, -np.inf]
+            array, extremes = np.asarray(numbers / 4, dtype), [np.nan, np.inf, -np.inf, 2**14]
         else:
             array = np.asarray(numbers * 15 if dtype.itemsize == 1 else numbers).astype(dtype)
             extremes = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -318,6 +321,28 @@ class RandomGraph:
         return x - reduced if keep and self.chance(2) else reduced
 
     @step()
+    def long_sum(self, x):
+        """Of equal terms that all round one way. `x` only adds to the result."""
+        b, count = self.b, self.pick(*LONG_SIZES)
+        terms = b.abs(self.feed([2, count], "f4")) * 0 + self.pick(0.1, 0.7, 1 / 3)
+        total = self.pick(
+            lambda: b.reduce("sum", terms, [1]),
+            lambda: b.matmul(terms, b.constant(np.ones((count, 1)), "f4")),
+            lambda: b.slice(b.cumsum(terms, 1), 1, count - 1, count),
+        )()
+        return self.floats(x, "f4") + b.reduce("max", total, [0, 1], keep=False)
+
+    @step(2)
+    def remember(self, x):
+        """A state takes `x`, or the value of the state before it."""
+        earlier = [update.state for update in self.updates if update.state.spec == x.spec]
+        initial = self.b.constant(self.array(x.shape, x.dtype))
+        state = self.b.emit(ops.State(initial, f"{id(self)}.{len(self.updates)}"))
+        if x.size:
+            self.updates.append(ops.Update(state, self.pick(x, *earlier)))
+        return x
+
+    @step()
     def scan(self, x):
         x, axis = self.with_axis(self.numbers(x))
         count = min(x.shape[axis], self.pick(1, 2, 99))
@@ -364,6 +389,18 @@ class RandomGraph:
     def conv(self, x):
         x, shape, geometry = self.filtered(self.floats(x))
         return self.b.emit(ops.Conv(x, self.weights(shape, x.dtype), **geometry))
+
+    @step()
+    def conv_with_odd_pixels(self, x):
+        """Wide enough for Winograd. The clamp keeps an outlier from widening the tolerance."""
+        b, taps = self.b, self.pick(3, 3, 5)
+        image = self.feed((1, 64, self.pick(21, 24), self.pick(22, 26)), "f4", wild=self.chance(2))
+        b.arrays(image)[0].flat[self.random.integers(image.size)] = self.pick(OUTLIER, -OUTLIER)
+        filter = b.constant(self.random.choice([-0.25, 0.25], (64, 64, taps, taps)), "f4")
+        window = Window((taps, taps), (), (), (taps // 2,) * 2, (taps // 2,) * 2)
+        sums = b.emit(ops.Conv(image, filter, window=window, layout="NCHW", filter_layout="OIHW"))
+        b.twins[sums.handle] = [b.arrays(sums)[0]] * 3
+        return b.clamp(sums, -32, 32)
 
     @step()
     def conv_transpose(self, x):

@@ -3,14 +3,16 @@
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import netkiln
+from netkiln._devices import find_gpus
 from netkiln._model import Model
-from netkiln.dialect import Program
+from netkiln.dialect import Program, ops
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
@@ -22,23 +24,32 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+EVERY_PATH = ["evaluator", "kernels", slow("linalg"), slow("vulkan")]
 # An importer's test needs only the evaluator, which other tests hold the compiler to.
 IMPORTER_PATHS = ["evaluator", slow("kernels")]
 
 
 def runner(model, path):
-    """A function from feeds to outputs, by one of the three ways to run a model."""
+    """A function from feeds to outputs, by one of the ways to run a model."""
     if path == "evaluator":
         return model.evaluate
+    if path == "vulkan":
+        needs(find_gpus("vulkan"), "a Vulkan device")
+        return netkiln.Session(model.compile("vulkan")).run
     return netkiln.Session(model.compile(tuned=path == "kernels")).run
 
 
 def build_model(feeds, define):
-    """`define` takes a builder and a value per feed, and returns the outputs."""
+    """`define` takes a builder and a value per feed, and returns the outputs and any updates."""
     program = Program()
     with program.defining({name: netkiln.TensorSpec.of(x) for name, x in feeds.items()}) as main:
-        outputs = define(main.builder, *main.inputs.values())
-        main.finish({f"y{number}": value for number, value in enumerate(outputs)})
+        outputs, updates = {}, []
+        for value in define(main.builder, *main.inputs.values()):
+            if isinstance(value.producer, ops.Update):
+                updates.append(value)
+            else:
+                outputs[f"y{len(outputs)}"] = value
+        main.finish(outputs, updates=updates)
     return Model(program, Path("built"))
 
 
@@ -52,6 +63,12 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(got, want, rtol, atol, equal_nan=True, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+def edited(vmfb, old, new):
+    """An artifact's bytes with a change, and the checksum to match."""
+    body = vmfb.read_bytes()[:-8].replace(old, new)
+    return body + b"%08x" % zlib.crc32(body.removesuffix(b"crc32="))
 
 
 def needs(present, what):

@@ -166,17 +166,36 @@ def test_seeded_weights(folder, image):
     assert len(set(first["probabilities"].ravel())) == 7
 
 
-def test_random_fills_are_drawn_once(tmp_path):
+def test_random_fills_are_drawn_anew_on_each_run(tmp_path):
     c = Case()
     c.expect("UniformFill", shape=[4000], min=2.0, max=3.0)
     c.expect("GaussianFill", shape=[4000], mean=5.0, std=2.0)
     c.expect("GaussianFill", shape=[4000], mean=5.0, std=2.0)
-    drawn = netkiln.load(c.write(tmp_path)).evaluate({})
-    assert_same(netkiln.Session(netkiln.load(tmp_path).compile()).run({}), drawn, 0, 0)
-    uniform, normal, another = drawn.values()
-    assert 2 <= uniform.min() < 2.01 and 2.99 < uniform.max() <= 3
-    assert (normal.mean(), normal.std()) == pytest.approx((5, 2), abs=0.1)
-    assert not np.array_equal(normal, another)
+    model = netkiln.load(c.write(tmp_path))
+    session = netkiln.Session(model.compile())
+    runs = [session.run({}) for _ in range(3)]
+    assert_same(runs[0], model.evaluate({}))
+    for uniform, normal, _ in map(dict.values, runs):
+        assert 2 <= uniform.min() < 2.01 and 2.99 < uniform.max() <= 3
+        assert (normal.mean(), normal.std()) == pytest.approx((5, 2), abs=0.1)
+    draws = [np.roll(x, shift) for run in runs for x in run.values() for shift in (0, 1)]
+    assert np.abs(np.corrcoef(draws) - np.eye(len(draws))).max() < 0.07
+
+
+def test_a_random_fill_in_an_init_net_is_a_weight(tmp_path):
+    fill = 'op { type: "XavierFill" output: "w" arg { name: "shape" ints: [50, 3] } }'
+    (tmp_path / "init_net.pbtxt").write_text(fill)
+    (tmp_path / "predict_net.pbtxt").write_text('op { type: "Mul" input: ["x", "w"] output: "y" }')
+    feeds = {"x": np.ones((50, 3), "f")}
+    session = netkiln.Session(netkiln.load(tmp_path, inputs=feeds).compile())
+    assert_same(first := session.run(feeds), session.run(feeds), 0, 0)
+    assert 0.9 < first["y"].max() <= 1
+
+
+def test_the_maximum_of_nothing_is_the_lowest_float(tmp_path):
+    (path := tmp_path / "net.pbtxt").write_text('op { type: "ReduceMax" input: "x" output: "y" }')
+    feeds = {"x": np.ones(0, "f")}
+    assert netkiln.load(path, inputs=feeds).evaluate(feeds)["y"] == np.finfo("f").min
 
 
 def conv(c, **arguments):

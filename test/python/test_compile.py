@@ -67,7 +67,7 @@ def test_a_failing_compiler_is_an_error(digits, tmp_path, monkeypatch, script, m
     compiler = tmp_path / "compiler"
     compiler.write_text(f"#!/bin/sh\n{script}\n")
     compiler.chmod(0o755)
-    monkeypatch.setattr(iree, "find_tool", lambda name: compiler)
+    monkeypatch.setattr(iree.compiler, "find_tool", lambda name: compiler)
     with pytest.raises(NetkilnError, match=message):
         digits.compile()
 

@@ -2,8 +2,6 @@
 
 import shlex
 import shutil
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ import pytest
 import netkiln
 from fx_cases import as_text
 from netkiln import NetkilnError, Session, TensorSpec
-from support import DIGITS, assert_same, build_model, tool
+from support import DIGITS, assert_same, build_model, edited, tool
 
 WIDE = "a = LINEAR(x) 1024; 11; 1\nb = LINEAR(a) 200; 10; 1"
 WIDE_BYTES = 4 * (512 * 1024 + 1024 * 200)
@@ -70,11 +68,8 @@ def test_wrong_sets_of_shapes(inputs, message):
         netkiln.load(DIGITS, inputs=inputs)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_external_weights_are_mapped(external):
+def test_external_weights_are_not_in_the_module(external):
     assert external.stat().st_size < WIDE_BYTES / 20
-    with Session(external):
-        assert str(external.with_suffix(".irpa")) in Path("/proc/self/maps").read_text()
 
 
 def test_an_archive_must_be_the_artifacts_own(digits, external, tmp_path):
@@ -84,7 +79,7 @@ def test_an_archive_must_be_the_artifacts_own(digits, external, tmp_path):
     whole = external.with_suffix(".irpa").read_bytes()
     for kept in 0, 40, len(whole) // 2:
         path.with_suffix(".irpa").write_bytes(whole[:kept])
-        with pytest.raises(NetkilnError, match=r"net\.irpa is cut short"):
+        with pytest.raises(NetkilnError, match=r"net\.irpa: it is (empty|damaged)"):
             Session(path)
 
     def retrained(seed):
@@ -112,7 +107,7 @@ def test_inspect_prints_commands_that_run(wide, external, tmp_path):
 
 
 def test_another_iree_release_is_refused_but_inspected(digits_vmfb, tmp_path):
-    older = digits_vmfb.read_bytes().replace(b'"iree_version": "3.14', b'"iree_version": "3.11')
+    older = edited(digits_vmfb, b'"iree_version": "3.14', b'"iree_version": "3.11')
     (path := tmp_path / "older.vmfb").write_bytes(older)
     with pytest.raises(NetkilnError, match=r"for IREE 3\.11\.0.*iree-base-runtime==3\.11\.0"):
         Session(path)

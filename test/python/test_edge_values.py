@@ -24,6 +24,10 @@ def extremes(dtype):
     return np.array([limits.min, max(-1, limits.min), 0, 1, 7, limits.max], dtype)
 
 
+def unchecked(op):
+    return lambda lhs, rhs: lhs.builder.emit(op(*lhs.builder.aligned(lhs, rhs)))
+
+
 def assert_paths_agree(feeds, define, **tolerances):
     model = build_model(feeds, define)
     assert_same(runner(model, "linalg")(feeds), model.evaluate(feeds), **tolerances)
@@ -34,7 +38,7 @@ def test_functions(dtype):
     def define(b, x):
         exact = b.abs, b.neg, b.floor, b.ceil, b.round, b.sqrt, lambda x: b.clamp(x, -1, 6)
         yield from (f(x) for f in (*exact, b.exp, b.log, b.log1p, b.tanh, b.erf))
-        yield from (f(b.select(b.abs(x) > 1e10, INF, x)) for f in (b.sin, b.cos))
+        yield from (f(x) for f in (b.sin, b.cos))
         yield b.pow(b.unsqueeze(x, 1), x)
 
     rtol = 1e-4 if dtype == "float32" else 2e-3
@@ -54,24 +58,25 @@ def test_arithmetic_and_casts(dtype):
     def define(b, x):
         functions = [b.equal, b.not_equal, b.less, b.less_equal]
         if dtype.kind != "b":
-            functions += [b.add, b.sub, b.mul, b.div, b.maximum, b.minimum]
+            functions += [b.add, b.sub, b.mul, unchecked(ops.Div), b.maximum, b.minimum]
         if dtype.kind != "f":
             functions += [b.bitwise_and, b.bitwise_or, b.bitwise_xor]
         if dtype.kind in "iu":
-            functions += [b.rem]
+            functions += [unchecked(ops.Rem)]
         yield b.stack([b.cast(f(b.unsqueeze(x, 1), x), dtype) for f in functions], 0)
         yield from (b.cast(x, other) for other in DTYPES.values())
 
     assert_paths_agree({"x": extremes(dtype)}, define, rtol=1e-6, atol=1e-37)
 
 
-@pytest.mark.parametrize("path", PATHS)
-def test_integer_division_never_traps(path):
-    feeds = {"x": np.int32([7, -7, 7, -(2**31)]), "y": np.int32([-2, 2, 0, -1])}
-    model = build_model(feeds, lambda b, x, y: [x / y, b.rem(x, y)])
-    quotient, remainder = runner(model, path)(feeds).values()
-    assert quotient.tolist() == [-3, -3, 0, -(2**31)]
-    assert remainder.tolist() == [1, -1, 0, 0]
+@pytest.mark.parametrize("path", ["evaluator", "kernels"])
+@pytest.mark.parametrize("operation", ["div", "rem"])
+def test_an_integer_divisor_of_zero_fails_the_run_and_nothing_traps(operation, path):
+    feeds = {"x": np.int32([7, -7, -(2**31)]), "y": np.int32([-2, 2, -1])}
+    run = runner(build_model(feeds, lambda b, x, y: [getattr(b, operation)(x, y)]), path)
+    with pytest.raises(netkiln.NetkilnError, match="divided by zero"):
+        run(feeds | {"y": np.int32([1, 0, 1])})
+    assert run(feeds)["y0"].tolist() == {"div": [-3, -3, -(2**31)], "rem": [1, -1, 0]}[operation]
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -120,6 +125,13 @@ def test_wild_indices_read_nothing_stray():
     assert_paths_agree(feeds, define, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("shape", "k"), [((2, 1001), 700), ((300, 90), 64)])
+def test_top_k_of_many(shape, k):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype("f")
+    x[0, 5], x[1, 7] = NAN, INF
+    assert_paths_agree({"x": x}, lambda b, x: [b.emit(ops.TopK(x, 1, k, False))])
+
+
 def test_top_k_with_ties_nan_and_infinity():
     feeds = {"x": np.float32([[1, NAN, 1, INF, NAN], [-INF] * 5, [0.0, -0.0, 0.0, -1, 1]])}
     model = build_model(
@@ -139,6 +151,7 @@ def test_empty_tensors_and_scalars(path):
         yield from (none, -none, b.concat([none, x], 0), b.reduce("sum", none, [0]))
         yield from (b.matmul(b.transpose(none, [1, 0]), none), b.pad_axis(none, 0, 1, 0, 5))
         yield from (x, x, one, one * x, b.reshape(one, [1, 1]), b.constant(np.arange(99) > 5))
+        yield b.select(b.constant(np.arange(999) % 3 > 0), one, np.arange(999))
 
     model = build_model(feeds, define)
     assert_same(runner(model, path)(feeds), model.evaluate(feeds))

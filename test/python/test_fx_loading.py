@@ -91,7 +91,7 @@ def test_assumptions_are_listed_until_overridden(load):
 @pytest.mark.parametrize(
     ("text", "weights", "assumed"),
     [
-        ("y = SCALAR_SUB(x) 2", {}, ("y", "reverse", False)),
+        ("s = SOFTMAX(x)\nd = DROPOUT(s) 0.1\ny = BATCH_MATMUL(d x)", {}, ("s", "axis", -1)),
         (as_text("y = CONCAT(x x) 1", form="comma"), {}, ("y", "axis", 1)),
         (as_text(NET, form="comma"), WEIGHTS, ("conv", "padding", (1, 1))),
         ("y = SPLIT(x) [1, 3]\nz = GETITEM(y) 1", {}, ("y", "axis", 1)),
@@ -110,16 +110,31 @@ def test_what_is_assumed(load, text, weights, assumed):
     assert assumed in load(text, weights).assumptions
 
 
+POOLED = "y = POOL2D(x) 3; 1; 0; 31; 10"
+
+
 @pytest.mark.parametrize(
-    ("text", "warning", "shape"),
+    ("text", "weights", "setting", "values"),
     [
-        ("relu6 = RELU(x)", "plain ReLU", (2, 4, 6, 6)),
-        ("pool = POOL2D(x) 3; 1; 0; 31; 10", "AdaptiveAvgPool2d", (2, 4, 4, 4)),
+        ("y = SOFTMAX(x)", {}, "axis", (1, -1)),
+        ("y = SOFTMAX(x)\nz = BATCH_MATMUL(x y)", {}, "axis", (1, -1)),
+        ("y = SCALAR_SUB(x) 2", {}, "reverse", (True, False)),
+        ("w = SCALAR_MULTIPLY(x) 9\nrelu6 = RELU(w)", {}, "function", ("relu", "relu6")),
+        (POOLED, {}, "output_size", (None, 4)),
+        (
+            f"{POOLED}\nf = FLAT(y)\nfc = LINEAR(f) 2; 10; 1",
+            layer("fc", 2, 64),
+            "output_size",
+            (None, 4),
+        ),
     ],
 )
-def test_likely_wrong_guesses_warn(load, text, warning, shape):
-    with pytest.warns(UserWarning, match=warning):
-        assert list(load(text).outputs.values()) == [netkiln.TensorSpec(shape)]
+def test_two_common_readings_need_an_override(load, text, weights, setting, values):
+    node = "relu6" if "relu6" in text else "y"
+    with pytest.raises(NetkilnError, match=rf"--override {node}\.{setting}="):
+        load(text, weights)
+    models = [load(text, weights, overrides={node: {setting: np.array(v)}}) for v in values]
+    assert not np.array_equal(*(list(model.evaluate(X).values()) for model in models))
 
 
 TWICE = "\n".join(f"net_{n} = LINEAR({x}) 6; 10; 1" for n, x in enumerate(["x", "net_0", "net_1"]))

@@ -80,23 +80,28 @@ def test_codes(unit, monkeypatch):
     assert [name for name in ("matmul", "winograd", "pointwise_") if name not in kernels] == []
 
 
-def wide_convolution():
-    drawn, window = RandomLayers(0), Window((3, 3), before=(1, 1), after=(1, 1))
-    filter = drawn.filter(3, 3, 64, 64)
-    drawn.feed((1, 28, 28, 64))
-    return drawn.feeds, build_model(
-        drawn.feeds, lambda b, x: [convolve(b, x, b.constant(filter), window)]
-    )
+@pytest.mark.parametrize(
+    ("taps", "stride", "channels", "unit"),
+    [(3, 1, 150, "avx2"), slow(3, 2, 64, "avx512"), slow(5, 1, 40, "neon")],
+)
+def test_winograd_keeps_an_odd_pixel_to_its_windows(taps, stride, channels, unit):
+    drawn, pads = RandomLayers(0), (taps // 2,) * 2
+    filter = drawn.filter(taps, taps, channels, 136)
+    window, shape = Window((taps, taps), (stride, stride), (), pads, pads), (1, 57, 55, channels)
+    x = np.random.default_rng(0).standard_normal(shape, "f")
+    model = build_model({"x": x}, lambda b, x: [convolve(b, x, b.constant(filter), window)])
+    artifact = compile_program(model._program, Options(replace(HOST, vectors=UNITS[unit])))
+    assert "winograd" in " ".join(read_notes(io.BytesIO(artifact._vmfb)))
+    assert len(artifact._vmfb) < 1.2 * filter.nbytes + 50_000
 
-
-def test_without_winograd_the_artifact_is_smaller_and_nan_stays_in_its_windows():
-    feeds, model = wide_convolution()
-    feeds["x0"][0, 9, 9, 0] = np.nan
-    fast, direct = (model.compile(winograd=allowed) for allowed in (True, False))
-    assert len(direct._vmfb) < len(fast._vmfb) / 2
-    expected = model.evaluate(feeds)
-    assert_same(netkiln.Session(direct).run(feeds), expected)
-    assert np.isnan(netkiln.Session(fast).run(feeds)["y0"][np.isnan(expected["y0"])]).all()
+    odd = x.copy()
+    for at, pixel in enumerate([np.nan, np.inf, -np.inf, 1e3, -1e6, 1e30, 3e37]):
+        odd[0, 8 * at, 9 * at, -1 - 5 * at] = pixel
+    session, direct = (netkiln.Session(a) for a in (artifact, model.compile(winograd=False)))
+    for feeds in {"x": odd}, {"x": odd * np.float32(1e-20)}, {"x": np.where(odd == x, 0, odd)}:
+        scale = np.nanmedian(np.abs(feeds["x"]))
+        for run in session.run, direct.run:
+            assert_same(run(feeds), model.evaluate(feeds), rtol=1e-5, atol=1e-4 * scale)
 
 
 @pytest.mark.parametrize("kind", ["joined", "shuffled", "viewed", "stem"])

@@ -52,3 +52,12 @@ def test_an_output_is_no_view_of_the_state(artifact):
 
 def test_the_evaluator_always_gives_the_first_run(model):
     assert step(model.evaluate) == step(model.evaluate) == [[11, 22], [10]]
+
+
+def test_states_take_each_others_values_and_the_same_ones(tmp_path):
+    stored = {name: np.float32([n, -n]) for n, name in enumerate("abcdef", 1)}
+    statements = """t = x * 10.0; y_a = update(a, b); y_b = update(b, a); y_c = update(c, t);
+        y_d = update(d, t); y_e = update(e, x); y_f = update(f, f + e); y_old = c + d;"""
+    session = netkiln.Session(load_model(tmp_path, statements, FEEDS, stored).compile())
+    runs = [[y[0] for y in step(session.run)] for _ in range(3)]
+    assert runs == [[2, 1, 10, 10, 1, 11, 7], [1, 2, 10, 10, 1, 12, 20], [2, 1, 10, 10, 1, 13, 20]]

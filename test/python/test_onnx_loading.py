@@ -186,3 +186,52 @@ def test_quantized_models_reach_the_integer_ops(tmp_path, format, per_channel):
     assert products == ["quantized_conv", "quantized_matmul"]
     expected = run_onnxruntime(onnx.load(tmp_path / "q.onnx"), feeds)
     assert_same(runner(model, "kernels")(feeds), expected)
+
+
+def test_the_highest_of_two_imports_of_an_opset_holds(load):
+    model = load("y = Softmax<axis = 0>(x)", opset='11, "": 13')
+    np.testing.assert_allclose(model.evaluate({"x": X})["y"].sum(0), 1, 1e-6)
+
+
+def test_a_function_of_another_opset_needs_the_same_operators(load):
+    function = '<domain: "my", opset_import: ["": {}]> F (a) => (b) {{ b = Softmax(a) }}'
+    model = load("y = my.F(x)", functions=function.format(13))
+    np.testing.assert_allclose(model.evaluate({"x": X})["y"].sum(1), 1, 1e-6)
+    with pytest.raises(NetkilnError, match="Softmax of opset 11"):
+        load("y = my.F(x)", functions=function.format(11))
+
+
+def test_a_branch_knows_shapes_and_fails_only_if_it_is_taken(load):
+    model = load(
+        """y = If(flag) <
+            then_branch = t () => (a) {
+                s = Shape(x) i = Constant<value_ints = [0]>() n = Gather(s, i) r = Reshape(x, n)
+                a = Div(r, r) },
+            else_branch = e () => (b) { b = Neg(x) }>""",
+        "int32[2] x, bool flag",
+    )
+    assert model.evaluate({"x": [0, 1], "flag": False})["y"].tolist() == [0, -1]
+    with pytest.raises(NetkilnError, match="divided by zero"):
+        model.evaluate({"x": [0, 1], "flag": True})
+
+
+def test_batch_norm_with_statistics_for_each_cell(tmp_path):
+    stored = {"s": np.abs(normal(3, 4)), "t": normal(3, 4)}
+    text = "y = BatchNormalization<spatial = 0>(x, s, t, t, s)"
+    proto, feeds = model_of(7, text, {"x": normal(2, 3, 4)}, stored)
+    onnx.save(proto, tmp_path / "m.onnx")
+    assert_same(netkiln.load(tmp_path / "m.onnx").evaluate(feeds), run_onnxruntime(proto, feeds))
+
+
+@pytest.mark.parametrize("external_weights", [False, True])
+def test_float16_weights_stay_narrow_in_the_artifact(external_weights, tmp_path):
+    stored = {"w": np.float16(normal(512, 512)), "k": np.float16(normal(64, 64, 3, 3))}
+    feeds = {"x": np.float16(normal(8, 512)), "image": np.float16(normal(1, 64, 28, 28))}
+    proto, feeds = model_of(17, "y = MatMul(x, w) z = Conv(image, k)", feeds, stored)
+    onnx.save(proto, tmp_path / "m.onnx")
+    netkiln.load(tmp_path / "m.onnx").compile(external_weights=external_weights).save(
+        tmp_path / "net.vmfb"
+    )
+    assert sum(path.stat().st_size for path in tmp_path.glob("net.*")) < 660_000
+    results = netkiln.Session(tmp_path / "net.vmfb").run(feeds)
+    assert_same(results, run_onnxruntime(proto, feeds), rtol=2e-3, atol=1e-3)

@@ -60,6 +60,33 @@ EDGES = {
     "integer norm whose squares overflow": (
         "y = ReduceL2(x)", np.int32([300000, 400000]), 0, np.int32([500000])
     ),
+    "halves whose squares overflow": (
+        "s = Mul(x, x) t = Transpose(s) y = Div(t, x)", np.float16([300]), 0, np.float16([300])
+    ),
+    "a cast to halves, which rounds": (
+        "h = Cast<to = 10>(x) s = Add(h, h) y = Cast<to = 1>(s)", np.float32([2049]), 0,
+        np.float32([4096]),
+    ),
+    "clip without an upper bound": (
+        "y = Clip(x, w)", np.float16([np.inf, -1]), np.float16(0), np.float16([65504, 0])
+    ),
+    "nearest of a tie that rounding misses": (
+        'y = Resize<mode = "nearest", nearest_mode = "round_prefer_ceil">(x, , , w)',
+        np.arange(20, dtype="f"), [6], np.float32([1, 5, 8, 11, 15, 18]),
+    ),
+    "integers resized linearly": (
+        'y = Resize<mode = "linear">(x, , , w)', np.uint8([255, 255, 255, 0]), [7],
+        np.uint8([255, 255, 255, 255, 236, 91, 0]),
+    ),
+    "variance beside a large mean": (
+        "y = MeanVarianceNormalization<axes = [0]>(x)", np.float32([9999, 10001]), 0,
+        np.float32([-1, 1]),
+    ),
+    "a shape from a long chain on a large constant": (
+        "a = ConstantOfShape<value = int64[1] {1}>(w) b = Neg(a) c = Neg(b) d = Neg(c) e = Neg(d) "
+        "f = Neg(e) g = Neg(f) h = ReduceMax(g) y = Reshape(x, h)", np.array(7), [5000],
+        np.array([7]),
+    ),
     "NaN among the smallest": (
         "y, i = TopK<largest = 0>(x, w)", np.float32([2, np.nan, 1]), [2], np.float32([1, 2])
     ),

@@ -16,7 +16,7 @@ from netkiln.dialect import Program
 from random_graphs import STEPS, RandomGraph, is_close, precision
 from support import SEED
 
-OPTIONS = {"kernels": {}, "direct": {"winograd": False}, "linalg": {"tuned": False}}
+OPTIONS = {"kernels": {}, "linalg": {"tuned": False}}
 BATCH = 20
 GRAPHS = int(os.environ.get("NETKILN_GRAPHS", 2 * BATCH))
 
@@ -31,26 +31,37 @@ def model_of(batch):
         for number, (seed, steps) in enumerate(batch):
             graphs.append(graph := RandomGraph(main, feeds, [seed, *"".join(steps).encode()]))
             outputs |= {f"{number}.{at}": y for at, y in enumerate(graph.build(steps))}
-        main.finish(outputs)
-    return Model(program, Path("random")), feeds, graphs
+            outputs |= {f"{number}.state{at}": u.state for at, u in enumerate(graph.updates)}
+        updates = [main.builder.emit(update) for graph in graphs for update in graph.updates]
+        main.finish(outputs, updates=updates)
+        stored = {
+            f"{number}.state{at}": graph.b.arrays(update.value)[0]
+            for number, graph in enumerate(graphs)
+            for at, update in enumerate(graph.updates)
+        }
+    return Model(program, Path("random")), feeds, stored
 
 
 def paths_of(recipe):
-    """Without kernels the paths are one. Winograd spreads NaN further, as the manual says."""
-    model, _, (graph,) = model_of([recipe])
-    text = model.mlir("kernels")
-    tuned = "direct" if "@winograd" in text and graph.b.convolves_non_finite else "kernels"
-    return {tuned, "linalg"} if "flow.dispatch" in text else {tuned}
+    """Without kernels the paths are one."""
+    return OPTIONS if "flow.dispatch" in model_of([recipe])[0].mlir("kernels") else ["kernels"]
 
 
 def wrong_outputs(batch, path):
-    model, feeds, _ = model_of(batch)
-    actual = netkiln.Session(model.compile(**OPTIONS[path])).run(feeds)
+    """A second run gives the same, but for the states."""
+    model, feeds, stored = model_of(batch)
+    session, first = netkiln.Session(model.compile(**OPTIONS[path])), model.evaluate(feeds)
     return [
         name
-        for name, wanted in model.evaluate(feeds).items()
+        for actual, expected in [(session.run(feeds), first), (session.run(feeds), first | stored)]
+        for name, wanted in expected.items()
         if not is_close(actual[name], wanted, precision(wanted.dtype).tolerance)
     ]
+
+
+def test_odd_pixels_reach_winograd():
+    model, _, _ = model_of([(0, ["conv_with_odd_pixels 0"])])
+    assert "@winograd" in model.mlir("kernels", target="x86-64-v3")
 
 
 @hypothesis.seed(SEED)
@@ -61,7 +72,13 @@ def wrong_outputs(batch, path):
     phases=[hypothesis.Phase.generate],  # a failure names its one graph, which is small
     suppress_health_check=list(hypothesis.HealthCheck),
 )
-@hypothesis.example([(4334, ["concat 0", "conv 0", "concat 1"])])  # NaN in a wide convolution
+@hypothesis.example(
+    [
+        (4334, ["concat 0", "conv 0", "concat 1"]),  # NaN in a wide convolution
+        (0, ["conv_with_odd_pixels 0"]),
+        (1, ["long_sum 0", "remember 0", "remember 1", "remember 0"]),
+    ]
+)
 @hypothesis.given(st.lists(recipes, min_size=BATCH, max_size=BATCH, unique_by=lambda r: r[0]))
 def test_every_path_gives_the_evaluators_results(batch):
     paths = [(recipe, paths_of(recipe)) for recipe in batch]

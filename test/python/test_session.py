@@ -13,7 +13,7 @@ import netkiln
 from netkiln import NetkilnError, Session, TensorSpec, _host
 from netkiln._artifact import read_record
 from netkiln._workers import yielding_to_workers
-from support import DIGITS, assert_same, tool
+from support import DIGITS, assert_same, edited, tool
 
 BATCH = (256, 1, 8, 8)
 
@@ -124,7 +124,7 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_later_format_is_refused(digits_vmfb, tmp_path):
-    later = digits_vmfb.read_bytes().replace(b'"format_version": 1', b'"format_version": 9')
+    later = edited(digits_vmfb, b'"format_version": 2', b'"format_version": 9')
     (tmp_path / "later.vmfb").write_bytes(later)
     with pytest.raises(NetkilnError, match=r"format version 9.*upgrade"):
         Session(tmp_path / "later.vmfb")

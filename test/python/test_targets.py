@@ -116,3 +116,15 @@ def test_arm_under_emulation(core, tmp_path):
     emulator = f"qemu-aarch64 -cpu {core} -L /usr/aarch64-linux-gnu '{ARM_RUNTIME}'"
     target = "aarch64" if core == "cortex-a53" else f"aarch64:{core}"
     assert pack(tmp_path, target, "--run-module", emulator).stdout == "3 of 3 pass\n"
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4-vnni"])
+def test_x86_code_needs_only_features_that_a_session_checks(target):
+    source = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+    flags = *TARGETS[target].iree_flags, "--compile-to=preprocessing"
+    printed = tool("iree-compile", "-", *flags, input=source, check=True).stdout
+    listed = re.search('cpu_features = "(.*?)"', printed)[1].split(",")
+    used = {name[1:] for name in listed if name[0] == "+" and f"-{name[1:]}" not in listed}
+    baseline = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2", "x87"}
+    before_avx = {"crc32", "sse3", "sse4.1", "sse4.2", "ssse3", "xsave"}
+    assert used - baseline - before_avx == set(TARGETS[target].features)

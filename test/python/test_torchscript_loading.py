@@ -57,6 +57,7 @@ def test_text_as_people_save_it(load):
     [
         ("Double() = prim::Constant[value={0.123457}]", np.float64(0.123457)),
         ("Long(requires_grad=0, device=cpu) = prim::Constant[value={-3}]", np.int64(-3)),
+        ("Long() = prim::Constant[value={9007199254740993}]", np.int64(2**53 + 1)),
         ("Tensor = prim::Constant[value= 1  0 [ CPUBoolType{2} ]]", [True, False]),
         ("Tensor = prim::Constant[value= 0.4850 -inf [ CPUDoubleType{2} ]]", [0.485, -np.inf]),
         ("Tensor = prim::Constant[value=1e-07 *  1.5000 [ CPUDoubleType{1} ]]", [1.5e-7]),
@@ -323,6 +324,81 @@ def test_archives_that_cannot_be_used(torch, tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(NetkilnError, match="not a whole TorchScript archive"):
         netkiln.load(path)
+
+
+SAVING = 'torch.save(torch.zeros([1]), "{trace}")'
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            "  def forward(",
+            "  def __getstate__(self: __torch__.M) -> int:\n    return 0\n"
+            "  def __setstate__(self: __torch__.M, state: int) -> NoneType:\n"
+            f"    {SAVING}\n    return None\n  def forward(",
+        ),
+        (") -> Tensor:", f", y: NoneType={SAVING}) -> Tensor:"),
+        ("  def forward(", f"  K : Final[NoneType] = {SAVING}\n  def forward("),
+    ],
+    ids=["setstate", "default", "constant"],
+)
+def test_reading_an_archive_runs_none_of_its_code(torch, old, new, tmp_path):
+    torch.jit.trace(torch.nn.ReLU(), torch.ones(2)).save(tmp_path / "plain.pt")
+    with (
+        zipfile.ZipFile(tmp_path / "plain.pt") as plain,
+        zipfile.ZipFile(path := tmp_path / "model.pt", "w") as crafted,
+    ):
+        for name in plain.namelist():
+            member = plain.read(name)
+            if name.endswith(".py"):
+                member = member.decode().replace(old, new.format(trace=tmp_path / "trace"))
+            crafted.writestr(name, member)
+    for read in netkiln.load, netkiln.inspect:
+        with pytest.raises(NetkilnError, match="runs no code from a model"):
+            read(path)
+    assert not (tmp_path / "trace").exists()
+
+
+def test_freezing_removes_setstate_and_literals_are_no_code(torch, tmp_path):
+    class Restoring(torch.nn.Module):
+        scale: torch.jit.Final[float]
+
+        def __init__(self):
+            super().__init__()
+            self.scale, self.shift = -2.0, 1.0
+
+        def forward(self, x, most: float = np.inf, sizes: tuple[int, int] = (3, -1)):
+            return (x * self.scale + self.shift).clamp(max=most).reshape(sizes)
+
+        @torch.jit.export
+        def __getstate__(self):
+            return self.shift, self.training
+
+        @torch.jit.export
+        def __setstate__(self, state: tuple[float, bool]):
+            self.shift, self.training = state
+
+    torch.jit.script(Restoring()).save(path := tmp_path / "model.pt")
+    with pytest.raises(NetkilnError, match="__setstate__"):
+        netkiln.load(path, inputs={"x": X})
+    torch.jit.freeze(torch.jit.load(path).eval()).save(path)
+    outputs = netkiln.load(path, inputs={"x": X}).evaluate({"x": X})
+    assert_same(outputs, {"output": 1 - 2 * X.reshape(3, 2)})
+
+
+def test_a_trace_keeps_the_shapes_and_types_of_its_examples(torch, tmp_path):
+    examples = torch.zeros(2, 3, dtype=torch.int64), torch.zeros(2, 3, 4, dtype=torch.float16)
+
+    class Weighing(torch.nn.Module):
+        def forward(self, ids, x):
+            return x * ids[..., None]
+
+    torch.jit.trace(Weighing(), examples).save(tmp_path / "model.pt")
+    assert list(map(str, netkiln.load(tmp_path / "model.pt").inputs.values())) == [
+        "2x3xi64",
+        "2x3x4xf16",
+    ]
 
 
 def test_a_graph_without_inputs_is_not_taken_for_fx(load):

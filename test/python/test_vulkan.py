@@ -1,6 +1,7 @@
 """Vulkan artifacts, on whichever device there is. Mesa's lavapipe needs no GPU."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -68,6 +69,20 @@ def test_quotients_are_correctly_rounded():
     assert_matches_the_evaluator(model, feeds, rtol=0, atol=0)
 
 
+def test_no_float_is_compared_as_one():
+    """A driver may assume that floats are not NaN, which lavapipe happens not to do."""
+    row = np.float32([np.nan, -np.nan, -np.inf, -1, -1e-40, -0.0, 0, 1e-40, 2, np.inf])
+    feeds = {"x": row[:, None], "y": row}
+
+    def define(b, x, y):
+        yield from (f(x, y) for f in (b.maximum, b.minimum, b.less, b.less_equal, b.not_equal))
+        yield from (b.clamp(x, 0), b.reduce("max", x + y, [1]))
+
+    model = build_model(feeds, define)
+    assert not re.search("cmpf|maximumf|minimumf", model.mlir("kernels", target="vulkan"))
+    assert_matches_the_evaluator(model, feeds, rtol=0, atol=0)
+
+
 def test_nests_that_iree_would_fuse_through_shared_memory():
     random = np.random.default_rng(0)
     feeds = {"x": random.standard_normal((2, 3, 20), "f"), "n": np.int32([1, 4, 2, 9])}
@@ -99,9 +114,12 @@ def test_long_sums_are_right_or_refused(gpu):
     feeds = {"x": np.random.default_rng(0).random((1, 100_003), "f")}
     split = build_model(feeds, lambda b, x: [b.reduce("sum", x, [1]), b.cumsum(x, 1)])
     assert_matches_the_evaluator(split, feeds)
-    whole = build_model(feeds, lambda b, x: [b.matmul(x, b.transpose(x, [1, 0]))])
+    ends = np.int32([0]), np.int32([100_003])
+    whole = build_model(
+        feeds, lambda b, x: [b.segment_reduce(b.reshape(x, [-1]), *map(b.constant, ends), "sum")]
+    )
     if "llvmpipe" not in gpu.name:
-        assert_matches_the_evaluator(whole, feeds, rtol=1e-3)
+        assert_matches_the_evaluator(whole, feeds)
         return
     with pytest.raises(NetkilnError, match="needs loops-of-65535-steps, which llvmpipe"):
         netkiln.Session(whole.compile("vulkan"))

@@ -116,8 +116,9 @@ def winograd_conv(b: KernelBuilder, op: Convolution, destination: Destination) -
     packed = pack(b, op, taps, tiles, taps.shape[0] * tiles * inputs * dtype.itemsize)
     _, blocks, steps, pitch = packed.operands["weights"].layout.shape
     weights = b.dispatch(
-        FilterKernel(winograd, blocks, steps, width),
+        FilterKernel(planes, blocks, steps, width),
         Destination.new(TensorSpec((planes, blocks, steps, pitch), dtype), at_load=True),
+        factors=b.constant(winograd.filter_factors(in_integers=is_exact)),
         **packed.operands,
     )
     products = b.dispatch(

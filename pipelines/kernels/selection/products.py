@@ -20,6 +20,9 @@ Convolution: TypeAlias = ops.Conv | ops.QuantizedConv
 FEW_CHANNELS = 4
 _FEW_GROUPED_CHANNELS = 8
 _LONGEST_STRIP = 12
+# A transformer has a few huge channels, which coarsen whatever is added after them. Convolutions
+# would take 4% longer with blocks this short.
+_MATMUL_BLOCK = 128
 
 
 def _has_dot(_: KernelBuilder, op: Op) -> bool:
@@ -34,7 +37,9 @@ def matmul(
     products = math.prod(batch)
     rows = op.lhs.size // (products * depth)
     packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
-    kernel = MatmulKernel(packed.dot, packed.tiling, products, side_by_side=False)
+    kernel = MatmulKernel(
+        packed.dot, packed.tiling, products, side_by_side=False, block=_MATMUL_BLOCK
+    )
     input = b.view(op.lhs, (products, rows, depth))
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 

@@ -49,9 +49,18 @@ func.func @rem(%a: tensor<4xi64>, %b: tensor<4xi64>) -> tensor<4xi64> {
   return %0 : tensor<4xi64>
 }
 
+// CHECK-LABEL: func.func @fmod(
+// CHECK: scf.for
+// CHECK: arith.remsi
+// CHECK: math.copysign
+func.func @fmod(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "kiln.fmod"(%a, %b) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
 // CHECK-LABEL: func.func @pow(
-// CHECK: math.log
-// CHECK: math.exp
+// CHECK: arith.extf {{.*}} to f64
+// CHECK: arith.truncf {{.*}} to f32
 // CHECK: math.copysign
 func.func @pow(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "kiln.pow"(%a, %b) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>

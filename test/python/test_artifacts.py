@@ -1,0 +1,76 @@
+"""Artifacts that are damaged, replaced, or from an earlier release."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import netkiln
+from netkiln import NetkilnError, Session, _host
+from support import ROOT, assert_same
+
+
+@pytest.fixture(scope="module")
+def artifact(digits):
+    return digits.compile(external_weights=True)
+
+
+@pytest.fixture
+def saved(artifact, tmp_path):
+    artifact.save(path := tmp_path / "net.vmfb")
+    return path
+
+
+def released(name):
+    """The first release compiled these: the digits example, and a running total from [10, 20]."""
+    return ROOT / f"test/data/format1/{name}-{_host.architecture()}.vmfb"
+
+
+@pytest.mark.parametrize("suffix", [".vmfb", ".irpa"])
+def test_any_flipped_bit_is_refused(saved, suffix):
+    whole = (path := saved.with_suffix(suffix)).read_bytes()
+    version = range(at := whole.find(b'"format_version": 2') + 18, at + 1)
+    places = {*range(99), *range(0, len(whole), 97), *range(len(whole) - 40, len(whole))}
+    for place, bit in [*((p, p % 8) for p in places), *((p, b) for p in version for b in range(8))]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << bit
+        path.write_bytes(damaged)
+        with pytest.raises(NetkilnError, match=r"damaged|not a usable"):
+            Session(saved)
+
+
+@pytest.mark.parametrize("suffix", [".vmfb", ".irpa"])
+def test_a_live_session_does_not_depend_on_its_files(saved, suffix, image):
+    session, path = Session(saved), saved.with_suffix(suffix)
+    before = session.run({"image": image})
+    for contents in bytes(path.stat().st_size), b"":
+        path.write_bytes(contents)
+        session.reset()
+        assert_same(session.run({"image": image}), before, 0, 0)
+
+
+@pytest.mark.parametrize("name", ["digits", "external"])
+def test_format_1_gives_the_same_results(name, digits, image):
+    session, expected = Session(released(name)), digits.evaluate({"image": image})
+    for inputs in session.input_choices:
+        count = inputs["image"].shape[0]
+        results = session.run({"image": image.repeat(count, 0)})
+        assert_same(results, {name: y.repeat(count, 0) for name, y in expected.items()})
+
+
+def test_format_1_keeps_its_state():
+    session = Session(released("state"))
+    totals = [session.run({"x": np.float32([1, 2])})["y"].tolist() for _ in range(2)]
+    assert totals == [[11, 22], [12, 24]]
+
+
+def test_format_1_is_checked_as_far_as_it_can_be(tmp_path):
+    damaged = bytearray(released("digits").read_bytes())
+    damaged[damaged.index(b"\x7fELF") + 2000] ^= 1
+    (tmp_path / "net.vmfb").write_bytes(damaged)
+    with pytest.raises(NetkilnError, match="damaged"):
+        netkiln.Session(tmp_path / "net.vmfb")
+    shutil.copy(released("external"), tmp_path / "net.vmfb")
+    (tmp_path / "net.irpa").write_bytes(released("external").with_suffix(".irpa").read_bytes()[:99])
+    with pytest.raises(NetkilnError, match="damaged"):
+        netkiln.Session(tmp_path / "net.vmfb")
