@@ -18,8 +18,8 @@ Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
 _MOST_MULTIPLICATIONS = 8
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # A fit of `log(erfc(x) / t) + x²` as a polynomial in `t = 2 / (2 + x)`, to 5e-8.
-_ERFC = -1.26545952, 0.998868407, 0.384606368, 0.0443623435, -0.0275120915, -0.0259946832
-_ERFC += -0.761984192, 1.20616953, -0.701847268, 0.148791155
+_ERFC = [-1.26545952, 0.998868407, 0.384606368, 0.0443623435, -0.0275120915, -0.0259946832]
+_ERFC += [-0.761984192, 1.20616953, -0.701847268, 0.148791155]
 _ERFC_REACH = 10.5  # beyond it, the result is 0 in float32
 _HUGE = 128.0**2  # beyond it, adding 1 to a float32 square changes nothing
 

@@ -29,7 +29,7 @@ class OnnxBuilder(GuardedBuilder):
         if x.dtype == dtype:
             return x
         result = super().cast(self._unrounded.get(x.handle, x), dtype)
-        if (x.dtype, result.dtype) == (np.float32, np.float16):
+        if x.dtype == np.float32 and result.dtype == np.float16:
             self._unrounded[result.handle] = x
         return result
 

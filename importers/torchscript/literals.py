@@ -81,7 +81,7 @@ def _typed(value: Any, type: str) -> Any:
 
 
 def _tensor(text: str, type: str) -> Array:
-    """A lone number has six digits. Others have four decimals, and are exact only if rounder."""
+    """A lone number has six digits. Others have four decimals, unless all of them are whole."""
     found = re.fullmatch(r"(.*?)\[ *CPU(\w+)Type\{([\d,]*)\} *\]", text.strip())
     body, name, sizes = found.groups() if found else (text.strip().strip("{}"), "", "")
     body = re.sub(r"\([\d,.]+\) =|Columns \d+ to \d+", "", body)
@@ -93,11 +93,10 @@ def _tensor(text: str, type: str) -> Array:
     dtype = declared_dtype(name or type)
     if dtype is None:
         raise NetkilnError(f"the text does not give the element type of {text!r}; {_ELIDED}")
-    if dtype.kind != "f" and not factor and all(re.fullmatch(r"-?\d+", n) for n in numbers):
-        return np.array([int(number) for number in numbers], dtype).reshape(shape)
-    array = np.array(numbers, float).reshape(shape)
-    if array.ndim or dtype.kind != "f":
-        rounded = any(re.search(r"\.\d{3,}[1-9](e|$)", number) for number in numbers)
-        require(not rounded, f"the text has only rounded values of this tensor; {_ELIDED}")
+    is_whole = not factor and all(re.fullmatch(r"-?\d+|-?inf|nan", number) for number in numbers)
+    is_usable = is_whole or (dtype.kind == "f" and not shape)
+    require(is_usable, f"the text has only rounded values of this tensor; {_ELIDED}")
     with np.errstate(all="ignore"):
-        return np.asarray(array * float(factor or 1), dtype)
+        if dtype.kind == "f":
+            return np.asarray(np.array(numbers, float).reshape(shape) * float(factor or 1), dtype)
+        return np.array(list(map(int, numbers)), dtype).reshape(shape)

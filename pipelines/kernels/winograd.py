@@ -159,7 +159,7 @@ class OutputKernel(TransformKernel):
         image, row, column = unravel(tile, self.winograd.grid)
         top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
         half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
-        is_spoiled = outliers and self._is_spoiled(outliers, tile)
+        is_spoiled = self._is_spoiled(outliers, tile) if outliers else None
         columns: Index = across.products
         if is_spoiled is not None:
             columns = where(is_spoiled, 0, index(columns))

@@ -9,7 +9,9 @@ from netkiln.pipelines.walking import nested
 
 
 def replace_each(
-    program: Program, kinds: tuple[type, ...], replacement: Callable[[ir.OpView], Scalar | None]
+    program: Program,
+    kinds: tuple[type[ir.OpView], ...],
+    replacement: Callable[[ir.OpView], Scalar | None],
 ) -> None:
     """What `replacement` emits is not visited again."""
     with program.editing():

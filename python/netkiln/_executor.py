@@ -17,6 +17,8 @@ from netkiln._workers import worker_count, yielding_to_workers
 
 class Executor:
     _context: rt.VmContext
+    _device: rt.HalDevice
+    _device_holder: rt.VmVariantList
 
     def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int) -> None:
         self._record, self._gpu = artifact.record, check_machine(artifact.record, gpu)

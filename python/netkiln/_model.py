@@ -85,7 +85,7 @@ class Model:
 
         Args:
             tuned: False leaves every op to IREE's own code generator.
-            winograd: False makes every convolution direct: slower, but a smaller artifact.
+            winograd: False makes every convolution direct: slower, but in less memory.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.

@@ -59,8 +59,7 @@ def test_text_as_people_save_it(load):
         ("Long(requires_grad=0, device=cpu) = prim::Constant[value={-3}]", np.int64(-3)),
         ("Long() = prim::Constant[value={9007199254740993}]", np.int64(2**53 + 1)),
         ("Tensor = prim::Constant[value= 1  0 [ CPUBoolType{2} ]]", [True, False]),
-        ("Tensor = prim::Constant[value= 0.4850 -inf [ CPUDoubleType{2} ]]", [0.485, -np.inf]),
-        ("Tensor = prim::Constant[value=1e-07 *  1.5000 [ CPUDoubleType{1} ]]", [1.5e-7]),
+        ("Tensor = prim::Constant[value= 485 -inf [ CPUDoubleType{2} ]]", [485, -np.inf]),
         ("Tensor = prim::Constant[value=(1,.,.) =  1  2 [ CPULongType{1,1,2} ]]", [[[1, 2]]]),
         ("float = prim::Constant[value=-inf]", -np.inf),
         ("float = prim::Constant[value=2.]", 2.0),
@@ -69,6 +68,12 @@ def test_text_as_people_save_it(load):
 def test_printed_constants(load, declaration, expected):
     outputs = load(graph(f"%y : {declaration}()")).evaluate({"x": X})
     assert_same(outputs, {"output": np.array(expected)}, atol=0)
+
+
+@pytest.mark.parametrize("printed", ["0.2000 1.0000", "1e-07 *  1.5000 2.0000"])
+def test_constants_that_printing_may_have_rounded_are_refused(load, printed):
+    with pytest.raises(NetkilnError, match="only rounded values"):
+        load(graph(f"%y : Tensor = prim::Constant[value= {printed} [ CPUFloatType{{2}} ]]()"))
 
 
 def test_fusion_groups_are_followed(load):

@@ -147,7 +147,8 @@ func.func @log(%a: tensor<4xf32>) -> tensor<4xf32> {
 }
 
 // CHECK-LABEL: func.func @log1p(
-// CHECK: math.log1p
+// CHECK: math.log
+// CHECK: arith.select
 func.func @log1p(%a: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "kiln.log1p"(%a) : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
@@ -155,14 +156,14 @@ func.func @log1p(%a: tensor<4xf32>) -> tensor<4xf32> {
 
 // CHECK-LABEL: func.func @sin(
 // CHECK: math.roundeven %{{.*}} : f64
-// CHECK: math.sin
+// CHECK: math.roundeven {{.*}} : f64
 func.func @sin(%a: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "kiln.sin"(%a) : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
 
 // CHECK-LABEL: func.func @cos(
-// CHECK: math.cos
+// CHECK: math.absf {{.*}} : f64
 func.func @cos(%a: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "kiln.cos"(%a) : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
