@@ -60,7 +60,7 @@ def scatter(
     return b.cast(sums / counts if wide.kind == "f" else c.floor_divide(b, sums, counts), x.dtype)
 
 
-@handles("OneHot")
+@handles("OneHot", widens_halves=False)
 def one_hot(b: Builder, indices: Value, depth: float, values: Value, *, axis: int) -> Value:
     require(values.shape == (2,), f"expected two values, not {values}")
     places = b.unsqueeze(b.cast(indices, np.int64), axis)

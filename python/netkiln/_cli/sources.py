@@ -46,7 +46,7 @@ Target: TypeAlias = Annotated[
     str, typer.Option(help="cpu (this machine), or see `netkiln targets`.")
 ]
 NoWinograd: TypeAlias = Annotated[
-    bool, typer.Option("--no-winograd", help="Only direct convolutions: slower, but smaller.")
+    bool, typer.Option("--no-winograd", help="Only direct convolutions: slower, in less memory.")
 ]
 Untuned: TypeAlias = Annotated[
     bool, typer.Option("--untuned", help="Use IREE's code generator for every op.")
