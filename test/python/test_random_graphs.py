@@ -11,9 +11,10 @@ import hypothesis.strategies as st
 import pytest
 
 import netkiln
+from conditioning import is_close, precision
 from netkiln._model import Model
 from netkiln.dialect import Program
-from random_graphs import STEPS, RandomGraph, is_close, precision
+from random_graphs import STEPS, RandomGraph
 from support import SEED
 
 OPTIONS = {"kernels": {}, "linalg": {"tuned": False}}
