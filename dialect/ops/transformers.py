@@ -1,4 +1,4 @@
-"""The layers of transformers. Importers spell them out, and `recover-layers` finds them."""
+"""The layers of transformers. `recover-layers` finds those that a model spells out."""
 
 import math
 

@@ -65,7 +65,7 @@ class MatmulKernel(ProductKernel):
     """`input` is [product, row, depth]. With an `order`, that says where in a row a step reads."""
 
     side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
-    block: int = BLOCK  # of the summation
+    summed_in_a_row: int = BLOCK
 
     @property
     def name(self) -> str:
@@ -80,15 +80,14 @@ class MatmulKernel(ProductKernel):
         order: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (product, _, channels, _), (_, _, steps, pitch) = job, weights.shape
+        (product, _, block, _), (_, _, steps, pitch) = job, weights.shape
         tiles = self.tiles(job, weights, corrections, output, side_by_side=self.side_by_side)
         for tile, rows, lookahead in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
-                tile.accumulate(
-                    inputs, weights[product, channels], steps, pitch, lookahead, block=self.block
-                )
+                panel = weights[product, block]
+                tile.accumulate(inputs, panel, steps, pitch, lookahead, block=self.summed_in_a_row)
             else:
                 for step in summing(steps, tile.sums):
                     place = order[product, step].element().convert(None)
-                    tile.step([row + place for row in inputs], weights[product, channels, step])
+                    tile.step([row + place for row in inputs], weights[product, block, step])

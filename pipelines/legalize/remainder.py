@@ -12,7 +12,7 @@ from netkiln.pipelines.scalar import Scalar, where
 
 
 def lower_fmod(b: Builder, op: ops.Fmod) -> Value:
-    """IREE fails to fuse an elementwise op with one that has a loop."""
+    """The loop gets a dispatch of its own, so that its neighbours compile as they do without it."""
     shape, wide = op.infer().shape, accumulator_dtype(op.lhs.dtype)
     lhs, rhs = (in_memory(b, b.broadcast(b.cast(x, wide), shape)) for x in (op.lhs, op.rhs))
     return b.cast(in_memory(b, map_elements(b, lhs.spec, lhs, rhs, body=_fmod)), op.lhs.dtype)

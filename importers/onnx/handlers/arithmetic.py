@@ -31,10 +31,10 @@ _UNARY: dict[str, c.Unary] = {
     "Reciprocal": c.reciprocal,
     "Sign": lambda b, x: b.select(b.equal(x, x), c.sign(b, x), x),
     "IsNaN": c.is_nan,
-}
-_COMPOSED: dict[str, c.Unary] = {
-    f.__name__.title(): f
-    for f in (c.acos, c.acosh, c.asin, c.asinh, c.atanh, c.cosh, c.sinh, c.tan)
+    **{
+        f.__name__.title(): f
+        for f in (c.acos, c.acosh, c.asin, c.asinh, c.atanh, c.cosh, c.sinh, c.tan)
+    },
 }
 _BITWISE = {"And": Builder.bitwise_and, "Or": Builder.bitwise_or, "Xor": Builder.bitwise_xor}
 _BINARY: dict[str, c.Binary] = {
@@ -56,7 +56,7 @@ _BINARY: dict[str, c.Binary] = {
 }
 
 
-@handles_each(_UNARY | _COMPOSED)
+@handles_each(_UNARY)
 def unary(function: c.Unary, b: Builder, x: Value) -> Value:
     return function(b, x)
 

@@ -38,7 +38,7 @@ def matmul(
     rows = op.lhs.size // (products * depth)
     packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
     kernel = MatmulKernel(
-        packed.dot, packed.tiling, products, side_by_side=False, block=_MATMUL_BLOCK
+        packed.dot, packed.tiling, products, side_by_side=False, summed_in_a_row=_MATMUL_BLOCK
     )
     input = b.view(op.lhs, (products, rows, depth))
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
