@@ -11,7 +11,7 @@ from netkiln.dialect.locations import source_node
 from netkiln.dialect.op import OPS
 from netkiln.dialect.program import is_dead
 
-B = TypeVar("B", bound=Builder)
+B = TypeVar("B", bound=Builder, contravariant=True)
 F = TypeVar("F", bound=Callable[..., Value | None])
 
 # Returns the op's replacement, or None before it has built anything.

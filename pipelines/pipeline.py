@@ -13,8 +13,9 @@ from netkiln._parameters import archive_of, fingerprint
 from netkiln._record import REFLECTION_KEY, Record
 from netkiln.dialect import Program, ops
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
+from netkiln.pipelines.cpu import CpuBackEnd
+from netkiln.pipelines.fusion import select_kernels
 from netkiln.pipelines.iree import run_compiler
-from netkiln.pipelines.kernels import select_kernels
 from netkiln.pipelines.legalize import legalize
 from netkiln.pipelines.passes import (
     assign_layouts,
@@ -68,7 +69,6 @@ class Options:
 
 
 def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
-    vectors = options.target.vectors if options.tuned else None
     return {
         "cse": cse,
         "dce": Program.erase_dead_code,
@@ -79,12 +79,7 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
-        "select-kernels": partial(
-            select_kernels,
-            vectors=vectors,
-            architecture=options.target.architecture,
-            winograd=options.winograd,
-        ),
+        "select-kernels": partial(_select_kernels, options=options),
         "legalize": partial(
             legalize, device=options.target.device, external_weights=options.external_weights
         ),
@@ -93,6 +88,13 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "compare-bits": compare_bits,
         "separate-loop-nests": separate_loop_nests,
     }
+
+
+def _select_kernels(program: Program, options: Options) -> None:
+    target = options.target
+    if options.tuned and target.vectors:
+        cpu = CpuBackEnd(program, target.vectors, target.architecture, winograd=options.winograd)
+        select_kernels(program, cpu)
 
 
 def lower(program: Program, stage: str, options: Options) -> Program:

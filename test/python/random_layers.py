@@ -72,7 +72,7 @@ class RandomLayers(RandomOps):
     def stem(self):
         return self.conv(self.pick(1, 1, 3), self.pick(1, 2, 3, 4))
 
-    def tail(self):
+    def epilogue(self):
         inputs, outputs = self.pick(*CHANNELS), self.pick(*CHANNELS)
         x, filter = self.image(inputs), self.filter(1, 1, inputs, outputs)
         whole = (*self.feeds[x].shape[:-1], outputs)

@@ -12,7 +12,7 @@ from netkiln._mlir import vector
 from netkiln._notes import read_notes
 from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.kernels import dots
+from netkiln.pipelines.cpu import dots
 from netkiln.pipelines.scalar import I32, Scalar
 from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
 from random_layers import RandomLayers, convolve
@@ -30,7 +30,11 @@ FLOATS = {
         "depthwise _pool layer_norm softmax column_sum",
     ),
     "winograd": (["winograd"], 5, "winograd_input winograd_output"),
-    "fused": (["tail", "joined", "shuffled", "viewed", "expanded"], 2, "map pointwise_depthwise"),
+    "fused": (
+        ["epilogue", "joined", "shuffled", "viewed", "expanded"],
+        2,
+        "map pointwise_depthwise",
+    ),
     "attention": (["attention"], 5, "attention"),
 }
 CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
@@ -113,7 +117,7 @@ def test_nothing_is_moved_by_an_op_of_its_own(kind):
     assert not re.search("linalg.generic|tensor.concat|tensor.pad", before_last_kernel)
 
 
-def test_the_functions_of_a_tail_are_accurate_to_the_ends_of_their_range():
+def test_the_functions_of_an_epilogue_are_accurate_to_the_ends_of_their_range():
     edges = [np.nan, np.inf, -np.inf, 0, -1e4, 1e4, -1e30, 88.7, 88.8]
     x = np.float32([*edges, *np.linspace(-86, 88, 2000), *np.linspace(-7, 7, 2000)])[:, None]
 

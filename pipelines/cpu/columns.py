@@ -1,0 +1,37 @@
+"""Sums down the columns of matrices, as global pooling needs them."""
+
+from dataclasses import dataclass
+
+from netkiln.pipelines.cpu.memory import Buffer
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.tile import store_rows
+from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.kernel import Grid, Kernel
+from netkiln.pipelines.scalar import F32, Index, Scalar
+from netkiln.pipelines.summation import summing, terms_of
+
+
+@dataclass(frozen=True)
+class ColumnSumKernel(Kernel):
+    """`input` is [matrix, line, row, channel]."""
+
+    matrices: int
+    blocks: ChannelBlocks
+
+    @property
+    def name(self) -> str:
+        return "column_sum"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.matrices, self.blocks.count
+
+    def emit(self, matrix: Index, block: Index, *, input: Buffer, output: Output) -> None:
+        channel, zeros = block * self.blocks.size, Scalar.constant(0, F32).splat(self.blocks.width)
+        for covered in self.blocks.cases(block):
+            totals, (_, lines, rows, _) = [zeros] * len(covered), input.shape
+            for line in summing(lines, totals, terms=terms_of(rows)):
+                for row in summing(rows, totals):
+                    for at, lanes in enumerate(covered):
+                        totals[at] += input[matrix, line, row, channel].load(lanes)
+            store_rows(output, matrix, channel, covered, totals)

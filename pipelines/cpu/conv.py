@@ -1,0 +1,92 @@
+"""Direct convolution on channels-last images."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat, starmap
+
+from netkiln.dialect import Window
+from netkiln.dialect.window import WindowAxis
+from netkiln.pipelines.cpu.matmul import ProductKernel
+from netkiln.pipelines.cpu.memory import Buffer, Pointer
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.emit.indexing import unravel
+from netkiln.pipelines.scalar import Index, Scalar, index, where
+from netkiln.pipelines.summation import summing, terms_of
+
+
+@dataclass(frozen=True)
+class ConvKernel(ProductKernel):
+    """A tile's rows are output pixels, numbered through the batch so that small images fill tiles.
+
+    No padded copy of the image exists: a pixel whose tap falls outside reads `padding` instead.
+    """
+
+    window: Window
+    skips_padding: bool  # where a whole tile would read it, if it holds zeros
+
+    @property
+    def name(self) -> str:
+        return f"conv_{'x'.join(map(str, self.window.size))}"
+
+    def emit(
+        self,
+        *job: Index,
+        input: Buffer,
+        weights: Buffer,
+        output: Output,
+        padding: Buffer | None = None,
+        **corrections: Buffer,
+    ) -> None:
+        (group, _, block, _), (*leading, length) = job, self.window.size
+        steps, pitch = weights.shape[2] // math.prod(self.window.size), weights.shape[3]
+        channel = group * (input.shape[-1] // self.products)
+        for tile, rows, lookahead in self.tiles(job, weights, corrections, output):
+            corners = [self._corner(input, row) for row in rows]
+            origins = [input[*corner, channel] for corner in corners]
+            runs, taps_per_run = self._runs(input, corners)
+            longest_run = steps * (taps_per_run if isinstance(taps_per_run, int) else length)
+            for line in summing(math.prod(leading), tile.sums, terms=terms_of(length * steps)):
+                for run in summing(runs, tile.sums, most=length, terms=terms_of(steps)):
+                    moves = self._moves([*unravel(line, (1, *leading))[1:], run])
+                    distance = sum(map(operator.mul, moves, input.strides[1:]))
+                    cells, count = [origin + distance for origin in origins], taps_per_run * steps
+                    if padding:
+                        inside = [self._is_inside(input, corner, moves) for corner in corners]
+                        cells = list(map(Pointer.where, cells, inside, repeat(padding.start)))
+                        if self.skips_padding:
+                            count = where(functools.reduce(operator.or_, inside), index(count), 0)
+                    done = (line * length + run) * steps
+                    ahead = lookahead and lookahead + done
+                    start = weights[group, block, done]
+                    tile.accumulate(cells, start, count, pitch, ahead, most=longest_run)
+
+    def _corner(self, input: Buffer, row: Index) -> list[Index]:
+        """A pixel's image, and where in it the window starts."""
+        image, *place = unravel(row, (input.shape[0], *self.window.output_shape(input.shape[1:-1])))
+        return [image, *map(WindowAxis.input_at, self.window.axes, place, repeat(0))]
+
+    def _moves(self, tap: Sequence[Index]) -> list[Index]:
+        return [cell * axis.dilation for cell, axis in zip(tap, self.window.axes, strict=True)]
+
+    def _runs(self, input: Buffer, corners: Sequence[Sequence[Index]]) -> tuple[Index, Index]:
+        """How many contiguous runs of input a line of the window is, and their length in taps."""
+        last, is_dense = self.window.axes[-1], input.strides[-2] == input.shape[-1]
+        if not is_dense or self.products > 1 or last.dilation > 1 or last.size > input.shape[-2]:
+            return last.size, 1
+        if not last.before + last.after:
+            return 1, last.size
+        places = input.shape[-2] - last.size + 1
+        is_whole = functools.reduce(operator.and_, (is_within(at[-1], places) for at in corners))
+        return where(is_whole, index(1), last.size), where(is_whole, index(last.size), 1)
+
+    def _is_inside(self, input: Buffer, corner: Sequence[Index], moves: Sequence[Index]) -> Scalar:
+        axes = zip(self.window.axes, corner[1:], moves, input.shape[1:-1], strict=True)
+        padded = ((at + move, size) for axis, at, move, size in axes if axis.before + axis.after)
+        return functools.reduce(operator.and_, starmap(is_within, padded))
+
+
+def is_within(position: Index, extent: int) -> Scalar:
+    return (index(position) >= 0) & (index(position) < extent)

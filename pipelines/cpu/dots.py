@@ -1,0 +1,82 @@
+"""One step of a sum of products, for each kind of number and instruction."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from netkiln._mlir import ir, llvm, vector
+from netkiln._specs import DType
+from netkiln.pipelines.cpu.functions import fma
+from netkiln.pipelines.cpu.memory import Lanes, Pointer
+from netkiln.pipelines.scalar import F32, I16, I32, Scalar
+
+
+@dataclass(frozen=True)
+class Dot:
+    """Adds `depth` products to each lane. A lane's weights for one step lie side by side."""
+
+    depth: ClassVar[int] = 1
+    sums: ClassVar[DType] = F32
+    temporaries: ClassVar[int] = 1  # registers, beside the sums and the weights
+
+    def inputs(self, at: Pointer, width: int) -> Scalar:
+        """The same `depth` inputs in every lane."""
+        if self.depth == 1:
+            return at.element().splat(width)
+        word = vector.bitcast(_words(1), at.load(Lanes.full(self.depth)).handle)
+        repeated = vector.shuffle(word, word, [0] * width)
+        elements = ir.VectorType.get([width * self.depth], at.memory.type.element_type)
+        return Scalar(vector.bitcast(elements, repeated), at.dtype)
+
+    def weights(self, at: Pointer, lanes: Lanes) -> Scalar:
+        width = lanes.width * self.depth
+        return at.load(Lanes(lanes.offset * self.depth, width, width))
+
+    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+        return fma(inputs, weights, sums)
+
+
+@dataclass(frozen=True)
+class WideningDot(Dot):
+    """Of int16 inputs and 8-bit weights. NEON has an instruction for this formula."""
+
+    sums = I32
+
+    def weights(self, at: Pointer, lanes: Lanes) -> Scalar:
+        codes = super().weights(at, lanes)
+        return codes if codes.dtype == I16 else codes.convert(I16)
+
+    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+        return sums + inputs.convert(I32) * weights.convert(I32)
+
+
+@dataclass(frozen=True)
+class PairDot(WideningDot):
+    """x86 also multiplies bytes in pairs, but that instruction saturates."""
+
+    intrinsic: str
+    depth, temporaries = 2, 2
+
+    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+        return sums + call_intrinsic(self.intrinsic, sums, inputs, weights)
+
+
+@dataclass(frozen=True)
+class ByteDot(Dot):
+    """Of 8-bit inputs and int8 weights, as they are."""
+
+    intrinsic: str
+    depth, sums = 4, I32
+
+    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+        return call_intrinsic(self.intrinsic, sums, sums, inputs, weights)
+
+
+def call_intrinsic(name: str, like: Scalar, *operands: Scalar) -> Scalar:
+    handles = [operand.handle for operand in operands]
+    return Scalar(llvm.call_intrinsic(like.handle.type, name, handles, [], []), np.dtype(I32))
+
+
+def _words(count: int) -> ir.Type:
+    return ir.VectorType.get([count], ir.IntegerType.get_signless(32))

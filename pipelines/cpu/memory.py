@@ -1,0 +1,168 @@
+"""How a kernel reaches its tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from netkiln._mlir import arith, ir, memref, stream, vector
+from netkiln._specs import DType, Shape, TensorSpec
+from netkiln._workers import LOCAL_MEMORY
+from netkiln.dialect.types import element_type
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.indexing import unravel
+from netkiln.pipelines.emit.kernel import entry_block
+from netkiln.pipelines.emit.strides import Strided
+from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
+from netkiln.pipelines.summation import summing
+
+SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
+CACHE_LINE = 64
+_REGISTER_FILE_BYTES = 2048
+_SHARED = "kiln.shared"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`buffer[i, j]` points at an element; omitted indices are 0."""
+
+    start: Pointer
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def bound(binding: ir.Value, storage: TensorSpec, layout: Strided) -> Buffer:
+        flat = ir.MemRefType.get([storage.size], element_type(signless(storage.dtype)))
+        memory = stream.binding_subspan(flat, binding, index(0).handle, [])
+        return Buffer(Pointer(memory, storage.dtype, layout.offset), layout.shape, layout.strides)
+
+    @staticmethod
+    def scratch(shape: Shape, dtype: DType, *, briefly: bool = False) -> Buffer:
+        """The thread's own memory, which stays in its cache.
+
+        Buffers that are needed only `briefly` share theirs, which holds one register file.
+        """
+        local = ir.Attribute.parse("#iree_codegen.workgroup_local")
+        size = _REGISTER_FILE_BYTES // dtype.itemsize if briefly else math.prod(shape)
+        assert size >= math.prod(shape)
+        flat, entry = (
+            ir.MemRefType.get([size], element_type(signless(dtype)), None, local),
+            entry_block(),
+        )
+        shared = (op.result for op in entry if _SHARED in op.attributes and op.result.type == flat)
+        if not briefly or (memory := next(shared, None)) is None:
+            with ir.InsertionPoint.at_block_begin(entry):
+                memory = memref.alloc(flat, [], [], alignment=CACHE_LINE)
+            if briefly:
+                memory.owner.attributes[_SHARED] = ir.UnitAttr.get()
+        return Buffer(Pointer(memory, dtype, 0), shape, Strided.dense(shape).strides)
+
+    def __getitem__(self, subscripts: Index | tuple[Index, ...]) -> Pointer:
+        given = subscripts if isinstance(subscripts, tuple) else (subscripts,)
+        pointer = self.start
+        for subscript, stride in zip(given, self.strides, strict=False):
+            if stride:
+                pointer += subscript * stride
+        return pointer
+
+    def within(self, leading: Sequence[Index]) -> Buffer:
+        return Buffer(self[*leading], self.shape[len(leading) :], self.strides[len(leading) :])
+
+    def row(self, number: Index) -> Pointer:
+        """Rows are numbered through all axes but the last."""
+        return self[*unravel(number, self.shape[:-1])]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    memory: ir.Value
+    dtype: DType
+    offset: Index
+
+    def __add__(self, elements: Index) -> Pointer:
+        return replace(self, offset=self.offset + elements)
+
+    def where(self, condition: Scalar, otherwise: Pointer) -> Pointer:
+        """This pointer if the condition holds, or else one that may lie in another buffer."""
+        unsized = ir.MemRefType.get(
+            [ir.ShapedType.get_dynamic_size()], self.memory.type.element_type
+        )
+        memories = (memref.cast(unsized, pointer.memory) for pointer in (self, otherwise))
+        offset = where(condition, index(self.offset), otherwise.offset)
+        return Pointer(arith.select(condition.handle, *memories), self.dtype, offset)
+
+    def element(self) -> Scalar:
+        return Scalar(memref.load(self.memory, self._position), self.dtype)
+
+    def set_element(self, value: Scalar) -> None:
+        memref.store(value.handle, self.memory, self._position)
+
+    def load(self, lanes: Lanes) -> Scalar:
+        """Unused lanes read as 0, and their memory is not touched."""
+        at = self.memory, (self + lanes.offset)._position
+        if lanes.used == lanes.width:
+            return Scalar(vector.load(self._vector(lanes.width), *at), self.dtype)
+        zeros = Scalar.constant(0, self.dtype).splat(lanes.width).handle
+        used = vector.load(self._vector(lanes.used), *at)
+        order = [min(lane, lanes.used) for lane in range(lanes.width)]
+        return Scalar(vector.shuffle(used, zeros, order), self.dtype)
+
+    def store(self, lanes: Lanes, value: Scalar) -> None:
+        at, stored = (self.memory, (self + lanes.offset)._position), value.handle
+        if lanes.used < lanes.width:  # a masked store would take AMD's AVX2 cores 20 cycles
+            stored = vector.shuffle(stored, stored, range(lanes.used))
+        vector.store(stored, *at)
+
+    def prefetch(self) -> None:
+        """Into the second-level cache. It may point past the buffer."""
+        memref.prefetch(self.memory, self._position, False, 2, True)
+
+    def _vector(self, length: int) -> ir.Type:
+        return ir.VectorType.get([length], self.memory.type.element_type)
+
+    @property
+    def _position(self) -> list[ir.Value]:
+        return [index(self.offset).handle]
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """One vector register's share of a run of channels."""
+
+    offset: int
+    used: int
+    width: int
+
+    @staticmethod
+    def full(width: int) -> Lanes:
+        return Lanes(0, width, width)
+
+    @staticmethod
+    def covering(channels: int, width: int) -> list[Lanes]:
+        return [Lanes(at, min(width, channels - at), width) for at in range(0, channels, width)]
+
+    def whole(self) -> Lanes:
+        """For memory that is padded to full vectors."""
+        return replace(self, used=self.width)
+
+    def used_of(self, value: Scalar, otherwise: float) -> Scalar:
+        if self.used == self.width:
+            return value
+        mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
+        return where(Scalar(vector.constant_mask(mask_type, [self.used]), BOOL), value, otherwise)
+
+
+def vectors(
+    channels: int,
+    width: int,
+    *,
+    carrying: list[Scalar] | None = None,
+    sums: list[Scalar] | None = None,
+) -> Iterator[tuple[Index, Lanes]]:
+    """Loops over a run of channels. A partial last vector gets code of its own."""
+    whole, rest = divmod(channels, width)
+    for number in summing(whole, sums) if sums else loop(whole, carrying=carrying):
+        yield number * width, Lanes.full(width)
+    if rest:
+        yield whole * width, Lanes(0, rest, width)

@@ -1,0 +1,100 @@
+"""Kernels that work on one row at a time."""
+
+import math
+from dataclasses import dataclass
+
+from netkiln._mlir import math as mlir_math
+from netkiln.pipelines.cpu.functions import combine_lanes, exp, fma
+from netkiln.pipelines.cpu.memory import Buffer, vectors
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.emit.kernel import Grid, Kernel
+from netkiln.pipelines.scalar import F32, Index, Scalar, where
+
+
+@dataclass(frozen=True)
+class RowKernel(Kernel):
+    rows: int
+    channels: int
+    width: int
+
+    @property
+    def jobs(self) -> Grid:
+        return (self.rows,)
+
+    def filled(self, number: float) -> list[Scalar]:
+        return [Scalar.constant(number, F32).splat(self.width)]
+
+
+@dataclass(frozen=True)
+class MapKernel(RowKernel):
+    """Nothing but an epilogue."""
+
+    @property
+    def name(self) -> str:
+        return "map"
+
+    def emit(self, row: Index, *, output: Output) -> None:
+        destination = output[row]
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, None)
+
+
+@dataclass(frozen=True)
+class StandardizeKernel(RowKernel):
+    epsilon: float
+
+    @property
+    def name(self) -> str:
+        return "layer_norm"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        """The second pass also finds what rounding took from the mean."""
+        total, moments, destination = self.filled(0), self.filled(0) * 2, output[row]
+        for channel, lanes in vectors(self.channels, self.width, sums=total):
+            total[0] += input[row, channel].load(lanes)
+        estimate = self._mean(total[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, sums=moments):
+            offset = lanes.used_of(input[row, channel].load(lanes) - estimate, 0)
+            moments[:] = moments[0] + offset, fma(offset, offset, moments[1])
+        correction, square = map(self._mean, moments)
+        variance = (square - correction * correction).clamp(0, math.inf)
+        deviation = (where(square < math.inf, variance, square) + self.epsilon).apply(
+            mlir_math.sqrt
+        )
+        scale, rest = (1 / deviation).splat(self.width), correction.splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width):
+            offset = input[row, channel].load(lanes) - estimate - rest
+            destination.store(channel, lanes, offset * scale)
+
+    def _mean(self, sums: Scalar) -> Scalar:
+        return combine_lanes("add", sums) / self.channels
+
+
+@dataclass(frozen=True)
+class SoftmaxKernel(RowKernel):
+    """The row's powers must fit in scratch memory."""
+
+    @property
+    def name(self) -> str:
+        return "softmax"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        largest, total, destination = self.filled(-math.inf), self.filled(0), output[row]
+        powers = Buffer.scratch((self.channels + self.width,), F32)
+        for channel, lanes in vectors(self.channels, self.width, carrying=largest):
+            largest[0] = larger(
+                largest[0], lanes.used_of(input[row, channel].load(lanes), -math.inf)
+            )
+        peak = combine_lanes("maximumf", largest[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width, sums=total):
+            power = exp(input[row, channel].load(lanes) - peak)
+            powers[channel].store(lanes.whole(), power)
+            total[0] += lanes.used_of(power, 0)
+        scale = total[0].like(1) / combine_lanes("add", total[0]).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
+
+
+def larger(known: Scalar, new: Scalar) -> Scalar:
+    """Passes over a new NaN, and so takes one instruction."""
+    return where(new > known, new, known)

@@ -1,0 +1,92 @@
+"""Kernels with no sum across channels, or with one along each row."""
+
+import math
+
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.cpu.builder import CpuBuilder, selects
+from netkiln.pipelines.cpu.columns import ColumnSumKernel
+from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
+from netkiln.pipelines.cpu.rows import MapKernel, SoftmaxKernel, StandardizeKernel
+from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
+from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.selection import is_float32
+
+_MOST_UNROLLED_SPAN = 128
+_SUMS_AT_ONCE = 4
+
+
+def slides(op: ops.Windowed) -> bool:
+    """A sliding kernel's code grows with the window's last axis and its padding."""
+    last = op.window.axes[-1]
+    return max(last.size, last.before, last.after) <= _MOST_UNROLLED_SPAN
+
+
+def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
+    return slides(op) and op.groups > 1 and op.filter_channels() == (1, op.groups)
+
+
+@selects(ops.Conv, when=lambda _, op: is_float32(op) and is_depthwise(op), benefit=3)
+def depthwise(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
+    kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes)
+    return b.dispatch(
+        kernel, destination, op.multiply_adds, input=b.view(op.input), filter=op.filter
+    )
+
+
+def _is_pooled(_: CpuBuilder, op: ops.Pool) -> bool:
+    return slides(op) and (is_float32(op) or (op.input.dtype.itemsize == 1 and op.kind == "max"))
+
+
+@selects(ops.Pool, when=_is_pooled)
+def pool(b: CpuBuilder, op: ops.Pool, destination: Destination) -> Value:
+    shape, width = op.infer().shape, _width(b, destination, op.input)
+    kernel = PoolKernel(op.window, shape, width, op.reduction, op.kind == "mean", op.input.dtype)
+    return b.dispatch(kernel, destination, input=b.view(op.input))
+
+
+def _sums_images(b: CpuBuilder, op: ops.Reduce) -> bool:
+    is_spatial = op.input.rank > 2 and op.axes == tuple(range(1, op.input.rank - 1))
+    return (
+        is_float32(op) and op.kind == "sum" and is_spatial and op.input.shape[-1] >= b.vectors.lanes
+    )
+
+
+@selects(ops.Reduce, when=_sums_images)
+def column_sum(b: CpuBuilder, op: ops.Reduce, destination: Destination) -> Value:
+    images, *_, width, channels = op.input.shape
+    kernel = ColumnSumKernel(images, ChannelBlocks(channels, _SUMS_AT_ONCE, b.vectors.lanes))
+    return b.dispatch(kernel, destination, input=b.view(op.input, (images, -1, width, channels)))
+
+
+def _width(b: CpuBuilder, destination: Destination, *inputs: Value) -> int:
+    """More narrow numbers fit in a register."""
+    dtypes = (
+        destination.storage.dtype,
+        *(x.dtype for x in (*inputs, *destination.epilogue_operands)),
+    )
+    return b.vectors.lanes * 4 // max(dtype.itemsize for dtype in dtypes)
+
+
+def call_map(b: CpuBuilder, destination: Destination) -> Value:
+    *leading, channels = destination.layout.shape
+    return b.dispatch(MapKernel(math.prod(leading), channels, _width(b, destination)), destination)
+
+
+@selects(ops.LayerNorm, when=lambda _, op: is_float32(op))
+def layer_norm(b: CpuBuilder, op: ops.LayerNorm, destination: Destination) -> Value:
+    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    kernel = StandardizeKernel(rows, channels, b.vectors.lanes, op.epsilon)
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+def _is_along_rows(b: CpuBuilder, op: ops.Softmax) -> bool:
+    fits = b.vectors.lanes <= op.input.shape[-1] <= SCRATCH_BYTES // 4
+    return is_float32(op) and op.axis == op.input.rank - 1 and fits
+
+
+@selects(ops.Softmax, when=_is_along_rows)
+def softmax(b: CpuBuilder, op: ops.Softmax, destination: Destination) -> Value:
+    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    kernel = SoftmaxKernel(rows, channels, b.vectors.lanes)
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))

@@ -1,0 +1,107 @@
+"""Gives products of codes the number formats that their kernels multiply. Results stay exact."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.dots import ByteDot, Dot
+from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
+from netkiln.pipelines.cpu.selection.packing import centered_bytes, dot_for
+from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
+from netkiln.pipelines.fusion.selection import Quantized
+from netkiln.pipelines.patterns import Patterns
+
+FLOATING: Patterns[CpuBuilder] = Patterns()  # must see the products before they are encoded
+ENCODING: Patterns[CpuBuilder] = Patterns()
+
+_EXACT_IN_FLOAT = 2**24
+
+
+@FLOATING.on(ops.Requantize)
+def requantize_floats(b: CpuBuilder, op: ops.Requantize) -> Value | None:
+    """Depthwise sums need not pass through integers at all."""
+    sums, bias = op.input, np.zeros(())
+    if isinstance(add := sums.producer, ops.Add) and add.rhs.constant is not None:
+        sums, bias = add.lhs, add.rhs.constant.astype(np.float64)
+    conv = sums.producer
+    if op.rounding != "float" or not isinstance(conv, ops.QuantizedConv) or not sums.has_one_use:
+        return None
+    if not _is_exact_depthwise(b, conv, np.abs(bias).max()):
+        return None
+    with sums.location:
+        steps = (_in_floats(b, conv) + bias) * op.multiplier
+    return b.emit(ops.Quantize(steps, b.constant(1, np.float32), op.zero_point))
+
+
+@ENCODING.on(ops.QuantizedConv)
+def depthwise_in_floats(b: CpuBuilder, op: ops.QuantizedConv) -> Value | None:
+    """No instruction multiplies codes lane by lane as fast, and these sums are small."""
+    return b.cast(_in_floats(b, op), np.int32) if _is_exact_depthwise(b, op) else None
+
+
+def _is_exact_depthwise(b: CpuBuilder, op: ops.QuantizedConv, bias: float = 0) -> bool:
+    is_small = math.prod(op.window.size) * 255**2 + bias < _EXACT_IN_FLOAT
+    return b.has_kernel(op) and is_depthwise(op) and is_small
+
+
+def _in_floats(b: CpuBuilder, op: ops.QuantizedConv) -> Value:
+    input = _centered_floats(b, op.input, op.input_zero_point)
+    filter = b.cast(b.cast(op.filter, np.int16), np.float32) - np.array(op.weight_zero_points)
+    layouts: dict[str, Any] = {"layout": op.layout, "filter_layout": op.filter_layout}
+    return b.emit(ops.Conv(input, filter, window=op.window, groups=op.groups, **layouts))
+
+
+@ENCODING.on(ops.Dequantize)
+def skip_codes(b: CpuBuilder, op: ops.Dequantize) -> Value | None:
+    zero = op.zero_point.constant
+    if zero is None or zero.size > 1 or not isinstance(op.input.producer, ops.Requantize):
+        return None
+    return _centered_floats(b, op.input, zero.item()) * op.scale
+
+
+def _centered_floats(b: CpuBuilder, codes: Value, zero: int) -> Value:
+    op, limits = codes.producer, np.iinfo(codes.dtype)
+    if isinstance(op, ops.Requantize) and op.rounding == "float" and codes.has_one_use:
+        own_zero = op.zero_point.constant
+        if own_zero is not None and (own_zero == zero).all():
+            steps = b.cast(op.input, np.float32) * op.multiplier
+            return b.round(b.clamp(steps, limits.min - zero, limits.max - zero))
+    return b.cast(codes, np.float32) - zero
+
+
+@ENCODING.on(ops.QuantizedConv, ops.QuantizedMatmul)
+def encode_for_dot(b: CpuBuilder, op: Quantized) -> Value | None:
+    if not b.has_kernel(op):
+        return None
+    dot, (input, weights) = dot_for(b.vectors, op), op.operands.values()
+    zero, weight_zeros = op.input_zero_point, op.weight_zero_points
+    if isinstance(dot, ByteDot):
+        weights, weight_zeros = b.constant(np.asarray(centered_bytes(op))), (0,)
+        if input.dtype != (wanted := b.vectors.byte_inputs):
+            input = b.bitwise_xor(b.bitcast(input, wanted), np.array(0x80).astype(wanted))
+            zero += 128 if wanted == "uint8" else -128
+    else:
+        input, zero = b.cast(input, np.int16) - zero, 0
+    groups = op.groups if isinstance(op, ops.QuantizedConv) else 1
+    operands = (
+        _whole_steps(b, dot, input, groups, zero),
+        b.pad_axis(weights, -2, 0, -weights.shape[-2] % dot.depth),
+    )
+    op = op.replace(
+        **dict(zip(op.operands, operands, strict=True)),
+        input_zero_point=zero,
+        weight_zero_points=weight_zeros,
+    )
+    if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:
+        # A padded copy is cheap, and makes the inner loop a row of the window long.
+        op = op.replace(input=b.pad(op.input, op.window.padding, zero), window=op.window.unpadded())
+    return b.emit(op)
+
+
+def _whole_steps(b: CpuBuilder, dot: Dot, input: Value, groups: int, zero: int) -> Value:
+    grouped = b.reshape(input, (*input.shape[:-1], groups, -1))
+    padded = b.pad_axis(grouped, -1, 0, -grouped.shape[-1] % dot.depth, zero)
+    return b.reshape(padded, (*input.shape[:-1], -1))

@@ -1,0 +1,51 @@
+"""Fuses a pointwise convolution into the depthwise one that reads it."""
+
+from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.expansion import ExpansionKernel, ring_lines
+from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
+from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
+from netkiln.pipelines.cpu.selection.packing import pack
+from netkiln.pipelines.emit.indexing import ceil_div
+from netkiln.pipelines.fusion.builder import Afterwork, Destination
+from netkiln.pipelines.fusion.selection import Convolution, is_pointwise, matrices_of
+
+_CACHED_BYTES = 256 * 1024  # a smaller image stays in L2 anyway
+_MOST_VECTORS = 4
+_LEAST_WIDTH = 12  # shorter lines do not fill the tiles
+_LEAST_BAND = 14  # lines of input, since a few of them are computed twice
+_LEAST_JOBS = 24
+
+
+def _most_vectors(b: CpuBuilder, depthwise: ops.Conv) -> int:
+    per_vector = 4 * b.vectors.lanes * ring_lines(depthwise.window) * depthwise.input.shape[2]
+    return min(_MOST_VECTORS, (SCRATCH_BYTES - 8192) // per_vector)
+
+
+def fuses_into(b: CpuBuilder, first: Op, second: Op) -> bool:
+    if not isinstance(first, Convolution) or not is_pointwise(first) or first.groups > 1:
+        return False
+    if not isinstance(second, ops.Conv) or not is_depthwise(second) or second.window.rank != 2:
+        return False
+    is_large = second.input.spec.nbytes > _CACHED_BYTES and second.input.shape[2] >= _LEAST_WIDTH
+    return is_large and _most_vectors(b, second) > 0
+
+
+def call_fused(
+    b: CpuBuilder, first: Op, between: Afterwork, second: Op, destination: Destination
+) -> Value:
+    assert isinstance(first, Convolution) and isinstance(second, ops.Conv)
+    images, height, width, _ = second.input.shape
+    packed = pack(b, first, matrices_of(b, first), width, 0, _most_vectors(b, second))
+    tiling = packed.tiling
+    wanted = ceil_div(_LEAST_JOBS, images * tiling.blocks.count)
+    bands = min(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])
+    return b.dispatch(
+        ExpansionKernel(packed.dot, tiling.blocks, tiling.tile_rows, second.window, images, bands),
+        destination,
+        first.multiply_adds + second.multiply_adds,
+        between,
+        input=b.view(first.input),
+        filter=second.filter,
+        **packed.operands,
+    )

@@ -1,0 +1,101 @@
+"""Tilings for products, and weights in the order in which those read them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netkiln._specs import Array
+from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.dots import ByteDot, Dot, PairDot, WideningDot
+from netkiln.pipelines.cpu.tiling import (
+    MOST_VECTORS,
+    ChannelBlocks,
+    Tiling,
+    best_tile,
+    widest_cached_block,
+)
+from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.targets import VectorUnit
+
+QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
+
+
+def centered_bytes(op: ops.QuantizedConv | ops.QuantizedMatmul) -> Array | None:
+    """The weights less their zero points, if that is known and fits in int8."""
+    _, weights = op.operands.values()
+    if weights.constant is None:
+        return None
+    centered = weights.constant - np.array(op.weight_zero_points, np.int16)
+    return narrow if ((narrow := centered.astype(np.int8)) == centered).all() else None
+
+
+def dot_for(unit: VectorUnit, op: Op) -> Dot:
+    if not isinstance(op, QUANTIZED):
+        return Dot()
+    has_bytes = next(iter(op.operands.values())).dtype.itemsize == 1
+    if unit.byte_product and has_bytes and centered_bytes(op) is not None:
+        return ByteDot(unit.byte_product)
+    return PairDot(unit.pair_product) if unit.pair_product else WideningDot()
+
+
+@dataclass(frozen=True)
+class Packed:
+    dot: Dot
+    tiling: Tiling
+    operands: dict[str, View]
+
+
+def pack(
+    b: CpuBuilder,
+    op: Op,
+    matrices: Value,
+    rows: int,
+    input_bytes: int,
+    most_vectors: int = MOST_VECTORS,
+) -> Packed:
+    """`matrices` are the op's weights as [product, depth, channel]."""
+    dot, (products, depth, channels) = dot_for(b.vectors, op), matrices.shape
+    cached = widest_cached_block(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
+    widths = range(1, min(most_vectors, cached) + 1)
+    vectors = b.once_per_node(
+        (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot, widths).vectors
+    )
+    vectors = min(vectors, most_vectors)
+    blocks = ChannelBlocks(channels, vectors, b.vectors.lanes)
+    tiling = Tiling.choose(
+        rows,
+        blocks,
+        best_tile(rows, channels, b.vectors, dot, (vectors,)).rows,
+        input_bytes=input_bytes // products,
+        weight_bytes=matrices.spec.nbytes // products,
+        batches=products,
+    )
+    steps = f"{dot.depth}i" if dot.depth > 1 else ""
+    weights = b.layout_transform(matrices, "BIO", f"BOI{blocks.size}o{steps}")
+    operands = {"weights": b.reshape(weights, (*weights.shape[:3], -1))}
+    if isinstance(op, QUANTIZED):
+        operands |= _corrections(b, op, dot, matrices, blocks)
+    return Packed(dot, tiling, {name: View.whole(value) for name, value in operands.items()})
+
+
+def _corrections(
+    b: CpuBuilder,
+    op: ops.QuantizedConv | ops.QuantizedMatmul,
+    dot: Dot,
+    matrices: Value,
+    blocks: ChannelBlocks,
+) -> dict[str, Value]:
+    """Accounts for the zero points that the operands still have."""
+
+    def in_blocks(per_channel: Array) -> Array:
+        padded = np.pad(per_channel, [(0, 0), (0, -blocks.channels % blocks.size)])
+        return padded.reshape(len(padded), blocks.count, -1)
+
+    if isinstance(dot, ByteDot) and op.input_zero_point:
+        sums = np.asarray(matrices.constant).sum(1, np.int64) * -op.input_zero_point
+        return {"offsets": b.constant(in_blocks(sums).astype(np.int32))}
+    if any(op.weight_zero_points):
+        zeros = np.resize(op.weight_zero_points, (matrices.shape[0], blocks.channels))
+        return {"zero_points": b.constant(in_blocks(zeros).repeat(dot.depth, -1), np.int16)}
+    return {}

@@ -1,0 +1,105 @@
+"""Direct convolutions and matrix products, of floats and of codes."""
+
+import math
+
+import numpy as np
+
+from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.cpu.builder import CpuBuilder, selects
+from netkiln.pipelines.cpu.conv import ConvKernel
+from netkiln.pipelines.cpu.matmul import MatmulKernel
+from netkiln.pipelines.cpu.narrow import NarrowKernel
+from netkiln.pipelines.cpu.selection.channelwise import slides
+from netkiln.pipelines.cpu.selection.packing import QUANTIZED, pack
+from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
+
+FEW_CHANNELS = 4
+_FEW_GROUPED_CHANNELS = 8
+_LONGEST_STRIP = 12
+# A transformer has a few huge channels, which coarsen whatever is added after them. Convolutions
+# would take 4% longer with blocks this short.
+_MATMUL_BLOCK = 128
+
+
+def _has_dot(_: CpuBuilder, op: Op) -> bool:
+    return isinstance(op, QUANTIZED) or is_float32(op)
+
+
+@selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
+def matmul(b: CpuBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
+    *batch, depth, channels = op.rhs.shape
+    products = math.prod(batch)
+    rows = op.lhs.size // (products * depth)
+    packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
+    kernel = MatmulKernel(
+        packed.dot, packed.tiling, products, side_by_side=False, summed_in_a_row=_MATMUL_BLOCK
+    )
+    input = b.view(op.lhs, (products, rows, depth))
+    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
+
+
+def _pixels(op: Convolution) -> int:
+    return math.prod(op.infer().shape[:-1])
+
+
+def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
+    """If the value is a constant choice of another's channels: that other, and the choice."""
+    op = value.producer
+    if not isinstance(op, ops.Gather) or op.axis != op.table.rank - 1 or op.indices.rank != 1:
+        return None
+    known = op.indices.constant
+    inside = known is not None and ((known >= 0) & (known < op.table.shape[-1])).all()
+    return (op.table, known.tolist()) if known is not None and inside else None
+
+
+@selects(
+    ops.Conv, ops.QuantizedConv, when=lambda b, op: _has_dot(b, op) and is_pointwise(op), benefit=1
+)
+def pointwise(b: CpuBuilder, op: Convolution, destination: Destination) -> Value:
+    """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
+    rows, groups = _pixels(op), op.groups
+    packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
+    if packed.dot.depth == 1 and (picked := picked_channels(op.input)):
+        storage, layout = b.view(picked[0], (1, rows, -1))
+        layout = layout.broadcast((groups, *layout.shape[1:]))
+        order = b.constant(np.reshape(picked[1], (groups, -1)), np.int32)
+    else:
+        storage, layout = b.view(op.input, (rows, groups, -1))
+        layout, order = layout.transposed((1, 0, 2)), None
+    kernel = MatmulKernel(packed.dot, packed.tiling, groups, side_by_side=True)
+    operands = packed.operands | {"input": View(storage, layout)}
+    return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
+
+
+def _is_narrow(_: CpuBuilder, op: ops.Conv) -> bool:
+    """The general kernel would spend more time finding a tap's inputs than multiplying them."""
+    most = FEW_CHANNELS if op.groups == 1 else 0 if is_pointwise(op) else _FEW_GROUPED_CHANNELS
+    return is_float32(op) and slides(op) and op.filter_channels()[0] <= most
+
+
+@selects(ops.Conv, when=_is_narrow, benefit=2)
+def narrow(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
+    columns = op.infer().shape[-2]
+    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
+    blocks = packed.tiling.blocks
+    longest = min((b.vectors.registers - 1) // blocks.vectors - 1, _LONGEST_STRIP)
+    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, longest, blocks)
+    input = b.view(op.input, by_element=True)
+    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
+
+
+@selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
+def conv(b: CpuBuilder, op: Convolution, destination: Destination) -> Value:
+    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
+    fill = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
+    run = np.full(op.filter.size // op.filter.shape[-1], fill, op.input.dtype)
+    return b.dispatch(
+        ConvKernel(packed.dot, packed.tiling, op.groups, op.window, skips_padding=not fill),
+        destination,
+        op.multiply_adds,
+        input=b.view(op.input),
+        padding=b.constant(run) if op.window.is_padded else None,
+        **packed.operands,
+    )

@@ -1,0 +1,115 @@
+"""The register tile that all products share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.emit.indexing import ceil_div
+from netkiln.pipelines.scalar import F32, Index, Scalar
+from netkiln.pipelines.summation import BLOCK, summing
+
+_STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Fetches the next block of weights bit by bit, while the tiles work through this one."""
+
+    position: Pointer
+    stride: int
+
+    @staticmethod
+    def over(block: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Lookahead":
+        if tiles == 1:
+            return Lookahead(block + _STREAMING_DISTANCE // block.dtype.itemsize, pitch)
+        stride = ceil_div(pitch, tiles)
+        return Lookahead(block + steps * pitch + tile % tiles * (steps * stride), stride)
+
+    def __add__(self, steps: Index) -> "Lookahead":
+        return Lookahead(self.position + steps * self.stride, self.stride)
+
+    def fetch(self) -> None:
+        for line in range(0, self.stride, CACHE_LINE // self.position.dtype.itemsize):
+            (self.position + line).prefetch()
+
+
+class Tile:
+    """The sums for a few rows and one block of channels."""
+
+    def __init__(
+        self,
+        dot: Dot,
+        rows: int,
+        block: list[Lanes],
+        bias: Pointer | None = None,
+        *,
+        offsets: Pointer | None = None,
+        zero_points: Pointer | None = None,
+    ) -> None:
+        """The sums start from `bias + offsets`. `zero_points` lie like one step's weights."""
+        self._dot, self._block, self._zero_points = dot, block, zero_points
+        self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * rows
+
+    def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Scalar:
+        sums = bias.load(lanes) if bias else Scalar.constant(0, self._dot.sums).splat(lanes.width)
+        return sums + offsets.load(lanes.whole()) if offsets else sums
+
+    def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
+        """Adds one step for each row that has an input."""
+        dot, width = self._dot, self._block[0].width
+        factors = [self._factor(weights, lanes) for lanes in self._block]
+        for row, input in enumerate(inputs):
+            if input is not None:
+                x = dot.inputs(input, width)
+                for at, factor in enumerate(factors, row * len(factors)):
+                    self.sums[at] = dot.add(self.sums[at], x, factor)
+
+    def _factor(self, weights: Pointer, lanes: Lanes) -> Scalar:
+        codes, zeros = self._dot.weights(weights, lanes), self._zero_points
+        return codes if zeros is None else codes - self._dot.weights(zeros, lanes)
+
+    def accumulate(
+        self,
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        steps: Index,
+        pitch: int,
+        lookahead: Lookahead | None = None,
+        *,
+        most: int | None = None,
+        block: int = BLOCK,
+    ) -> None:
+        """Adds steps of consecutive inputs, and of weights `pitch` apart. `most` bounds them."""
+        for step in summing(steps, self.sums, most=most, block=block):
+            if lookahead:
+                (lookahead + step).fetch()
+            self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)
+
+    def store(self, output: Output, first_row: Index, channel: Index) -> None:
+        store_rows(output, first_row, channel, self._block, self.sums)
+
+
+def store_rows(
+    output: Output, first_row: Index, channel: Index, block: list[Lanes], values: list[Scalar]
+) -> None:
+    """`values` are those of consecutive rows, with a vector for each part of the block."""
+    rows = [values[at : at + len(block)] for at in range(0, len(values), len(block))]
+    if output.epilogue.is_short or len(rows) == 1:
+        for number, vectors in enumerate(rows):
+            destination = output[first_row + number]
+            for lanes, value in zip(block, vectors, strict=True):
+                destination.store(channel, lanes, value)
+        return
+    # A long epilogue needs the registers, and its copies would be slow to compile.
+    shape = len(rows), len(block) * block[0].width
+    parked = Buffer.scratch(shape, values[0].dtype or F32, briefly=True)
+    for number, vectors in enumerate(rows):
+        for lanes, value in zip(block, vectors, strict=True):
+            parked[number].store(lanes.whole(), value)
+    # As one long vector, since narrow results are packed from several registers at once.
+    all_lanes = Lanes(0, sum(lanes.used for lanes in block), parked.shape[1])
+    for row in loop(len(rows)):
+        output[first_row + row].store(channel, all_lanes, parked[row].load(all_lanes.whole()))

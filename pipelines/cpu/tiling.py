@@ -1,0 +1,162 @@
+"""How a product is cut into register tiles, and in what order they are visited."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, Self
+
+from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.memory import CACHE_LINE, Lanes
+from netkiln.pipelines.cpu.sharing import share
+from netkiln.pipelines.emit.indexing import ceil_div
+from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.scalar import Index, index
+from netkiln.pipelines.targets import VectorUnit
+
+_MOST_ROWS = 8  # each row's address takes a general register
+MOST_VECTORS = 8
+_FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
+_STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
+_BLOCK_BYTES = 384 * 1024  # of weights, to stay in L2 beside the next block, which is prefetched
+_LEAST_JOBS = 256
+_MOST_REPEATED_ROWS = 0.01
+_SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
+
+
+@dataclass(frozen=True)
+class ChannelBlocks:
+    """Cuts channels into blocks of `vectors` registers. The last block may be smaller."""
+
+    channels: int
+    vectors: int
+    width: int
+
+    @property
+    def size(self) -> int:
+        return self.vectors * self.width
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.channels, self.size)
+
+    def cases(self, block: Index) -> Iterator[list[Lanes]]:
+        """Branches on a block's number, so that a smaller last block gets code of its own."""
+        whole, rest = divmod(self.channels, self.size)
+        if not (whole and rest):
+            yield Lanes.covering(rest or self.size, self.width)
+            return
+        with when(index(block) < whole):
+            yield Lanes.covering(self.size, self.width)
+        with when(index(block) >= whole):
+            yield Lanes.covering(rest, self.width)
+
+
+class TileShape(NamedTuple):
+    cost: float  # of one step along the inner dimension for all tiles, in vector multiply-adds
+    rows: int
+    vectors: int
+
+
+def widest_cached_block(rows: int, bytes_per_vector: int) -> int:
+    """In vectors. Weights that one tile reads, or that cannot stay anyway, are better wide."""
+    vectors = ceil_div(_BLOCK_BYTES, bytes_per_vector)
+    return vectors if rows > _MOST_ROWS and vectors > 1 else MOST_VECTORS
+
+
+@cache
+def best_tile(
+    rows: int,
+    channels: int,
+    unit: VectorUnit,
+    dot: Dot,
+    widths: Sequence[int] = range(1, MOST_VECTORS + 1),
+) -> TileShape:
+    heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_ROWS + 1)}
+    return min(
+        TileShape(_cost(rows, channels, unit.lanes, height, width), height, width)
+        for height in heights
+        for width in widths
+        if (height + 1) * width + dot.temporaries <= unit.registers
+    )
+
+
+def _cost(rows: int, channels: int, lanes: int, height: int, width: int) -> float:
+    vectors = ceil_div(channels, lanes)
+
+    def step(height: int, width: int) -> float:
+        loads = height + 2 * width  # weights come from L2, and inputs from L1
+        return max(height * width, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
+
+    def across(height: int) -> float:
+        return vectors // width * step(height, width) + step(height, vectors % width)
+
+    tiles = ceil_div(rows, height)
+    short = tiles * height - rows
+    total = (tiles - short) * across(height) + short * across(height - 1)
+    shares_lines = vectors > width and 4 * width * lanes % CACHE_LINE
+    return total * (_SHARED_LINE_COST if shares_lines else 1)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Each strip of rows meets every block of channels in turn. A job is a part of one meeting."""
+
+    rows: int
+    tile_rows: int
+    blocks: ChannelBlocks
+    strips: int
+    parts: int
+
+    @classmethod
+    def choose(
+        cls,
+        rows: int,
+        blocks: ChannelBlocks,
+        tile_rows: int,
+        *,
+        input_bytes: int,
+        weight_bytes: int,
+        batches: int,
+    ) -> Self:
+        most_parts = max(1, ceil_div(rows, tile_rows) // (1 + _repeats_rows(rows, tile_rows)))
+        strips = min(ceil_div(input_bytes + 4 * rows * blocks.channels, _STRIP_BYTES), most_parts)
+        if strips * weight_bytes > 2 * blocks.count * input_bytes:  # reread the input instead
+            strips = 1
+        parts = min(ceil_div(_LEAST_JOBS, batches * strips * blocks.count), most_parts // strips)
+        return cls(rows, tile_rows, blocks, strips, parts)
+
+    @property
+    def jobs(self) -> Grid:
+        return self.strips, self.blocks.count, self.parts
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.rows, self.tile_rows)
+
+    @property
+    def tiles_per_strip(self) -> int:
+        return max(1, self.count // self.strips)
+
+    def tiles(self, strip: Index, part: Index) -> Iterator[tuple[Index, Index, int]]:
+        """Loops over a job's tiles, giving each one's number, first row and height."""
+        start, stop = share(strip * self.parts + part, self.strips * self.parts, self.count)
+        height, short = self.tile_rows, -self.rows % self.tile_rows
+        if not short or _repeats_rows(self.rows, height):
+            for tile in loop(stop, start=start):
+                first = tile * height
+                yield tile, index(first).minimum(self.rows - height) if short else first, height
+            return
+        tall = self.count - short
+        for tile in loop(index(stop).minimum(tall), start=start):
+            yield tile, tile * height, height
+        for tile in loop(stop, start=index(start).maximum(tall)):
+            yield tile, tile * (height - 1) + tall, height - 1
+
+
+def _repeats_rows(rows: int, tile_rows: int) -> bool:
+    """Whether the last tile moves back over its neighbour, which must then be in the same job.
+
+    Otherwise some tiles are a row shorter, and that doubles the code.
+    """
+    return 0 < -rows % tile_rows <= rows * _MOST_REPEATED_ROWS

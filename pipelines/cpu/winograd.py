@@ -1,0 +1,301 @@
+"""The transforms around the matrix products of a Winograd convolution.
+
+Between them, a tensor is [plane, tile, channel], with a plane for each product of a tile.
+Float inputs have one more plane. There, the first channel of each block is 1 if the block holds an
+outlier, and then the tile's outputs are computed directly.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from netkiln._specs import Array, Shape
+from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.cpu.conv import is_within
+from netkiln.pipelines.cpu.cook_toom import Transform
+from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.functions import fma
+from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer, vectors
+from netkiln.pipelines.cpu.outliers import PatchPeaks
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.tile import Tile
+from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
+from netkiln.pipelines.emit.kernel import Grid, Kernel
+from netkiln.pipelines.scalar import F32, I16, Index, Scalar, index, where
+from netkiln.pipelines.summation import summing, terms_of
+
+_CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
+INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
+
+
+@dataclass(frozen=True)
+class Winograd:
+    down: Transform
+    across: Transform
+    images: Shape  # the batch, height and width of the result
+    before: tuple[int, int]  # the padding
+
+    @property
+    def grid(self) -> Shape:
+        batch, height, width = self.images
+        return batch, ceil_div(height, self.down.tile), ceil_div(width, self.across.tile)
+
+    @property
+    def tiles(self) -> int:
+        batch, rows, columns = self.grid
+        return batch * rows * columns
+
+    @property
+    def planes(self) -> int:
+        return self.down.products * self.across.products
+
+    def filter_factors(self, *, in_integers: bool) -> Array:
+        factors = np.kron(self.down.matrices[1], self.across.matrices[1])
+        return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
+
+    def cell(
+        self, input: Buffer, padding: Buffer, tile: Index, y: Index, x: Index, channel: Index
+    ) -> Pointer:
+        """Of a tile's patch."""
+        image, row, column = unravel(tile, self.grid)
+        y += row * (self.down.tile * self.down.stride) - self.before[0]
+        x += column * (self.across.tile * self.across.stride) - self.before[1]
+        is_inside = is_within(y, input.shape[1]) & is_within(x, input.shape[2])
+        return input[image, y, x, channel].where(is_inside, padding.start)
+
+    def overlap(self, tile: Index) -> tuple[Scalar, Scalar]:
+        """How many of a tile's rows and columns lie within the result."""
+        _, row, column = unravel(tile, self.grid)
+        return (
+            index(self.images[1] - row * self.down.tile).minimum(self.down.tile),
+            index(self.images[2] - column * self.across.tile).minimum(self.across.tile),
+        )
+
+
+def _even_blocks(channels: int, width: int) -> ChannelBlocks:
+    """A last block of a few channels would often seem to hold an outlier."""
+    count = ceil_div(channels, _CHANNELS_AT_ONCE)
+    return ChannelBlocks(channels, ceil_div(channels, count * width), width)
+
+
+@dataclass(frozen=True)
+class TransformKernel(Kernel):
+    """Transforms a tile's columns into scratch memory, and then its rows."""
+
+    winograd: Winograd
+    channels: int
+    width: int
+
+    @property
+    def blocks(self) -> ChannelBlocks:
+        return _even_blocks(self.channels, self.width)
+
+    @property
+    def jobs(self) -> Grid:
+        return self.winograd.tiles, self.blocks.count
+
+
+@dataclass(frozen=True)
+class InputKernel(TransformKernel):
+    @property
+    def name(self) -> str:
+        return "winograd_input"
+
+    def emit(
+        self, tile: Index, block: Index, *, input: Buffer, padding: Buffer, output: Output
+    ) -> None:
+        down, across = self.winograd.down, self.winograd.across
+        first, dtype = block * self.blocks.size, input.start.dtype
+        half = Buffer.scratch((down.products, across.patch, self.blocks.size), dtype)
+        peaks = PatchPeaks(down, across, self.width, input.shape[2]) if dtype == F32 else None
+        for covered in self.blocks.cases(block):
+            channels = sum(lanes.used for lanes in covered)
+            for x in loop(across.patch):
+                cells = [
+                    self.winograd.cell(input, padding, tile, y, x, first) for y in range(down.patch)
+                ]
+                column = peaks.empty_column() if peaks else []
+                for at, lanes in vectors(channels, self.width, carrying=column):
+                    patch = [(cell + at).load(lanes) for cell in cells]
+                    column[:] = peaks.including(column, patch) if peaks else []
+                    for y, value in enumerate(_times(down.matrices[0], patch)):
+                        half[y, x, at].store(lanes.whole(), value)
+                if peaks:
+                    peaks.keep_column(x, column)
+            for line in loop(down.products):
+                planes = (line * across.products + x for x in range(across.products))
+                rows = [output[plane * self.winograd.tiles + tile] for plane in planes]
+                for at, lanes in vectors(channels, self.width):
+                    patch = [half[line, x, at].load(lanes.whole()) for x in range(across.patch)]
+                    for destination, value in zip(
+                        rows, _times(across.matrices[0], patch), strict=True
+                    ):
+                        destination.store(first + at, lanes, value)
+        if peaks:
+            verdict = output[self.winograd.planes * self.winograd.tiles + tile].destination + first
+            verdict.set_element(peaks.is_uneven(*self.winograd.overlap(tile)).convert(F32))
+
+
+@dataclass(frozen=True)
+class OutputKernel(TransformKernel):
+    @property
+    def name(self) -> str:
+        return "winograd_output"
+
+    def emit(
+        self,
+        tile: Index,
+        block: Index,
+        *,
+        planes: Buffer,
+        output: Output,
+        outliers: Buffer | None = None,
+        **original: Buffer,
+    ) -> None:
+        """With `outliers`, it also takes the convolution's `original` operands."""
+        down, across, images = self.winograd.down, self.winograd.across, self.winograd.images
+        image, row, column = unravel(tile, self.winograd.grid)
+        top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
+        half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
+        is_spoiled = self._is_spoiled(outliers, tile) if outliers else None
+        columns: Index = across.products
+        if is_spoiled is not None:
+            columns = where(is_spoiled, 0, index(columns))
+            with when(is_spoiled):
+                self._convolve_directly(tile, first, half, **original)
+        for covered in self.blocks.cases(block):
+            channels = sum(lanes.used for lanes in covered)
+            for x in loop(columns):
+                cells = [planes[y * across.products + x, tile, first] for y in range(down.products)]
+                for at, lanes in vectors(channels, self.width):
+                    products = [(cell + at).load(lanes) for cell in cells]
+                    for y, value in enumerate(_times(down.matrices[2], products)):
+                        half[y, x, at].store(lanes.whole(), value)
+            for line in loop(self.winograd.overlap(tile)[0]):
+                pixel = ravel([image, top + line, left], images)
+                for at, lanes in vectors(channels, self.width):
+                    values = self._finished(half.within([line]), at, is_spoiled)
+                    self._store(output, pixel, left, first + at, lanes, values)
+
+    def _is_spoiled(self, outliers: Buffer, tile: Index) -> Scalar:
+        blocks = _even_blocks(outliers.shape[-1], self.width)
+        count = [Scalar.constant(0, F32)]
+        for block in loop(blocks.count, carrying=count):
+            count[0] += outliers[tile, block * blocks.size].element()
+        return count[0] > 0
+
+    def _convolve_directly(
+        self,
+        tile: Index,
+        first: Index,
+        results: Buffer,
+        *,
+        input: Buffer,
+        padding: Buffer,
+        weights: Buffer,
+    ) -> None:
+        """For one block of channels. `weights` are [tap, block, input channel, channel]."""
+        down, across, lanes = self.winograd.down, self.winograd.across, Lanes.full(self.width)
+        taps, _, steps, pitch = weights.shape
+        channels = index(self.channels - first).minimum(self.blocks.size)
+        for vector in loop((channels + self.width - 1) // self.width):
+            block, lane = unravel(first + vector * self.width, (weights.shape[1], pitch))
+            for line in loop(self.winograd.overlap(tile)[0]):
+                pixels = Tile(Dot(), across.tile, [lanes])
+                for tap in summing(taps, pixels.sums, terms=terms_of(steps)):
+                    y, x = unravel(tap, (down.taps, across.taps))
+                    cells = [
+                        self.winograd.cell(
+                            input, padding, tile, line * down.stride + y, at * across.stride + x, 0
+                        )
+                        for at in range(across.tile)
+                    ]
+                    pixels.accumulate(cells, weights[tap, block, 0, lane], steps, pitch)
+                for at, value in enumerate(pixels.sums):
+                    results[line, at, vector * self.width].store(lanes, value)
+
+    def _finished(self, line: Buffer, channel: Index, is_direct: Scalar | None) -> list[Scalar]:
+        across = self.winograd.across
+        held = [line[x, channel].load(Lanes.full(self.width)) for x in range(across.products)]
+        if is_direct is None:
+            return [value >> INTEGER_GAIN_BITS for value in _times(across.matrices[2], held)]
+        values = held[: across.tile]
+        with when(~is_direct, carrying=values):
+            values[:] = _times(across.matrices[2], held)
+        return values
+
+    def _store(
+        self,
+        output: Output,
+        pixel: Index,
+        left: Index,
+        channel: Index,
+        lanes: Lanes,
+        values: list[Scalar],
+    ) -> None:
+        across, width = self.winograd.across, self.winograd.images[2]
+        for x, value in enumerate(values):
+            may_overhang = 0 < width % across.tile <= x
+            with when(index(left) < width - x) if may_overhang else nullcontext():
+                output[pixel + x].store(channel, lanes, value)
+
+
+@dataclass(frozen=True)
+class FilterKernel(Kernel):
+    """Runs as an artifact loads, since the planes are up to four times as large as the weights.
+
+    A plane is a combination of the taps, by `factors` [plane, tap] and in their type.
+    """
+
+    planes: int
+    blocks: int
+    steps: int
+    width: int
+
+    @property
+    def name(self) -> str:
+        return "winograd_filter"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.blocks, self.planes, self.steps
+
+    def emit(
+        self,
+        block: Index,
+        plane: Index,
+        step: Index,
+        *,
+        weights: Buffer,
+        factors: Buffer,
+        output: Output,
+        zero_points: Buffer | None = None,
+    ) -> None:
+        row = output[ravel([plane, block, step], (self.planes, self.blocks, self.steps))]
+        for at, lanes in vectors(weights.shape[-1], self.width):
+            total = [Scalar.constant(0, factors.start.dtype).splat(self.width)]
+            for tap in loop(weights.shape[0], carrying=total):
+                weight = weights[tap, block, step, at].load(lanes).convert(total[0].dtype)
+                if zero_points:
+                    weight -= zero_points[0, block, at].load(lanes)
+                total[0] += weight * factors[plane, tap].element().splat(self.width)
+            row.store(at, lanes, total[0].convert(row.destination.dtype))
+
+
+def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:
+    return [_combination(row.tolist(), values) for row in matrix]
+
+
+def _combination(factors: list[float], values: Sequence[Scalar]) -> Scalar:
+    terms = [(factor, x) for factor, x in zip(factors, values, strict=True) if factor]
+    (factor, x), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = x if factor == 1 else x * factor
+    for factor, x in rest:
+        if abs(factor) == 1:
+            total = total + x if factor > 0 else total - x
+        else:
+            total = fma(x, factor, total) if x.kind == "f" else total + x * factor
+    return total

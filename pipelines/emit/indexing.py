@@ -1,0 +1,25 @@
+"""Arithmetic on positions, which may be known at compile time or not."""
+
+from collections.abc import Sequence
+
+from netkiln._specs import Shape
+from netkiln.pipelines.scalar import Index
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def ravel(subscripts: Sequence[Index], shape: Shape) -> Index:
+    offset: Index = 0
+    for subscript, size in zip(subscripts, shape, strict=True):
+        offset = offset * size + subscript
+    return offset
+
+
+def unravel(offset: Index, shape: Shape) -> list[Index]:
+    subscripts: list[Index] = []
+    for size in reversed(shape[1:]):
+        subscripts.append(0 if size == 1 else offset % size)
+        offset //= size
+    return [0 if shape[0] == 1 else offset, *reversed(subscripts)]

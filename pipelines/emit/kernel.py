@@ -1,0 +1,101 @@
+"""What a kernel is, and how it becomes an executable."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from netkiln._mlir import builtin, func, ir, stream
+from netkiln._specs import TensorSpec
+from netkiln.pipelines.emit.epilogue import Epilogue
+from netkiln.pipelines.emit.strides import Strided
+from netkiln.pipelines.scalar import Scalar, index
+
+B = TypeVar("B")
+Grid: TypeAlias = tuple[int, ...]
+Binding: TypeAlias = tuple[TensorSpec, Strided]
+
+
+class Kernel(ABC):
+    """A frozen dataclass of compile-time choices."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def jobs(self) -> Grid:
+        """The work in small independent parts. They are numbered in row-major order."""
+
+    # Emits one job's code. It takes the job's place in the grid, then a buffer by name for each
+    # operand, and an `Output` by name for each epilogue. The last of them is called `output`.
+    emit: Callable[..., None]
+
+
+class BoundEpilogue(NamedTuple):
+    epilogue: Epilogue
+    operands: tuple[Binding, ...]
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A kernel with all that its code depends on. Equal ones are emitted once."""
+
+    kernel: Kernel
+    operands: tuple[tuple[str, Binding], ...]
+    epilogues: tuple[tuple[str, BoundEpilogue], ...]
+    result: Binding
+    multiply_adds: int
+
+    @property
+    def bindings(self) -> list[Binding]:
+        for_epilogues = (binding for _, epilogue in self.epilogues for binding in epilogue.operands)
+        return [*dict(self.operands).values(), *for_epilogues, self.result]
+
+    @property
+    def bytes_touched(self) -> int:
+        return sum(spec.dtype.itemsize * layout.elements for spec, layout in self.bindings)
+
+    @contextmanager
+    def defining(self, symbol: str, workgroups: tuple[int, int]) -> Iterator[func.FuncOp]:
+        """Declares the executable, and directs what is emitted into its function."""
+        bindings = [ir.Type.parse("!stream.binding")] * len(self.bindings)
+        executable = stream.ExecutableOp(symbol, sym_visibility="private")
+        with ir.InsertionPoint(executable.regions[0].blocks.append()):
+            export = stream.ExecutableExportOp(symbol, symbol)
+            with ir.InsertionPoint(export.regions[0].blocks.append()):
+                stream.ReturnOp([index(count).handle for count in (*workgroups, 1)])
+            with ir.InsertionPoint(builtin.ModuleOp().body):
+                function = func.FuncOp(symbol, (bindings, []))
+            stream.ExecutableEndOp()
+        with ir.InsertionPoint(function.add_entry_block()):
+            yield function
+            func.return_([])
+
+    def arguments(
+        self,
+        function: func.FuncOp,
+        buffer: Callable[[ir.Value, TensorSpec, Strided], B],
+        output: Callable[[Epilogue, Sequence[B], B], object],
+    ) -> dict[str, object]:
+        """What `Kernel.emit` takes by name, in a back end's own types."""
+        pairs = zip(function.arguments, self.bindings, strict=True)
+        *read, result = (buffer(argument, *binding) for argument, binding in pairs)
+        named: dict[str, object] = {name: read.pop(0) for name, _ in self.operands}
+        for name, (epilogue, operands) in self.epilogues:
+            named[name] = output(epilogue, [read.pop(0) for _ in operands], result)
+        return named
+
+
+def workgroup_id(axis: int) -> Scalar:
+    return Scalar(stream.DispatchWorkgroupIDOp(axis).result)
+
+
+def entry_block() -> ir.Block:
+    """Of the kernel that is being emitted."""
+    block = ir.InsertionPoint.current.block
+    while block.owner.operation.name != "func.func":
+        block = block.owner.operation.block
+    return block

@@ -1,0 +1,176 @@
+"""Calls kernels from a function on tensors."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, Self
+
+from netkiln._mlir import flow, ir
+from netkiln._notes import KernelNote
+from netkiln._specs import Shape, TensorSpec
+from netkiln.dialect import Builder, Op, Program, Value, ops
+from netkiln.pipelines.emit.epilogue import Epilogue, Formula
+from netkiln.pipelines.emit.kernel import Binding, BoundEpilogue, Executable, Kernel
+from netkiln.pipelines.emit.strides import Strided, View, views_of
+from netkiln.pipelines.fusion.selection import Selection
+from netkiln.pipelines.legalize.hoisting import AT_LOAD
+from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
+
+
+class Afterwork(NamedTuple):
+    """An epilogue, with the tensors that it reads and the shape that it works on."""
+
+    epilogue: Epilogue
+    operands: Sequence[Value]
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Destination:
+    """What becomes of a kernel's results: an epilogue, and then a place in a tensor."""
+
+    storage: TensorSpec
+    layout: Strided
+    partly_written: Value | None = None  # the storage, if it exists already
+    epilogue: Epilogue = field(default_factory=Epilogue)
+    epilogue_operands: Sequence[Value] = ()
+    at_load: bool = False  # for a kernel whose operands are all constants
+
+    @classmethod
+    def new(cls, spec: TensorSpec, *, at_load: bool = False) -> Self:
+        return cls(spec, Strided.dense(spec.shape), at_load=at_load)
+
+
+class KernelBuilder(Builder, ABC):
+    """A back end: its kernels, and how they become executables."""
+
+    selection: ClassVar[Selection]
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.weights)
+        self.nodes: list[str] = []  # of the model, for which the next dispatches work
+        self.notes: dict[str, KernelNote] = {}
+        self._module = program.module
+        self._symbols: dict[Executable, str] = {}
+        self._successors: dict[ir.Value, Value] = {}
+
+    @abstractmethod
+    def prepare(self, program: Program) -> None:
+        """Gives ops the form that their kernels take."""
+
+    @abstractmethod
+    def formula_of(self, op: ops.Elementwise) -> Formula:
+        """As an epilogue computes it."""
+
+    @abstractmethod
+    def define(self, executable: Executable, symbol: str) -> None: ...
+
+    @abstractmethod
+    def call_map(self, destination: Destination) -> Value:
+        """Calls the kernel that is nothing but an epilogue."""
+
+    def fuses_into(self, first: Op, second: Op) -> bool:
+        """Whether `call_fused` can run the two heads as one kernel."""
+        return False
+
+    def call_fused(
+        self, first: Op, between: Afterwork, second: Op, destination: Destination
+    ) -> Value:
+        raise NotImplementedError
+
+    def has_kernel(self, op: Op) -> bool:
+        return self.selection.call_for(self, op) is not None
+
+    def call_kernel(self, op: Op, destination: Destination) -> Value:
+        call = self.selection.call_for(self, op)
+        assert call is not None
+        return call(self, op, destination)
+
+    def view(self, value: Value, shape: Shape | None = None, *, by_element: bool = False) -> View:
+        """The value under a shape, with as few ops left to run before it as can be."""
+        for storage, layout in views_of(value):
+            shaped = layout.reshaped(shape or value.shape or (1,))
+            if shaped and (by_element or shaped.is_vectorizable):
+                return View(storage, shaped)
+        raise AssertionError("a dense tensor takes any shape")
+
+    def dispatch(
+        self,
+        kernel: Kernel,
+        destination: Destination,
+        multiply_adds: int = 0,
+        inner: Afterwork | None = None,
+        /,
+        **operands: View | Value | None,
+    ) -> Value:
+        """Returns the destination's storage. A kernel of two layers has an `inner` epilogue too."""
+        named = {
+            name: operand if isinstance(operand, View) else View.whole(operand)
+            for name, operand in operands.items()
+            if operand is not None
+        }
+        last = Afterwork(
+            destination.epilogue, destination.epilogue_operands, destination.layout.shape
+        )
+        epilogues = {"inner": inner, "output": last} if inner else {"output": last}
+        read = {
+            name: [self._rows_of(x, t.shape) for x in t.operands] for name, t in epilogues.items()
+        }
+        executable = Executable(
+            kernel,
+            tuple((name, _binding(view)) for name, view in named.items()),
+            tuple(
+                (n, BoundEpilogue(t.epilogue, tuple(map(_binding, read[n]))))
+                for n, t in epilogues.items()
+            ),
+            (destination.storage, destination.layout.with_few_axes()),
+            multiply_adds,
+        )
+        views = itertools.chain(named.values(), *read.values())
+        arguments = [self._latest(view.storage) for view in views]
+        return self._call(self._symbol_of(executable), arguments, destination)
+
+    def _rows_of(self, operand: Value, shape: Shape) -> View:
+        storage, layout = self.view(operand, operand.shape or (1,) * len(shape))
+        return View(storage, layout.broadcast(shape).with_few_axes())
+
+    def _latest(self, storage: Value) -> Value:
+        """IREE would copy a tensor that is read after it has been written further."""
+        while storage.handle in self._successors:
+            storage = self._successors[storage.handle]
+        return storage
+
+    def _symbol_of(self, executable: Executable) -> str:
+        if executable not in self._symbols:
+            symbol = self._symbols[executable] = f"{executable.kernel.name}_{len(self._symbols)}"
+            self.notes[symbol] = KernelNote([], executable.multiply_adds, executable.bytes_touched)
+            with ir.InsertionPoint.at_block_begin(self._module.body):
+                self.define(executable, symbol)
+        nodes = self.notes[self._symbols[executable]].nodes
+        nodes[:] = dict.fromkeys([*nodes, *self.nodes])
+        return self._symbols[executable]
+
+    def _call(self, symbol: str, arguments: list[Value], destination: Destination) -> Value:
+        earlier = destination.partly_written
+        handles = [unwrap(x) for x in (arguments if earlier is None else [*arguments, earlier])]
+        tied = ir.IntegerAttr.get(ir.IndexType.get(), -1 if earlier is None else len(arguments))
+        call = flow.DispatchOp(
+            [signless_type(destination.storage)],
+            [],
+            ir.ArrayAttr.get([ir.SymbolRefAttr.get([symbol] * 2)]),
+            handles,
+            [],
+            [],
+            tied_operands=ir.ArrayAttr.get([tied]),
+        )
+        if destination.at_load:
+            call.attributes[AT_LOAD] = ir.UnitAttr.get()
+        result = wrap(self, call.result, destination.storage)
+        if earlier is not None:
+            self._successors[earlier.handle] = result
+        return result
+
+
+def _binding(view: View) -> Binding:
+    return view.storage.spec, view.layout

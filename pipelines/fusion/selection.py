@@ -1,0 +1,63 @@
+"""A back end's kernels, by the ops that they suit."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from netkiln.dialect import Builder, Op, Value, ops
+from netkiln.pipelines.passes.layouts import in_preferred_layout
+
+# Both take the back end's builder and the op. A call also takes the destination.
+Suits: TypeAlias = Callable[[Any, Any], object]
+Call: TypeAlias = Callable[[Any, Any, Any], Value]
+F = TypeVar("F", bound=Call)
+
+Convolution: TypeAlias = ops.Conv | ops.QuantizedConv
+Quantized: TypeAlias = ops.QuantizedConv | ops.QuantizedMatmul
+
+
+class _Choice(NamedTuple):
+    benefit: int
+    roots: tuple[type[Op], ...]
+    suits: Suits
+    call: Call
+
+
+class Selection:
+    def __init__(self) -> None:
+        self._choices: list[_Choice] = []
+
+    def selects(self, *roots: type[Op], when: Suits, benefit: int = 0) -> Callable[[F], F]:
+        """Of the kernels that suit an op, the one with the highest benefit runs it."""
+
+        def register(call: F) -> F:
+            self._choices.append(_Choice(benefit, roots, when, call))
+            self._choices.sort(key=lambda choice: -choice.benefit)
+            return call
+
+        return register
+
+    def call_for(self, builder: object, op: Op) -> Call | None:
+        rooted = (choice for choice in self._choices if isinstance(op, choice.roots))
+        return next((c.call for c in rooted if _is_regular(op) and c.suits(builder, op)), None)
+
+
+def _is_regular(op: Op) -> bool:
+    """No kernel takes an empty tensor, or an image that is not channels-last."""
+    laid_out = not isinstance(op, ops.Windowed) or in_preferred_layout(op)
+    return laid_out and bool(op.infer().size) and all(x.size for x in op.operands.values())
+
+
+def is_float32(op: Op) -> bool:
+    return all(x.dtype == np.float32 for x in op.operands.values())
+
+
+def is_pointwise(op: Convolution) -> bool:
+    return set(op.window.size) == {1} and not op.window.strides and not op.window.is_padded
+
+
+def matrices_of(b: Builder, op: Convolution) -> Value:
+    """The filter as [group, depth, channel]."""
+    by_group = b.reshape(op.filter, (-1, op.groups, op.filter.shape[-1] // op.groups))
+    return b.transpose(by_group, (1, 0, 2))
