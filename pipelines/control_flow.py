@@ -30,8 +30,11 @@ def _rebound(value: Scalar, handle: ir.Value) -> Scalar:
 
 
 @contextmanager
-def when(condition: Scalar, *, carrying: list[Scalar] | None = None) -> Iterator[None]:
-    """The body may update the list `carrying`, as that of a loop does."""
+def when(condition: Scalar | None, *, carrying: list[Scalar] | None = None) -> Iterator[None]:
+    """The body may update the list `carrying`, as that of a loop does. None always holds."""
+    if condition is None:
+        yield
+        return
     carried = [] if carrying is None else carrying
     unchanged = [value.handle for value in carried]
     operation = scf.IfOp(condition.handle, [x.type for x in unchanged], has_else=bool(carried))

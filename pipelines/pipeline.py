@@ -2,12 +2,12 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 
 from netkiln._artifact import Artifact
-from netkiln._errors import require_choice
+from netkiln._errors import require, require_choice
 from netkiln._mlir import ir
 from netkiln._parameters import archive_of, fingerprint
 from netkiln._record import REFLECTION_KEY, Record
@@ -15,7 +15,8 @@ from netkiln.dialect import Program, ops
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
 from netkiln.pipelines.fusion import select_kernels
-from netkiln.pipelines.iree import run_compiler
+from netkiln.pipelines.gpu import GpuBackEnd
+from netkiln.pipelines.iree import MisalignedError, run_compiler
 from netkiln.pipelines.legalize import legalize
 from netkiln.pipelines.passes import (
     assign_layouts,
@@ -27,7 +28,7 @@ from netkiln.pipelines.passes import (
     recover_layers,
     sink_dequantize,
 )
-from netkiln.pipelines.targets import Target
+from netkiln.pipelines.targets import Precision, Target
 from netkiln.pipelines.vulkan import (
     compare_bits,
     emulate_subnormals,
@@ -66,6 +67,16 @@ class Options:
     winograd: bool = True
     input_layouts: Mapping[str, str] = field(default_factory=dict)
     output_layouts: Mapping[str, str] = field(default_factory=dict)
+    precision: Precision = "f32"
+    misaligned: frozenset[str] = frozenset()  # kernels whose tensors IREE puts at odd offsets
+
+    def __post_init__(self) -> None:
+        has_tensor_cores = self.tuned and self.target.gpu and self.target.gpu.has_tensor_cores
+        require(
+            self.precision == "f32" or has_tensor_cores,
+            f"precision {self.precision!r} needs the generated kernels of the target 'cuda', or of "
+            "'cuda:sm_80' or later",
+        )
 
 
 def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
@@ -95,6 +106,8 @@ def _select_kernels(program: Program, options: Options) -> None:
     if options.tuned and target.vectors:
         cpu = CpuBackEnd(program, target.vectors, target.architecture, winograd=options.winograd)
         select_kernels(program, cpu)
+    elif options.tuned and target.gpu:
+        select_kernels(program, GpuBackEnd(program, target, options.precision, options.misaligned))
 
 
 def lower(program: Program, stage: str, options: Options) -> Program:
@@ -106,6 +119,13 @@ def lower(program: Program, stage: str, options: Options) -> Program:
 
 
 def compile_program(program: Program, options: Options) -> Artifact:
+    try:
+        return _compile(program, options)
+    except MisalignedError as error:  # where tensors lie does not depend on the kernels' code
+        return _compile(program, replace(options, misaligned=error.kernels))
+
+
+def _compile(program: Program, options: Options) -> Artifact:
     target, lowered = options.target, _with_boundary_layouts(program, options)
     entry_points = lowered.entry_points
     _run_passes(lowered, "kernels", options)

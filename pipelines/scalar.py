@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._mlir import arith, ir, vector
+from netkiln._mlir import arith, ir, math, vector
 from netkiln._specs import DTYPES, DType
 from netkiln.dialect.types import element_type
 
@@ -206,6 +206,11 @@ def where(condition: Scalar, chosen: Number, otherwise: Number) -> Scalar:
     assert isinstance(model, Scalar)
     arms = model.like(chosen).handle, model.like(otherwise).handle
     return Scalar(arith.select(condition.handle, *arms), model.dtype)
+
+
+def fma(lhs: Scalar, rhs: Number, addend: Number) -> Scalar:
+    is_vector = isinstance(lhs.handle.type, ir.VectorType)
+    return lhs.apply(vector.fma if is_vector else math.fma, rhs, addend)
 
 
 def combine(kind: str, lhs: Scalar, rhs: Scalar) -> Scalar:

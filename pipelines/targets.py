@@ -1,11 +1,13 @@
 """The machines that netkiln compiles for."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from netkiln import _host
 from netkiln._errors import NetkilnError, quoted, require
 from netkiln._record import Device
+
+Precision: TypeAlias = Literal["f32", "f16", "bf16"]
 
 
 class VectorUnit(NamedTuple):
@@ -23,6 +25,19 @@ NEON = VectorUnit(4, 32)
 NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
 
 
+class GpuModel(NamedTuple):
+    cores: int  # multiprocessors, each of which takes whole workgroups
+    threads: int  # the most in a workgroup
+    shared_bytes: int  # the most of a workgroup
+    sums: int  # the most that a thread keeps in its register tile
+    has_byte_dot: bool = True
+    has_tensor_cores: bool = False
+
+
+LARGE_NVIDIA = GpuModel(132, 512, 48 * 1024, 64, has_tensor_cores=True)  # an H100
+PORTABLE = GpuModel(32, 128, 16 * 1024, 32)  # within what Vulkan promises of every device
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -31,7 +46,8 @@ class Target:
     architecture: str
     iree_flags: tuple[str, ...]
     features: tuple[str, ...] = ()  # of a CPU, as far as `Session` can check for them
-    vectors: VectorUnit | None = None  # None leaves all code generation to IREE
+    vectors: VectorUnit | None = None  # for the CPU's kernels
+    gpu: GpuModel | None = None  # for the GPUs' kernels. With neither, IREE generates all code.
 
     @staticmethod
     def named(name: str) -> "Target":
@@ -78,18 +94,21 @@ def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Tar
 
 def _cuda(name: str, about: str, gpu: str) -> Target:
     flags = "--iree-hal-target-device=cuda", f"--iree-cuda-target={gpu}"
-    return Target(name, about, "cuda", gpu, flags)
+    generation = int(gpu.removeprefix("sm_"))
+    model = LARGE_NVIDIA._replace(has_byte_dot=generation >= 61, has_tensor_cores=generation >= 80)
+    return Target(name, about, "cuda", gpu, flags, gpu=model)
 
 
 # IREE's portable profile emulates every type but the 32-bit ones, and gets them wrong. Its
 # profiles of real GPUs fix a subgroup size, and miscompute on any other. This one is the portable
 # profile with native types, of which a shader demands only those that it uses, and with no shared
-# memory (see `separate_loop_nests`).
+# memory for IREE's own dispatches (see `separate_loop_nests`).
 _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb",
-    {iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.3,cap:Shader",
+    {iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.6,cap:Shader",
       wgp = <compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8,
-        subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64],
-        max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 0,
+        subgroup = none, dot = dp4xi8toi32, subgroup_size_choices = [64],
+        max_workgroup_sizes = [128, 128, 64], max_thread_count_per_workgroup = 128,
+        max_workgroup_memory_bytes = 0,
         max_workgroup_counts = [65535, 65535, 65535]>>}>]> : !hal.device"""
 
 # The x86-64 levels include these, but IREE's runtime cannot tell whether a CPU has them.
@@ -121,6 +140,7 @@ TARGETS = {
             "vulkan",
             "spirv",
             (f"--iree-hal-target-device=gpu={_VULKAN}",),
+            gpu=PORTABLE,
         ),
         _cuda("cuda", "NVIDIA GPUs from sm_80 (Ampere) on", "sm_80"),
         *(_cuda(f"cuda:{gpu}", "From one generation on", gpu) for gpu in _NVIDIA_GPUS),

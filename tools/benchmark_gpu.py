@@ -1,53 +1,90 @@
-"""Times GPU artifacts of a torchvision classifier against PyTorch, and compares outputs."""
+"""Times GPU artifacts beside PyTorch, and compares their outputs. `pack.py --benchmark` runs it."""
 
-import argparse
-import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
-import torchvision
 
 import netkiln
+from gpu_networks import BATCHES, NETWORKS, build_network, feeds_for
+from netkiln._specs import Array
 from timing import interleaved_medians
 
-_TOLERANCE = 1e-4
+_TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}  # of the largest output
+_WARM_UPS = 3
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("network", help="as torchvision names it, such as resnet50")
-    parser.add_argument("weights", type=Path, help="the .safetensors file that was compiled")
-    parser.add_argument("artifacts", type=Path, nargs="+")
-    parser.add_argument("--seconds", type=float, default=10, help="of timing, per shape")
-    given = parser.parse_args()
+def compile_networks(folder: Path, targets: Sequence[str]) -> None:
+    """Writes NETWORK/TARGET PRECISION.vmfb, each for all the batches."""
+    for name in NETWORKS:
+        (folder / name).mkdir(parents=True)
+        exported, feeds = folder / f"{name}.onnx", feeds_for(name, BATCHES[-1])
+        torch.onnx.export(
+            build_network(name),
+            tuple(map(torch.from_numpy, feeds.values())),
+            exported,
+            input_names=list(feeds),
+            dynamic_shapes=[{0: "batch"}] * len(feeds),
+            external_data=False,
+            verbose=False,
+        )
+        model = netkiln.load(exported, inputs=[feeds_for(name, batch) for batch in BATCHES])
+        for target in targets:
+            for precision in _TOLERANCES if target == "cuda" else ["f32"]:
+                artifact = model.compile(target, precision=precision)
+                artifact.save(folder / name / f"{target} {precision}.vmfb")
+        exported.unlink()
+
+
+def _eager(network: torch.nn.Module, dtype: torch.dtype, *arrays: Array) -> Array:
+    inputs = (torch.from_numpy(array).cuda() for array in arrays)
+    result = network(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
+    return np.asarray(result.float().cpu())
+
+
+def _as_cuda_graph(network: torch.nn.Module, *arrays: Array) -> Callable[[], Array]:
+    inputs, graph = [torch.from_numpy(array).cuda() for array in arrays], torch.cuda.CUDAGraph()
+    for _ in range(_WARM_UPS):
+        network(*inputs)
+    with torch.cuda.graph(graph):
+        result = network(*inputs)
+
+    def replay() -> Array:
+        for input, array in zip(inputs, arrays, strict=True):
+            input.copy_(torch.from_numpy(array))
+        graph.replay()
+        return np.asarray(result.cpu())
+
+    return replay
+
+
+def race(folder: Path, seconds: float) -> bool:
+    """Returns whether all outputs are right."""
     torch.backends.cudnn.allow_tf32 = False  # float32, as in the artifacts
-    network = torchvision.models.get_model(given.network).eval().cuda()
-    network.load_state_dict(safetensors.torch.load_file(given.weights))
-    sessions = {path.name: netkiln.Session(path) for path in given.artifacts}
-
-    errors = []
-    for inputs in next(iter(sessions.values())).input_choices:
-        ((name, spec),) = inputs.items()
-        image = np.random.default_rng(0).standard_normal(spec.shape, np.float32)
-
-        def pytorch(image: np.ndarray = image) -> np.ndarray:
-            with torch.inference_mode():
-                return np.asarray(network(torch.from_numpy(image).cuda()).cpu())
-
-        calls = {label: partial(session.run, {name: image}) for label, session in sessions.items()}
-        expected, times = pytorch(), interleaved_medians({"": pytorch, **calls}, given.seconds)
-        print(f"{spec}: PyTorch {torch.__version__} takes {times[''] * 1000:.2f} ms")
-        for label, call in calls.items():
-            (logits,) = call().values()
-            errors.append(np.abs(logits - expected).max() / np.abs(expected).max())
-            milliseconds, ratio = times[label] * 1000, times[label] / times[""]
-            print(f"  {label}: {milliseconds:.2f} ms, ratio {ratio:.2f}, error {errors[-1]:.0e}")
-    if not np.max(errors) <= _TOLERANCE:
-        sys.exit(f"outputs differ by more than {_TOLERANCE}")
-
-
-if __name__ == "__main__":
-    main()
+    torch.set_grad_enabled(False)
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
+    is_right = True
+    for name in NETWORKS:
+        singles, halves = build_network(name).cuda(), build_network(name).cuda().half()
+        sessions = {path.stem: netkiln.Session(path) for path in sorted((folder / name).iterdir())}
+        for feeds in map(partial(feeds_for, name), BATCHES):
+            peers = {
+                "eager": partial(_eager, singles, torch.float32, *feeds.values()),
+                "graph": _as_cuda_graph(singles, *feeds.values()),
+                "eager f16": partial(_eager, halves, torch.float16, *feeds.values()),
+            }
+            ours = {label: partial(session.run, feeds) for label, session in sessions.items()}
+            times, expected = interleaved_medians(peers | ours, seconds), peers["eager"]()
+            print(
+                f"{name}, batch {len(expected)}:",
+                *(f"{p} {times[p] * 1000:.2f} ms," for p in peers),
+            )
+            for label, run in ours.items():
+                (result,) = run().values()
+                error = np.abs(result - expected).max() / np.abs(expected).max()
+                is_right &= bool(error <= _TOLERANCES[label.split()[-1]])
+                ratios = (f"{times[label] / times[peer]:.2f} of {peer}," for peer in peers)
+                print(f"  {label}: {times[label] * 1000:.2f} ms,", *ratios, f"error {error:.0e}")
+    return is_right

@@ -7,7 +7,7 @@ import numpy as np
 from netkiln._specs import Shape
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.dots import Dot
-from netkiln.pipelines.cpu.functions import fma, rough_exp
+from netkiln.pipelines.cpu.functions import rough_exp
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.rows import larger
@@ -16,7 +16,7 @@ from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, Index, Scalar, index, where
+from netkiln.pipelines.scalar import F32, Index, Scalar, fma, index, where
 from netkiln.pipelines.summation import summing
 
 KEYS_AT_ONCE = 128

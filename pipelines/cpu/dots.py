@@ -7,9 +7,8 @@ import numpy as np
 
 from netkiln._mlir import ir, llvm, vector
 from netkiln._specs import DType
-from netkiln.pipelines.cpu.functions import fma
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
-from netkiln.pipelines.scalar import F32, I16, I32, Scalar
+from netkiln.pipelines.scalar import F32, I16, I32, Scalar, fma
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from netkiln._mlir import ir, vector
 from netkiln.dialect import ops
 from netkiln.dialect.ops.transformers import TANH_ARGUMENT
 from netkiln.pipelines.formulas import formula_of
-from netkiln.pipelines.scalar import F32, I32, Scalar, where
+from netkiln.pipelines.scalar import F32, I32, Scalar, fma, where
 
 _EXP = 1, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476  # within ln(2) / 2
 _LN2_HIGH = 0.693359375  # has few digits, so that its multiples are exact
@@ -30,10 +30,6 @@ def vector_formula(op: ops.Elementwise) -> Callable[..., Scalar]:
         case ops.Gelu():
             return _tanh_gelu if op.tanh else _gelu
     return formula_of(op)
-
-
-def fma(lhs: Scalar, rhs: Scalar | float, addend: Scalar | float) -> Scalar:
-    return lhs.apply(vector.fma, rhs, addend)
 
 
 def combine_lanes(kind: str, lanes: Scalar) -> Scalar:

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from netkiln._mlir import math as mlir_math
-from netkiln.pipelines.cpu.functions import combine_lanes, exp, fma
+from netkiln.pipelines.cpu.functions import combine_lanes, exp
 from netkiln.pipelines.cpu.memory import Buffer, vectors
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, Index, Scalar, where
+from netkiln.pipelines.formulas.singles import inverse_deviation
+from netkiln.pipelines.scalar import F32, Index, Scalar, fma, where
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,8 @@ class StandardizeKernel(RowKernel):
             offset = lanes.used_of(input[row, channel].load(lanes) - estimate, 0)
             moments[:] = moments[0] + offset, fma(offset, offset, moments[1])
         correction, square = map(self._mean, moments)
-        variance = (square - correction * correction).clamp(0, math.inf)
-        deviation = (where(square < math.inf, variance, square) + self.epsilon).apply(
-            mlir_math.sqrt
-        )
-        scale, rest = (1 / deviation).splat(self.width), correction.splat(self.width)
+        scale = inverse_deviation(correction, square, self.epsilon).splat(self.width)
+        rest = correction.splat(self.width)
         for channel, lanes in vectors(self.channels, self.width):
             offset = input[row, channel].load(lanes) - estimate - rest
             destination.store(channel, lanes, offset * scale)

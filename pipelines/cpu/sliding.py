@@ -8,7 +8,6 @@ from netkiln._specs import DType, Shape
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.control_flow import loop
-from netkiln.pipelines.cpu.functions import fma
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.sharing import share
@@ -17,7 +16,7 @@ from netkiln.pipelines.cpu.tile import store_rows
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, index
+from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, fma, index
 
 STRIP_LENGTH = 10
 _LEAST_JOBS = 32

@@ -16,7 +16,6 @@ from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.cpu.conv import is_within
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
-from netkiln.pipelines.cpu.functions import fma
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer, vectors
 from netkiln.pipelines.cpu.outliers import PatchPeaks
 from netkiln.pipelines.cpu.output import Output
@@ -24,7 +23,7 @@ from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, I16, Index, Scalar, index, where
+from netkiln.pipelines.scalar import F32, I16, Index, Scalar, fma, index, where
 from netkiln.pipelines.summation import summing, terms_of
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1

@@ -1,5 +1,6 @@
 """The elementwise ops that a kernel applies to its results while they are in registers."""
 
+import operator
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
@@ -88,6 +89,19 @@ class Epilogue:
         """Whether it takes few instructions and fewer registers."""
         applied = [step.op[0] for step in self.steps if isinstance(step, Apply)]
         return len(applied) <= _LONGEST_SHORT_EPILOGUE and _CHEAP.issuperset(applied)
+
+    def after_adding(self, operand: int) -> Self:
+        """The epilogue that adds an operand first."""
+
+        def later(step: Step) -> Step:
+            match step:
+                case Computed():
+                    return Apply((ops.Add.mnemonic,), (0, 1), operator.add)
+                case Apply(_, earlier_steps):
+                    return replace(step, earlier_steps=tuple(n + 2 for n in earlier_steps))
+            return step
+
+        return replace(self, steps=(Computed(), Read(operand), *map(later, self.steps)))
 
     def without_first_addend(self) -> tuple[Self, int] | None:
         """If it starts by adding an operand, such as a bias: the rest, and that operand."""

@@ -47,6 +47,12 @@ def log1p(x: Scalar) -> Scalar:
     return where(x.apply(math.absf) < 0.5, near_zero, (1 + x).apply(math.log))
 
 
+def inverse_deviation(mean: Scalar, mean_square: Scalar, epsilon: float) -> Scalar:
+    """Of numbers whose mean is near 0 already."""
+    variance = (mean_square - mean * mean).clamp(0, np.inf)
+    return 1 / (where(mean_square < np.inf, variance, mean_square) + epsilon).apply(math.sqrt)
+
+
 def power(base: Scalar, exponent: Scalar) -> Scalar:
     """In float64, so that it is exact wherever a float32 can be."""
     magnitude = base.apply(math.absf)

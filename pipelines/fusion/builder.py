@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
 from netkiln._mlir import flow, ir
@@ -40,6 +40,10 @@ class Destination:
     @classmethod
     def new(cls, spec: TensorSpec, *, at_load: bool = False) -> Self:
         return cls(spec, Strided.dense(spec.shape), at_load=at_load)
+
+    def after_adding(self, addend: Value) -> Self:
+        epilogue = self.epilogue.after_adding(len(self.epilogue_operands))
+        return replace(self, epilogue=epilogue, epilogue_operands=(*self.epilogue_operands, addend))
 
 
 class KernelBuilder(Builder, ABC):

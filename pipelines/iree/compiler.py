@@ -1,7 +1,7 @@
 """Runs IREE's compiler in a process of its own, so that a crash is an error.
 
-It stops once, when the dispatches have become code and the buffers are laid out. That is the only
-point at which the mode of its arithmetic and the life of its buffers can be changed.
+It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
+have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
 """
 
 import os
@@ -19,6 +19,7 @@ from netkiln._notes import append_notes
 from netkiln.dialect import Program
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
+from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.pipelines.targets import Target
@@ -32,7 +33,6 @@ _FLAGS = [
     "--iree-opt-const-expr-hoisting=false",
     "--mlir-print-op-on-diagnostic=false",
 ]
-_PAUSE = "executable-targets"
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
@@ -50,10 +50,11 @@ def run_compiler(program: Program, target: Target) -> bytes:
             _run([find_tool("iree-compile"), *arguments, *_FLAGS, *target.iree_flags], folder)
 
         _write(program, source)
-        pausing = f"--compile-to={_PAUSE}", "--emit-mlir-bytecode"
+        pause = "executable-targets" if target.device == "cpu" else "executable-sources"
+        pausing = f"--compile-to={pause}", "--emit-mlir-bytecode"
         run(source.name, "-o", paused.name, *pausing, *provenance.dump_flags(dispatches.name))
         _write(_amended(Program(paused.read_bytes()), program, target), paused)
-        run(paused.name, "-o", artifact.name, f"--compile-from={_PAUSE}")
+        run(paused.name, "-o", artifact.name, f"--compile-from={pause}")
         append_notes(artifact, provenance.notes_from_dump(dispatches) | program.kernels)
         return sealed(artifact.read_bytes())
 
@@ -66,8 +67,10 @@ def _write(program: Program, path: Path) -> None:
 def _amended(paused: Program, source: Program, target: Target) -> Program:
     with paused.editing():
         fill_constants(paused.module, source.parameters)
-        if target.device == "cpu":
-            keep_scratch_memory(paused.module)
+        keep_scratch_memory(paused.module)
+        if target.gpu is not None:
+            fit_kernels(paused.module, source.kernels, target.gpu)
+        else:
             for function in _definitions(paused.module.operation):
                 if function.sym_name.value not in source.kernels:  # those see to it themselves
                     keep_subnormals_in(function, target.architecture)

@@ -27,10 +27,14 @@ def emulate_subnormals(program: Program) -> None:
 def _emulated(operation: ir.OpView) -> Scalar | None:
     """The terms of a sum are left alone, since the test would take longer than they do."""
     types = [dtype_of(x.type) for x in (*operation.operands, operation.result)]
-    if F32 not in types or np.float16 in types or isinstance(operation.parent.opview, scf.ForOp):
+    if F32 not in types or np.float16 in types or _is_summed(operation):
         return None
     *operands, result = map(Scalar, [*operation.operands, operation.clone().result], types)
     return _EMULATIONS[type(operation)](result, *operands)
+
+
+def _is_summed(operation: ir.OpView) -> bool:
+    return isinstance(operation.parent.opview, scf.ForOp) and bool(operation.parent.results)
 
 
 def _size(x: Scalar) -> Scalar:

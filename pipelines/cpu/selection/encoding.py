@@ -7,10 +7,11 @@ import numpy as np
 
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.builder import CpuBuilder
-from netkiln.pipelines.cpu.dots import ByteDot, Dot
+from netkiln.pipelines.cpu.dots import ByteDot
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
-from netkiln.pipelines.cpu.selection.packing import centered_bytes, dot_for
+from netkiln.pipelines.cpu.selection.packing import dot_for
 from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
+from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
 from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.pipelines.patterns import Patterns
 
@@ -85,23 +86,9 @@ def encode_for_dot(b: CpuBuilder, op: Quantized) -> Value | None:
             zero += 128 if wanted == "uint8" else -128
     else:
         input, zero = b.cast(input, np.int16) - zero, 0
-    groups = op.groups if isinstance(op, ops.QuantizedConv) else 1
-    operands = (
-        _whole_steps(b, dot, input, groups, zero),
-        b.pad_axis(weights, -2, 0, -weights.shape[-2] % dot.depth),
-    )
-    op = op.replace(
-        **dict(zip(op.operands, operands, strict=True)),
-        input_zero_point=zero,
-        weight_zero_points=weight_zeros,
-    )
+    op = in_whole_steps(b, op, input, weights, zero, dot.depth)
+    op = op.replace(weight_zero_points=weight_zeros)
     if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:
         # A padded copy is cheap, and makes the inner loop a row of the window long.
         op = op.replace(input=b.pad(op.input, op.window.padding, zero), window=op.window.unpadded())
     return b.emit(op)
-
-
-def _whole_steps(b: CpuBuilder, dot: Dot, input: Value, groups: int, zero: int) -> Value:
-    grouped = b.reshape(input, (*input.shape[:-1], groups, -1))
-    padded = b.pad_axis(grouped, -1, 0, -grouped.shape[-1] % dot.depth, zero)
-    return b.reshape(padded, (*input.shape[:-1], -1))

@@ -16,18 +16,10 @@ from netkiln.pipelines.cpu.tiling import (
     widest_cached_block,
 )
 from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.targets import VectorUnit
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
-
-
-def centered_bytes(op: ops.QuantizedConv | ops.QuantizedMatmul) -> Array | None:
-    """The weights less their zero points, if that is known and fits in int8."""
-    _, weights = op.operands.values()
-    if weights.constant is None:
-        return None
-    centered = weights.constant - np.array(op.weight_zero_points, np.int16)
-    return narrow if ((narrow := centered.astype(np.int8)) == centered).all() else None
 
 
 def dot_for(unit: VectorUnit, op: Op) -> Dot:

@@ -1,0 +1,30 @@
+"""What the back ends' products of codes have in common."""
+
+import numpy as np
+
+from netkiln._specs import Array
+from netkiln.dialect import Builder, Value, ops
+from netkiln.pipelines.fusion.selection import Quantized
+
+
+def centered_bytes(op: Quantized) -> Array | None:
+    """The weights less their zero points, if that is known and fits in int8."""
+    _, weights = op.operands.values()
+    if weights.constant is None:
+        return None
+    centered = weights.constant - np.array(op.weight_zero_points, np.int16)
+    return narrow if ((narrow := centered.astype(np.int8)) == centered).all() else None
+
+
+def in_whole_steps(
+    b: Builder, op: Quantized, input: Value, weights: Value, zero: int, depth: int
+) -> Quantized:
+    """The op on other operands, whose channels are padded for an instruction of `depth` terms."""
+    groups = op.groups if isinstance(op, ops.QuantizedConv) else 1
+    grouped = b.reshape(input, (*input.shape[:-1], groups, -1))
+    padded = b.pad_axis(grouped, -1, 0, -grouped.shape[-1] % depth, zero)
+    operands = (
+        b.reshape(padded, (*input.shape[:-1], -1)),
+        b.pad_axis(weights, -2, 0, -weights.shape[-2] % depth),
+    )
+    return op.replace(**dict(zip(op.operands, operands, strict=True)), input_zero_point=zero)

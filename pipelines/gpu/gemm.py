@@ -1,0 +1,221 @@
+"""Matrix products, and convolutions as products whose rows are gathered (implicit GEMM)."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from netkiln._specs import Shape
+from netkiln.dialect import Window
+from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.indexing import ceil_div, unravel
+from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.gpu.dots import Dot
+from netkiln.pipelines.gpu.memory import LANES, Buffer, all_of, below, clamped, guarded, lanes_for
+from netkiln.pipelines.gpu.output import Output, Run
+from netkiln.pipelines.gpu.sliding import inside_image
+from netkiln.pipelines.gpu.tiling import Tiling
+from netkiln.pipelines.gpu.workgroup import Cell, GpuKernel, Shared, barrier, cells, thread_id
+from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.summation import summing
+
+NO_WINDOW = Window(())
+SUMMED_IN_A_ROW = 512  # longer sums take a second register tile for their totals
+
+
+@dataclass(frozen=True)
+class Product:
+    """`count` independent products. A matrix is an image with no axes but its batch."""
+
+    count: int
+    pixels: Shape  # of the result, batch first
+    channels: int  # of the input, in one product
+    columns: int
+    window: Window = NO_WINDOW
+    side_by_side: bool = False  # as the groups of a convolution are; or else one below the other
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.pixels)
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.window.size) * self.channels
+
+    def steps(self, dot: Dot, tiling: Tiling) -> int:
+        """Of one workgroup."""
+        return ceil_div(self.depth, dot.packed * tiling.depth * tiling.splits)
+
+
+def stage_granules(dot: Dot, tiling: Tiling) -> int:
+    input_pitch, weight_pitch = dot.pitches(tiling)
+    return tiling.rows * input_pitch + tiling.depth * weight_pitch
+
+
+def shared_granules(dot: Dot, tiling: Tiling) -> int:
+    """The slices' sums take the place of the tiles in the end."""
+    sums = tiling.slices * tiling.rows * tiling.columns // LANES if tiling.slices > 1 else 0
+    return max(tiling.stages * stage_granules(dot, tiling), sums)
+
+
+@dataclass(frozen=True)
+class GemmKernel(GpuKernel):
+    """`input` is [product, batch, pixel..., channel], and `weights` is [product, word, column...].
+
+    copy the first step's tiles to shared memory
+    for each step along the depth:
+        start to load the next step's tiles into registers
+        for each word of the thread's slice:  sums[MR, NR] += input[MR] * weights[NR]
+        store the loaded tiles in shared memory, and wait for the other threads
+    add up the slices, and apply the epilogue
+    """
+
+    product: Product
+    dot: Dot
+    tiling: Tiling
+
+    @property
+    def name(self) -> str:
+        size = self.product.window.size
+        return f"conv_{'x'.join(map(str, size))}" if size else "matmul"
+
+    @property
+    def jobs(self) -> Grid:
+        product, tiling = self.product, self.tiling
+        tiles = ceil_div(product.rows, tiling.rows), ceil_div(product.columns, tiling.columns)
+        return product.count, tiling.splits, *tiles
+
+    def emit(self, *job: Index, input: Buffer, weights: Buffer, output: Output) -> None:
+        (number, split, row_tile, column_tile), dot, tiling = job, self.dot, self.tiling
+        corner = row_tile * tiling.rows, column_tile * tiling.columns
+        steps, stage = self.product.steps(dot, tiling), stage_granules(dot, tiling)
+        shared = Shared.allocate(shared_granules(dot, tiling), dot.word)
+        fetch = partial(self._fetch, input, weights, number, *corner)
+        fetch(split * steps)(shared)
+        barrier()
+        sums = [Scalar.constant(0, dot.sums)] * (tiling.mr * tiling.nr)
+        terms = tiling.depth // tiling.slices
+        for step in summing(steps, sums, terms=terms, block=SUMMED_IN_A_ROW):
+            stash = fetch(split * steps + step + 1) if steps > 1 else None
+            self._multiply(shared + step % tiling.stages * stage, sums)
+            if stash and tiling.stages == 1:
+                barrier()
+            if stash:
+                stash(shared + (step + 1) % tiling.stages * stage)
+            barrier()
+        granules = self._across_slices(shared, sums) if tiling.slices > 1 else self._own(sums)
+        output.store(*(run for found in granules for run in self._runs(job, *found)))
+
+    def _fetch(
+        self, input: Buffer, weights: Buffer, number: Index, row: Index, column: Index, step: Index
+    ) -> Callable[[Shared], None]:
+        """Starts the loads of a step, and returns what stores them. Past the end they are zeros."""
+        dot, tiling, first = self.dot, self.tiling, step * self.tiling.depth
+        inputs = [
+            (cell, self._gather(input, number, row + cell.row, first + cell.column * LANES, cell))
+            for cell in cells(tiling.rows, tiling.depth // LANES, self.threads)
+        ]
+        factors = [
+            (cell, self._weights(weights, number, first + cell.row, column, cell))
+            for cell in cells(tiling.depth, tiling.columns // LANES, self.threads)
+        ]
+
+        def stash(stage: Shared) -> None:
+            input_pitch, weight_pitch = dot.pitches(tiling)
+            for cell, read in inputs:
+                cell.store(stage, cell.row * input_pitch + cell.column, dot.words(read))
+            for cell, words in factors:
+                at = dot.weight_row(cell.row) * weight_pitch + cell.column
+                cell.store(stage + tiling.rows * input_pitch, at, words)
+
+        return stash
+
+    def _gather(
+        self, input: Buffer, number: Index, row: Index, word: Index, cell: Cell
+    ) -> list[Scalar]:
+        """A granule of one row of the convolution's matrix, which is never built."""
+        product, dot, axes = self.product, self.dot, self.product.window.axes
+        batch, *pixel = unravel(clamped(row, product.rows, self.tiling.rows), product.pixels)
+        origin = [axis.input_at(position, 0) for axis, position in zip(axes, pixel, strict=True)]
+        run, read = dot.longest_run(product.channels), list[Scalar]()
+        for start in range(0, LANES * dot.packed, run):
+            depth = index(word * dot.packed + start)
+            *tap, channel = unravel(depth, (*product.window.size, product.channels))
+            shift = [cell * axis.dilation for axis, cell in zip(axes, tap, strict=True)]
+            at = input[number, batch, *origin] + input.distance(0, 0, *shift, channel)
+            place = [corner + offset for corner, offset in zip(origin, shift, strict=True)]
+            inside = inside_image(product.window, place, input.shape[2:-1])
+            conditions = cell.exists, depth < product.depth, inside
+            read += guarded(conditions, partial(dot.read, input, at, run), dot.padding(run))
+        return read
+
+    def _weights(
+        self, weights: Buffer, number: Index, word: Index, first_column: Index, cell: Cell
+    ) -> list[Scalar]:
+        columns, words = self.product.columns, list[Scalar]()
+        lanes, conditions = lanes_for(columns), (cell.exists, index(word) < weights.shape[1])
+        for start in range(0, LANES, lanes):
+            column = first_column + cell.column * LANES + start
+            column = clamped(column, columns, self.tiling.columns, lanes)
+            load = partial(weights.words, weights[number, word, column * self.dot.packed], lanes)
+            words += guarded(conditions, load, [Scalar.constant(0, self.dot.word)] * lanes)
+        return words
+
+    def _multiply(self, stage: Shared, sums: list[Scalar]) -> None:
+        dot, tiling = self.dot, self.tiling
+        (input_pitch, weight_pitch), length = dot.pitches(tiling), tiling.depth // tiling.slices
+        slice, thread = self._slice_and_thread()
+        inputs = stage + slice * (length // LANES)
+        weights = stage + tiling.rows * input_pitch + slice * (length * weight_pitch)
+        for word in range(0, length, dot.stride):
+            dot.multiply(
+                tiling, thread, inputs + word // LANES, weights + word * weight_pitch, sums
+            )
+
+    def _slice_and_thread(self) -> tuple[Index, Scalar]:
+        thread, size = thread_id(), self.tiling.threads_per_slice
+        return (thread // size, thread % size) if self.tiling.slices > 1 else (0, thread)
+
+    def _own(self, sums: list[Scalar]) -> Iterator[tuple[Cell, Sequence[Scalar]]]:
+        """The thread's sums, granule by granule."""
+        rows, columns = self.dot.places(self.tiling, self._slice_and_thread()[1])
+        places = (Cell(row, column, None) for row in rows for column in columns)
+        return ((cell, sums[n * LANES : (n + 1) * LANES]) for n, cell in enumerate(places))
+
+    def _across_slices(
+        self, shared: Shared, sums: list[Scalar]
+    ) -> Iterator[tuple[Cell, Sequence[Scalar]]]:
+        tiling, pitch = self.tiling, self.tiling.columns // LANES
+
+        def place(slice: Index, cell: Cell) -> Index:
+            return (slice * tiling.rows + cell.row) * pitch + cell.column
+
+        for cell, granule in self._own(sums):
+            words = [total.bitcast(shared.word) for total in granule]
+            shared.store(place(self._slice_and_thread()[0], cell), words)
+        barrier()
+        for cell in cells(tiling.rows, pitch, self.threads):
+            cell = cell._replace(row=cell.row % tiling.rows)
+            totals = [Scalar.constant(0, self.dot.sums)] * LANES
+            for slice in loop(tiling.slices, carrying=totals):
+                terms = (word.bitcast(self.dot.sums) for word in shared.load(place(slice, cell)))
+                totals[:] = map(Scalar.__add__, totals, terms)
+            yield cell, totals
+
+    def _runs(self, job: Sequence[Index], cell: Cell, sums: Sequence[Scalar]) -> Iterator[Run]:
+        """The sums of one split lie below those of the one before."""
+        (number, split, row_tile, column_tile), product, tiling = job, self.product, self.tiling
+        matrix = split if product.side_by_side else split * product.count + number
+        row, lanes = row_tile * tiling.rows + cell.row, lanes_for(product.columns)
+        for start in range(0, LANES, lanes):
+            column = column_tile * tiling.columns + cell.column * LANES + start
+            down, across = (
+                (row, product.rows, tiling.rows),
+                (column, product.columns, tiling.columns),
+            )
+            yield Run(
+                matrix * product.rows + clamped(*down),
+                clamped(*across, lanes) + (number * product.columns if product.side_by_side else 0),
+                sums[start : start + lanes],
+                all_of(cell.exists, below(*down), below(*across)),
+            )

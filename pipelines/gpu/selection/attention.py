@@ -1,0 +1,43 @@
+"""Attention as one kernel, if its tiles fit in shared memory."""
+
+import math
+
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.selection import is_float32
+from netkiln.pipelines.gpu.attention import AttentionKernel
+from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.memory import GRANULE_BYTES
+
+# The threads, the size of a team and its queries. Those with more reuse come first.
+_SHAPES = (128, 8, 4), (128, 8, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)
+_JOBS_PER_CORE = 2
+_MOST_KEYS = 2**15  # the blocks' sums are added in a row
+
+
+def _kernel(b: GpuBuilder, op: ops.Attention) -> AttentionKernel | None:
+    (*heads, queries, depth), (keys, features) = op.query.shape, op.values.shape[-2:]
+    if not is_float32(op) or keys > _MOST_KEYS:
+        return None
+    given = tuple(heads), queries, depth, features, op.scale, op.zeroes_nan, op.mask_replaces
+    fitting = [
+        kernel
+        for kernel in (AttentionKernel(threads, team, mr, *given) for threads, team, mr in _SHAPES)
+        if kernel.shared_granules * GRANULE_BYTES <= b.gpu.shared_bytes
+        and 2 * kernel.mr * kernel.nr <= b.gpu.sums
+    ]
+    enough = b.gpu.cores * _JOBS_PER_CORE
+    return max(fitting, key=lambda kernel: min(math.prod(kernel.jobs), enough), default=None)
+
+
+@selects(ops.Attention, when=_kernel)
+def attention(b: GpuBuilder, op: ops.Attention, destination: Destination) -> Value:
+    kernel = _kernel(b, op)
+    assert kernel is not None
+    operands = op.operands | {"keys": b.move_axis(op.keys, -1, -2)}
+    views = {name: b.view(value, by_element=True) for name, value in operands.items()}
+    if mask := views.get("mask"):
+        scores = *op.query.shape[:-1], op.keys.shape[-1]
+        views["mask"] = View(mask.storage, mask.layout.broadcast(scores))
+    return b.dispatch(kernel, destination, op.multiply_adds, **views)

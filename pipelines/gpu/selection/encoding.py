@@ -1,0 +1,48 @@
+"""Gives products of codes the form that the packed dot instructions take. Results stay exact."""
+
+import numpy as np
+
+from netkiln.dialect import Program, Value, ops
+from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
+from netkiln.pipelines.fusion.selection import Quantized
+from netkiln.pipelines.fusion.spelling import SPELLING
+from netkiln.pipelines.gpu.builder import GpuBuilder
+from netkiln.pipelines.gpu.dots import ByteDot
+from netkiln.pipelines.gpu.selection.pixels import is_depthwise
+from netkiln.pipelines.passes import cse
+from netkiln.pipelines.patterns import Patterns
+
+FORMS: Patterns[GpuBuilder] = Patterns(SPELLING)
+
+
+def prepare(b: GpuBuilder, program: Program) -> None:
+    FORMS.apply_once(program, b)
+    cse(program)
+
+
+@FORMS.on(ops.QuantizedConv, ops.QuantizedMatmul)
+def encode_for_dot(b: GpuBuilder, op: Quantized) -> Value | None:
+    """The weights become int8 around 0. What is left of their zero points multiplies row sums."""
+    if not b.has_kernel(op) or (isinstance(op, ops.QuantizedConv) and is_depthwise(op)):
+        return None
+    _, weights = op.operands.values()
+    if (centered := centered_bytes(op)) is not None:
+        return _product(b, op, b.constant(centered))
+    zeros = np.resize(op.weight_zero_points, weights.shape[-1])
+    if weights.dtype == np.uint8:
+        weights, zeros = b.bitcast(b.bitwise_xor(weights, 0x80), np.int8), zeros - 0x80
+    sums, groups = _product(b, op, weights), getattr(op, "groups", 1)
+    if not zeros.any():
+        return sums
+    row_sums = _product(b, op, b.constant(np.ones((*weights.shape[:-1], groups), np.int8)))
+    corrections = b.unsqueeze(row_sums, -1) * zeros.reshape(groups, -1)
+    return sums - b.reshape(corrections, sums.shape)
+
+
+def _product(b: GpuBuilder, op: Quantized, weights: Value) -> Value:
+    input, _ = op.operands.values()
+    return b.emit(
+        in_whole_steps(b, op, input, weights, op.input_zero_point, ByteDot.packed).replace(
+            weight_zero_points=(0,)
+        )
+    )

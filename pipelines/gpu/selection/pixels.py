@@ -1,0 +1,37 @@
+"""Maps, pools and depthwise convolutions."""
+
+import numpy as np
+
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.pipelines.fusion.selection import Convolution, is_float32
+from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.sliding import DepthwiseKernel, MapKernel, PoolKernel
+
+_THREADS = 128
+
+
+def call_map(b: GpuBuilder, destination: Destination) -> Value:
+    return b.dispatch(MapKernel(_THREADS, destination.layout.shape), destination)
+
+
+@selects(ops.Pool, when=lambda _, op: op.input.dtype in STORED_DTYPES)
+def pool(b: GpuBuilder, op: ops.Pool, destination: Destination) -> Value:
+    kernel = PoolKernel(_THREADS, op.infer().shape, op.window, op.reduction, op.kind == "mean")
+    return b.dispatch(kernel, destination, input=b.view(op.input))
+
+
+def is_depthwise(op: Convolution) -> bool:
+    has_type = isinstance(op, ops.QuantizedConv) or is_float32(op)
+    return has_type and op.filter_channels() == (1, op.groups)
+
+
+@selects(ops.Conv, ops.QuantizedConv, when=lambda _, op: is_depthwise(op), benefit=1)
+def depthwise(b: GpuBuilder, op: Convolution, destination: Destination) -> Value:
+    filter, zero = b.reshape(op.filter, (-1, op.groups)), 0
+    if isinstance(op, ops.QuantizedConv):
+        filter = b.cast(filter, np.int16) - np.array(op.weight_zero_points)
+        zero = op.input_zero_point
+    kernel = DepthwiseKernel(_THREADS, op.infer().shape, op.window, zero)
+    return b.dispatch(kernel, destination, op.multiply_adds, input=b.view(op.input), filter=filter)

@@ -1,0 +1,102 @@
+"""Convolutions and matrix products, of floats and of codes."""
+
+import math
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from netkiln._specs import TensorSpec
+from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.selection import (
+    Convolution,
+    Quantized,
+    is_float32,
+    is_pointwise,
+    matrices_of,
+)
+from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.costs import best_tiling
+from netkiln.pipelines.gpu.dots import ByteDot, Dot, TensorCoreDot
+from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
+from netkiln.pipelines.gpu.selection.lines import call_reduce
+
+_FEW_CHANNELS = 4  # which are read where they lie, even in planes
+_HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+def _has_dot(b: GpuBuilder, op: Op) -> bool:
+    if isinstance(op, Quantized):
+        return b.gpu.has_byte_dot and all(x.dtype.itemsize == 1 for x in op.operands.values())
+    return is_float32(op)
+
+
+@selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
+def matmul(b: GpuBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
+    *batch, depth, columns = op.rhs.shape
+    count = math.prod(batch)
+    product = Product(count, (op.lhs.size // (count * depth),), depth, columns)
+    input = b.view(op.lhs, (count, product.rows, depth))
+    return _multiply(b, op, product, input, b.reshape(op.rhs, (count, depth, columns)), destination)
+
+
+@selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
+def conv(b: GpuBuilder, op: Convolution, destination: Destination) -> Value:
+    (channels, outputs), pixels = op.filter_channels(), op.infer().shape[:-1]
+    product = Product(op.groups, pixels, channels, outputs // op.groups, op.window, True)
+    image = op.input.shape[:-1]
+    if is_pointwise(op):
+        product = replace(product, pixels=(image := (product.rows,)), window=NO_WINDOW)
+    is_narrow = op.input.shape[-1] <= _FEW_CHANNELS
+    storage, layout = b.view(op.input, (*image, op.groups, channels), by_element=is_narrow)
+    input = View(storage, layout.transposed((len(image), *range(len(image)), len(image) + 1)))
+    return _multiply(b, op, product, input, matrices_of(b, op), destination)
+
+
+def _multiply(
+    b: GpuBuilder, op: Op, product: Product, input: View, matrices: Value, destination: Destination
+) -> Value:
+    dot, result = _dot_for(b, op, matrices), op.infer()
+    tiling = best_tiling(b.gpu, dot, product)
+    kernel, weights = GemmKernel(tiling.threads, product, dot, tiling), _packed(b, dot, matrices)
+    if isinstance(op, Quantized) and op.input_zero_point:
+        destination = destination.after_adding(_offsets(b, op))
+    if tiling.splits == 1:
+        return b.dispatch(kernel, destination, op.multiply_adds, input=input, weights=weights)
+    parts = Destination.new(TensorSpec((tiling.splits, *result.shape), result.dtype))
+    sums = b.dispatch(kernel, parts, op.multiply_adds, input=input, weights=weights)
+    return call_reduce(b, "sum", sums, (1, tiling.splits, result.size), destination)
+
+
+def _dot_for(b: GpuBuilder, op: Op, matrices: Value) -> Dot:
+    if isinstance(op, Quantized):
+        return ByteDot(b.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point)
+    if b.precision != "f32" and matrices.constant is not None:
+        return TensorCoreDot(b.precision)
+    return Dot()
+
+
+def _packed(b: GpuBuilder, dot: Dot, matrices: Value) -> View:
+    """As [product, word, column...]. Float32 weights serve as they are."""
+    if dot.packed == 1:
+        return b.view(matrices)
+    if isinstance(dot, TensorCoreDot):
+        halves = np.asarray(matrices.constant).astype(_HALVES[dot.precision])
+        matrices = b.constant(halves.view(np.int16))
+    words = b.layout_transform(matrices, "BIO", f"BIO{dot.packed}i")
+    return View.whole(b.reshape(words, (*words.shape[:2], -1)))
+
+
+def _offsets(b: GpuBuilder, op: Quantized) -> Value:
+    """The kernel multiplies the input's codes with their zero point still in them."""
+    _, weights = op.operands.values()
+    axes = (
+        tuple(range(weights.rank - 1)) if isinstance(op, ops.QuantizedConv) else (weights.rank - 2,)
+    )
+    if weights.constant is None:
+        sums = b.reduce("sum", b.cast(weights, np.int32), axes)
+    else:
+        sums = b.constant(weights.constant.sum(axes, np.int32, keepdims=True))
+    return b.with_rank(sums * -op.input_zero_point, len(op.infer().shape))
