@@ -21,6 +21,7 @@ from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
+from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.pipelines.targets import Target
 from netkiln.pipelines.walking import children
@@ -67,10 +68,11 @@ def _write(program: Program, path: Path) -> None:
 def _amended(paused: Program, source: Program, target: Target) -> Program:
     with paused.editing():
         fill_constants(paused.module, source.parameters)
-        keep_scratch_memory(paused.module)
         if target.gpu is not None:
             fit_kernels(paused.module, source.kernels, target.gpu)
-        else:
+            add_staged_twins(paused.module)
+        keep_scratch_memory(paused.module)
+        if target.device == "cpu":
             for function in _definitions(paused.module.operation):
                 if function.sym_name.value not in source.kernels:  # those see to it themselves
                     keep_subnormals_in(function, target.architecture)

@@ -1,38 +1,43 @@
 """Keeps the memory of intermediate tensors from call to call.
 
 IREE allocates it for each call. The C library hands large blocks back to the system in between, and
-every page then faults again.
+every page then faults again. A GPU's driver is slower still.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from netkiln._mlir import arith, ir, stream, util
 from netkiln.pipelines.scalar import index
 
-_TRANSIENT = "!stream.resource<transient>"
+KEPT = "kiln.kept"  # marks the allocation of an input or result that no caller sees
+_INTERNAL = "!stream.resource<transient>", "!stream.resource<staging>"
 
 
 def keep_scratch_memory(module: ir.Module) -> None:
     """Calls take turns and end with a wait, so the entry points share their nth allocations."""
-    sharing: dict[int, list[ir.OpView]] = defaultdict(list)
+    sharing: dict[tuple[ir.Type, int], list[ir.OpView]] = defaultdict(list)
     for function in (op for op in module.body if isinstance(op, util.FuncOp)):
-        body = (op for block in function.regions[0] for op in block)
-        for number, allocation in enumerate(filter(_is_fixed_transient, body)):
-            sharing[number].append(allocation)
-    for number, allocations in sharing.items():
+        counts = Counter[ir.Type]()
+        for allocation in filter(
+            _is_scratch, (op for block in function.regions[0] for op in block)
+        ):
+            resource = allocation.result.type
+            sharing[resource, counts[resource]].append(allocation)
+            counts[resource] += 1
+    for number, allocations in enumerate(sharing.values()):
         _share(module, f"scratch_{number}", allocations)
 
 
-def _is_fixed_transient(operation: ir.OpView) -> bool:
+def _is_scratch(operation: ir.OpView) -> bool:
     return (
         isinstance(operation, stream.ResourceAllocaOp)
-        and str(operation.result.type) == _TRANSIENT
+        and (str(operation.result.type) in _INTERNAL or KEPT in operation.attributes)
         and isinstance(operation.storage_size.owner, arith.ConstantOp)
     )
 
 
 def _share(module: ir.Module, symbol: str, allocations: list[ir.OpView]) -> None:
-    resource, size = ir.Type.parse(_TRANSIENT), max(map(_size_of, allocations))
+    resource, size = allocations[0].result.type, max(map(_size_of, allocations))
     with ir.InsertionPoint(module.body):
         util.GlobalOp(symbol, ir.TypeAttr.get(resource), sym_visibility="private")
         initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))

@@ -11,7 +11,9 @@ from netkiln import _parameters
 from netkiln._artifact import INVALID_INPUT, LoadedArtifact
 from netkiln._devices import check_machine, open_device
 from netkiln._errors import NetkilnError, require
+from netkiln._signature import staged_name
 from netkiln._specs import Array, TensorSpec
+from netkiln._staging import Staging, host_buffer
 from netkiln._workers import worker_count, yielding_to_workers
 
 
@@ -25,15 +27,16 @@ class Executor:
         self._asked_threads = 1 if self._record.is_small else threads
         self._instance = rt.VmInstance()
         self._modules = _load_modules(self._instance, artifact)
-        self._functions = {
-            name: self._modules[-1].lookup_function(name) for name in self._record.entry_points
-        }
+        names = [*self._record.entry_points, *map(staged_name, self._record.entry_points)]
+        self._functions = {name: self._modules[-1].lookup_function(name) for name in names}
+        self._stagings: dict[str, Staging] = {}
         self._open_device()
         self.reset()
 
     def __del__(self) -> None:
         # The modules must go last. A device holds the GIL while it waits for its workers to end,
         # and a worker that is left with a module's memory needs the GIL to release it.
+        self._stagings = {}
         self._context = self._device_holder = self._device = None
 
     def _open_device(self) -> None:
@@ -72,19 +75,34 @@ class Executor:
         if self._is_orphaned:
             self._recover_from_fork()
         self._has_run = True
-        inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(results))
         try:
-            for array in arguments:
-                inputs.push_ref(self._upload(array))
-            with self._waiting():
-                self._context.invoke(self._functions[function], inputs, outputs)
-            return [
-                self._download(outputs.get_as_object(position, rt.HalBufferView), spec)
-                for position, spec in enumerate(results)
-            ]
+            if self._functions[staged_name(function)] is not None:
+                return self._call_staged(function, arguments)
+            return self._call_plain(function, arguments, results)
         except (RuntimeError, ValueError) as error:
             check = re.search(INVALID_INPUT.format("(.*)"), str(error))
             raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
+
+    def _call_staged(self, function: str, arguments: list[Array]) -> list[Array]:
+        if function not in self._stagings:
+            self._stagings[function] = Staging(self._device, self._record.entry_points[function])
+        staging, twin = self._stagings[function], self._functions[staged_name(function)]
+        staging.fill(arguments)
+        self._context.invoke(twin, staging.arguments, rt.VmVariantList(0))
+        return staging.results()
+
+    def _call_plain(
+        self, function: str, arguments: list[Array], results: list[TensorSpec]
+    ) -> list[Array]:
+        inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(results))
+        for array in arguments:
+            inputs.push_ref(self._upload(array))
+        with self._waiting():
+            self._context.invoke(self._functions[function], inputs, outputs)
+        return [
+            self._download(outputs.get_as_object(position, rt.HalBufferView), spec)
+            for position, spec in enumerate(results)
+        ]
 
     def _upload(self, array: Array) -> rt.HalBufferView:
         return self._device.allocator.allocate_buffer_copy(
@@ -104,11 +122,7 @@ class Executor:
 
     def _staged(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         """A GPU's own memory cannot be mapped."""
-        staging = self._device.allocator.allocate_buffer(
-            rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-            rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-            buffer.byte_length(),
-        )
+        staging = host_buffer(self._device, buffer.byte_length())
         copied = self._device.create_semaphore(0)
         self._device.queue_copy(buffer, staging, [(copied, 0)], [(copied, 1)])
         copied.wait(1)

@@ -49,6 +49,11 @@ def entry_point_name(number: int) -> str:
     return f"{ENTRY_POINT}_{number}" if number else ENTRY_POINT
 
 
+def staged_name(entry_point: str) -> str:
+    """Of the twin that a GPU artifact may have, which takes buffers in the host's memory."""
+    return f"{entry_point}_staged"
+
+
 def choose_entry_point(choices: Mapping[str, Signature], feeds: Mapping[str, ArrayLike]) -> str:
     """Goes by shape. Whatever else is wrong with the feeds, `Signature.arguments` reports."""
     first = choices[ENTRY_POINT].inputs
