@@ -26,10 +26,12 @@ def summing(
     most: int | None = None,
     terms: int = 1,
     block: int = BLOCK,
+    others: int = 0,
 ) -> Iterator[Index]:
     """As `loop`, for a body that adds `terms` terms to each of the `sums`. It is emitted once.
 
-    `most` bounds the number of steps, unless the ends are known.
+    `most` bounds the number of steps, unless the ends are known. The list ends in so many `others`,
+    which are carried and not summed.
     """
     if most is None:
         assert isinstance(start, int) and isinstance(stop, int)
@@ -39,18 +41,18 @@ def summing(
         return
     blocks = min(math.ceil(most / max(block // terms, 1)), block)
     span, totals = math.ceil(most / blocks), list(sums)
-    count = stop - start
+    count, summed = stop - start, len(sums) - others
     for number in loop((count + span - 1) // span, carrying=totals):
         first = start + number * span
-        sums[:] = [total.like(0) for total in totals]
+        sums[:] = *(total.like(0) for total in totals[:summed]), *totals[summed:]
         if span == 1:
             yield first
         else:
             is_whole = isinstance(count, int) and count % span == 0
             length = span if is_whole else index(stop - first).minimum(span)
-            for step in summing(length, sums, most=span, terms=terms, block=block):
+            for step in summing(length, sums, most=span, terms=terms, block=block, others=others):
                 yield first + step
-        totals[:] = map(Scalar.__add__, totals, sums)
+        totals[:] = *map(Scalar.__add__, totals, sums[:summed]), *sums[summed:]
     sums[:] = totals
 
 

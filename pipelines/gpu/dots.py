@@ -4,7 +4,7 @@ Tiles in shared memory hold 32-bit words: a float32, two halves or four bytes, w
 other along the depth. The input's tile is [row, depth] and the weights' is [depth, column].
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -45,8 +45,8 @@ class Dot:
         """How many numbers `read` can take at once from a pixel."""
         return LANES if channels % LANES == 0 else 1
 
-    def words(self, read: list[Scalar]) -> list[Scalar]:
-        return read
+    def next_word(self, read: Iterator[Scalar]) -> Scalar:
+        return next(read)
 
     def fits(self, tiling: Tiling) -> bool:
         return tiling.depth % (tiling.slices * self.stride) == 0
@@ -125,9 +125,9 @@ class TensorCoreDot(Dot):
     precision: Literal["f16", "bf16"]
     packed, word, stride = 2, I32, _QUAD * LANES
 
-    def words(self, read: list[Scalar]) -> list[Scalar]:
+    def next_word(self, read: Iterator[Scalar]) -> Scalar:
         rounding = f"cvt.rn.{self.precision}x2.f32 $0, $2, $1;"
-        return [_assembly(rounding, I32, 1, *read[n : n + 2])[0] for n in range(0, len(read), 2)]
+        return _assembly(rounding, I32, 1, next(read), next(read))[0]
 
     def fits(self, tiling: Tiling) -> bool:
         warp_rows, warp_columns = WARP // _QUAD * tiling.mr, _QUAD * tiling.nr

@@ -1,7 +1,7 @@
 """Matrix products, and convolutions as products whose rows are gathered (implicit GEMM)."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,11 +62,10 @@ def shared_granules(dot: Dot, tiling: Tiling) -> int:
 class GemmKernel(GpuKernel):
     """`input` is [product, batch, pixel..., channel], and `weights` is [product, word, column...].
 
-    copy the first step's tiles to shared memory
+    copy the first step's tiles to shared memory, and load the second's into registers
     for each step along the depth:
-        start to load the next step's tiles into registers
         for each word of the thread's slice:  sums[MR, NR] += input[MR] * weights[NR]
-        store the loaded tiles in shared memory, and wait for the other threads
+        store the registers in shared memory, start to load the next, and wait for the others
     add up the slices, and apply the epilogue
     """
 
@@ -91,44 +90,53 @@ class GemmKernel(GpuKernel):
         steps, stage = self.product.steps(dot, tiling), stage_granules(dot, tiling)
         shared = Shared.allocate(shared_granules(dot, tiling), dot.word)
         fetch = partial(self._fetch, input, weights, number, *corner)
-        fetch(split * steps)(shared)
+        first, ahead = fetch(split * steps), fetch(split * steps + 1) if steps > 1 else []
+        self._stash(shared, first)
         barrier()
-        sums = [Scalar.constant(0, dot.sums)] * (tiling.mr * tiling.nr)
-        terms = tiling.depth // tiling.slices
-        for step in summing(steps, sums, terms=terms, block=SUMMED_IN_A_ROW):
-            stash = fetch(split * steps + step + 1) if steps > 1 else None
-            self._multiply(shared + step % tiling.stages * stage, sums)
-            if stash and tiling.stages == 1:
+
+        # The loads are carried around the loop, or a compiler would move them down to their use.
+        count, terms = tiling.mr * tiling.nr, tiling.depth // tiling.slices
+        held = [*[Scalar.constant(0, dot.sums)] * count, *ahead]
+        for step in summing(steps, held, terms=terms, block=SUMMED_IN_A_ROW, others=len(ahead)):
+            held[:count] = self._multiplied(shared + step % tiling.stages * stage, held[:count])
+            if ahead and tiling.stages == 1:
                 barrier()
-            if stash:
-                stash(shared + (step + 1) % tiling.stages * stage)
+            if ahead:
+                self._stash(shared + (step + 1) % tiling.stages * stage, held[count:])
+                held[count:] = fetch(split * steps + step + 2)
             barrier()
+        sums = held[:count]
         granules = self._across_slices(shared, sums) if tiling.slices > 1 else self._own(sums)
         output.store(*(run for found in granules for run in self._runs(job, *found)))
 
     def _fetch(
         self, input: Buffer, weights: Buffer, number: Index, row: Index, column: Index, step: Index
-    ) -> Callable[[Shared], None]:
-        """Starts the loads of a step, and returns what stores them. Past the end they are zeros."""
-        dot, tiling, first = self.dot, self.tiling, step * self.tiling.depth
-        inputs = [
-            (cell, self._gather(input, number, row + cell.row, first + cell.column * LANES, cell))
-            for cell in cells(tiling.rows, tiling.depth // LANES, self.threads)
-        ]
-        factors = [
-            (cell, self._weights(weights, number, first + cell.row, column, cell))
-            for cell in cells(tiling.depth, tiling.columns // LANES, self.threads)
-        ]
+    ) -> list[Scalar]:
+        """The thread's part of a step's tiles. Past the end of the depth, it is zeros."""
+        first, fetched = step * self.tiling.depth, list[Scalar]()
+        for cell in self._input_cells():
+            fetched += self._gather(
+                input, number, row + cell.row, first + cell.column * LANES, cell
+            )
+        for cell in self._weight_cells():
+            fetched += self._weights(weights, number, first + cell.row, column, cell)
+        return fetched
 
-        def stash(stage: Shared) -> None:
-            input_pitch, weight_pitch = dot.pitches(tiling)
-            for cell, read in inputs:
-                cell.store(stage, cell.row * input_pitch + cell.column, dot.words(read))
-            for cell, words in factors:
-                at = dot.weight_row(cell.row) * weight_pitch + cell.column
-                cell.store(stage + tiling.rows * input_pitch, at, words)
+    def _stash(self, stage: Shared, fetched: list[Scalar]) -> None:
+        dot, tiling, values = self.dot, self.tiling, iter(fetched)
+        input_pitch, weight_pitch = dot.pitches(tiling)
+        for cell in self._input_cells():
+            words = [dot.next_word(values) for _ in range(LANES)]
+            cell.store(stage, cell.row * input_pitch + cell.column, words)
+        for cell in self._weight_cells():
+            at = tiling.rows * input_pitch + dot.weight_row(cell.row) * weight_pitch + cell.column
+            cell.store(stage, at, [next(values) for _ in range(LANES)])
 
-        return stash
+    def _input_cells(self) -> Iterator[Cell]:
+        return cells(self.tiling.rows, self.tiling.depth // LANES, self.threads)
+
+    def _weight_cells(self) -> Iterator[Cell]:
+        return cells(self.tiling.depth, self.tiling.columns // LANES, self.threads)
 
     def _gather(
         self, input: Buffer, number: Index, row: Index, word: Index, cell: Cell
@@ -161,7 +169,7 @@ class GemmKernel(GpuKernel):
             words += guarded(conditions, load, [Scalar.constant(0, self.dot.word)] * lanes)
         return words
 
-    def _multiply(self, stage: Shared, sums: list[Scalar]) -> None:
+    def _multiplied(self, stage: Shared, sums: list[Scalar]) -> list[Scalar]:
         dot, tiling = self.dot, self.tiling
         (input_pitch, weight_pitch), length = dot.pitches(tiling), tiling.depth // tiling.slices
         slice, thread = self._slice_and_thread()
@@ -171,6 +179,7 @@ class GemmKernel(GpuKernel):
             dot.multiply(
                 tiling, thread, inputs + word // LANES, weights + word * weight_pitch, sums
             )
+        return sums
 
     def _slice_and_thread(self) -> tuple[Index, Scalar]:
         thread, size = thread_id(), self.tiling.threads_per_slice
