@@ -4,13 +4,13 @@ The result runs as `python PACK.pyz` wherever iree-base-runtime and NumPy are in
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import sys
 import tempfile
 import zipapp
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,8 @@ import netkiln
 _CASE = """A case is a folder with inputs.npz, expected.npz and a case.json such as
 {"model": "net.ff", "weights": "w.safetensors", "rtol": 1e-4, "atol": 1e-5}. The model may be a
 .vmfb. Without expected.npz the NumPy evaluator supplies it. A case with an "error" is left out."""
+
+_BENCHMARK = "benchmark_gpu.py", "gpu_networks.py", "timing.py"
 
 
 def stage(case: Path, destination: Path, target: str) -> str | None:
@@ -49,25 +51,40 @@ def stage(case: Path, destination: Path, target: str) -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=_CASE)
-    parser.add_argument("cases", type=Path, nargs="+", help="cases, or folders of cases")
-    parser.add_argument("--target", required=True)
+    parser.add_argument("cases", type=Path, nargs="*", help="cases, or folders of cases")
+    parser.add_argument("--target", required=True, action="append", help="may be repeated")
+    parser.add_argument(
+        "--benchmark",
+        action="store_true",
+        help="add networks to time beside PyTorch on a GPU; both machines need torchvision and "
+        "transformers",
+    )
     parser.add_argument("--out", "-o", type=Path, required=True, metavar="PACK.pyz")
     given = parser.parse_args()
     files = sorted({file for path in given.cases for file in path.absolute().rglob("case.json")})
     cases = [file.parent for file in files if "error" not in json.loads(file.read_bytes())]
-    if not cases:
+    if not cases and not given.benchmark:
         parser.error("there is no case.json there")
 
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
         root = Path(scratch)
-        places = [root / "cases" / f"{n:04}-{case.name}" for n, case in enumerate(cases)]
-        problems = list(filter(None, pool.map(partial(stage, target=given.target), cases, places)))
+        jobs = [
+            (case, root / "cases" / f"{n:04}-{case.name} {target}", target)
+            for n, (case, target) in enumerate(itertools.product(cases, given.target))
+        ]
+        problems = list(filter(None, pool.map(stage, *zip(*jobs, strict=True))))
+        if given.benchmark:
+            from benchmark_gpu import compile_networks  # it imports PyTorch
+
+            compile_networks(root / "benchmark", given.target)
+            for name in _BENCHMARK:
+                shutil.copyfile(Path(__file__).with_name(name), root / name)
         (root / "netkiln").mkdir()
         for module in Path(netkiln.__file__).parent.glob("*.py"):  # the runtime is among these
             shutil.copyfile(module, root / "netkiln" / module.name)
         shutil.copyfile(Path(__file__).with_name("pack_main.py"), root / "__main__.py")
         zipapp.create_archive(root, given.out, compressed=True)
-    print(*problems, f"packed {len(cases) - len(problems)} of {len(cases)} cases", sep="\n")
+    print(*problems, f"packed {len(jobs) - len(problems)} of {len(jobs)} cases", sep="\n")
     sys.exit(bool(problems))
 
 

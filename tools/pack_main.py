@@ -23,6 +23,7 @@ from netkiln._specs import Array
 from netkiln._stock import stock_arguments
 
 _MOST_SECONDS = 600
+_RACE_SECONDS = 3
 
 
 def run_with_session(
@@ -111,12 +112,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(sys.argv[0]) as pack:
         pack.extractall(scratch)
         folders = [
-            f for f in Path(scratch).glob("cases/*") if fnmatch(f.name, f"*-{given.pattern}")
+            f for f in Path(scratch).glob("cases/*") if fnmatch(f.name, f"*-{given.pattern} *")
         ]
         with ThreadPoolExecutor(given.jobs) as pool:
             passed = sum(pool.map(check_apart, sorted(folders)))
-    print(f"{passed} of {len(folders)} pass")
-    sys.exit(not folders or passed < len(folders))
+        print(f"{passed} of {len(folders)} pass")
+        is_right = bool(folders)
+        if given.pattern == "*" and (networks := Path(scratch, "benchmark")).exists():
+            from benchmark_gpu import race  # it imports PyTorch
+
+            is_right = race(networks, given.seconds or _RACE_SECONDS)
+    sys.exit(not is_right or passed < len(folders))
 
 
 if __name__ == "__main__":
