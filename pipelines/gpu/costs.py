@@ -20,7 +20,7 @@ _MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
 
 
 def candidates(gpu: GpuModel, dot: Dot, product: Product) -> Iterator[Tiling]:
-    for tiling in _workgroups(gpu, dot):
+    for tiling in tilings(gpu, dot):
         too_tall = tiling.rows >= 2 * max(product.rows, WARP if dot.packed == 2 else 1)
         if too_tall or tiling.columns >= 2 * max(product.columns, WARP if dot.packed == 2 else 4):
             continue
@@ -30,7 +30,7 @@ def candidates(gpu: GpuModel, dot: Dot, product: Product) -> Iterator[Tiling]:
 
 
 @functools.cache
-def _workgroups(gpu: GpuModel, dot: Dot) -> list[Tiling]:
+def tilings(gpu: GpuModel, dot: Dot) -> list[Tiling]:
     found = []
     for (mr, nr), rows, columns, depth, slices in itertools.product(
         _REGISTER_TILES, (1, 2, *_SIZES), _SIZES, _SIZES, (1, 2, *_SIZES)

@@ -60,7 +60,7 @@ def pool_of_a_whole_image(b: Builder, op: ops.Pool) -> Value | None:
     window, x = op.window, op.input
     if window.size != op.input_sizes[1:-1] or window.is_padded or x.dtype != np.float32:
         return None
-    reduced = b.reduce(op.reduction, x, range(1, x.rank - 1))
+    reduced = b.reduce(op.reduction, x, [n for n, a in enumerate(op.layout) if a not in "NC"])
     return reduced / math.prod(window.size) if op.kind == "mean" else reduced
 
 

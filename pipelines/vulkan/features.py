@@ -1,6 +1,6 @@
 """What a Vulkan device must have to run legalized IR."""
 
-from netkiln._mlir import arith, ir, scf, tensor
+from netkiln._mlir import arith, ir, scf, stream, tensor
 from netkiln._record import LONG_LOOPS
 from netkiln.dialect import Program
 from netkiln.pipelines.walking import children, nested
@@ -13,17 +13,21 @@ _FEATURES = {
     "i64": ("shaderInt64",),
     "f64": ("shaderFloat64",),
 }
+_PACKED_DOTS = "spirv.SDot", "spirv.SUDot"
 _MOST_SHORT_STEPS = 65_535
 
 
 def required_features(program: Program) -> tuple[str, ...]:
     features: set[str] = set()
-    for function in program.functions:
-        for operation in nested(function):
-            for value in (*operation.operands, *operation.results):
-                features.update(_features_of(value.type))
-        if any(_steps(operation) >= _MOST_SHORT_STEPS for operation in function.entry_block):
-            features.add(LONG_LOOPS)
+    for operation in nested(program.module.operation):
+        for value in (*operation.operands, *operation.results):
+            features.update(_features_of(value.type))
+        if operation.operation.name in _PACKED_DOTS:
+            features.add("shaderIntegerDotProduct")
+    kernels = (op for op in program.module.body if isinstance(op, stream.ExecutableOp))
+    loop_nests = (op for function in program.functions for op in function.entry_block)
+    if any(_steps(dispatch) >= _MOST_SHORT_STEPS for dispatch in (*kernels, *loop_nests)):
+        features.add(LONG_LOOPS)
     return tuple(sorted(features))
 
 

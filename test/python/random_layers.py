@@ -143,6 +143,18 @@ class RandomLayers(RandomOps):
         x = self.image(self.pick(*CHANNELS[5:]))
         return lambda b, value: b.reduce("sum", value(x), [1, 2]) / 7
 
+    def reduced(self):
+        """Along neighbouring axes, which may be longer than a workgroup."""
+        shape = self.pick(1, 3, 50), self.pick(2, 37, 700), self.pick(1, 3), self.pick(1, 5, 64)
+        x, kind, axes = self.feed(shape), self.pick("sum", "max", "min"), self.pick([1], [1, 2, 3])
+        return lambda b, value: b.reduce(kind, b.softmax(value(x), 1), axes) * 9
+
+    def deep(self):
+        """A product of many steps and several tiles, whose sums are taken in blocks."""
+        depth, columns = self.pick(600, 1101, 2304), self.pick(68, 133)
+        x, matrix = self.feed((self.pick(1, 70, 140), depth)), self.filter(depth, columns)
+        return self.fused(lambda b, value: b.matmul(value(x), value(matrix)), -1)
+
     def attention(self):
         heads, depth, features = self.pick(1, 3), self.pick(5, 32), self.pick(7, 32)
         queries, keys = self.pick(1, 16, 37, 64), self.pick(1, 20, 131, 300)

@@ -1,4 +1,4 @@
-"""Gives products of codes the form that the packed dot instructions take. Results stay exact."""
+"""Rewrites that give ops the form that their kernels take."""
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from netkiln.pipelines.fusion.spelling import SPELLING
 from netkiln.pipelines.gpu.builder import GpuBuilder
 from netkiln.pipelines.gpu.dots import ByteDot
 from netkiln.pipelines.gpu.selection.pixels import is_depthwise
+from netkiln.pipelines.legalize.reductions import pool_of_a_whole_image
 from netkiln.pipelines.passes import cse
 from netkiln.pipelines.patterns import Patterns
 
 FORMS: Patterns[GpuBuilder] = Patterns(SPELLING)
+FORMS.on(ops.Pool)(pool_of_a_whole_image)
 
 
 def prepare(b: GpuBuilder, program: Program) -> None:
