@@ -34,7 +34,7 @@ class GpuModel(NamedTuple):
     has_tensor_cores: bool = False
 
 
-LARGE_NVIDIA = GpuModel(132, 512, 48 * 1024, 64, has_tensor_cores=True)  # an H100
+LARGE_NVIDIA = GpuModel(132, 256, 48 * 1024, 64, has_tensor_cores=True)  # an H100
 PORTABLE = GpuModel(32, 128, 16 * 1024, 32)  # within what Vulkan promises of every device
 
 

@@ -1,105 +1,122 @@
-"""Chooses a product's tiling, by a model of how long a GPU takes. Times are in cycles."""
+"""Chooses a product's tiling, by a model of how many cycles a GPU's core takes.
+
+The model weighs all tilings at once: each field of its `Tiling` is an array.
+"""
 
 import functools
 import itertools
-from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.gpu.dots import WARP, Dot, TensorCoreDot
+from netkiln.pipelines.gpu.dots import WARP, Dot
 from netkiln.pipelines.gpu.gemm import SUMMED_IN_A_ROW, Product, shared_granules
-from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES
+from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES, WORD_BYTES, lanes_for
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.targets import GpuModel
 
+Numbers: TypeAlias = Any  # one for each tiling
+
 _REGISTER_TILES = (1, 4), (2, 4), (4, 4), (8, 4), (2, 8), (4, 8), (8, 8)
-_SIZES = 4, 8, 16, 32, 64, 128, 256
+_POWERS = 1, 2, 4, 8, 16, 32, 64, 128, 256
 _SPLITS = 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024
-_MOST_UNROLLED = 2048  # multiply-adds of a step
-_MOST_PREFETCHED = 48  # registers
+_MOST_UNROLLED = 1024  # multiply-adds of a thread's step
+_MOST_FETCHED = 32  # registers
 _MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
 
+# What a core has, and what it does in a cycle.
+_REGISTERS, _THREAD_REGISTERS, _SHARED_BYTES, _WARPS = 65_536, 255, 200_000, 64
+_ISSUED = 4  # instructions of a warp
+_CACHE_BYTES = 35  # from the second-level cache
 
-def candidates(gpu: GpuModel, dot: Dot, product: Product) -> Iterator[Tiling]:
-    for tiling in tilings(gpu, dot):
-        too_tall = tiling.rows >= 2 * max(product.rows, WARP if dot.packed == 2 else 1)
-        if too_tall or tiling.columns >= 2 * max(product.columns, WARP if dot.packed == 2 else 4):
-            continue
-        steps = product.steps(dot, tiling)
-        splits = (n for n in _SPLITS if n == 1 or 2 * n <= steps)
-        yield from (tiling._replace(splits=n) for n in splits if steps <= n * _MOST_STEPS)
-
-
-@functools.cache
-def tilings(gpu: GpuModel, dot: Dot) -> list[Tiling]:
-    found = []
-    for (mr, nr), rows, columns, depth, slices in itertools.product(
-        _REGISTER_TILES, (1, 2, *_SIZES), _SIZES, _SIZES, (1, 2, *_SIZES)
-    ):
-        tiling = Tiling(rows, columns, depth, mr, nr, slices)
-        if not WARP <= tiling.threads <= gpu.threads or mr * nr > gpu.sums or not dot.fits(tiling):
-            continue
-        is_short = depth // slices * mr * nr <= _MOST_UNROLLED
-        if not is_short or _prefetched(dot, tiling) > _MOST_PREFETCHED:
-            continue
-        staged = (tiling._replace(stages=stages) for stages in (2, 1))
-        found += [t for t in staged if shared_granules(dot, t) * GRANULE_BYTES <= gpu.shared_bytes][
-            :1
-        ]
-    return found
-
-
-def _prefetched(dot: Dot, tiling: Tiling) -> int:
-    """The registers that hold a thread's part of the next step."""
-    inputs, weights = (
-        ceil_div(n * tiling.depth, LANES * tiling.threads) * LANES
-        for n in (tiling.rows, tiling.columns)
-    )
-    return inputs * (2 if isinstance(dot, TensorCoreDot) else 1) + weights
-
-
-def _registers(dot: Dot, product: Product, tiling: Tiling) -> int:
-    is_long = product.steps(dot, tiling) * tiling.depth // tiling.slices > SUMMED_IN_A_ROW
-    sums = tiling.mr * tiling.nr * (2 if is_long and dot.sums.kind == "f" else 1)
-    return sums + LANES * tiling.mr + 2 * tiling.nr + _prefetched(dot, tiling) * 3 // 2 + 24
-
-
-def cycles(gpu: GpuModel, dot: Dot, product: Product, tiling: Tiling) -> float:
-    registers = _registers(dot, product, tiling)
-    if registers > min(255, 65536 // tiling.threads):
-        return float("inf")
-    t, warps = tiling, tiling.threads // WARP
-    jobs = (
-        product.count
-        * t.splits
-        * ceil_div(product.rows, t.rows)
-        * ceil_div(product.columns, t.columns)
-    )
-    per_core = ceil_div(jobs, gpu.cores)
-    resident = min(
-        65536 // (registers * t.threads),
-        200_000 // (shared_granules(dot, t) * 16),
-        64 // warps,
-        32,
-        per_core,
-    )
-    length = t.depth // t.slices
-    tensor = isinstance(dot, TensorCoreDot)
-    loads = length * (t.mr + t.nr) / 4 / (4 if tensor else 1)
-    fetch = (
-        _prefetched(dot, t) / dot.longest_run(product.channels) * (12 if product.window.size else 6)
-    )
-    issue = length * t.mr * t.nr / (4 if tensor else 1) + loads + fetch + 10
-    busy = max(
-        issue * warps / 4,
-        loads * warps * 2.5 + _prefetched(dot, t) * warps,
-        (t.rows + t.columns) * t.depth * 4 / 35,
-    )
-    step = ((resident * busy) ** 2 + (500 + issue) ** 2) ** 0.5
-    ends = 2000 + resident * t.rows * t.columns * (1 + t.slices) / 16
-    total = per_core / resident * (product.steps(dot, t) * step + ends)
-    return total + (6000 if t.splits > 1 else 0)
+# In cycles.
+_LATENCY = 500  # of a load
+_SHARED_LOAD, _SHARED_STORE = 2.2, 4  # of a warp's granules
+_START = 2000  # of a workgroup
+_LAUNCH = 6000  # of a second kernel
 
 
 @functools.cache
 def best_tiling(gpu: GpuModel, dot: Dot, product: Product) -> Tiling:
-    return min(candidates(gpu, dot, product), key=functools.partial(cycles, gpu, dot, product))
+    table = _table(gpu, dot)
+    return Tiling(*table[np.argmin(cycles(gpu, dot, product, Tiling(*table.T)))].tolist())
+
+
+@functools.cache
+def _table(gpu: GpuModel, dot: Dot) -> Numbers:
+    return np.array([t._replace(splits=n) for t in tilings(gpu, dot) for n in _SPLITS])
+
+
+def tilings(gpu: GpuModel, dot: Dot) -> list[Tiling]:
+    """Those that the GPU can run, in two stages if it has the shared memory."""
+    found = []
+    sizes = itertools.product(_POWERS, _POWERS[2:], _POWERS[2:], _REGISTER_TILES, _POWERS)
+    for rows, columns, depth, (mr, nr), slices in sizes:
+        tiling = Tiling(rows, columns, depth, mr, nr, slices)
+        if not WARP <= tiling.threads <= gpu.threads or mr * nr > gpu.sums or not dot.fits(tiling):
+            continue
+        if depth // slices * mr * nr <= _MOST_UNROLLED and _fetched(dot, tiling) <= _MOST_FETCHED:
+            staged = (tiling._replace(stages=stages) for stages in (2, 1))
+            found += [t for t in staged if _shared_bytes(dot, t) <= gpu.shared_bytes][:1]
+    return found
+
+
+def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
+    """Infinite for a tiling that would spill registers, or has splits without work."""
+    registers, steps, warps = _registers(dot, product, t), product.steps(dot, t), t.threads // WARP
+    tiles = ceil_div(product.rows, t.rows) * ceil_div(product.columns, t.columns)
+    jobs = ceil_div(product.count * tiles * t.splits, gpu.cores)
+    room = _REGISTERS // (registers * t.threads), _SHARED_BYTES // _shared_bytes(dot, t)
+    resident = np.minimum.reduce([jobs, *room, _WARPS // warps]).clip(1)
+    alone, busy = _step_cycles(dot, product, t)
+    step = np.hypot(_LATENCY + alone, resident * busy)
+    stores = t.rows * t.columns * WORD_BYTES * (1 + t.slices / 4) / _CACHE_BYTES
+    total = jobs / resident * (_START + steps * step) + jobs * stores
+    total += np.where(t.splits > 1, _LAUNCH + jobs * stores, 0)
+    fits = (registers <= _THREAD_REGISTERS) & (room[0] > 0) & (steps <= _MOST_STEPS)
+    return np.where(fits & ((t.splits == 1) | (steps > 1)), total, np.inf)
+
+
+def _step_cycles(dot: Dot, product: Product, t: Tiling) -> tuple[Numbers, Numbers]:
+    """How long a warp would take alone, and how long a workgroup keeps the busiest unit."""
+    words, warps = t.depth // t.slices * LANES / dot.stride, t.threads // WARP
+    shared_loads, granules = words * (t.mr + t.nr) / LANES, _fetched(dot, t) / LANES
+    addressing = _loads(dot, product, t) * (12 if product.window.size else 6)
+    instructions = words * t.mr * t.nr + shared_loads + addressing
+    units = (
+        instructions * warps / _ISSUED,
+        (shared_loads * _SHARED_LOAD + granules * _SHARED_STORE) * warps,
+        granules * GRANULE_BYTES * t.threads / _CACHE_BYTES,
+    )
+    return instructions, np.linalg.norm(units, 3, axis=0)
+
+
+def _granules(t: Tiling) -> tuple[Numbers, Numbers]:
+    """That a thread copies in a step, of the input and of the weights."""
+    each = LANES * t.threads
+    return ceil_div(t.rows * t.depth, each), ceil_div(t.columns * t.depth, each)
+
+
+def _fetched(dot: Dot, t: Tiling) -> Numbers:
+    """The registers that hold a thread's part of the next step."""
+    inputs, weights = _granules(t)
+    return (inputs * dot.held + weights) * LANES
+
+
+def _loads(dot: Dot, product: Product, t: Tiling) -> Numbers:
+    inputs, weights = _granules(t)
+    runs = LANES * dot.packed // dot.longest_run(product.channels)
+    return inputs * runs + weights * (LANES // lanes_for(product.columns))
+
+
+def _registers(dot: Dot, product: Product, t: Tiling) -> Numbers:
+    """A little more than `ptxas` was seen to need."""
+    is_long = product.steps(dot, t) * t.depth // t.slices > SUMMED_IN_A_ROW
+    sums = t.mr * t.nr * (1 + is_long * (dot.sums.kind == "f"))
+    addresses = _loads(dot, product, t) * (4 if product.window.size else 3)
+    return sums + LANES * t.mr + 2 * t.nr + _fetched(dot, t) + addresses + 28
+
+
+def _shared_bytes(dot: Dot, t: Tiling) -> Numbers:
+    return shared_granules(dot, t) * GRANULE_BYTES

@@ -12,6 +12,7 @@ import numpy as np
 
 from netkiln._mlir import ir, llvm
 from netkiln._specs import DType
+from netkiln.pipelines.emit.indexing import unravel
 from netkiln.pipelines.gpu.memory import LANES, WORD_BYTES, Buffer
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared
@@ -30,6 +31,7 @@ class Dot:
     """
 
     packed: ClassVar[int] = 1  # numbers in a word
+    held: ClassVar[int] = 1  # registers that `read` fills for a word
     word: ClassVar[DType] = F32
     sums: ClassVar[DType] = F32
     stride: ClassVar[int] = LANES  # words of depth that `multiply` takes at a time
@@ -60,10 +62,15 @@ class Dot:
         return step
 
     def places(self, tiling: Tiling, thread: Scalar) -> tuple[list[Index], list[Index]]:
-        """The rows of a thread's sums, and the granules of their columns."""
+        """The rows of a thread's sums, and the granules of their columns.
+
+        Four neighbours form a square, since shared memory serves pairs of equal reads as one.
+        """
         down, across = tiling.rows // tiling.mr, tiling.columns // tiling.nr
-        rows = [thread // across + n * down for n in range(tiling.mr)]
-        return [*rows], [thread % across + n * across for n in range(tiling.nr // LANES)]
+        high, wide = min(down, 2), min(across, 2)
+        band, pair, lower, right = unravel(thread, (down // high, across // wide, high, wide))
+        rows = [band * high + lower + n * down for n in range(tiling.mr)]
+        return rows, [pair * wide + right + n * across for n in range(tiling.nr // LANES)]
 
     def multiply(
         self, tiling: Tiling, thread: Scalar, inputs: Shared, weights: Shared, sums: list[Scalar]
@@ -123,7 +130,7 @@ class TensorCoreDot(Dot):
     """
 
     precision: Literal["f16", "bf16"]
-    packed, word, stride = 2, I32, _QUAD * LANES
+    packed, held, word, stride = 2, 2, I32, _QUAD * LANES
 
     def next_word(self, read: Iterator[Scalar]) -> Scalar:
         rounding = f"cvt.rn.{self.precision}x2.f32 $0, $2, $1;"

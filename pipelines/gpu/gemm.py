@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from netkiln._specs import Shape
 from netkiln.dialect import Window
@@ -52,10 +55,10 @@ def stage_granules(dot: Dot, tiling: Tiling) -> int:
     return tiling.rows * input_pitch + tiling.depth * weight_pitch
 
 
-def shared_granules(dot: Dot, tiling: Tiling) -> int:
+def shared_granules(dot: Dot, tiling: Tiling) -> Any:
     """The slices' sums take the place of the tiles in the end."""
-    sums = tiling.slices * tiling.rows * tiling.columns // LANES if tiling.slices > 1 else 0
-    return max(tiling.stages * stage_granules(dot, tiling), sums)
+    sums = (tiling.slices > 1) * tiling.slices * tiling.rows * tiling.columns // LANES
+    return np.maximum(tiling.stages * stage_granules(dot, tiling), sums)
 
 
 @dataclass(frozen=True)

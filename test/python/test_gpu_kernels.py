@@ -132,7 +132,8 @@ def products_in_halves():
 
 
 @pytest.mark.parametrize(
-    "tiling", [Tiling(32, 64, 32, 2, 8, slices=2, stages=1), slow(Tiling(64, 64, 16, 4, 8, splits=2))]
+    "tiling",
+    [Tiling(32, 64, 32, 2, 8, slices=2, stages=1), slow(Tiling(64, 64, 16, 4, 8, splits=2))],
 )
 def test_the_tensor_cores_operands(tiling, gpu, monkeypatch):
     monkeypatch.setattr(dots, "_assembly", spelled_out)
