@@ -70,13 +70,13 @@ def race(folder: Path, seconds: float) -> bool:
         singles, halves = build_network(name).cuda(), build_network(name).cuda().half()
         sessions = {path.stem: netkiln.Session(path) for path in sorted((folder / name).iterdir())}
         for feeds in map(partial(feeds_for, name), BATCHES):
-            peers = {
+            peers: dict[str, Callable[[], Array]] = {
                 "eager": partial(_eager, singles, torch.float32, *feeds.values()),
                 "graph": _as_cuda_graph(singles, *feeds.values()),
                 "eager f16": partial(_eager, halves, torch.float16, *feeds.values()),
             }
             ours = {label: partial(session.run, feeds) for label, session in sessions.items()}
-            times, expected = interleaved_medians(peers | ours, seconds), peers["eager"]()
+            times, expected = interleaved_medians({**peers, **ours}, seconds), peers["eager"]()
             print(
                 f"{name}, batch {len(expected)}:",
                 *(f"{p} {times[p] * 1000:.2f} ms," for p in peers),

@@ -12,6 +12,7 @@ from netkiln.dialect.types import spec_of
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_EPILOGUE = 16
+_MOST_READ = 10  # by an epilogue. On CUDA, IREE binds at most 16 tensors to a kernel.
 _LEAST_MAPPED_CHANNELS = 8
 _LEAST_MAPPED_ELEMENTS = 1024
 
@@ -57,6 +58,8 @@ class Grouping:
                 break
             if self._waits(reader, run) or self._reads_stored_booleans(reader, run):
                 break
+            if len(self._tensors_read([*run[1:], reader])) > _MOST_READ:
+                break
             run.append(reader)
             waiting = [other for other in waiting if other is None or other != reader]
             if not waiting and self._ends_well(reader):
@@ -85,6 +88,12 @@ class Grouping:
                 value = self._values[operand]
                 if isinstance(value.producer, ops.Dequantize) and value.has_one_use:
                     yield operand
+
+    def _tensors_read(self, steps: list[ir.Value]) -> set[ir.Value]:
+        steps = [*steps, *(feeder for step in steps for feeder in self._feeders(step))]
+        outside = {x for step in steps for x in step.owner.operands if x not in steps}
+        known = (self._values[x] for x in outside if x in self._values)
+        return outside - {x.handle for x in known if x.size == 1 and x.constant is not None}
 
     def _reads_stored_booleans(self, handle: ir.Value, run: list[ir.Value]) -> bool:
         outside = (x for x in handle.owner.operands if x not in run)

@@ -24,6 +24,7 @@ class Gpu(NamedTuple):
     name: str
     driver: rt.HalDriver
     identifier: int
+    path: str  # by which IREE's tools know it
     report: str  # the driver's own
 
     @property
@@ -38,7 +39,13 @@ def find_gpus(device: Device) -> list[Gpu]:
     try:
         driver = create_hal_driver(device)
         found = [
-            Gpu(info["name"], driver, info["device_id"], driver.dump_device_info(info["device_id"]))
+            Gpu(
+                info["name"],
+                driver,
+                at := info["device_id"],
+                info["path"],
+                driver.dump_device_info(at),
+            )
             for info in driver.query_available_devices()
         ]
     except (RuntimeError, ValueError):  # no driver is installed, or it has no device

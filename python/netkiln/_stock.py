@@ -15,12 +15,12 @@ def stock_arguments(artifact: Path, record: Record, function: str, arrays: Path)
 
 
 def input_arguments(
-    artifact: Path, record: Record, function: str, arrays: Path, *, in_one_thread: bool = False
+    artifact: Path, record: Record, function: str, arrays: Path, device: str | None = None
 ) -> list[str]:
     signature, archive = record.entry_points[function], archive_beside(artifact)
-    on_cpu = "local-sync" if in_one_thread else "local-task"
+    default = "local-task" if record.device == "cpu" else record.device
     return [
-        f"--device={on_cpu if record.device == 'cpu' else record.device}",
+        f"--device={device or default}",
         *[LOCAL_MEMORY_FLAG] * (record.device == "cpu"),
         f"--module={artifact}",
         *([] if record.external_weights is None else [f"--parameters={SCOPE}={archive}"]),

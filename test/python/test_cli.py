@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 import netkiln
 from netkiln import _cli, _opt
+from netkiln._devices import find_gpus
 from onnx_models import model_of, normal
-from support import DIGITS, assert_same, tool
+from support import DIGITS, assert_same, needs, tool
 
 
 def test_compile_run_and_bench(tmp_path, image):
@@ -40,21 +41,25 @@ def test_compile_run_and_bench(tmp_path, image):
     assert re.match("median [0-9.]+ ms", netkiln_("bench", "n.vmfb", "--seconds", "0.1"))
 
 
-@pytest.mark.parametrize("threads", ["1", "2"])
-def test_a_profile_names_the_nodes_of_every_kernel(tmp_path, threads):
+@pytest.mark.parametrize(("target", "threads"), [("cpu", "1"), ("cpu", "2"), ("vulkan", "1")])
+def test_a_profile_names_the_nodes_of_every_kernel(tmp_path, target, threads):
+    needs(target == "cpu" or find_gpus(target), "a Vulkan device")
     text = "y = MatMul(x, w) z = Relu(y) s = Softmax<axis = 0>(z)"
     proto, _ = model_of(13, text, {"x": normal(256, 256)}, {"w": normal(256, 128)})
     for node, name in zip(proto.graph.node, ['[/red] "é"', "relu", "[b]soft\nmax"], strict=True):
         node.name = name
     onnx.save(proto, tmp_path / "m.onnx")
-    netkiln.load(tmp_path / "m.onnx").compile(external_weights=True).save(tmp_path / "m.vmfb")
+    netkiln.load(tmp_path / "m.onnx").compile(target, external_weights=True).save(
+        tmp_path / "m.vmfb"
+    )
     options = "--profile", "--seconds=0.05", "--threads", threads
     _, _, *rows, total = tool("netkiln", "bench", tmp_path / "m.vmfb", *options).stdout.splitlines()
     (product,) = (row.split(maxsplit=6) for row in rows if "matmul_" in row)
     milliseconds, _, calls, speed, _, _, nodes = product
     assert (calls, nodes.strip()) == ("1", """'[/red] "é"'""")
-    assert float(milliseconds) * float(speed) == pytest.approx(2 * 256 * 256 * 128 / 1e6, rel=0.1)
-    assert [row for row in rows if "main_dispatch" in row and "[b]soft\\nmax" in row]
+    assert 2 * 256 * 256 * 128 / 1e6 / float(milliseconds) == pytest.approx(float(speed), 0.1, 0.05)
+    softmax = "main_dispatch" if target == "cpu" else "softmax"
+    assert [row for row in rows if softmax in row and "[b]soft\\nmax" in row]
     assert "in kernels" in total
 
 

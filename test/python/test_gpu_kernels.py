@@ -203,3 +203,10 @@ def test_more_workgroups_than_fit_along_an_axis(gpu):
     feeds = {"x": RandomLayers(0).array((1, 8_400_001, 1))}
     geometry = {"window": Window((2,)), "layout": "NWC"}
     check(build_model(feeds, lambda b, x: [b.emit(ops.Pool(x, "max", **geometry))]), feeds)
+
+
+def test_no_kernel_has_more_tensors_than_cuda_binds():
+    feeds = {f"x{n}": np.zeros((4, 4), "f") for n in range(20)}
+    model = build_model(feeds, lambda b, x, y, *others: [sum(others, b.matmul(x, y))])
+    kernels = kernels_of(model.compile("cuda")._vmfb).values()
+    assert max(ptx.count(".param .u64") for ptx in kernels) in range(10, 17)

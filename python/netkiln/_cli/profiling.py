@@ -30,4 +30,4 @@ def print_profile(times: Sequence[KernelTime]) -> None:
         )
     console = Console()
     console.print(table) if console.is_terminal else Console(width=_PIPE_WIDTH).print(table)
-    print(f"{total * 1000:.3f} ms in kernels, summed over the threads")
+    print(f"{total * 1000:.3f} ms in kernels, with those that run at once added up")

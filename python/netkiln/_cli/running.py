@@ -84,7 +84,7 @@ def bench(
             if profile:
                 runs = min(len(times), _MOST_PROFILED_RUNS)
                 with showing("profiling"):
-                    kernels = _profile.profile(artifact, feeds, threads, runs)
+                    kernels = _profile.profile(artifact, feeds, runs, threads, gpu)
                 print_profile(kernels)
 
 
