@@ -23,6 +23,7 @@ _POWERS = 1, 2, 4, 8, 16, 32, 64, 128, 256
 _SPLITS = 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024
 _MOST_UNROLLED = 1024  # multiply-adds of a thread's step
 _MOST_FETCHED = 32  # registers
+_FILLING = 2048  # results that keep a core busy, so that the depth need not be split
 _MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
 
 # What a core has, and what it does in a cycle.
@@ -63,7 +64,7 @@ def tilings(gpu: GpuModel, dot: Dot) -> list[Tiling]:
 
 
 def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
-    """Infinite for a tiling that would spill registers, or has splits without work."""
+    """Infinite for a tiling that would spill registers, or splits without need."""
     registers, steps, warps = _registers(dot, product, t), product.steps(dot, t), t.threads // WARP
     tiles = ceil_div(product.rows, t.rows) * ceil_div(product.columns, t.columns)
     jobs = ceil_div(product.count * tiles * t.splits, gpu.cores)
@@ -75,7 +76,9 @@ def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
     total = jobs / resident * (_START + steps * step) + jobs * stores
     total += np.where(t.splits > 1, _LAUNCH + jobs * stores, 0)
     fits = (registers <= _THREAD_REGISTERS) & (room[0] > 0) & (steps <= _MOST_STEPS)
-    return np.where(fits & ((t.splits == 1) | (steps > 1)), total, np.inf)
+    is_small = product.count * product.rows * product.columns < gpu.cores * _FILLING
+    may_split = (steps > 1) & (is_small or product.depth > _MOST_STEPS)
+    return np.where(fits & ((t.splits == 1) | may_split), total, np.inf)
 
 
 def _step_cycles(dot: Dot, product: Product, t: Tiling) -> tuple[Numbers, Numbers]:
@@ -114,7 +117,7 @@ def _registers(dot: Dot, product: Product, t: Tiling) -> Numbers:
     """A little more than `ptxas` was seen to need."""
     is_long = product.steps(dot, t) * t.depth // t.slices > SUMMED_IN_A_ROW
     sums = t.mr * t.nr * (1 + is_long * (dot.sums.kind == "f"))
-    addresses = _loads(dot, product, t) * (4 if product.window.size else 3)
+    addresses = _loads(dot, product, t) * (7 if product.window.size else 3)
     return sums + LANES * t.mr + 2 * t.nr + _fetched(dot, t) + addresses + 28
 
 

@@ -43,12 +43,14 @@ def _allow_shared_memory(variant: ir.OpView, size: int) -> None:
 
 
 def _offsets(offset: ir.Value) -> Iterator[int]:
-    """One for each call of the kernel. The bindings can open IREE's assumptions only as text."""
+    """One for each call of the kernel, or the ends and the step of a range of them."""
     if isinstance(offset.owner, arith.ConstantOp):
         yield offset.owner.value.value
-    else:
-        calls = offset.owner.attributes["assumptions"][ir.OpResult(offset).result_number]
-        yield from map(int, re.findall(r"umax = (\d+)", str(calls)))
+        return
+    for call in offset.owner.attributes["assumptions"][ir.OpResult(offset).result_number]:
+        known = dict(re.findall(r"(\w+) = (\d+)", str(call)))  # the bindings cannot open it
+        ends = {int(known["umin"]), int(known["umax"])}
+        yield from ends if len(ends) == 1 else (*ends, int(known.get("udiv", 1)))
 
 
 def _granule_bytes(memory: ir.Value) -> int:

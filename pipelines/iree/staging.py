@@ -19,7 +19,7 @@ class _Range(NamedTuple):
 
 
 def add_staged_twins(module: ir.Module) -> None:
-    """A function with state, or with several submissions, gets none."""
+    """A function gets none if it has state, submits twice, or returns an input as it is."""
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
         if _can_be_staged(function):
             with ir.InsertionPoint(function):

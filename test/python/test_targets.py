@@ -96,7 +96,9 @@ def test_a_pack_times_what_is_right_and_reports_what_is_wrong(digits_vmfb, image
     np.savez(tmp_path / "bad" / "expected.npz", probabilities=np.full((1, 10), 0.5, "f"))
     checked = pack(tmp_path, "cpu", "--seconds=0.01")
     assert checked.returncode == 1
-    assert re.fullmatch(r"bad: wrong: 10 of 10 .*\ngood: [0-9.]+ ms\n1 of 2 pass\n", checked.stdout)
+    assert re.fullmatch(
+        r"bad cpu: wrong: 10 of 10 .*\ngood cpu: [0-9.]+ ms\n1 of 2 pass\n", checked.stdout
+    )
 
 
 @pytest.mark.slow

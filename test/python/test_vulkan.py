@@ -10,6 +10,7 @@ import netkiln
 from caffe2_cases import CASES
 from netkiln import NetkilnError, _devices
 from netkiln._artifact import read_record
+from netkiln._executor import Executor
 from netkiln.dialect import ops
 from random_ops import RandomOps
 from support import assert_same, build_model, needs, slow, tool
@@ -141,3 +142,20 @@ def test_external_weights_and_the_choice_of_device(digits, image, tmp_path):
         netkiln.Session(path, gpu=99)
     no_driver = os.environ | dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), os.devnull)
     assert "no vulkan device was found" in tool("netkiln", "bench", path, env=no_driver).stderr
+
+
+def test_a_call_takes_the_staged_twin_and_its_results_are_the_callers(monkeypatch):
+    feeds = {"x": np.float32([[1, -2, 3]]), "unused": np.int8([1]), "flags": np.array([True] * 3)}
+
+    def define(b, x, _, flags):
+        y = b.matmul(x, b.constant(np.arange(15).reshape(3, 5), "f"))
+        return y, ~flags, y, b.cast(x, np.int8), b.constant(7, np.int64)
+
+    model = build_model(feeds, define)
+    session = netkiln.Session(model.compile("vulkan"))
+    monkeypatch.delattr(Executor, "_call_plain")
+    first, doubled = session.run(feeds), feeds | {"x": 2 * feeds["x"]}
+    second = session.run(doubled)
+    session.close()
+    assert_same(first, model.evaluate(feeds))
+    assert_same(second, model.evaluate(doubled))
