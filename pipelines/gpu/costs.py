@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.gpu.dots import WARP, Dot
+from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.gemm import SUMMED_IN_A_ROW, Product, shared_granules
 from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES, WORD_BYTES, lanes_for
 from netkiln.pipelines.gpu.tiling import Tiling
+from netkiln.pipelines.gpu.workgroup import WARP
 from netkiln.pipelines.targets import GpuModel
 
 Numbers: TypeAlias = Any  # one for each tiling

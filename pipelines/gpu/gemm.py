@@ -152,7 +152,7 @@ class GemmKernel(GpuKernel):
         for start in range(0, LANES * dot.packed, run):
             depth = index(word * dot.packed + start)
             *tap, channel = unravel(depth, (*product.window.size, product.channels))
-            shift = [cell * axis.dilation for axis, cell in zip(axes, tap, strict=True)]
+            shift = [n * axis.dilation for axis, n in zip(axes, tap, strict=True)]
             at = input[number, batch, *origin] + input.distance(0, 0, *shift, channel)
             place = [corner + offset for corner, offset in zip(origin, shift, strict=True)]
             inside = inside_image(product.window, place, input.shape[2:-1])
@@ -221,10 +221,8 @@ class GemmKernel(GpuKernel):
         row, lanes = row_tile * tiling.rows + cell.row, lanes_for(product.columns)
         for start in range(0, LANES, lanes):
             column = column_tile * tiling.columns + cell.column * LANES + start
-            down, across = (
-                (row, product.rows, tiling.rows),
-                (column, product.columns, tiling.columns),
-            )
+            down = row, product.rows, tiling.rows
+            across = column, product.columns, tiling.columns
             yield Run(
                 matrix * product.rows + clamped(*down),
                 clamped(*across, lanes) + (number * product.columns if product.side_by_side else 0),

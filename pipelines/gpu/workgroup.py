@@ -11,6 +11,7 @@ from netkiln.pipelines.emit.kernel import Kernel, entry_block
 from netkiln.pipelines.gpu.memory import LANES, granule_type, read_granule, write_granule
 from netkiln.pipelines.scalar import F32, Index, Scalar, combine
 
+WARP = 32  # threads that NVIDIA's GPUs issue together, and the least that a product uses
 _RADIX = 16
 
 

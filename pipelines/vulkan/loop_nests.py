@@ -14,7 +14,7 @@ def separate_loop_nests(program: Program) -> None:
     """Fuses elementwise ops, and leaves IREE one loop nest for each dispatch.
 
     Its SPIR-V back end keeps what nests exchange in shared memory, where threads overwrite each
-    other's values. The target allows no shared memory, so a case that is missed here is an error.
+    other's values. The target allows them none, so a case that is missed here is an error.
     """
     with program.editing():
         for nest in _loop_nests(program):

@@ -1,4 +1,4 @@
-"""Rewrites of the scalar arithmetic within loop nests."""
+"""Rewrites of the scalar arithmetic within loop nests and kernels."""
 
 from collections.abc import Callable
 

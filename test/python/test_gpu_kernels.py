@@ -16,7 +16,7 @@ from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.emit.kernel import entry_block
-from netkiln.pipelines.gpu import costs, dots
+from netkiln.pipelines.gpu import costs, tensor_cores
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
@@ -136,7 +136,7 @@ def products_in_halves():
     [Tiling(32, 64, 32, 2, 8, slices=2, stages=1), slow(Tiling(64, 64, 16, 4, 8, splits=2))],
 )
 def test_the_tensor_cores_operands(tiling, gpu, monkeypatch):
-    monkeypatch.setattr(dots, "_assembly", spelled_out)
+    monkeypatch.setattr(tensor_cores, "ptx", spelled_out)
     monkeypatch.setattr(products, "best_tiling", lambda *_: tiling)
     check(*products_in_halves(), "large", "f16")
 

@@ -39,7 +39,8 @@ def _is_short(op: ops.Reduce | ops.Softmax | ops.LayerNorm, axes: Sequence[int])
 
 
 def _reduces_lines(_: GpuBuilder, op: ops.Reduce) -> bool:
-    return max(op.axes) - min(op.axes) == len(op.axes) - 1 and _is_short(op, op.axes)
+    are_neighbours = bool(op.axes) and max(op.axes) - min(op.axes) == len(op.axes) - 1
+    return are_neighbours and _is_short(op, op.axes)
 
 
 def call_reduce(

@@ -19,9 +19,10 @@ from netkiln.pipelines.fusion.selection import (
 )
 from netkiln.pipelines.gpu.builder import GpuBuilder, selects
 from netkiln.pipelines.gpu.costs import best_tiling
-from netkiln.pipelines.gpu.dots import ByteDot, Dot, TensorCoreDot
+from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
+from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
 
 _FEW_CHANNELS = 4  # which are read where they lie, even in planes
 _HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
