@@ -1,6 +1,6 @@
 """From kiln IR to an artifact: graph passes, kernels, legalization and the IREE call."""
 
 from netkiln.pipelines.pipeline import STAGES, Options, compile_program, lower, named_passes
-from netkiln.pipelines.targets import Precision, Target
+from netkiln.pipelines.targets import Target
 
-__all__ = ["STAGES", "Options", "Precision", "Target", "compile_program", "lower", "named_passes"]
+__all__ = ["STAGES", "Options", "Target", "compile_program", "lower", "named_passes"]

@@ -7,7 +7,7 @@ from functools import partial
 from importlib.metadata import version
 
 from netkiln._artifact import Artifact
-from netkiln._errors import require, require_choice
+from netkiln._errors import require_choice
 from netkiln._mlir import ir
 from netkiln._parameters import archive_of, fingerprint
 from netkiln._record import REFLECTION_KEY, Record
@@ -67,16 +67,8 @@ class Options:
     winograd: bool = True
     input_layouts: Mapping[str, str] = field(default_factory=dict)
     output_layouts: Mapping[str, str] = field(default_factory=dict)
-    precision: Precision = "f32"
+    precision: Precision = "f32"  # users cannot choose it until tensor cores have run on a GPU
     misaligned: frozenset[str] = frozenset()  # kernels whose tensors IREE puts at odd offsets
-
-    def __post_init__(self) -> None:
-        has_tensor_cores = self.tuned and self.target.gpu and self.target.gpu.has_tensor_cores
-        require(
-            self.precision == "f32" or has_tensor_cores,
-            f"precision {self.precision!r} needs the generated kernels of the target 'cuda', or of "
-            "'cuda:sm_80' or later",
-        )
 
 
 def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ import torch
 import netkiln
 from gpu_networks import BATCHES, NETWORKS, build_network, feeds_for
 from netkiln._specs import Array
+from netkiln.pipelines import Options, Target, compile_program
+from netkiln.pipelines.targets import Precision
 from timing import interleaved_medians
 
 _TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}  # of the largest output
@@ -32,8 +35,10 @@ def compile_networks(folder: Path, targets: Sequence[str]) -> None:
         )
         model = netkiln.load(exported, inputs=[feeds_for(name, batch) for batch in BATCHES])
         for target in targets:
-            for precision in _TOLERANCES if target == "cuda" else ["f32"]:
-                artifact = model.compile(target, precision=precision)
+            for precision in get_args(Precision) if target == "cuda" else ["f32"]:
+                artifact = compile_program(
+                    model._program, Options(Target.named(target), precision=precision)
+                )
                 artifact.save(folder / name / f"{target} {precision}.vmfb")
         exported.unlink()
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TypeAlias, cast, get_args
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln._artifact import Artifact
 from netkiln._assumptions import Assumption
-from netkiln._errors import concerning, require, require_choice
+from netkiln._errors import concerning, require
 from netkiln._files import PathLike
 from netkiln._limits import within_means
 from netkiln._requests import Inputs, Overrides, requests_for
@@ -19,7 +19,7 @@ from netkiln._specs import Array, Seeded, TensorSpec
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.merging import merged
 from netkiln.importers import import_model
-from netkiln.pipelines import Options, Precision, Target, compile_program, lower
+from netkiln.pipelines import Options, Target, compile_program, lower
 
 Layouts: TypeAlias = Mapping[str, str] | None
 
@@ -54,7 +54,6 @@ class Model:
         target: str = "cpu",
         tuned: bool = True,
         winograd: bool = True,
-        precision: str = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
     ) -> str:
@@ -63,7 +62,7 @@ class Model:
         The stages are "kiln" (as imported), "optimized" (fused, with layouts), "linalg" (every op
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
-        options = _options(target, tuned, winograd, precision, input_layouts, output_layouts)
+        options = _options(target, tuned, winograd, input_layouts, output_layouts)
         with concerning(self._source), within_means():
             return str(lower(self._program, stage, options))
 
@@ -78,7 +77,6 @@ class Model:
         *,
         tuned: bool = True,
         winograd: bool = True,
-        precision: str = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
         external_weights: bool = False,
@@ -88,15 +86,11 @@ class Model:
         Args:
             tuned: False leaves every op to IREE's own code generator.
             winograd: False makes every convolution direct: slower, but in less memory.
-            precision: "f16" or "bf16" rounds the factors of float32 products with weights to that
-                type, for a CUDA GPU's tensor cores. The sums, and all else, stay float32.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
         """
-        options = _options(
-            target, tuned, winograd, precision, input_layouts, output_layouts, external_weights
-        )
+        options = _options(target, tuned, winograd, input_layouts, output_layouts, external_weights)
         with concerning(self._source), within_means():
             return compile_program(self._program, options)
 
@@ -105,7 +99,6 @@ def _options(
     target: str,
     tuned: bool,
     winograd: bool,
-    precision: str,
     inputs: Layouts,
     outputs: Layouts,
     external_weights: bool = False,
@@ -118,15 +111,8 @@ def _options(
         isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
     )
-    require_choice(precision, get_args(Precision), "precision")
-    layouts = inputs or {}, outputs or {}
     return Options(
-        Target.named(target),
-        tuned,
-        external_weights,
-        winograd,
-        *layouts,
-        cast(Precision, precision),
+        Target.named(target), tuned, external_weights, winograd, inputs or {}, outputs or {}
     )
 
 

@@ -144,19 +144,11 @@ def test_the_tensor_cores_operands(tiling, gpu, monkeypatch):
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
 def test_only_a_precision_that_is_asked_for_uses_tensor_cores(precision):
     model, feeds = products_in_halves()
-    ptx = "".join(kernels_of(model.compile("cuda", precision=precision)._vmfb).values())
+    artifact = compile_program(model._program, Options(TARGETS["cuda"], precision=precision))
+    ptx = "".join(kernels_of(artifact._vmfb).values())
     assert set(re.findall(r"mma\.sync\S*\.(\w+)\.f32 ", ptx)) == {precision} - {"f32"}
     if "cuda" in OTHER_TARGETS:
         check(model, feeds, "cuda", precision)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"target": "vulkan"}, {"target": "cuda:sm_75"}, {"target": "cuda", "tuned": False}],
-)
-def test_a_precision_is_refused_where_there_are_no_tensor_cores(options, digits):
-    with pytest.raises(netkiln.NetkilnError, match="precision 'f16' needs the generated kernels"):
-        digits.compile(precision="f16", **options)
 
 
 def test_a_large_convolution_on_cuda_is_one_kernel_of_multiply_adds():

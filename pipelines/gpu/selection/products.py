@@ -74,7 +74,7 @@ def _multiply(
 def _dot_for(b: GpuBuilder, op: Op, matrices: Value) -> Dot:
     if isinstance(op, Quantized):
         return ByteDot(b.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point)
-    if b.precision != "f32" and matrices.constant is not None:
+    if b.precision != "f32" and b.gpu.has_tensor_cores and matrices.constant is not None:
         return TensorCoreDot(b.precision)
     return Dot()
 

@@ -46,9 +46,6 @@ def compile_model(
     ] = False,
     untuned: sources.Untuned = False,
     no_winograd: sources.NoWinograd = False,
-    precision: Annotated[
-        str, typer.Option(metavar="TYPE", help="Multiply in f16 or bf16, on CUDA's tensor cores.")
-    ] = "f32",
     emit: Annotated[
         str | None,
         typer.Option(metavar="STAGE", help="Write IR instead: kiln, optimized, linalg or kernels."),
@@ -62,7 +59,6 @@ def compile_model(
         "target": target,
         "tuned": not untuned,
         "winograd": not no_winograd,
-        "precision": precision,
         "input_layouts": assignments("--input-layout", input_layouts, "NHWC"),
         "output_layouts": assignments("--output-layout", output_layouts, "NHWC"),
     }
