@@ -1,9 +1,8 @@
 """Times GPU artifacts beside PyTorch, and compares their outputs. `pack.py --benchmark` runs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import torch
@@ -11,36 +10,10 @@ import torch
 import netkiln
 from gpu_networks import BATCHES, NETWORKS, build_network, feeds_for
 from netkiln._specs import Array
-from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.targets import Precision
 from timing import interleaved_medians
 
 _TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}  # of the largest output
 _WARM_UPS = 3
-
-
-def compile_networks(folder: Path, targets: Sequence[str]) -> None:
-    """Writes NETWORK/TARGET PRECISION.vmfb, each for all the batches."""
-    for name in NETWORKS:
-        (folder / name).mkdir(parents=True)
-        exported, feeds = folder / f"{name}.onnx", feeds_for(name, BATCHES[-1])
-        torch.onnx.export(
-            build_network(name),
-            tuple(map(torch.from_numpy, feeds.values())),
-            exported,
-            input_names=list(feeds),
-            dynamic_shapes=[{0: "batch"}] * len(feeds),
-            external_data=False,
-            verbose=False,
-        )
-        model = netkiln.load(exported, inputs=[feeds_for(name, batch) for batch in BATCHES])
-        for target in targets:
-            for precision in get_args(Precision) if target == "cuda" else ["f32"]:
-                artifact = compile_program(
-                    model._program, Options(Target.named(target), precision=precision)
-                )
-                artifact.save(folder / name / f"{target} {precision}.vmfb")
-        exported.unlink()
 
 
 def _eager(network: torch.nn.Module, dtype: torch.dtype, *arrays: Array) -> Array:

@@ -74,7 +74,7 @@ def main() -> None:
         ]
         problems = list(filter(None, pool.map(stage, *zip(*jobs, strict=True))))
         if given.benchmark:
-            from benchmark_gpu import compile_networks  # it imports PyTorch
+            from gpu_artifacts import compile_networks  # it imports PyTorch
 
             compile_networks(root / "benchmark", given.target)
             for name in _BENCHMARK:
