@@ -22,6 +22,7 @@ from netkiln.pipelines.iree.constants import fill_constants
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
+from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.pipelines.targets import Target
 from netkiln.pipelines.walking import children
@@ -71,6 +72,9 @@ def _amended(paused: Program, source: Program, target: Target) -> Program:
         if target.gpu is not None:
             fit_kernels(paused.module, source.kernels, target.gpu)
             add_staged_twins(paused.module)
+        if target.device == "vulkan":
+            record_copies_anew(paused.module)
+        await_submissions(paused.module)
         keep_scratch_memory(paused.module)
         if target.device == "cpu":
             for function in _definitions(paused.module.operation):

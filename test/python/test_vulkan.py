@@ -1,5 +1,6 @@
 """Vulkan artifacts, on whichever device there is. Mesa's lavapipe needs no GPU."""
 
+import itertools
 import os
 import re
 
@@ -159,3 +160,22 @@ def test_a_call_takes_the_staged_twin_and_its_results_are_the_callers(monkeypatc
     session.close()
     assert_same(first, model.evaluate(feeds))
     assert_same(second, model.evaluate(doubled))
+
+
+def test_a_submission_of_copies_alone_reads_each_calls_own_buffers():
+    initial, feeds = np.float32([[1] * 33, [2] * 33]), {"x": np.arange(33, dtype="f")}
+
+    def define(b, x):
+        newer, older = (b.emit(ops.State(b.constant(row), str(row[0]))) for row in initial)
+        return (
+            newer,
+            older,
+            b.emit(ops.Update(newer, y := x * x)),
+            b.emit(ops.Update(older, newer)),
+            y,
+        )
+
+    session = netkiln.Session(build_model(feeds, define).compile("vulkan"))
+    history = [*initial[::-1], *[feeds["x"] ** 2] * 2]
+    for older, newer in itertools.pairwise(history):
+        assert_same(session.run(feeds), {"y0": newer, "y1": older, "y2": history[-1]})
