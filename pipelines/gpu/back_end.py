@@ -25,4 +25,6 @@ class GpuBackEnd(GpuBuilder):
         self._misaligned = misaligned
 
     def define(self, executable: Executable, symbol: str) -> None:
-        launch.define(executable, symbol, is_aligned=symbol not in self._misaligned)
+        launch.define(
+            executable, symbol, self.target.device, is_aligned=symbol not in self._misaligned
+        )

@@ -29,6 +29,7 @@ _MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
 
 # What a core has, and what it does in a cycle.
 _REGISTERS, _THREAD_REGISTERS, _SHARED_BYTES, _WARPS = 65_536, 255, 200_000, 64
+_REGISTER_STEP = 8  # in which a thread gets them
 _ISSUED = 4  # instructions of a warp
 _CACHE_BYTES = 35  # from the second-level cache
 
@@ -69,7 +70,7 @@ def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
     registers, steps, warps = _registers(dot, product, t), product.steps(dot, t), t.threads // WARP
     tiles = ceil_div(product.rows, t.rows) * ceil_div(product.columns, t.columns)
     jobs = ceil_div(product.count * tiles * t.splits, gpu.cores)
-    room = _REGISTERS // (registers * t.threads), _SHARED_BYTES // _shared_bytes(dot, t)
+    room = register_room(dot, product, t), _SHARED_BYTES // _shared_bytes(dot, t)
     resident = np.minimum.reduce([jobs, *room, _WARPS // warps]).clip(1)
     alone, busy = _step_cycles(dot, product, t)
     step = np.hypot(_LATENCY + alone, resident * busy)
@@ -80,6 +81,12 @@ def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
     is_small = product.count * product.rows * product.columns < gpu.cores * _FILLING
     may_split = (steps > 1) & (is_small or product.depth > _MOST_STEPS)
     return np.where(fits & ((t.splits == 1) | may_split), total, np.inf)
+
+
+def register_room(dot: Dot, product: Product, t: Tiling) -> Numbers:
+    """How many workgroups a core has the registers for. Each issuing unit has a part of them."""
+    per_warp = ceil_div(_registers(dot, product, t), _REGISTER_STEP) * _REGISTER_STEP * WARP
+    return _REGISTERS // _ISSUED // per_warp * _ISSUED * WARP // t.threads
 
 
 def _step_cycles(dot: Dot, product: Product, t: Tiling) -> tuple[Numbers, Numbers]:

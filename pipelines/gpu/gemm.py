@@ -10,7 +10,7 @@ import numpy as np
 
 from netkiln._specs import Shape
 from netkiln.dialect import Window
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Grid
 from netkiln.pipelines.gpu.dots import Dot
@@ -106,7 +106,10 @@ class GemmKernel(GpuKernel):
                 barrier()
             if ahead:
                 self._stash(shared + (step + 1) % tiling.stages * stage, held[count:])
-                held[count:] = fetch(split * steps + step + 2)
+                ahead = held[count:]
+                with when(index(step) < steps - 2, carrying=ahead):
+                    ahead[:] = fetch(split * steps + step + 2)
+                held[count:] = ahead
             barrier()
         sums = held[:count]
         granules = self._across_slices(shared, sums) if tiling.slices > 1 else self._own(sums)
@@ -135,6 +138,11 @@ class GemmKernel(GpuKernel):
             at = tiling.rows * input_pitch + dot.weight_row(cell.row) * weight_pitch + cell.column
             cell.store(stage, at, [next(values) for _ in range(LANES)])
 
+    @property
+    def _round(self) -> int:
+        """The words of depth that the splits cover with a step each."""
+        return self.tiling.depth * self.tiling.splits
+
     def _input_cells(self) -> Iterator[Cell]:
         return cells(self.tiling.rows, self.tiling.depth // LANES, self.threads)
 
@@ -156,7 +164,7 @@ class GemmKernel(GpuKernel):
             at = input[number, batch, *origin] + input.distance(0, 0, *shift, channel)
             place = [corner + offset for corner, offset in zip(origin, shift, strict=True)]
             inside = inside_image(product.window, place, input.shape[2:-1])
-            conditions = cell.exists, depth < product.depth, inside
+            conditions = cell.exists, below(depth, product.depth, self._round * dot.packed), inside
             read += guarded(conditions, partial(dot.read, input, at, run), dot.padding(run))
         return read
 
@@ -164,7 +172,10 @@ class GemmKernel(GpuKernel):
         self, weights: Buffer, number: Index, word: Index, first_column: Index, cell: Cell
     ) -> list[Scalar]:
         columns, words = self.product.columns, list[Scalar]()
-        lanes, conditions = lanes_for(columns), (cell.exists, index(word) < weights.shape[1])
+        lanes, conditions = (
+            lanes_for(columns),
+            (cell.exists, below(word, weights.shape[1], self._round)),
+        )
         for start in range(0, LANES, lanes):
             column = first_column + cell.column * LANES + start
             column = clamped(column, columns, self.tiling.columns, lanes)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from netkiln._mlir import ir
+from netkiln._record import Device
 from netkiln.pipelines.control_flow import when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
@@ -18,7 +19,7 @@ _SCHEDULED = (
 )
 
 
-def define(executable: Executable, symbol: str, *, is_aligned: bool) -> None:
+def define(executable: Executable, symbol: str, device: Device, *, is_aligned: bool) -> None:
     kernel = executable.kernel
     assert isinstance(kernel, GpuKernel)
     jobs = math.prod(kernel.jobs)
@@ -26,6 +27,8 @@ def define(executable: Executable, symbol: str, *, is_aligned: bool) -> None:
     with executable.defining(symbol, (width, height)) as function:
         scheduled = ir.Attribute.parse(_SCHEDULED.format(kernel.threads))
         function.attributes["translation_info"] = scheduled
+        if kernel.resident and device == "cuda":  # or else ptxas may spill, to fit one more
+            function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{kernel.resident} : i32")
         arguments = executable.arguments(function, partial(Buffer, is_aligned=is_aligned), Output)
         job = workgroup_id(0) + (workgroup_id(1) * width if height > 1 else 0)
         with when(below(job, jobs, width)):

@@ -1,7 +1,7 @@
 """What the threads of a workgroup have in common: barriers and shared memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from netkiln._mlir import gpu, ir, memref
@@ -20,6 +20,7 @@ class GpuKernel(Kernel):
     """A job is a workgroup, and `emit` gives the code of one of its threads."""
 
     threads: int
+    resident: int = field(default=0, kw_only=True)  # workgroups to a core, if it counts on some
 
 
 def thread_id() -> Scalar:

@@ -18,7 +18,7 @@ from netkiln.pipelines.fusion.selection import (
     matrices_of,
 )
 from netkiln.pipelines.gpu.builder import GpuBuilder, selects
-from netkiln.pipelines.gpu.costs import best_tiling
+from netkiln.pipelines.gpu.costs import best_tiling, register_room
 from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
@@ -61,7 +61,8 @@ def _multiply(
 ) -> Value:
     dot, result = _dot_for(b, op, matrices), op.infer()
     tiling = best_tiling(b.gpu, dot, product)
-    kernel, weights = GemmKernel(tiling.threads, product, dot, tiling), _packed(b, dot, matrices)
+    resident, weights = register_room(dot, product, tiling), _packed(b, dot, matrices)
+    kernel = GemmKernel(tiling.threads, product, dot, tiling, resident=resident)
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))
     if tiling.splits == 1:
