@@ -99,13 +99,13 @@ class AttentionKernel(GpuKernel):
         return self.threads // self.team_size * self.mr
 
     @property
-    def _key_block(self) -> int:
+    def key_block(self) -> int:
         return self.team_size * LANES
 
     @property
     def _tiles(self) -> list[tuple[int, int]]:
         """Of the queries, keys, values and powers."""
-        queries, keys, depth = self._query_block, self._key_block, ceil_div(self.depth, LANES)
+        queries, keys, depth = self._query_block, self.key_block, ceil_div(self.depth, LANES)
         features = self.nr // LANES * self.team_size
         return [(queries, depth), (keys, depth), (keys, features), (queries, self.team_size)]
 
@@ -137,8 +137,8 @@ class AttentionKernel(GpuKernel):
 
         # The largest score so far starts finite, so that a masked one weighs 0 and not NaN.
         state = [Scalar.constant(np.finfo(F32).min, F32)] * mr + _zeros(mr + mr * self.nr)
-        for step in loop(ceil_div(length, self._key_block), carrying=state):
-            first = step * self._key_block
+        for step in loop(ceil_div(length, self.key_block), carrying=state):
+            first = step * self.key_block
             key_tile.copy(keys, head, first, self.threads)
             value_tile.copy(values, head, first, self.threads)
             barrier()
@@ -178,9 +178,9 @@ class AttentionKernel(GpuKernel):
         score = product * self.scale
         if mask is not None:
             row = clamped(query, self.queries, self._query_block)
-            (bias,) = mask.load(mask[*head, row, clamped(key, length, self._key_block)])
+            (bias,) = mask.load(mask[*head, row, clamped(key, length, self.key_block)])
             score = where(bias.equals(0), score, bias) if self.mask_replaces else score + bias
-        exists = below(key, length, self._key_block)
+        exists = below(key, length, self.key_block)
         return score if exists is None else where(exists, score, -np.inf)
 
     def _exponentiate(

@@ -202,3 +202,15 @@ def test_no_kernel_has_more_tensors_than_cuda_binds():
     model = build_model(feeds, lambda b, x, y, *others: [sum(others, b.matmul(x, y))])
     kernels = kernels_of(model.compile("cuda")._vmfb).values()
     assert max(ptx.count(".param .u64") for ptx in kernels) in range(10, 17)
+
+
+@pytest.mark.parametrize(("keys", "has_kernel"), [(8192, True), slow(8193, False)])
+def test_attention_over_equal_keys_keeps_its_digits(keys, has_kernel, gpu):
+    feeds = {
+        "q": np.ones((2, 4), "f"),
+        "k": np.ones((4, keys), "f"),
+        "v": np.full((keys, 2), 0.1, "f"),
+    }
+    artifact = build_model(feeds, lambda b, *xs: [b.emit(ops.Attention(*xs))]).compile("vulkan")
+    assert ("attention" in " ".join(read_notes(io.BytesIO(artifact._vmfb)))) == has_kernel
+    np.testing.assert_allclose(netkiln.Session(artifact).run(feeds)["y0"], 0.1, rtol=1e-5)

@@ -1,4 +1,4 @@
-"""Attention as one kernel, if its tiles fit in shared memory."""
+"""Attention as one kernel, if its tiles fit in shared memory and its keys are not too many."""
 
 import math
 
@@ -9,22 +9,23 @@ from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.attention import AttentionKernel
 from netkiln.pipelines.gpu.builder import GpuBuilder, selects
 from netkiln.pipelines.gpu.memory import GRANULE_BYTES
+from netkiln.pipelines.summation import BLOCK
 
 # The threads, the size of a team and its queries. Those with more reuse come first.
 _SHAPES = (128, 8, 4), (128, 8, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)
 _JOBS_PER_CORE = 2
-_MOST_KEYS = 2**15  # the blocks' sums are added in a row
 
 
 def _kernel(b: GpuBuilder, op: ops.Attention) -> AttentionKernel | None:
     (*heads, queries, depth), (keys, features) = op.query.shape, op.values.shape[-2:]
-    if not is_float32(op) or keys > _MOST_KEYS:
+    if not is_float32(op):
         return None
     given = tuple(heads), queries, depth, features, op.scale, op.zeroes_nan, op.mask_replaces
     fitting = [
         kernel
         for kernel in (AttentionKernel(threads, team, mr, *given) for threads, team, mr in _SHAPES)
         if kernel.shared_granules * GRANULE_BYTES <= b.gpu.shared_bytes
+        and keys <= BLOCK * kernel.key_block  # whose sums are added in a row
         and 2 * kernel.mr * kernel.nr <= b.gpu.sums
     ]
     enough = b.gpu.cores * _JOBS_PER_CORE
