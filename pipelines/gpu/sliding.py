@@ -66,12 +66,15 @@ class SlidingKernel(PixelKernel):
     window: Window
 
     def taps(
-        self, input: Buffer, place: Run, padding: float, totals: list[Scalar]
+        self, input: Buffer, place: Run, padding: float, totals: list[Scalar], terms: int
     ) -> Iterator[tuple[Index, list[Scalar], Scalar | None]]:
-        """Loops over the window, giving each tap, its inputs, and whether it is in the image."""
+        """Loops over the window, giving each tap, its inputs, and whether it is in the image.
+
+        A tap adds `terms` terms to each total. That is 0 if the totals are no sums.
+        """
         batch, *pixel = unravel(place.row, self.shape[:-1])
         outside = [Scalar.constant(padding, input.dtype)] * self.lanes
-        for tap in summing(math.prod(self.window.size), totals):
+        for tap in summing(math.prod(self.window.size), totals, terms=terms):
             along = zip(self.window.axes, pixel, unravel(tap, self.window.size), strict=True)
             cell = [axis.input_at(position, offset) for axis, position, offset in along]
             inside, at = (
@@ -94,7 +97,7 @@ class DepthwiseKernel(SlidingKernel):
     def emit(self, job: Index, *, input: Buffer, filter: Buffer, output: Output) -> None:
         place = self.place(job)
         sums = [Scalar.constant(0, F32 if input.dtype == F32 else I32)] * self.lanes
-        for tap, inputs, _ in self.taps(input, place, self.zero_point, sums):
+        for tap, inputs, _ in self.taps(input, place, self.zero_point, sums, terms=1):
             sums[:] = map(
                 self._add, sums, inputs, filter.load(filter[tap, place.channel], self.lanes)
             )
@@ -119,7 +122,8 @@ class PoolKernel(SlidingKernel):
         place, neutral = self.place(job), identity(self.reduction, input.dtype)
         totals = [Scalar.constant(neutral, input.dtype)] * self.lanes
         totals += [Scalar.constant(0, F32)] * self.mean  # counts the cells
-        for _, inputs, inside in self.taps(input, place, neutral, totals):
+        terms = int(self.reduction == "sum")
+        for _, inputs, inside in self.taps(input, place, neutral, totals, terms):
             if self.mean:
                 inputs.append(Scalar.constant(1, F32) if inside is None else inside.convert(F32))
             totals[:] = (

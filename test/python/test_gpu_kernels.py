@@ -214,3 +214,13 @@ def test_attention_over_equal_keys_keeps_its_digits(keys, has_kernel, gpu):
     artifact = build_model(feeds, lambda b, *xs: [b.emit(ops.Attention(*xs))]).compile("vulkan")
     assert ("attention" in " ".join(read_notes(io.BytesIO(artifact._vmfb)))) == has_kernel
     np.testing.assert_allclose(netkiln.Session(artifact).run(feeds)["y0"], 0.1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["portable", *OTHER_TARGETS[1:]])
+def test_pools_of_more_taps_than_a_sum_takes_in_a_row(target, gpu):
+    feeds = {"x": RandomLayers(SEED).array((1, 21, 20, 4)) - 5}
+    geometry = {"window": Window((17, 17), before=(1, 1)), "layout": "NHWC"}
+    model = build_model(
+        feeds, lambda b, x: [b.emit(ops.Pool(x, k, **geometry)) for k in ("max", "sum", "mean")]
+    )
+    assert "max_pool" in check(model, feeds, target)
