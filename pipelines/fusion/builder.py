@@ -99,6 +99,14 @@ class KernelBuilder(Builder, ABC):
                 return View(storage, shaped)
         raise AssertionError("a dense tensor takes any shape")
 
+    def attention_views(self, op: ops.Attention) -> dict[str, View]:
+        """Its operands where they lie, with the mask in the scores' shape."""
+        views = {name: self.view(value, by_element=True) for name, value in op.operands.items()}
+        if mask := views.get("mask"):
+            scores = *op.query.shape[:-1], op.keys.shape[-1]
+            views["mask"] = View(mask.storage, mask.layout.broadcast(scores))
+        return views
+
     def dispatch(
         self,
         kernel: Kernel,

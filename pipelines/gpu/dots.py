@@ -13,7 +13,7 @@ import numpy as np
 from netkiln._mlir import ir
 from netkiln._specs import DType
 from netkiln.pipelines.emit.indexing import unravel
-from netkiln.pipelines.gpu.memory import LANES, WORD_BYTES, Buffer
+from netkiln.pipelines.gpu.memory import LANES, WORD_BYTES, Buffer, lanes_for
 from netkiln.pipelines.gpu.ptx import ptx
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared
@@ -43,7 +43,7 @@ class Dot:
 
     def longest_run(self, channels: int) -> int:
         """How many numbers `read` can take at once from a pixel."""
-        return LANES if channels % LANES == 0 else 1
+        return lanes_for(channels)
 
     def next_word(self, read: Iterator[Scalar]) -> Scalar:
         return next(read)

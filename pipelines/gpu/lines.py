@@ -31,9 +31,7 @@ class Line(NamedTuple):
         """Combines each of the `count` terms that an element gives, over the line."""
         neutral = Scalar.constant(identity(kind, self.input.dtype), self.input.dtype)
         totals = [neutral] * count
-        for step in (
-            summing(self._steps, totals) if kind == "sum" else loop(self._steps, carrying=totals)
-        ):
+        for step in summing(self._steps, totals, terms=int(kind == "sum")):
             _, x, exists = self._element(step)
             for at, term in enumerate(terms(x)):
                 term = term if exists is None else where(exists, term, neutral)

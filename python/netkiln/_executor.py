@@ -27,8 +27,9 @@ class Executor:
         self._asked_threads = 1 if self._record.is_small else threads
         self._instance = rt.VmInstance()
         self._modules = _load_modules(self._instance, artifact)
-        names = [*self._record.entry_points, *map(staged_name, self._record.entry_points)]
-        self._functions = {name: self._modules[-1].lookup_function(name) for name in names}
+        lookup, names = self._modules[-1].lookup_function, self._record.entry_points
+        self._functions = {name: lookup(name) for name in names}
+        self._twins = {name: lookup(staged_name(name)) for name in names}
         self._stagings: dict[str, Staging] = {}
         self._open_device()
         self.reset()
@@ -76,7 +77,7 @@ class Executor:
             self._recover_from_fork()
         self._has_run = True
         try:
-            if self._functions[staged_name(function)] is not None:
+            if self._twins[function] is not None:
                 return self._call_staged(function, arguments)
             return self._call_plain(function, arguments, results)
         except (RuntimeError, ValueError) as error:
@@ -86,7 +87,7 @@ class Executor:
     def _call_staged(self, function: str, arguments: list[Array]) -> list[Array]:
         if function not in self._stagings:
             self._stagings[function] = Staging(self._device, self._record.entry_points[function])
-        staging, twin = self._stagings[function], self._functions[staged_name(function)]
+        staging, twin = self._stagings[function], self._twins[function]
         staging.fill(arguments)
         self._context.invoke(twin, staging.arguments, rt.VmVariantList(0))
         return staging.results()

@@ -6,7 +6,6 @@ from netkiln.pipelines.cpu.builder import CpuBuilder, selects
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.tiling import ChannelBlocks, best_tile
-from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 
@@ -22,13 +21,10 @@ def _fills_lanes(b: CpuBuilder, op: ops.Attention) -> bool:
 
 @selects(ops.Attention, when=_fills_lanes)
 def attention(b: CpuBuilder, op: ops.Attention, destination: Destination) -> Value:
-    (*heads, queries, _), keys = op.query.shape, op.keys.shape[-1]
-    views = {name: b.view(value, by_element=True) for name, value in op.operands.items()}
-    if mask := views.get("mask"):
-        views["mask"] = View(mask.storage, mask.layout.broadcast((*heads, queries, keys)))
+    *heads, queries, _ = op.query.shape
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
     tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
     kernel = AttentionKernel(
         tuple(heads), blocks, tile.rows, op.scale, op.zeroes_nan, op.mask_replaces
     )
-    return b.dispatch(kernel, destination, op.multiply_adds, **views)
+    return b.dispatch(kernel, destination, op.multiply_adds, **b.attention_views(op))

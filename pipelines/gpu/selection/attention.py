@@ -36,9 +36,7 @@ def _kernel(b: GpuBuilder, op: ops.Attention) -> AttentionKernel | None:
 def attention(b: GpuBuilder, op: ops.Attention, destination: Destination) -> Value:
     kernel = _kernel(b, op)
     assert kernel is not None
-    operands = op.operands | {"keys": b.move_axis(op.keys, -1, -2)}
-    views = {name: b.view(value, by_element=True) for name, value in operands.items()}
-    if mask := views.get("mask"):
-        scores = *op.query.shape[:-1], op.keys.shape[-1]
-        views["mask"] = View(mask.storage, mask.layout.broadcast(scores))
+    views, rank = b.attention_views(op), op.keys.rank
+    storage, columns = views["keys"]
+    views["keys"] = View(storage, columns.transposed((*range(rank - 2), rank - 1, rank - 2)))
     return b.dispatch(kernel, destination, op.multiply_adds, **views)
