@@ -5,7 +5,7 @@ import runpy
 import sys
 
 FORMATS = "caffe2", "nnef", "fx", "onnx", "torchscript"
-MODULES = ["netkiln._model", *(f"netkiln.importers.{name}" for name in FORMATS)]
+MODULES = ["netkiln.api.model", *(f"netkiln.importers.{name}" for name in FORMATS)]
 
 preload = multiprocessing.set_forkserver_preload
 multiprocessing.set_forkserver_preload = lambda names: preload([*names, *MODULES])  # type: ignore[assignment]

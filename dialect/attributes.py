@@ -9,10 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, concerning, quoted, require
-from netkiln._mlir import ir
-from netkiln._specs import Array, DType, TensorSpec
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import dtype_of, element_type, spec_of, tensor_type
+from netkiln.support import Array, DType, NetkilnError, TensorSpec, concerning, quoted, require
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]

@@ -7,14 +7,13 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from netkiln._errors import require
-from netkiln._limits import MOST_OPS, check_computed, check_limit, check_tensor
-from netkiln._mlir import ir
-from netkiln._specs import Array, DType, Shape, TensorSpec
 from netkiln.dialect import ops
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.op import OPS, Op
-from netkiln.dialect.ops.checks import BOOLEANS, broadcast_shape, common_dtype, normalize_axis
+from netkiln.dialect.ops.checks import broadcast_shape, common_dtype, normalize_axis
 from netkiln.dialect.value import Operand, Value
+from netkiln.support import Array, DType, Kind, Shape, TensorSpec, is_float, require
+from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
 
 _MOST_INLINE_ELEMENTS = 32
 # Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
@@ -162,7 +161,7 @@ class Builder:
     def _number(self, number: Array | float, dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             array = np.asarray(number).astype(dtype)
-        require(dtype.kind == "f" or np.array_equal(array, number), f"{dtype} cannot hold {number}")
+        require(is_float(dtype) or np.array_equal(array, number), f"{dtype} cannot hold {number}")
         return self.constant(array)
 
     abs = _emits(ops.Abs)
@@ -204,24 +203,24 @@ class Builder:
     def rem(self, lhs: Operand, rhs: Operand) -> Value:
         """The remainder with the dividend's sign."""
         lhs, rhs = self._divisible(lhs, rhs)
-        return self.emit((ops.Fmod if lhs.dtype.kind == "f" else ops.Rem)(lhs, rhs))
+        return self.emit((ops.Fmod if is_float(lhs.dtype) else ops.Rem)(lhs, rhs))
 
     def _divisible(self, lhs: Operand, rhs: Operand) -> tuple[Value, Value]:
         """The ops are defined for any divisor, but no source runtime divides an integer by 0."""
         lhs, rhs = self.aligned(lhs, rhs)
         known = rhs.constant
-        if rhs.dtype.kind == "f" or not lhs.size or (known is not None and known.all()):
+        if is_float(rhs.dtype) or not lhs.size or (known is not None and known.all()):
             return lhs, rhs
         return lhs, self.check(rhs, self.not_equal(rhs, 0), "an integer is divided by zero")
 
     def neg(self, x: Value) -> Value:
-        return x * -1 if x.dtype.kind == "f" else 0 - x  # a difference would lose the sign of 0
+        return x * -1 if is_float(x.dtype) else 0 - x  # a difference would lose the sign of 0
 
     def ceil(self, x: Value) -> Value:
         return -self.floor(-x)
 
     def logical_not(self, x: Value) -> Value:
-        common_dtype(x, kinds=BOOLEANS)
+        common_dtype(x, kinds=Kind.BOOLEAN)
         return self.bitwise_xor(x, True)
 
     def select(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netkiln._errors import concerning
-from netkiln._signature import choose_entry_point
-from netkiln._specs import Array
+from netkiln.artifact.signature import choose_entry_point
 from netkiln.dialect.builder import compute
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.program import Program, signature_of
 from netkiln.dialect.value import Value
+from netkiln.support import Array, concerning
 
 
 def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from netkiln._errors import require
-from netkiln._specs import Shape
+from netkiln.support import Shape, require
 
 _SPATIAL_AXES = "DHW"
 

@@ -1,12 +1,12 @@
 """A program's ops in the form of a report."""
 
-from netkiln._report import NodeReport, Report
 from netkiln.dialect import ops
 from netkiln.dialect.families import family_of
 from netkiln.dialect.locations import source_name, source_node
 from netkiln.dialect.op import Op
 from netkiln.dialect.program import Program, signature_of
 from netkiln.dialect.value import Value
+from netkiln.support.report import NodeReport, Report
 
 
 def list_ops(program: Program) -> Report:

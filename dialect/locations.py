@@ -1,6 +1,6 @@
 """An op's location names the node of the model that it came from."""
 
-from netkiln._mlir import ir
+from netkiln.dialect.bindings import ir
 
 
 def node_location(name: str, operator: str) -> ir.Location:

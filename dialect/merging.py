@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from netkiln._errors import require
-from netkiln._mlir import func, ir
-from netkiln._signature import ENTRY_POINT, entry_point_name, listed
-from netkiln._specs import Array, TensorSpec
+from netkiln.artifact.signature import ENTRY_POINT, entry_point_name, listed
 from netkiln.dialect import ops
+from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.program import Program, signature_of
+from netkiln.support import Array, TensorSpec, require
 
 
 def merged(programs: Sequence[Program]) -> Program:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from netkiln._errors import NetkilnError, require
-from netkiln._mlir import ir
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.attributes import Field, decode_fields, encode_fields, fields_of
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Value
+from netkiln.support import Array, NetkilnError, TensorSpec, require
 
 OPS: dict[str, type["Op"]] = {}
 _SEGMENTS = "operandSegmentSizes"

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
-from netkiln._errors import NetkilnError, require
-from netkiln._mlir import func, ir
-from netkiln._notes import KernelNote
-from netkiln._signature import COUNT, ENTRY_POINT, Signature, entry_point_name
-from netkiln._specs import Array, TensorSpec
+from netkiln.artifact.notes import KernelNote
+from netkiln.artifact.signature import COUNT, ENTRY_POINT, Signature, entry_point_name
 from netkiln.dialect import ops
 from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.builder import Builder
 from netkiln.dialect.types import spec_of, tensor_type
 from netkiln.dialect.value import Value
+from netkiln.support import Array, NetkilnError, TensorSpec, require
 
 _INPUTS, _OUTPUTS, _TRIMMED = NAME_ATTRIBUTES = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
 _NAMES = codec_for(tuple[str, ...])

@@ -1,13 +1,13 @@
 """Between NumPy's types and MLIR's."""
 
-from netkiln._errors import require
-from netkiln._limits import check_tensor
-from netkiln._mlir import ir
-from netkiln._specs import DTYPE_NAMES, DTYPES, DType, TensorSpec
+from netkiln.dialect.bindings import ir
+from netkiln.support import DType, TensorSpec, require
+from netkiln.support.dtypes import ELEMENT_TYPES, TENSOR_DTYPES
+from netkiln.support.limits import check_tensor
 
 
 def element_type(dtype: DType) -> ir.Type:
-    return ir.Type.parse(DTYPE_NAMES[dtype])
+    return ir.Type.parse(ELEMENT_TYPES[dtype].mlir)
 
 
 def tensor_type(spec: TensorSpec) -> ir.Type:
@@ -17,8 +17,8 @@ def tensor_type(spec: TensorSpec) -> ir.Type:
 
 def dtype_of(element: ir.Type) -> DType:
     name = str(element)
-    require(name in DTYPES, f"the element type {name} is not supported")
-    return DTYPES[name]
+    require(name in TENSOR_DTYPES, f"the element type {name} is not supported")
+    return TENSOR_DTYPES[name]
 
 
 def spec_of(tensor: ir.Type) -> TensorSpec:

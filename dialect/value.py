@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
-from netkiln._mlir import ir
-from netkiln._specs import Array, DType, Shape, TensorSpec
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import spec_of
+from netkiln.support import Array, DType, Shape, TensorSpec
 
 if TYPE_CHECKING:
     from netkiln.dialect.builder import Builder

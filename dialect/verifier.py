@@ -1,11 +1,11 @@
 """Checks parsed IR against the op classes. The builder checks what it emits by itself."""
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._mlir import ir
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.builder import Builder
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.program import Program, is_kiln
 from netkiln.dialect.types import spec_of
+from netkiln.support import NetkilnError, concerning, require
 
 
 def verify(program: Program) -> None:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import MOST_EXTENT, check_computed, check_limit
-from netkiln._specs import Array, Shape
 from netkiln.dialect.attributes import Ints
+from netkiln.support import Array, Shape, require
+from netkiln.support.limits import MOST_EXTENT, check_computed, check_limit
 
 
 class WindowAxis(NamedTuple):

@@ -4,11 +4,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from netkiln._errors import NetkilnError, quoted, require, require_choice
-from netkiln._files import accessing
-from netkiln._limits import within_means
 from netkiln.importers.pytorch.state_dict import is_state_dict
 from netkiln.importers.request import Format, Imported, Request
+from netkiln.support import NetkilnError, quoted, require
+from netkiln.support.errors import require_choice
+from netkiln.support.files import accessing
+from netkiln.support.limits import within_means
 
 __all__ = ["Imported", "Request", "import_model"]
 

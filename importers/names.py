@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._specs import Shape
+from netkiln.support import NetkilnError, Shape, quoted, require
 
 
 def check_inputs(given: Iterable[str], known: Collection[str]) -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from netkiln._assumptions import Assumption
-from netkiln._specs import Seeded, Shape, TensorSpec
 from netkiln.dialect import Program
 from netkiln.importers.walk import Walk
+from netkiln.support import Shape, TensorSpec
+from netkiln.support.assumptions import Assumption
+from netkiln.support.specs import Seeded
 
 
 @dataclass(frozen=True)

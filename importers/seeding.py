@@ -5,15 +5,15 @@ import zlib
 
 import numpy as np
 
-from netkiln._limits import check_computed, check_tensor
-from netkiln._specs import Array, TensorSpec
+from netkiln.support import Array, TensorSpec, is_float
+from netkiln.support.limits import check_computed, check_tensor
 
 
 def drawn(label: str, spec: TensorSpec) -> Array:
     """Keeps activations near unit size. Vectors are positive, since one may be a variance."""
     check_tensor(spec.shape)
     check_computed(spec.size)
-    if spec.dtype.kind != "f":
+    if not is_float(spec.dtype):
         return np.zeros(spec.shape, spec.dtype)
     long_axes = [size for size in spec.shape if size > 1]
     bound = math.sqrt(3 / math.prod(long_axes[1:]))

@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from netkiln._errors import NetkilnError
-from netkiln._mlir import ir
-from netkiln._report import NodeReport, Report, Status, Tensors
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Builder, Op
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.families import family_of
 from netkiln.dialect.program import signature_of
 from netkiln.importers.request import Imported
 from netkiln.importers.walk import SourceNode, Walk, tally
+from netkiln.support import Array, NetkilnError, TensorSpec
+from netkiln.support.report import NodeReport, Report, Status, Tensors
 
 T = TypeVar("T")
 

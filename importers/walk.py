@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from netkiln._errors import NetkilnError
-from netkiln._limits import MOST_NODES, check_limit, within_means
-from netkiln._mlir import ir
-from netkiln._report import Status, UnsupportedOperator
-from netkiln._specs import Array
 from netkiln.dialect import Builder
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import node_location
+from netkiln.support import Array, NetkilnError
+from netkiln.support.limits import MOST_NODES, check_limit, within_means
+from netkiln.support.report import Status, UnsupportedOperator
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["computing", "input", "stored", "packing"]

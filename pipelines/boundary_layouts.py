@@ -6,13 +6,12 @@ The transforms that this adds cancel against those of `assign-layouts`.
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from netkiln._errors import concerning, quoted, require
-from netkiln._mlir import func, ir
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Layout, Program, Value, ops
+from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.layout import channels_first, inverse, reordering
 from netkiln.dialect.program import signature_of, update_function_type
 from netkiln.dialect.types import tensor_type
+from netkiln.support import TensorSpec, concerning, quoted, require
 
 _KEEP_AXES = ops.Elementwise, ops.Concat, ops.Slice, ops.Pad, ops.Gather, ops.Reduce, ops.Softmax
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netkiln._mlir import ir, scf
+from netkiln.dialect.bindings import ir, scf
 from netkiln.pipelines.scalar import Index, Scalar, index
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from netkiln._errors import concerning
-from netkiln._mlir import ir, rewrite
 from netkiln.dialect import Builder, Op, Program, Value
+from netkiln.dialect.bindings import ir, rewrite
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.op import OPS
 from netkiln.dialect.program import is_dead
+from netkiln.support import concerning
 
 B = TypeVar("B", bound=Builder, contravariant=True)
 F = TypeVar("F", bound=Callable[..., Value | None])

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 
-from netkiln._artifact import Artifact
-from netkiln._errors import require_choice
-from netkiln._mlir import ir
-from netkiln._parameters import archive_of, fingerprint
-from netkiln._record import REFLECTION_KEY, Record
+from netkiln.artifact.parameters import archive_of, fingerprint
+from netkiln.artifact.record import REFLECTION_KEY, Record
+from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Program, ops
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
 from netkiln.pipelines.fusion import select_kernels
@@ -36,6 +35,7 @@ from netkiln.pipelines.vulkan import (
     required_features,
     separate_loop_nests,
 )
+from netkiln.support.errors import require_choice
 
 _OPTIMIZE = (
     "cse",

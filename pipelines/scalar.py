@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._mlir import arith, ir, math, vector
-from netkiln._specs import DTYPES, DType
+from netkiln.dialect.bindings import arith, ir, math, vector
 from netkiln.dialect.types import element_type
+from netkiln.support import DType, Kind, bits_of, is_float, kind_of
+from netkiln.support.dtypes import DTYPES, signed_dtype
 
 BOOL, I16, I32, I64 = (DTYPES[name] for name in ("i1", "i16", "i32", "i64"))
 F32, F64 = DTYPES["f32"], DTYPES["f64"]
@@ -17,7 +18,7 @@ F32, F64 = DTYPES["f32"], DTYPES["f64"]
 
 def signless(dtype: DType) -> DType:
     """Below the dialect, signedness belongs to operations and not to types."""
-    return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+    return signed_dtype(dtype) if kind_of(dtype) is Kind.UNSIGNED else dtype
 
 
 class Scalar:
@@ -49,16 +50,16 @@ class Scalar:
         return constant.splat(*own_type.shape) if isinstance(own_type, ir.VectorType) else constant
 
     @property
-    def kind(self) -> str:
-        """'f', 'i' or 'u', which covers booleans."""
-        return "i" if self.dtype is None else self.dtype.kind.replace("b", "u")
+    def kind(self) -> Kind:
+        """Indices count as signed, and booleans as unsigned."""
+        return Kind.UNSIGNED if self.dtype == BOOL else kind_of(self.dtype or I64)
 
     def apply(self, create: Callable[..., ir.Value], *others: Number) -> Scalar:
         """Creates an op whose result has this value's type."""
         return Scalar(create(self.handle, *(self.like(o).handle for o in others)), self.dtype)
 
     def _by_kind(self, other: Number, *, f: Any = None, i: Any, u: Any = None) -> Scalar:
-        return self.apply({"f": f, "i": i, "u": u or i}[self.kind], other)
+        return self.apply({Kind.FLOAT: f, Kind.SIGNED: i, Kind.UNSIGNED: u or i}[self.kind], other)
 
     def _is_index_and(self, other: Number, number: int) -> bool:
         return self.dtype is None and not isinstance(other, Scalar) and other == number
@@ -84,7 +85,7 @@ class Scalar:
         return self.like(other) - self
 
     def __neg__(self) -> Scalar:
-        return self.apply(arith.negf) if self.kind == "f" else 0 - self
+        return self.apply(arith.negf) if self.kind is Kind.FLOAT else 0 - self
 
     def __truediv__(self, other: Number) -> Scalar:
         """Integers round toward zero."""
@@ -125,10 +126,10 @@ class Scalar:
     def compare(self, predicate: str, other: Number) -> Scalar:
         """`predicate` is one of eq, ne, lt, le, gt and ge."""
         operands = self.handle, self.like(other).handle
-        if self.kind == "f":
+        if self.kind is Kind.FLOAT:
             name = "UNE" if predicate == "ne" else f"O{predicate.upper()}"
             return Scalar(arith.cmpf(arith.CmpFPredicate[name], *operands), BOOL)
-        sign = "" if predicate in ("eq", "ne") else self.kind.replace("i", "s")
+        sign = "" if predicate in ("eq", "ne") else "s" if self.kind is Kind.SIGNED else "u"
         return Scalar(arith.cmpi(arith.CmpIPredicate[sign + predicate], *operands), BOOL)
 
     def __lt__(self, other: Number) -> Scalar:
@@ -166,18 +167,19 @@ class Scalar:
             return self.compare("ne", 0)
         if self.dtype is None or dtype is None:
             result = ir.IndexType.get() if dtype is None else element_type(signless(dtype))
-            cast = arith.index_castui if self.kind == "u" else arith.index_cast
+            cast = arith.index_castui if self.kind is Kind.UNSIGNED else arith.index_cast
             return Scalar(cast(result, self.handle), dtype)
         if signless(dtype) == signless(self.dtype):
             return Scalar(self.handle, dtype)
-        widens = self.dtype == BOOL or dtype.itemsize > self.dtype.itemsize
-        if self.kind == "f":
+        widens = bits_of(dtype) > bits_of(self.dtype)
+        if self.kind is Kind.FLOAT:
             to_float = arith.extf if widens else arith.truncf
-            create = {"f": to_float, "i": arith.fptosi, "u": arith.fptoui}[dtype.kind]
-        elif dtype.kind == "f":
-            create = arith.sitofp if self.kind == "i" else arith.uitofp
+            to_integer = arith.fptosi if kind_of(dtype) is Kind.SIGNED else arith.fptoui
+            create = to_float if is_float(dtype) else to_integer
+        elif is_float(dtype):
+            create = arith.sitofp if self.kind is Kind.SIGNED else arith.uitofp
         else:
-            extend = arith.extsi if self.kind == "i" else arith.extui
+            extend = arith.extsi if self.kind is Kind.SIGNED else arith.extui
             create = extend if widens else arith.trunci
         return Scalar(create(self._type_with(dtype), self.handle), dtype)
 

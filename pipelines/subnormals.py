@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from netkiln._mlir import ir, llvm
+from netkiln.dialect.bindings import ir, llvm
 
 
 class _Switch(NamedTuple):

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.support import Kind
 
 BLOCK = 256
 
@@ -36,7 +37,7 @@ def summing(
     if most is None:
         assert isinstance(start, int) and isinstance(stop, int)
         most = stop - start
-    if most * terms <= block or most == 1 or sums[0].kind != "f":
+    if most * terms <= block or most == 1 or sums[0].kind is not Kind.FLOAT:
         yield from loop(stop, start=start, carrying=sums)
         return
     blocks = min(math.ceil(most / max(block // terms, 1)), block)

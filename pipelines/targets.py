@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from netkiln import _host
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._record import Device
+from netkiln.artifact.record import Device
+from netkiln.support import NetkilnError, host, quoted, require
 
 Precision: TypeAlias = Literal["f32", "f16", "bf16"]
 
@@ -161,7 +160,7 @@ def describe_targets() -> dict[str, str]:
 
 def _this_machine() -> Target:
     """LLVM's `host` could use features that nothing checks for."""
-    architecture, features = _host.architecture(), _host.cpu_features()
+    architecture, features = host.architecture(), host.cpu_features()
     fitting = [
         target
         for target in TARGETS.values()

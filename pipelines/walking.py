@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netkiln._mlir import ir
+from netkiln.dialect.bindings import ir
 
 
 def children(operation: ir.OpView) -> Iterator[ir.OpView]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import netkiln
 from chart import draw_ratios
-from netkiln._verification import with_integer_products
+from netkiln.api.verification import with_integer_products
 from netkiln.dialect import evaluate
 from peers import TOLERANCE, Result, race
 from rows import ROWS, Row

@@ -12,7 +12,7 @@ import numpy as np
 
 import netkiln
 from caffe2_writer import Caffe2Writer
-from netkiln._specs import Array
+from netkiln.support import Array
 from timing import interleaved_medians
 
 _TABLES, _WIDTH, _DENSE_FEATURES = 8, 32, 13

@@ -9,7 +9,7 @@ import torch
 
 import netkiln
 from gpu_networks import BATCHES, NETWORKS, build_network, feeds_for
-from netkiln._specs import Array
+from netkiln.support import Array
 from timing import interleaved_medians
 
 _TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}  # of the largest output

@@ -8,6 +8,7 @@ from google.protobuf import text_format
 from numpy.typing import ArrayLike
 
 from netkiln.importers.caffe2.schema import NetDef
+from netkiln.support import is_float
 
 _FILLS = {
     "float32": "GivenTensorFill",
@@ -68,6 +69,6 @@ def _argument_fields(value: Any) -> dict[str, Any]:
     array = np.asarray(value)
     if array.dtype == object:
         return {"strings": array.tolist()}
-    if array.dtype.kind == "f" and array.size:
+    if is_float(array.dtype) and array.size:
         return {"floats" if array.ndim else "f": array.tolist()}
     return {"ints" if array.ndim else "i": array.astype(np.int64).tolist()}

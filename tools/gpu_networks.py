@@ -7,7 +7,7 @@ import torch
 import torchvision
 import transformers
 
-from netkiln._specs import Array
+from netkiln.support import Array
 
 NETWORKS = "resnet50", "mobilenet_v2", "minilm"
 BATCHES = 1, 16

@@ -49,6 +49,13 @@ def stage(case: Path, destination: Path, target: str) -> str | None:
     return None
 
 
+def _copy_runtime(destination: Path) -> None:
+    package, caches = Path(netkiln.__file__).parent, shutil.ignore_patterns("__pycache__")
+    for name in "support", "artifact", "runtime":
+        shutil.copytree(package / name, destination / name, ignore=caches)
+    shutil.copyfile(netkiln.__file__, destination / "__init__.py")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=_CASE)
     parser.add_argument("cases", type=Path, nargs="*", help="cases, or folders of cases")
@@ -79,9 +86,7 @@ def main() -> None:
             compile_networks(root / "benchmark", given.target)
             for name in _BENCHMARK:
                 shutil.copyfile(Path(__file__).with_name(name), root / name)
-        (root / "netkiln").mkdir()
-        for module in Path(netkiln.__file__).parent.glob("*.py"):  # the runtime is among these
-            shutil.copyfile(module, root / "netkiln" / module.name)
+        _copy_runtime(root / "netkiln")
         shutil.copyfile(Path(__file__).with_name("pack_main.py"), root / "__main__.py")
         zipapp.create_archive(root, given.out, compressed=True)
     print(*problems, f"packed {len(jobs) - len(problems)} of {len(jobs)} cases", sep="\n")

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 import netkiln
-from netkiln._artifact import read_record
-from netkiln._signature import choose_entry_point
-from netkiln._specs import Array
-from netkiln._stock import stock_arguments
+from netkiln.artifact.signature import choose_entry_point
+from netkiln.artifact.stock import stock_arguments
+from netkiln.artifact.vmfb import read_record
+from netkiln.support import Array, is_float
 
 _MOST_SECONDS = 600
 _RACE_SECONDS = 3
@@ -60,7 +60,7 @@ def difference(outputs: dict[str, Array], expected: dict[str, Array], case: dict
         got = outputs[name]
         if (got.shape, got.dtype) != (want.shape, want.dtype):
             return f"{name!r} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
-        exact = want.dtype.kind != "f" and atol < 1
+        exact = not is_float(want.dtype) and atol < 1
         close = got == want if exact else np.isclose(got * 1.0, want * 1.0, rtol, atol, True)
         if not close.all():
             first = f"the first is {got[~close][0]}, not {want[~close][0]}"

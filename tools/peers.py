@@ -9,7 +9,7 @@ import onnxruntime
 import openvino
 
 import netkiln
-from netkiln._specs import Array
+from netkiln.support import Array
 from timing import interleaved_medians
 
 TOLERANCE = 1e-4  # of the largest output

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netkiln._specs import Array
+from netkiln.support import Array
 
 _TESTS = Path(__file__).parent.parent / "test"
 

@@ -9,7 +9,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
-from netkiln._specs import Array
+from netkiln.support import Array
 from networks import IMAGE_SHAPE, NETWORKS, build_network
 from onnx_twin import onnx_twin
 

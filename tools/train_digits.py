@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_digits
 
 from caffe2_writer import Caffe2Writer
-from netkiln._specs import Array
+from netkiln.support import Array
 
 _FOLDER = Path(__file__).parent.parent / "examples" / "digits"
 _CHANNELS, _HELD_OUT = 16, 400

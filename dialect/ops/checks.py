@@ -2,27 +2,24 @@
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import check_tensor
-from netkiln._specs import DType, Shape
 from netkiln.dialect.value import Value
+from netkiln.support import DType, Kind, NetkilnError, Shape, kind_of, require
+from netkiln.support.limits import check_tensor
 
-# Sets of NumPy's dtype kinds.
-FLOATS, INTEGERS, NUMBERS, BOOLEANS, BITS, ANY = "f", "iu", "fiu", "b", "iub", "fiub"
 _DESCRIPTIONS = {
-    FLOATS: "floating-point values",
-    INTEGERS: "integers",
-    NUMBERS: "numbers",
-    BOOLEANS: "booleans",
-    BITS: "integers or booleans",
+    Kind.FLOAT: "floating-point values",
+    Kind.INTEGER: "integers",
+    Kind.NUMBER: "numbers",
+    Kind.BOOLEAN: "booleans",
+    Kind.BITS: "integers or booleans",
 }
 
 
-def common_dtype(*values: Value, kinds: str = ANY) -> DType:
+def common_dtype(*values: Value, kinds: Kind = Kind.ANY) -> DType:
     dtype = values[0].dtype
     if any(value.dtype != dtype for value in values):
         raise NetkilnError(f"element types differ: {' and '.join(map(repr, values))}")
-    if dtype.kind not in kinds:
+    if kind_of(dtype) not in kinds:
         raise NetkilnError(f"expected {_DESCRIPTIONS[kinds]}, not {values[0]}")
     return dtype
 

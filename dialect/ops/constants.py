@@ -1,7 +1,7 @@
 """Values known at compile time."""
 
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
+from netkiln.support import Array, TensorSpec
 
 
 class Constant(Op):

@@ -5,15 +5,14 @@ from dataclasses import field
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect.attributes import Floats, Ints
 from netkiln.dialect.layout import reordering, spatial_axes
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import FLOATS, common_dtype
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.dialect.ops.reductions import exact_dtype
 from netkiln.dialect.ops.windowed import Windowed
 from netkiln.dialect.value import Value
+from netkiln.support import Array, Kind, Shape, TensorSpec, require
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -38,7 +37,7 @@ class Fusing(Op, abstract=True):
             fits = self.residual.shape == shape
             require(fits, f"the residual must have the shape {shape}, but is {self.residual}")
         require(len(self.clamp) == 2 and self.clamp[0] <= self.clamp[1], "clamp must be a range")
-        return TensorSpec(shape, common_dtype(*self.operands.values(), kinds=FLOATS))
+        return TensorSpec(shape, common_dtype(*self.operands.values(), kinds=Kind.FLOAT))
 
     def finish(
         self, sums: Array, bias: Array | None = None, residual: Array | None = None
@@ -179,7 +178,9 @@ class ConvTranspose(Spreading):
     """
 
     def infer(self) -> TensorSpec:
-        return TensorSpec(self.spread_shape(), common_dtype(self.input, self.filter, kinds=FLOATS))
+        return TensorSpec(
+            self.spread_shape(), common_dtype(self.input, self.filter, kinds=Kind.FLOAT)
+        )
 
     def evaluate(self, input: Array, filter: Array) -> Array:
         wide = exact_dtype(input.dtype)

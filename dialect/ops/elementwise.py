@@ -6,26 +6,26 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, DType, TensorSpec
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import (
-    ANY,
-    BITS,
-    BOOLEANS,
-    FLOATS,
-    INTEGERS,
-    NUMBERS,
-    broadcast_shape,
-    common_dtype,
-)
+from netkiln.dialect.ops.checks import broadcast_shape, common_dtype
 from netkiln.dialect.value import Value
+from netkiln.support import (
+    Array,
+    DType,
+    Kind,
+    TensorSpec,
+    bits_of,
+    is_float,
+    is_integer,
+    kind_of,
+    require,
+)
 
 
 class Elementwise(Op, abstract=True):
     """Operands have rank 0 or the result's rank, and axes of size 1 broadcast."""
 
-    kinds: ClassVar[str] = NUMBERS
+    kinds: ClassVar[Kind] = Kind.NUMBER
 
     def result_dtype(self) -> DType:
         return common_dtype(*self.operands.values(), kinds=self.kinds)
@@ -38,7 +38,7 @@ class Elementwise(Op, abstract=True):
 
 class Unary(Elementwise, abstract=True):
     input: Value
-    kinds = FLOATS
+    kinds = Kind.FLOAT
     function: ClassVar[Callable[..., Array]]
 
     def evaluate(self, input: Array) -> Array:
@@ -57,7 +57,7 @@ class Binary(Elementwise, abstract=True):
 class Abs(Unary):
     """The absolute value."""
 
-    kinds, function = NUMBERS, np.abs
+    kinds, function = Kind.NUMBER, np.abs
 
 
 class Floor(Unary):
@@ -164,7 +164,7 @@ class Cast(Unary):
         return self.to
 
     def evaluate(self, input: Array) -> Array:
-        if input.dtype.kind == "f" and self.to.kind in INTEGERS:
+        if is_float(input.dtype) and is_integer(self.to):
             wide, low, high = saturation(input.dtype, self.to)
             input = np.clip(np.where(np.isnan(input), 0, input), low, high).astype(wide)
         return input.astype(self.to)
@@ -179,8 +179,8 @@ class Bitcast(Unary):
     to: DType
 
     def result_dtype(self) -> DType:
-        source = common_dtype(self.input, kinds=NUMBERS)
-        fits = self.to.kind in NUMBERS and self.to.itemsize == source.itemsize
+        source = common_dtype(self.input, kinds=Kind.NUMBER)
+        fits = kind_of(self.to) in Kind.NUMBER and bits_of(self.to) == bits_of(source)
         require(fits, f"cannot see {source} as {self.to}")
         return self.to
 
@@ -219,26 +219,26 @@ class Div(Binary):
     """The quotient. Integers round toward zero, and give 0 for a zero divisor."""
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
-        quotient = lhs / rhs if lhs.dtype.kind == "f" else (lhs - np.fmod(lhs, rhs)) // rhs
+        quotient = lhs / rhs if is_float(lhs.dtype) else (lhs - np.fmod(lhs, rhs)) // rhs
         return np.asarray(quotient)
 
 
 class Rem(Binary):
     """The integer remainder, with the dividend's sign; 0 for a zero divisor."""
 
-    kinds, function = INTEGERS, np.fmod
+    kinds, function = Kind.INTEGER, np.fmod
 
 
 class Fmod(Binary):
     """The exact remainder of floats, with the dividend's sign, as C's `fmod`."""
 
-    kinds, function = FLOATS, np.fmod
+    kinds, function = Kind.FLOAT, np.fmod
 
 
 class Pow(Binary):
     """`lhs` to the power `rhs`, as C's `pow`."""
 
-    kinds, function = FLOATS, np.power
+    kinds, function = Kind.FLOAT, np.power
 
 
 class Maximum(Binary):
@@ -263,33 +263,33 @@ def _bounded_operands(op: Binary) -> Iterator[tuple[Value, float]]:
     """Each way to see the operands as floats and one known number."""
     for x, bound in (op.lhs, op.rhs), (op.rhs, op.lhs):
         known = bound.constant if bound.size == 1 and bound.rank <= x.rank else None
-        if known is not None and x.dtype.kind == "f" and not np.isnan(known):
+        if known is not None and is_float(x.dtype) and not np.isnan(known):
             yield x, known.item()
 
 
 class And(Binary):
     """The bitwise conjunction."""
 
-    kinds, function = BITS, np.bitwise_and
+    kinds, function = Kind.BITS, np.bitwise_and
 
 
 class Or(Binary):
     """The bitwise disjunction."""
 
-    kinds, function = BITS, np.bitwise_or
+    kinds, function = Kind.BITS, np.bitwise_or
 
 
 class Xor(Binary):
     """The bitwise exclusive or."""
 
-    kinds, function = BITS, np.bitwise_xor
+    kinds, function = Kind.BITS, np.bitwise_xor
 
 
 class Compare(Binary):
     """Compares to a boolean. With NaN, only `ne` holds."""
 
     predicate: Literal["eq", "ne", "lt", "le"]
-    kinds = ANY
+    kinds = Kind.ANY
 
     def result_dtype(self) -> DType:
         super().result_dtype()
@@ -308,7 +308,7 @@ class Select(Elementwise):
     otherwise: Value
 
     def result_dtype(self) -> DType:
-        common_dtype(self.condition, kinds=BOOLEANS)
+        common_dtype(self.condition, kinds=Kind.BOOLEAN)
         return common_dtype(self.chosen, self.otherwise)
 
     def evaluate(self, condition: Array, chosen: Array, otherwise: Array) -> Array:

@@ -4,20 +4,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import (
-    ANY,
-    BOOLEANS,
-    INTEGERS,
-    NUMBERS,
-    check_axis,
-    common_dtype,
-    with_size,
-)
+from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
+from netkiln.support import Array, Kind, NetkilnError, TensorSpec, require
+from netkiln.support.dtypes import widest_dtype
 
 Combination: TypeAlias = Literal["replace", Reduction]
 
@@ -32,12 +24,12 @@ class Gather(Op):
     def infer(self) -> TensorSpec:
         table = self.table
         check_axis(self.axis, table.rank)
-        common_dtype(self.indices, kinds=INTEGERS)
+        common_dtype(self.indices, kinds=Kind.INTEGER)
         require(table.shape[self.axis] or not self.indices.size, "the table is empty")
         return TensorSpec(with_size(table.shape, self.axis, *self.indices.shape), table.dtype)
 
     def evaluate(self, table: Array, indices: Array) -> Array:
-        wide = indices.astype(f"{indices.dtype.kind}8")
+        wide = indices.astype(widest_dtype(indices.dtype))
         rows = wide.clip(0, table.shape[self.axis] - 1).astype(np.int64)
         return np.take(table, rows, self.axis)
 
@@ -55,8 +47,8 @@ class Scatter(Op):
 
     def infer(self) -> TensorSpec:
         target, indices, updates = self.target, self.indices, self.updates
-        common_dtype(indices, kinds=INTEGERS)
-        common_dtype(target, updates, kinds=ANY if self.combine == "replace" else NUMBERS)
+        common_dtype(indices, kinds=Kind.INTEGER)
+        common_dtype(target, updates, kinds=Kind.ANY if self.combine == "replace" else Kind.NUMBER)
         fits = (
             target.rank and indices.rank == 1 and updates.shape == indices.shape + target.shape[1:]
         )
@@ -86,10 +78,10 @@ class SegmentReduce(Op):
 
     def infer(self) -> TensorSpec:
         input, starts, stops = self.input, self.starts, self.stops
-        common_dtype(starts, stops, kinds=INTEGERS)
+        common_dtype(starts, stops, kinds=Kind.INTEGER)
         fits = input.rank and starts.rank == 1 and starts.shape == stops.shape
         require(fits, f"{starts} and {stops} do not delimit rows of {input}")
-        return TensorSpec(starts.shape + input.shape[1:], common_dtype(input, kinds=NUMBERS))
+        return TensorSpec(starts.shape + input.shape[1:], common_dtype(input, kinds=Kind.NUMBER))
 
     def evaluate(self, input: Array, starts: Array, stops: Array) -> Array:
         wide = exact_dtype(input.dtype)
@@ -109,7 +101,7 @@ class Check(Op):
     message: str
 
     def infer(self) -> TensorSpec:
-        common_dtype(self.condition, kinds=BOOLEANS)
+        common_dtype(self.condition, kinds=Kind.BOOLEAN)
         return self.input.spec
 
     def evaluate(self, input: Array, condition: Array) -> Array:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.layout import Layout, inverse, reordering
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
 from netkiln.dialect.value import Value
+from netkiln.support import Array, TensorSpec, is_float, require
 
 
 class Reshape(Op):
@@ -188,7 +187,7 @@ class Pad(Op):
         input, before, after = self.input, self.before, self.after
         require(len(before) == len(after) == input.rank, f"expected two pads per axis of {input}")
         require(min(before + after, default=0) >= 0, "padding must not be negative")
-        if input.dtype.kind != "f":
+        if not is_float(input.dtype):
             with np.errstate(invalid="ignore"):
                 fits = np.array(self.fill).astype(input.dtype) == self.fill
             require(fits, f"{input.dtype} cannot hold {self.fill}")

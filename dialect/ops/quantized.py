@@ -9,21 +9,20 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, DType, Shape, TensorSpec
 from netkiln.dialect.attributes import Floats, Ints
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import INTEGERS, common_dtype
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
 from netkiln.dialect.ops.elementwise import Elementwise
 from netkiln.dialect.value import Value
+from netkiln.support import Array, DType, Kind, Shape, TensorSpec, bits_of, require
 
 Rounding: TypeAlias = Literal["float", "float_ties_up", "fixed", "fixed_twice"]
 
 
 def _code_dtype(*codes: Value) -> DType:
-    dtype = common_dtype(*codes, kinds=INTEGERS)
-    require(dtype.itemsize == 1, f"expected 8-bit codes, not {codes[0]}")
+    dtype = common_dtype(*codes, kinds=Kind.INTEGER)
+    require(bits_of(dtype) == 8, f"expected 8-bit codes, not {codes[0]}")
     return dtype
 
 
@@ -98,10 +97,10 @@ class Dequantize(Elementwise):
 
     @property
     def is_foldable(self) -> bool:
-        return self.input.dtype.itemsize > 1 or not self.input.rank
+        return bits_of(self.input.dtype) > 8 or not self.input.rank
 
     def result_dtype(self) -> DType:
-        common_dtype(self.input, self.zero_point, kinds=INTEGERS)
+        common_dtype(self.input, self.zero_point, kinds=Kind.INTEGER)
         _check_float32(self.scale)
         return self.scale.dtype
 

@@ -4,12 +4,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, DType, TensorSpec
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import FLOATS, NUMBERS, check_axis, common_dtype, with_size
+from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
 from netkiln.dialect.value import Value
+from netkiln.support import Array, DType, Kind, TensorSpec, is_float, require
 
 Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
 UFUNCS: dict[Reduction, np.ufunc] = {
@@ -24,19 +23,14 @@ def identity(kind: Reduction, dtype: DType) -> float:
     """What a reduction of no elements gives."""
     if kind in ("sum", "product"):
         return int(kind == "product")
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -np.inf if kind == "max" else np.inf
     return int(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max)
 
 
-def accumulator_dtype(dtype: DType) -> DType:
-    """Half precision is too coarse to add up in."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
 def exact_dtype(dtype: DType) -> DType:
     """One in which a plain running sum does not drift, however long it is."""
-    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+    return np.dtype(np.float64) if is_float(dtype) else dtype
 
 
 class Reduce(Op):
@@ -51,7 +45,7 @@ class Reduce(Op):
             check_axis(axis, self.input.rank)
         require(len(set(self.axes)) == len(self.axes), f"the axes {self.axes} repeat")
         shape = (1 if axis in self.axes else size for axis, size in enumerate(self.input.shape))
-        return TensorSpec(shape, common_dtype(self.input, kinds=NUMBERS))
+        return TensorSpec(shape, common_dtype(self.input, kinds=Kind.NUMBER))
 
     def evaluate(self, input: Array) -> Array:
         wide = exact_dtype(input.dtype)
@@ -71,7 +65,7 @@ class Softmax(Op):
 
     def infer(self) -> TensorSpec:
         check_axis(self.axis, self.input.rank)
-        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=FLOATS))
+        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=Kind.FLOAT))
 
     def evaluate(self, input: Array) -> Array:
         powers = np.exp(input.astype(np.float64) - input.max(self.axis, keepdims=True))
@@ -86,7 +80,7 @@ class Cumsum(Op):
 
     def infer(self) -> TensorSpec:
         check_axis(self.axis, self.input.rank)
-        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=NUMBERS))
+        return TensorSpec(self.input.shape, common_dtype(self.input, kinds=Kind.NUMBER))
 
     def evaluate(self, input: Array) -> Array:
         return np.cumsum(input, self.axis, exact_dtype(input.dtype)).astype(input.dtype)
@@ -108,12 +102,12 @@ class TopK(Op):
 
     def infer(self) -> TensorSpec:
         check_axis(self.axis, self.input.rank)
-        common_dtype(self.input, kinds=NUMBERS)
+        common_dtype(self.input, kinds=Kind.NUMBER)
         extent = self.input.shape[self.axis]
         require(0 < self.k <= extent, f"cannot pick {self.k} of {extent} elements")
         return TensorSpec(with_size(self.input.shape, self.axis, self.k), np.int64)
 
     def evaluate(self, input: Array) -> Array:
-        descending = -input if input.dtype.kind == "f" else ~input
+        descending = -input if is_float(input.dtype) else ~input
         order = np.lexsort([descending if self.largest else input, ~np.isnan(input)], self.axis)
         return order.take(range(self.k), self.axis).astype(np.int64)

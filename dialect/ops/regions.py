@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
 from netkiln.dialect.value import Value
+from netkiln.support import Array, TensorSpec, require
 
 CODE_WEIGHT_UNIT = 255
 

@@ -1,9 +1,8 @@
 """Values that last from one run to the next."""
 
-from netkiln._errors import require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
 from netkiln.dialect.value import Value
+from netkiln.support import Array, TensorSpec, require
 
 
 class State(Op):

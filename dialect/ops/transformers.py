@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import FLOATS, broadcast_shape, common_dtype
+from netkiln.dialect.ops.checks import broadcast_shape, common_dtype
 from netkiln.dialect.ops.elementwise import Elementwise, erf
-from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.dialect.value import Value
+from netkiln.support import Array, Kind, TensorSpec, require
+from netkiln.support.dtypes import accumulator_dtype
 
 # What a GELU applies `erf` or `tanh` to: the coefficients of 1, x, x² and x³.
 ERF_ARGUMENT = 0, math.sqrt(0.5), 0, 0
@@ -22,7 +21,7 @@ class Gelu(Elementwise):
 
     input: Value
     tanh: bool = False
-    kinds = FLOATS
+    kinds = Kind.FLOAT
 
     def evaluate(self, input: Array) -> Array:
         x = input.astype(np.float64)
@@ -45,7 +44,7 @@ class LayerNorm(Op):
         x, *vectors = self.operands.values()
         fits = x.rank and all(vector.shape == x.shape[-1:] for vector in vectors)
         require(fits, f"a gain and a bias must match the last axis of {x}")
-        return TensorSpec(x.shape, common_dtype(x, *vectors, kinds=FLOATS))
+        return TensorSpec(x.shape, common_dtype(x, *vectors, kinds=Kind.FLOAT))
 
     def evaluate(self, input: Array, gain: Array | int = 1, bias: Array | int = 0) -> Array:
         x = input.astype(np.float64)
@@ -85,7 +84,7 @@ class Attention(Op):
             scores = (*query.shape[:-1], keys.shape[-1])
             fits = mask.rank == len(scores) and broadcast_shape(mask.shape, scores) == scores
             require(fits, f"the mask {mask} does not fit scores of {scores}")
-        dtype = common_dtype(*self.operands.values(), kinds=FLOATS)
+        dtype = common_dtype(*self.operands.values(), kinds=Kind.FLOAT)
         return TensorSpec((*query.shape[:-1], values.shape[-1]), dtype)
 
     def evaluate(self, query: Array, keys: Array, values: Array, mask: Array | int = 0) -> Array:

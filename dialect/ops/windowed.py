@@ -6,15 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_tensor
-from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect.layout import channels_last, reordering
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import FLOATS, NUMBERS, common_dtype
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
 from netkiln.dialect.window import Window
+from netkiln.support import Array, Kind, Shape, TensorSpec, require
+from netkiln.support.limits import check_tensor
 
 
 class Windowed(Op, abstract=True):
@@ -70,7 +69,7 @@ class Pool(Windowed):
         return self.from_channels_last(counts[None, ..., None])
 
     def infer(self) -> TensorSpec:
-        dtype = common_dtype(self.input, kinds=FLOATS if self.kind == "mean" else NUMBERS)
+        dtype = common_dtype(self.input, kinds=Kind.FLOAT if self.kind == "mean" else Kind.NUMBER)
         return TensorSpec(self.slid_shape(self.input_sizes[-1]), dtype)
 
     def evaluate(self, input: Array) -> Array:

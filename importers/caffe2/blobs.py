@@ -6,10 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import Array, NetkilnError, TensorSpec, is_integer, require
 
 # Glow keeps a weight's per-channel scales and zero points in blobs named after it.
 COMPANION_SUFFIXES = "_loaded_scales", "_loaded_offsets"
@@ -24,7 +23,7 @@ class Int8:
     zero_points: Array
 
     def __post_init__(self) -> None:
-        require(self.codes.dtype.kind in "iu", f"quantized codes must be integers: {self.codes}")
+        require(is_integer(self.codes.dtype), f"quantized codes must be integers: {self.codes}")
         limits = np.iinfo(self.codes.dtype)
         require(np.all((self.scales > 0) & np.isfinite(self.scales)), "a scale must be positive")
         inside = (self.zero_points >= limits.min) & (self.zero_points <= limits.max)

@@ -5,12 +5,11 @@ from typing import Any
 
 from google.protobuf import message, text_format
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import decode_text, find_file, read_bytes, read_json
-from netkiln._limits import MOST_NODES, check_limit
-from netkiln._specs import TensorSpec
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.schema import NetDef, numpy_dtype
+from netkiln.support import NetkilnError, TensorSpec, concerning, require
+from netkiln.support.files import decode_text, find_file, read_bytes, read_json
+from netkiln.support.limits import MOST_NODES, check_limit
 
 FILES = "a .pb, .pbtxt or .prototxt file, or a folder with a predict_net"
 _SUFFIXES = (".pb", ".pbtxt", ".prototxt")

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain, with_companions
@@ -18,6 +16,8 @@ from netkiln.importers.caffe2.seeded import seeded_init_net
 from netkiln.importers.caffe2.shape_info import read_shape_info
 from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.request import Imported, Request
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.specs import Seeded
 
 
 def import_model(request: Request) -> Imported:

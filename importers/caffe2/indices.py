@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.caffe2.blobs import Bounded
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.compositions import positions
+from netkiln.support import is_integer, require
 
 
 def integers(b: Builder, node: Node, position: int, rank: int | None = None) -> Bounded:
     """An input as int64."""
     rows, name = node.rows(position, rank), node.operator.inputs[position]
     require(
-        rows.values.dtype.kind in "iu",
+        is_integer(rows.values.dtype),
         f"{name!r} must hold integers, but is {rows.values}; if it is an input, give its type "
         "with a TensorSpec, or as in --input NAME=8xi64",
     )

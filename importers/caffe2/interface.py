@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._specs import TensorSpec
 from netkiln.importers.caffe2.interpreter import check_supported
 from netkiln.importers.caffe2.net import Net, Operator
 from netkiln.importers.caffe2.registry import HANDLERS
 from netkiln.importers.names import check_inputs, check_outputs, how_to_give_shape
 from netkiln.importers.request import Request
+from netkiln.support import NetkilnError, TensorSpec, quoted, require
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections.abc import MutableMapping
 from functools import partial
 
-from netkiln._errors import concerning, require
 from netkiln.dialect import Builder
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.net import Net, Operator
@@ -11,6 +10,7 @@ from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import HANDLERS
 from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
+from netkiln.support import concerning, require
 
 
 def check_supported(net: Net, walk: Walk) -> None:

@@ -7,14 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._specs import Array, DType
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain
 from netkiln.importers.caffe2.net import Operator
 from netkiln.importers.caffe2.schema import numpy_dtype
 from netkiln.importers.walk import Walk
+from netkiln.support import Array, DType, NetkilnError, is_integer, quoted, require
 
 # The methods below take these names.
 Int: TypeAlias = builtins.int
@@ -116,7 +115,7 @@ class Node:
     def constant_ints(self, position: Int) -> list[Int]:
         array = self.constant(position)
         name = self.operator.inputs[position]
-        require(array.dtype.kind in "iu", f"its input {name!r} must hold integers")
+        require(is_integer(array.dtype), f"its input {name!r} must hold integers")
         return list(array.ravel().tolist())
 
     def constant_int(self, position: Int) -> Int:

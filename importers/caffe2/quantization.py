@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers.caffe2.blobs import Int8
 from netkiln.importers.caffe2.node import Node
+from netkiln.support import DType, require
 
 UINT8: DType = np.dtype(np.uint8)
 _DNNLOWP_RELUS = "Int8ConvRelu", "Int8FCRelu", "Int8SumRelu"

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from netkiln._errors import NetkilnError
-from netkiln._specs import DType
+from netkiln.support import DType, NetkilnError
 
 # A field is "name number type", with a star on the type if it repeats.
 _MESSAGES = {

@@ -3,11 +3,10 @@
 import math
 from pathlib import Path
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import read_json
-from netkiln._specs import Shape, TensorSpec
 from netkiln.importers.caffe2.net import Net, Operator
 from netkiln.importers.caffe2.schema import NetDef
+from netkiln.support import NetkilnError, Shape, TensorSpec, concerning, require
+from netkiln.support.files import read_json
 
 _EXAMPLE = '{"inputs": {"data": [1, 3, 8, 8]}, "weights": {"conv_w": [16, 3, 3, 3]}}'
 # (operator, input position) of the vectors that multiply.

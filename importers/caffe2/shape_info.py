@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from netkiln._errors import concerning, require
-from netkiln._specs import Array, TensorSpec
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.schema import numpy_dtype
+from netkiln.support import Array, TensorSpec, concerning, require
 
 
 def read_shape_info(net: Net) -> tuple[dict[str, TensorSpec], dict[str, tuple[Array, Array]]]:

@@ -3,12 +3,11 @@
 import enum
 import math
 
-from netkiln._errors import require
-from netkiln._specs import Shape
 from netkiln.dialect import Value, Window
 from netkiln.dialect.layout import channels_first, channels_last
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.caffe2.node import Node
+from netkiln.support import Shape, require
 
 
 class LegacyPad(enum.IntEnum):

@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.precision import widening_halves
+from netkiln.support import is_float, require
+from netkiln.support.dtypes import signed_dtype
 
 Unary: TypeAlias = Callable[[Builder, Value], Value]
 Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
@@ -47,7 +48,7 @@ def rsqrt(b: Builder, x: Value) -> Value:
 def log2(b: Builder, x: Value) -> Value:
     """Exact for powers of two."""
     quotient = b.log(x) / math.log(2)
-    fraction = b.bitcast(x, f"i{x.dtype.itemsize}") & (2 ** np.finfo(x.dtype).nmant - 1)
+    fraction = b.bitcast(x, signed_dtype(x.dtype)) & (2 ** np.finfo(x.dtype).nmant - 1)
     return b.select(b.equal(fraction, 0), b.round(quotient), quotient)
 
 
@@ -81,7 +82,7 @@ def bitwise_not(b: Builder, x: Value) -> Value:
 
 
 def relu(b: Builder, x: Value) -> Value:
-    return b.clamp(x, low=0) if x.dtype.kind == "f" else b.maximum(x, 0)
+    return b.clamp(x, low=0) if is_float(x.dtype) else b.maximum(x, 0)
 
 
 @widening_halves
@@ -138,11 +139,11 @@ def sign(b: Builder, x: Value) -> Value:
 
 
 def sparing_integers(rounding: Unary) -> Unary:
-    return lambda b, x: rounding(b, x) if x.dtype.kind == "f" else x
+    return lambda b, x: rounding(b, x) if is_float(x.dtype) else x
 
 
 def truncate(b: Builder, x: Value) -> Value:
-    return b.select(x < 0, b.ceil(x), b.floor(x)) if x.dtype.kind == "f" else x
+    return b.select(x < 0, b.ceil(x), b.floor(x)) if is_float(x.dtype) else x
 
 
 def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
@@ -154,7 +155,7 @@ def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
 
 def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     """As in Python, where `1 // 0.1` is 9: the quotient must not be rounded up first."""
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return (x - floor_mod(b, x, divisor)) / divisor
     rest = b.rem(x, divisor)
     whole = b.round((x - rest) / divisor)
@@ -180,7 +181,7 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     """Common exponents need no logarithm, which is slower and less accurate."""
     known = exponent.constant if exponent.size == 1 and exponent.rank <= x.rank else None
     times = math.nan if known is None else known.item()
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return _integer_power(b, x, times) if times >= 0 else _power_by_bits(b, x, exponent)
     if abs(times) == 0.5:
         magnitude = b.sqrt(x)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln._errors import require
-from netkiln._limits import MOST_STEPS, check_computed, check_limit, unrolled
-from netkiln._specs import Array, Shape
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import INTEGERS, common_dtype, with_size
+from netkiln.dialect.ops.checks import common_dtype, with_size
 from netkiln.importers.compositions.formulas import total
+from netkiln.support import Array, Kind, Shape, is_float, require
+from netkiln.support.dtypes import signed_dtype
+from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 
 
 def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
@@ -63,7 +63,7 @@ def channel_shuffle(b: Builder, x: Value, groups: int, axis: int) -> Value:
 
 def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = True) -> Value:
     """An index out of range fails the run. With `wrap`, a negative one counts from the end."""
-    common_dtype(indices, kinds=INTEGERS)
+    common_dtype(indices, kinds=Kind.INTEGER)
     indices = b.cast(indices, np.int64)
     if wrap:
         indices = b.select(indices < 0, indices + extent, indices)
@@ -169,8 +169,8 @@ def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Va
         nothing = b.slice(x, axis, 0, 0)
         return nothing, b.cast(nothing, np.int64)
     keys = x
-    if x.dtype.kind == "f" and not largest:  # the op picks NaN first in either direction
-        sizes = b.bitcast(b.abs(x), f"i{x.dtype.itemsize}")  # ordered alike, NaN above infinity
+    if is_float(x.dtype) and not largest:  # the op picks NaN first in either direction
+        sizes = b.bitcast(b.abs(x), signed_dtype(x.dtype))  # ordered alike, NaN above infinity
         keys = b.select(x < 0, -sizes, sizes)
     best = b.emit(ops.TopK(keys, axis, k, largest))
     return b.gather(b.reshape(x, [x.size]), flat_positions(b, best, axis, x.shape)), best

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.indexing import counting
+from netkiln.support import Shape
 
 
 def scrambled(b: Builder, x: Value) -> Value:

@@ -6,15 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed, unrolled
-from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.compositions.indexing import counting, gather_elements
 from netkiln.importers.compositions.precision import widening_halves
 from netkiln.importers.compositions.statistics import mean
+from netkiln.support import Shape, require
+from netkiln.support.limits import check_computed, unrolled
 
 
 def ceil_mode_overhang(window: Window, image: Shape) -> Shape:

@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
+from netkiln.support import require
 
 _TERM = r"[^\W\d]*(\.\.\.)?[^\W\d]*"
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from netkiln._errors import require
-from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.shapes import pick
+from netkiln.support import require
+from netkiln.support.limits import unrolled
 
 # From one time's input and the state to the next state, whose first part is the output.
 Step: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]

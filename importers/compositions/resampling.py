@@ -5,11 +5,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed, unrolled
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.formulas import total
+from netkiln.support import Array, require
+from netkiln.support.limits import check_computed, unrolled
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]  # as NumPy's
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection, Iterable
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.support import require
 
 
 def distinct_axes(axes: Collection[int], rank: int) -> set[int]:

@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.compositions.formulas import is_nan, total
 from netkiln.importers.compositions.precision import widening_halves
+from netkiln.support import require
+from netkiln.support.limits import unrolled
 
 
 @widening_halves

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.compositions.formulas import total
+from netkiln.support import require
 
 Decoder: TypeAlias = Callable[[Builder, Value], Value]
 

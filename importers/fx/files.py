@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from netkiln._errors import NetkilnError, concerning
-from netkiln._files import decode_text, read_bytes, read_head
 from netkiln.importers.fx.graph import Graph
 from netkiln.importers.fx.parser import parse
+from netkiln.support import NetkilnError, concerning
+from netkiln.support.files import decode_text, read_bytes, read_head
 
 FILES = "a FlexFlow .ff file"
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, concerning, quoted
-from netkiln._specs import Seeded, TensorSpec
 from netkiln.dialect import Builder, Program, Value
 from netkiln.importers.fx.files import read_graph
 from netkiln.importers.fx.graph import Graph, Line
@@ -20,6 +18,8 @@ from netkiln.importers.names import check_inputs, check_outputs, how_to_give_sha
 from netkiln.importers.pytorch.state_dict import read_state_dict
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.walk import cut_before
+from netkiln.support import NetkilnError, TensorSpec, concerning, quoted
+from netkiln.support.specs import Seeded
 
 
 def import_model(request: Request) -> Imported:

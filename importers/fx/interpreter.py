@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from netkiln._errors import NetkilnError, concerning, require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.fx.graph import Graph, Line
 from netkiln.importers.fx.node import Datum, Node
@@ -12,6 +11,7 @@ from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import Settings
 from netkiln.importers.fx.weights import Weights
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
+from netkiln.support import NetkilnError, concerning, require
 
 # A wrong guess at one of these shows only later, as a shape that does not fit.
 _SHAPING = {

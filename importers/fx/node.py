@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, TypeAlias
 
-from netkiln._errors import NetkilnError, quoted, require
 from netkiln.dialect import Value
 from netkiln.importers.fx.graph import Field, Graph, Line
 from netkiln.importers.fx.settings import Settings, how_to_set
 from netkiln.importers.fx.weights import Shapes, Tensors, Weights
 from netkiln.importers.pytorch.images import per_axis
 from netkiln.importers.walk import Walk
+from netkiln.support import NetkilnError, quoted, require
 
 # What a node computes: a tensor, a number, a shape or the pieces of a split.
 Datum: TypeAlias = Value | int | float | tuple["Datum", ...]

@@ -4,9 +4,9 @@ import ast
 import re
 from dataclasses import replace
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._limits import MOST_NODES, check_limit
 from netkiln.importers.fx.graph import Field, Form, Graph, Line, NodeName
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.limits import MOST_NODES, check_limit
 
 _OP_CODES = {
     "2011": "CONV2D",

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._assumptions import Assumption
-from netkiln._errors import NetkilnError, concerning, quoted, require
+from netkiln.support import NetkilnError, concerning, quoted, require
+from netkiln.support.assumptions import Assumption
 
 Overrides: TypeAlias = Mapping[str, Mapping[str, object]]
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from netkiln._errors import NetkilnError
 from netkiln.importers.fx.graph import IDENTITIES, MOVES, Graph, Line
 from netkiln.importers.fx.registry import HANDLERS
 from netkiln.importers.fx.settings import Settings, how_to_set
+from netkiln.support import NetkilnError
 
 # Their results may share memory with their input.
 _VIEWS = MOVES | {"FLOAT", "GETATTR", "TO", "TYPE_AS"}

@@ -8,11 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, Protocol, TypeAlias
 
-from netkiln._errors import NetkilnError, quoted
-from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.importers.fx.graph import Graph, Line, NodeName
 from netkiln.importers.fx.settings import Settings, how_to_set
 from netkiln.importers.seeding import drawn
+from netkiln.support import Array, NetkilnError, Shape, TensorSpec, quoted
 
 Tensors: TypeAlias = dict[str, Array]  # a module's, by the last part of their keys
 Shapes: TypeAlias = Mapping[str, Shape]

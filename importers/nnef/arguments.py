@@ -5,10 +5,10 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flattened
+from netkiln.support import NetkilnError, quoted, require
+from netkiln.support.limits import MOST_ITEMS, check_limit
 
 Ints: TypeAlias = Sequence[int]
 Padding: TypeAlias = Sequence[tuple[int, int]]

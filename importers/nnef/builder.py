@@ -5,14 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import DTYPES, Array, DType
 from netkiln.dialect import Builder, Value
+from netkiln.support import Array, DType, Kind, NetkilnError, is_float, kind_of, require
+from netkiln.support.dtypes import DTYPES
 
 # What an expression evaluates to. Arrays and tuples are both lists.
 Datum: TypeAlias = "Value | bool | int | float | str | list[Datum]"
 
-_KINDS = {"scalar": "f", "integer": "iu", "logical": "b"}
+_KINDS = {"scalar": Kind.FLOAT, "integer": Kind.INTEGER, "logical": Kind.BOOLEAN}
 
 
 class NnefBuilder(Builder):
@@ -36,14 +36,14 @@ class NnefBuilder(Builder):
             array = np.array(datum)
         except ValueError:
             raise NetkilnError("the rows of an array differ in length") from None
-        require(array.dtype.kind in "fiub", f"expected a tensor, not {described(datum)}")
+        require(kind_of(array.dtype), f"expected a tensor, not {described(datum)}")
         return self.constant(self.in_default_type(array))
 
     def in_default_type(self, array: Array) -> Array:
         """Integers that the default type cannot hold stay as they are."""
         with np.errstate(over="ignore"):
             converted = array.astype(self.dtype_named(type_name(array.dtype)), copy=False)
-        return converted if array.dtype.kind == "f" or (converted == array).all() else array
+        return converted if is_float(array.dtype) or (converted == array).all() else array
 
     def unified(self, *values: Value) -> list[Value]:
         """NNEF's types have no width, so a constant takes the type of what it is combined with."""
@@ -76,11 +76,11 @@ def _converts(value: Value, dtype: DType) -> bool:
     if value.constant is None:
         return type_name(value.dtype) == type_name(dtype)
     with np.errstate(all="ignore"):
-        return dtype.kind == "f" or bool((value.constant.astype(dtype) == value.constant).all())
+        return is_float(dtype) or bool((value.constant.astype(dtype) == value.constant).all())
 
 
 def type_name(dtype: DType) -> str:
-    return next(name for name, kinds in _KINDS.items() if dtype.kind in kinds)
+    return next(name for name, kinds in _KINDS.items() if kind_of(dtype) in kinds)
 
 
 def flattened(datum: Datum) -> list[Datum]:

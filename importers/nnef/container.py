@@ -9,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from netkiln._errors import NetkilnError, advising, concerning, quoted, require
-from netkiln._files import accessing, decode_text, find_file, matching_name, read_bytes
-from netkiln._limits import MOST_NODES, MOST_UNPACKED_BYTES, check_limit
+from netkiln.support import NetkilnError, concerning, quoted, require
+from netkiln.support.errors import advising
+from netkiln.support.files import accessing, decode_text, find_file, matching_name, read_bytes
+from netkiln.support.limits import MOST_NODES, MOST_UNPACKED_BYTES, check_limit
 
 FILES = "a folder with a graph.nnef, that file, or a .tar or .tgz of the folder"
 GRAPH, QUANTIZATION = "graph.nnef", "graph.quant"

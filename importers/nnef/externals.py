@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import DType, Shape, TensorSpec
 from netkiln.dialect import Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.names import how_to_give_shape
@@ -12,6 +10,7 @@ from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import type_name
 from netkiln.importers.nnef.handlers.tract import tract_dtype
 from netkiln.importers.nnef.interpreter import Interpreter, Scope
+from netkiln.support import DType, NetkilnError, Shape, TensorSpec, is_float, is_integer, require
 
 
 class Externals:
@@ -37,11 +36,11 @@ class Externals:
         if isinstance(shape, syntax.Items):
             self._set_symbols(shape.items, spec.shape)
         x = self._main.add_input(name, spec)
-        if b.result_is_quantized and spec.dtype.kind in "iu":
+        if b.result_is_quantized and is_integer(spec.dtype):
             return x  # codes
         fits = type_name(spec.dtype) == type_name(dtype)
         require(fits, f"it holds {dtype}, but the given input holds {spec.dtype}")
-        if dtype.kind != "f":
+        if not is_float(dtype):
             return x
         if spec.dtype.itemsize > dtype.itemsize:
             self._widened[dtype] = spec.dtype

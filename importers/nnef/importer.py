@@ -4,8 +4,6 @@ from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial
 
-from netkiln._errors import NetkilnError, concerning, quoted, require
-from netkiln._specs import Seeded
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.names import check_inputs, check_outputs
@@ -21,6 +19,8 @@ from netkiln.importers.nnef.syntax import Assignment, Document, Invocation
 from netkiln.importers.nnef.variables import Variables
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.walk import SourceNode
+from netkiln.support import NetkilnError, concerning, is_integer, quoted, require
+from netkiln.support.specs import Seeded
 
 
 def import_model(request: Request) -> Imported:
@@ -155,7 +155,7 @@ class _GraphImporter:
         if algorithm is None:
             return x
         with self._interpreter.at(algorithm.place, algorithm.name):
-            if x.dtype.kind in "iu":
+            if is_integer(x.dtype):
                 result = decode(b, algorithm.name, x, *self._interpreter.arguments(algorithm, {}))
             else:
                 result = b.tensor(self._interpreter.invoke(algorithm, {}, x))

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from netkiln._errors import NetkilnError, advising, require
-from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit, within_means
 from netkiln.dialect import Value
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.arguments import bind, convert, known
@@ -15,6 +13,9 @@ from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flatte
 from netkiln.importers.nnef.operators import BUILTINS, OPERATIONS, apply_operator, item_of, items_of
 from netkiln.importers.nnef.registry import HANDLERS
 from netkiln.importers.nnef.syntax import Expression, Fragment, Invocation, Place
+from netkiln.support import NetkilnError, require
+from netkiln.support.errors import advising
+from netkiln.support.limits import MOST_NESTING, MOST_NODES, check_limit, within_means
 
 Scope: TypeAlias = MutableMapping[str, Datum]
 

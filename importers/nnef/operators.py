@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import Datum, described
+from netkiln.support import NetkilnError, require
+from netkiln.support.limits import MOST_ITEMS, check_limit
 
 # The operation that an operator stands for on tensors, by its symbol and operand count.
 OPERATIONS = {

@@ -8,10 +8,10 @@ from typing import Any
 import lark
 from lark import Token
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._limits import MOST_NODES, check_limit
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.syntax import Expression, Invocation, Place, Target
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.limits import MOST_NODES, check_limit
 
 # Building the parser is slow, so one serves every file.
 _FILE: ContextVar[str] = ContextVar("file")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from netkiln._errors import concerning
 from netkiln.dialect import Value
 from netkiln.importers.nnef.arguments import bind, convert
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.registry import F, Handler, Registry
+from netkiln.support import concerning
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import check_tensor
-from netkiln._specs import Array
+from netkiln.support import Array, NetkilnError, require
+from netkiln.support.limits import check_tensor
 
 _MAGIC = b"\x4e\xef"
 _MOST_AXES = 8

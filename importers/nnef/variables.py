@@ -1,12 +1,11 @@
 """Stored tensors, and those among them that `update` changes between runs."""
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Value, ops
 from netkiln.importers.nnef.builder import NnefBuilder, type_name
 from netkiln.importers.nnef.container import Container
 from netkiln.importers.nnef.tensors import decode_tensor
 from netkiln.importers.seeding import drawn
+from netkiln.support import Array, NetkilnError, TensorSpec, concerning, is_integer, require
 
 
 class Variables:
@@ -40,7 +39,7 @@ class Variables:
         with concerning(name):
             items, is_quantized = decode_tensor(data)
             # tract declares any type as scalar, and has marked plain integers as codes.
-            if b.is_tract or (b.result_is_quantized and items.dtype.kind in "iu"):
+            if b.is_tract or (b.result_is_quantized and is_integer(items.dtype)):
                 return items
             require(not is_quantized, "it holds quantized codes, which graph.quant does not list")
             stored, wanted = type_name(items.dtype), type_name(declared.dtype)

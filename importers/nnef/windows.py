@@ -5,13 +5,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import MOST_EXTENT, check_computed, check_limit
-from netkiln._specs import Array, Shape
 from netkiln.dialect import Builder, Value, Window
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.compositions import PadMode, pad_or_crop
 from netkiln.importers.nnef.arguments import Ints, Padding
+from netkiln.support import Array, Shape, require
+from netkiln.support.limits import MOST_EXTENT, check_computed, check_limit
 
 Border: TypeAlias = Literal["constant", "ignore", "replicate", "reflect", "reflect-even"]
 Axes: TypeAlias = Sequence[WindowAxis]

@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln._errors import NetkilnError
-from netkiln._mlir import ir
-from netkiln._specs import Array
 from netkiln.dialect import Value
+from netkiln.dialect.bindings import ir
 from netkiln.importers.guards import GuardedBuilder
+from netkiln.support import Array, NetkilnError
 
 
 class OnnxBuilder(GuardedBuilder):

@@ -6,9 +6,9 @@ import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError, Message
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import decode_text, read_bytes
 from netkiln.importers.onnx.functions import inlined
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.files import decode_text, read_bytes
 
 FILES = "an .onnx file"
 

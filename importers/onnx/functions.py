@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 import onnx
 import onnx.inliner
 
-from netkiln._errors import NetkilnError, advising, require
-from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit
 from netkiln.importers.onnx.graphs import subgraphs
 from netkiln.importers.onnx.schemas import STANDARD_DOMAINS, operator_of, opset_of, schema_of
+from netkiln.support import NetkilnError, require
+from netkiln.support.errors import advising
+from netkiln.support.limits import MOST_NESTING, MOST_NODES, check_limit
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

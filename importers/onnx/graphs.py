@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
-from netkiln._errors import NetkilnError, require
+from netkiln.support import NetkilnError, require
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

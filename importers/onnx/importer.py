@@ -2,8 +2,6 @@
 
 import onnx
 
-from netkiln._errors import concerning, require
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Program
 from netkiln.importers.names import check_inputs, check_outputs
 from netkiln.importers.onnx.builder import OnnxBuilder
@@ -13,6 +11,7 @@ from netkiln.importers.onnx.interface import input_specs
 from netkiln.importers.onnx.interpreter import Interpreter
 from netkiln.importers.onnx.schemas import opset_of
 from netkiln.importers.request import Imported, Request
+from netkiln.support import TensorSpec, concerning, require
 
 
 def import_model(request: Request) -> Imported:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
-from netkiln._errors import NetkilnError, concerning, quoted, require
-from netkiln._specs import Shape, TensorSpec
 from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.onnx.tensors import element_type
+from netkiln.support import NetkilnError, Shape, TensorSpec, concerning, quoted, require
 
 Dimensions = list[int | str]  # a symbol may be empty
 

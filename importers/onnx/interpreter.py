@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import onnx
 
-from netkiln._errors import NetkilnError, concerning, require
 from netkiln.dialect import Value
 from netkiln.importers.onnx import schemas
 from netkiln.importers.onnx.builder import OnnxBuilder
@@ -17,6 +16,7 @@ from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_ten
 from netkiln.importers.onnx.registry import HANDLERS
 from netkiln.importers.onnx.tensors import read_tensor
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
+from netkiln.support import NetkilnError, concerning, require
 
 Scope: TypeAlias = MutableMapping[str, Value]
 

@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, DType
 from netkiln.dialect import Value
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.tensors import element_type
 from netkiln.importers.registry import Handler, Registry
+from netkiln.support import Array, DType, NetkilnError, is_float, is_integer, require
 
 Ints: TypeAlias = list[int]
 
@@ -64,11 +63,11 @@ handles, handles_each = HANDLERS.handles, HANDLERS.handles_each
 def _computes_on_halves(arguments: Sequence[Any]) -> bool:
     """A look-up in a stored table does not, and the table had better stay narrow."""
     tensors = [x for x in arguments if isinstance(x, Value)]
-    floats = [x for x in tensors if x.dtype.kind == "f"]
+    floats = [x for x in tensors if is_float(x.dtype)]
     if not floats or floats[0].dtype != np.float16:
         return False
     varying = [x for x in tensors if x.constant is None]
-    return not varying or any(x.dtype.kind == "f" for x in varying)
+    return not varying or any(is_float(x.dtype) for x in varying)
 
 
 def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
@@ -96,7 +95,7 @@ def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
     array = b.known(given, repr(name))
     if Array in choices:
         return array
-    require(choices[0] not in (int, Ints) or array.dtype.kind in "iu", f"{name} must be integers")
+    require(choices[0] not in (int, Ints) or is_integer(array.dtype), f"{name} must be integers")
     if choices[0] == Ints:
         return array.ravel().tolist()
     require(array.size == 1, f"{name} must be one number, not {given}")

@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
 from netkiln.importers.onnx.tensors import CODES, read_tensor
+from netkiln.support import NetkilnError, require
 
 STANDARD_DOMAINS = "", "ai.onnx"
 OLDEST_OPSET = 7  # where broadcasting became NumPy's

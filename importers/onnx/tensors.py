@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, refuse_lfs_pointer
-from netkiln._limits import check_computed, check_tensor
-from netkiln._specs import DTYPES, Array, DType, TensorSpec
+from netkiln.support import Array, DType, NetkilnError, TensorSpec, concerning, require
+from netkiln.support.dtypes import DTYPES
+from netkiln.support.files import accessing, refuse_lfs_pointer
+from netkiln.support.limits import check_computed, check_tensor
 
 CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window
 from netkiln.importers.compositions import PadMode
+from netkiln.support import require
 
 PAD_MODES: dict[str, PadMode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

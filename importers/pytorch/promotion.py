@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._errors import NetkilnError
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
+from netkiln.support import DType, Kind, NetkilnError, is_float, kind_of
 
 _FLOAT = np.dtype(np.float32)
-_CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2}
+_CATEGORIES = {Kind.BOOLEAN: 0, Kind.UNSIGNED: 1, Kind.SIGNED: 1, Kind.FLOAT: 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +24,18 @@ class Number:
 
 def result_type(*operands: object) -> DType:
     """Of the operands in the highest category, only the most tensor-like decide the width."""
-    ranked = [(_CATEGORIES[dtype.kind], weight, dtype) for weight, dtype in map(_type, operands)]
+    ranked = [
+        (_CATEGORIES[kind_of(dtype)], weight, dtype) for weight, dtype in map(_type, operands)
+    ]
     top = max(entry[:2] for entry in ranked)
     return functools.reduce(np.promote_types, (entry[2] for entry in ranked if entry[:2] == top))
 
 
 def promoted(b: Builder, *operands: object, to_float: bool = False) -> list[Value]:
     dtype = result_type(*operands)
-    return [converted(b, x, _FLOAT if to_float and dtype.kind != "f" else dtype) for x in operands]
+    return [
+        converted(b, x, _FLOAT if to_float and not is_float(dtype) else dtype) for x in operands
+    ]
 
 
 def converted(b: Builder, operand: object, dtype: DType) -> Value:
@@ -50,7 +53,7 @@ def _type(operand: object) -> tuple[int, DType]:
         case Value():
             return 2 if operand.rank else 1, operand.dtype
         case Number(value):
-            return 0, _FLOAT if value.dtype.kind == "f" else value.dtype
+            return 0, _FLOAT if is_float(value.dtype) else value.dtype
         case float():
             return 0, _FLOAT
         case int() if -(2**63) <= operand < 2**63:

@@ -10,10 +10,9 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
-from netkiln._arrays import check_unpacked_size, read_arrays
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing, refuse_lfs_pointer
-from netkiln._specs import Array
+from netkiln.support import Array, NetkilnError, concerning, require
+from netkiln.support.arrays import check_unpacked_size, read_arrays
+from netkiln.support.files import accessing, refuse_lfs_pointer
 
 _HOW_TO_SAVE = "safetensors.torch.save_file(model.state_dict(), 'weights.safetensors')"
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netkiln._errors import NetkilnError, concerning
 from netkiln.importers.torchscript.graph import Block
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
 from netkiln.importers.torchscript.vetting import vetted
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import NetkilnError, concerning
 
 
 def read_archive(path: Path) -> Script:

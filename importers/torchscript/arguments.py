@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError
-from netkiln._specs import DType
 from netkiln.dialect import Value
 from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.torchscript.literals import DTYPES_BY_CODE
 from netkiln.importers.torchscript.tensors import Encoding, Tensor
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import DType, NetkilnError
 
 Ints: TypeAlias = list[int]
 Known: TypeAlias = bool | int | float

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array
 from netkiln.dialect import Value
 from netkiln.importers.guards import GuardedBuilder
 from netkiln.importers.pytorch.promotion import Number
@@ -14,6 +12,7 @@ from netkiln.importers.torchscript.graph import Node
 from netkiln.importers.torchscript.script import Script
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.walk import Walk
+from netkiln.support import Array, Kind, kind_of, require
 
 
 class ScriptBuilder(GuardedBuilder):
@@ -55,7 +54,7 @@ class ScriptBuilder(GuardedBuilder):
         require(x.size == 1, f"{x} is not one number")
         if x.constant is not None:
             return x.constant.item()  # type: ignore[no-any-return]
-        wide = {"f": np.float64, "b": np.bool_}.get(x.dtype.kind, np.int64)
+        wide = {Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}.get(kind_of(x.dtype), np.int64)
         return Number(self.cast(self.reshape(x, ()), wide))
 
     def attribute(self, name: str, type: str) -> Any:

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import decode_text, read_bytes, read_head, refuse_lfs_pointer
-from netkiln._specs import Array, Seeded
 from netkiln.importers.pytorch.state_dict import is_torchscript, read_state_dict
 from netkiln.importers.seeding import drawn
 from netkiln.importers.torchscript.archive import read_archive
 from netkiln.importers.torchscript.literals import declared_spec, is_tensor_type
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
+from netkiln.support import Array, NetkilnError, concerning, require
+from netkiln.support.files import decode_text, read_bytes, read_head, refuse_lfs_pointer
+from netkiln.support.specs import Seeded
 
 FILES = "a .pt archive or a printed graph"
 

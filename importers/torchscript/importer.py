@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from netkiln._errors import concerning, require
 from netkiln.dialect import Program, Value
 from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
@@ -11,6 +10,7 @@ from netkiln.importers.torchscript.files import read_script
 from netkiln.importers.torchscript.graph import Block
 from netkiln.importers.torchscript.interface import Arguments, flattened
 from netkiln.importers.torchscript.interpreter import Interpreter
+from netkiln.support import concerning, require
 
 
 def import_model(request: Request) -> Imported:

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Value
 from netkiln.dialect.program import Definition
 from netkiln.importers.names import check_inputs, how_to_give_shape
@@ -17,6 +15,7 @@ from netkiln.importers.torchscript.graph import Variable
 from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import NetkilnError, TensorSpec, require
 
 _NUMBERS = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._limits import unrolled
 from netkiln.dialect import Value
 from netkiln.importers.pytorch.promotion import Number, converted, result_type
 from netkiln.importers.torchscript.builder import ScriptBuilder
@@ -18,6 +16,8 @@ from netkiln.importers.torchscript.registry import call, has_only_shape_rule, is
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.limits import unrolled
 
 CONTROL_FLOW = "prim::If", "prim::Loop"
 UNINITIALIZED = Unavailable("it reads a variable that has no value")

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, DType, TensorSpec
+from netkiln.support import Array, DType, NetkilnError, TensorSpec, is_float, require
 
 _SCALAR_TYPES = {
     0: ("Byte", "uint8"),
@@ -94,9 +93,9 @@ def _tensor(text: str, type: str) -> Array:
     if dtype is None:
         raise NetkilnError(f"the text does not give the element type of {text!r}; {_ELIDED}")
     is_whole = not factor and all(re.fullmatch(r"-?\d+|-?inf|nan", number) for number in numbers)
-    is_usable = is_whole or (dtype.kind == "f" and not shape)
+    is_usable = is_whole or (is_float(dtype) and not shape)
     require(is_usable, f"the text has only rounded values of this tensor; {_ELIDED}")
     with np.errstate(all="ignore"):
-        if dtype.kind == "f":
+        if is_float(dtype):
             return np.asarray(np.array(numbers, float).reshape(shape) * float(factor or 1), dtype)
         return np.array(list(map(int, numbers)), dtype).reshape(shape)

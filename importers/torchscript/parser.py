@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NoReturn
 
-from netkiln._errors import NetkilnError, quoted, require
-from netkiln._limits import MOST_NESTING, MOST_NODES, check_limit
 from netkiln.importers.torchscript.graph import Block, Node, Variable
+from netkiln.support import NetkilnError, quoted, require
+from netkiln.support.limits import MOST_NESTING, MOST_NODES, check_limit
 
 _STRING = r'"(?:\\.|[^"\\])*"'
 # The possessive quantifiers keep a damaged line from taking exponential time.

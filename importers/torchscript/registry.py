@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.pytorch.promotion import Number, result_type
@@ -17,6 +16,7 @@ from netkiln.importers.registry import F, Handler
 from netkiln.importers.torchscript.arguments import MisfitError, Quantized, fitted
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import NetkilnError, is_float, require
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def call(b: ScriptBuilder, kind: str, arguments: Sequence[Any]) -> Any:
 def _emit(b: ScriptBuilder, handler: Overload, arguments: list[Any]) -> Any:
     """Like PyTorch, computes on halves in float32, unless an argument names the type."""
     leaves = list(_leaves(arguments))
-    floats = [x for x in leaves if isinstance(x, Value) and x.dtype.kind == "f"]
+    floats = [x for x in leaves if isinstance(x, Value) and is_float(x.dtype)]
     names_type = any(isinstance(x, np.dtype) for x in leaves)
     if not (floats and handler.widens_halves) or names_type or result_type(*floats) != np.float16:
         return handler.emit(b, *arguments)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect import Value
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.support import Array, NetkilnError, Shape, TensorSpec, require
 
 
 class Encoding(NamedTuple):

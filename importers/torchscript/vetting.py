@@ -12,8 +12,8 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from netkiln._errors import NetkilnError, concerning, require
-from netkiln._files import accessing
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.files import accessing
 
 _REMEDY = (
     "netkiln runs no code from a model; if you trust this one, save it again with "

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._specs import Shape
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.functions import rough_exp
@@ -18,6 +17,7 @@ from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.scalar import F32, Index, Scalar, fma, index, where
 from netkiln.pipelines.summation import summing
+from netkiln.support import Shape
 
 KEYS_AT_ONCE = 128
 

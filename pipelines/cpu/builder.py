@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from netkiln._mlir import ir
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.fusion.builder import KernelBuilder
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.targets import VectorUnit

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial import polynomial
 
-from netkiln._specs import Array
+from netkiln.support import Array
 
 # With infinity, six points at most: more would lose too many digits. These lose the fewest.
 _POINTS = 0, 1, -1, 2, -0.5

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from netkiln._mlir import ir, llvm, vector
-from netkiln._specs import DType
+from netkiln.dialect.bindings import ir, llvm, vector
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
 from netkiln.pipelines.scalar import F32, I16, I32, Scalar, fma
+from netkiln.support import DType
 
 
 @dataclass(frozen=True)

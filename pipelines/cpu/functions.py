@@ -6,8 +6,8 @@ The coefficients are minimax fits.
 import math
 from collections.abc import Callable, Sequence
 
-from netkiln._mlir import ir, vector
 from netkiln.dialect import ops
+from netkiln.dialect.bindings import ir, vector
 from netkiln.dialect.ops.transformers import TANH_ARGUMENT
 from netkiln.pipelines.formulas import formula_of
 from netkiln.pipelines.scalar import F32, I32, Scalar, fma, where

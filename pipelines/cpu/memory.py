@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from netkiln._mlir import arith, ir, memref, stream, vector
-from netkiln._specs import DType, Shape, TensorSpec
-from netkiln._workers import LOCAL_MEMORY
+from netkiln.artifact.record import LOCAL_MEMORY
+from netkiln.dialect.bindings import arith, ir, memref, stream, vector
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.emit.indexing import unravel
@@ -16,6 +15,7 @@ from netkiln.pipelines.emit.kernel import entry_block
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
 from netkiln.pipelines.summation import summing
+from netkiln.support import DType, Shape, TensorSpec
 
 SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
 CACHE_LINE = 64

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from netkiln._specs import DType, Shape
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.control_flow import loop
@@ -17,6 +16,7 @@ from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, fma, index
+from netkiln.support import DType, Shape
 
 STRIP_LENGTH = 10
 _LEAST_JOBS = 32

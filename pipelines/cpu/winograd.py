@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._specs import Array, Shape
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.cpu.conv import is_within
 from netkiln.pipelines.cpu.cook_toom import Transform
@@ -25,6 +24,7 @@ from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.scalar import F32, I16, Index, Scalar, fma, index, where
 from netkiln.pipelines.summation import summing, terms_of
+from netkiln.support import Array, Kind, Shape
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
 INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
@@ -296,5 +296,5 @@ def _combination(factors: list[float], values: Sequence[Scalar]) -> Scalar:
         if abs(factor) == 1:
             total = total + x if factor > 0 else total - x
         else:
-            total = fma(x, factor, total) if x.kind == "f" else total + x * factor
+            total = fma(x, factor, total) if x.kind is Kind.FLOAT else total + x * factor
     return total

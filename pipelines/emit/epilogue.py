@@ -5,10 +5,10 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
-from netkiln._mlir import ir
-from netkiln._specs import DType
 from netkiln.dialect import Value, ops
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.scalar import Scalar
+from netkiln.support import DType
 
 Formula: TypeAlias = Callable[..., Scalar]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from netkiln._specs import Shape
 from netkiln.pipelines.scalar import Index
+from netkiln.support import Shape
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from netkiln._mlir import builtin, func, ir, stream
-from netkiln._specs import TensorSpec
+from netkiln.dialect.bindings import builtin, func, ir, stream
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.scalar import Scalar, index
+from netkiln.support import TensorSpec
 
 B = TypeVar("B")
 Grid: TypeAlias = tuple[int, ...]

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from netkiln._specs import Shape
 from netkiln.dialect import Op, Value, ops
+from netkiln.support import Shape
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from math import factorial
 
 import numpy as np
 
-from netkiln._mlir import math
+from netkiln.dialect.bindings import math
 from netkiln.pipelines.scalar import F64, I32, I64, Scalar, where
 
 _FRACTION_BITS, _EXPONENT_BIAS = 52, 1023

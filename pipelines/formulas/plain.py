@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._mlir import ir, math
-from netkiln._specs import DType
 from netkiln.dialect import ops
+from netkiln.dialect.bindings import ir, math
 from netkiln.dialect.ops.elementwise import saturation
 from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
 from netkiln.pipelines.formulas import doubles, quantized, singles
 from netkiln.pipelines.scalar import F32, F64, Scalar, where
+from netkiln.support import DType, Kind, is_float, is_integer
 
 
 def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
@@ -50,7 +50,7 @@ def _gelu(x: Scalar, *, tanh: bool) -> Scalar:
 
 
 def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
-    if source.kind == "f" and target.kind in "iu":
+    if is_float(source) and is_integer(target):
         wide, low, high = saturation(source, target)
         x = where(x.is_nan(), 0, x).clamp(low, high).convert(wide)
     if source == F64 and target == np.float16:
@@ -59,16 +59,20 @@ def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
 
 
 def _abs(x: Scalar) -> Scalar:
-    return x if x.kind == "u" else x.apply(math.absf if x.kind == "f" else math.absi)
+    return (
+        x if x.kind is Kind.UNSIGNED else x.apply(math.absf if x.kind is Kind.FLOAT else math.absi)
+    )
 
 
 def _traps(divisor: Scalar) -> Scalar:
     """The processor traps on a divisor of 0, and on -1 under the most negative integer."""
-    return divisor.equals(0) | divisor.equals(-1) if divisor.kind == "i" else divisor.equals(0)
+    return (
+        divisor.equals(0) | divisor.equals(-1) if divisor.kind is Kind.SIGNED else divisor.equals(0)
+    )
 
 
 def _divide(lhs: Scalar, rhs: Scalar) -> Scalar:
-    if lhs.kind == "f":
+    if lhs.kind is Kind.FLOAT:
         return lhs / rhs
     traps = _traps(rhs)
     return where(traps, lhs * rhs, lhs / where(traps, 1, rhs))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from netkiln._mlir import math
-from netkiln._specs import DType
 from netkiln.dialect import ops
+from netkiln.dialect.bindings import math
 from netkiln.pipelines.scalar import F32, F64, I32, I64, Number, Scalar, where
+from netkiln.support import DType
 
 _FRACTION_BITS, _HALF_EXPONENT = 23, 126  # of float32; the latter is that of 0.5
 _ROUNDING_ADDEND = float(3 << _FRACTION_BITS - 1)

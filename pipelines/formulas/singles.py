@@ -4,7 +4,7 @@ from math import factorial, ldexp, pi
 
 import numpy as np
 
-from netkiln._mlir import math
+from netkiln.dialect.bindings import math
 from netkiln.pipelines.formulas import doubles
 from netkiln.pipelines.formulas.doubles import series
 from netkiln.pipelines.scalar import F32, F64, Scalar, where

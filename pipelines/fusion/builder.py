@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
-from netkiln._mlir import flow, ir
-from netkiln._notes import KernelNote
-from netkiln._specs import Shape, TensorSpec
+from netkiln.artifact.notes import KernelNote
 from netkiln.dialect import Builder, Op, Program, Value, ops
+from netkiln.dialect.bindings import flow, ir
 from netkiln.pipelines.emit.epilogue import Epilogue, Formula
 from netkiln.pipelines.emit.kernel import Binding, BoundEpilogue, Executable, Kernel
 from netkiln.pipelines.emit.strides import Strided, View, views_of
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
+from netkiln.support import Shape, TensorSpec
 
 
 class Afterwork(NamedTuple):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.fusion.selection import Quantized
+from netkiln.support import Array
 
 
 def centered_bytes(op: Quantized) -> Array | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._mlir import ir
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.program import is_kiln
 from netkiln.dialect.types import spec_of
+from netkiln.support import bits_of
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_EPILOGUE = 16
@@ -116,7 +117,7 @@ class Grouping:
         """Codes take less memory than their floats, and the next epilogue can decode them."""
         value = self._values[handle]
         op = value.producer
-        decodes = isinstance(op, ops.Dequantize) and op.input.dtype.itemsize == 1
+        decodes = isinstance(op, ops.Dequantize) and bits_of(op.input.dtype) == 8
         feeds_epilogue = all(
             r is not None and self._is_free(r, value) for r in self._readers(handle)
         )

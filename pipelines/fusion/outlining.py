@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from netkiln._errors import concerning
-from netkiln._mlir import ir
 from netkiln.dialect import Op, Program, Value
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import source_name, source_node
 from netkiln.dialect.program import is_kiln
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.fusion.builder import Afterwork, Destination, KernelBuilder
 from netkiln.pipelines.fusion.grouping import Group, Grouping
 from netkiln.pipelines.fusion.placement import Joins, transposed_destination
+from netkiln.support import concerning
 
 
 def select_kernels(program: Program, b: KernelBuilder) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
-from netkiln._mlir import ir
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.program import is_kiln
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.support import TensorSpec
 
 
 class Place(NamedTuple):

@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from netkiln._mlir import math
-from netkiln._specs import Shape
+from netkiln.dialect.bindings import math
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div, ravel
 from netkiln.pipelines.emit.kernel import Grid
@@ -16,6 +15,7 @@ from netkiln.pipelines.gpu.memory import LANES, Buffer, all_of, below, clamped, 
 from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.workgroup import GpuKernel, Shared, Team, barrier, cells, thread_id
 from netkiln.pipelines.scalar import F32, Index, Scalar, fma, where
+from netkiln.support import Shape
 
 
 class _Tile(NamedTuple):

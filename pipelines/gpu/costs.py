@@ -16,6 +16,7 @@ from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES, WORD_BYTES, lanes
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import WARP
 from netkiln.pipelines.targets import GpuModel
+from netkiln.support import is_float
 
 Numbers: TypeAlias = Any  # one for each tiling
 
@@ -124,7 +125,7 @@ def _loads(dot: Dot, product: Product, t: Tiling) -> Numbers:
 def _registers(dot: Dot, product: Product, t: Tiling) -> Numbers:
     """A little more than `ptxas` was seen to need."""
     is_long = product.steps(dot, t) * t.depth // t.slices > SUMMED_IN_A_ROW
-    sums = t.mr * t.nr * (1 + is_long * (dot.sums.kind == "f"))
+    sums = t.mr * t.nr * (1 + is_long * (is_float(dot.sums)))
     addresses = _loads(dot, product, t) * (7 if product.window.size else 3)
     return sums + LANES * t.mr + 2 * t.nr + _fetched(dot, t) + addresses + 28
 

@@ -10,14 +10,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from netkiln._mlir import ir
-from netkiln._specs import DType
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.emit.indexing import unravel
 from netkiln.pipelines.gpu.memory import LANES, WORD_BYTES, Buffer, lanes_for
 from netkiln.pipelines.gpu.ptx import ptx
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, fma
+from netkiln.support import DType
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ByteDot(Dot):
         return super().longest_run(channels // self.packed) * self.packed
 
     def add(self, total: Scalar, input: Scalar, weight: Scalar) -> Scalar:
-        sign = "u" if self.codes.kind == "u" else "s"
+        sign = "u" if self.codes == np.uint8 else "s"
         if self.device == "cuda":
             return ptx(f"dp4a.{sign}32.s32 $0, $1, $2, $3;", I32, 1, input, weight, total)[0]
         name = "spirv.SUDot" if sign == "u" else "spirv.SDot"

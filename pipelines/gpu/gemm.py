@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._specs import Shape
 from netkiln.dialect import Window
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
@@ -21,6 +20,7 @@ from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Cell, GpuKernel, Shared, barrier, cells, thread_id
 from netkiln.pipelines.scalar import Index, Scalar, index
 from netkiln.pipelines.summation import summing
+from netkiln.support import Shape
 
 NO_WINDOW = Window(())
 SUMMED_IN_A_ROW = 512  # longer sums take a second register tile for their totals

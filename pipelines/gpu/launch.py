@@ -3,8 +3,8 @@
 import math
 from functools import partial
 
-from netkiln._mlir import ir
-from netkiln._record import Device
+from netkiln.artifact.record import Device
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.control_flow import when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id

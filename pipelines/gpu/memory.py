@@ -8,14 +8,14 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from netkiln._mlir import ir, memref, stream, vector
-from netkiln._specs import DType, Shape, TensorSpec
+from netkiln.dialect.bindings import ir, memref, stream, vector
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.control_flow import when
 from netkiln.pipelines.emit.indexing import unravel
 from netkiln.pipelines.emit.kernel import entry_block
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.scalar import I32, Index, Scalar, index, signless
+from netkiln.support import DType, Shape, TensorSpec
 
 LANES = 4  # 32-bit words in the widest load
 WORD_BYTES = 4

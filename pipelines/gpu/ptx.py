@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from netkiln._mlir import ir, llvm
-from netkiln._specs import DType
+from netkiln.dialect.bindings import ir, llvm
 from netkiln.pipelines.scalar import F32, I32, Scalar
+from netkiln.support import DType
 
 
 def ptx(

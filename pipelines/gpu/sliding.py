@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from netkiln._specs import Shape
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
@@ -15,6 +14,7 @@ from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.workgroup import GpuKernel, thread_id
 from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, fma, index
 from netkiln.pipelines.summation import summing
+from netkiln.support import Shape
 
 
 def inside_image(window: Window, place: Sequence[Index], image: Shape) -> Scalar | None:

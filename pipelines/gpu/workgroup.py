@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from netkiln._mlir import gpu, ir, memref
-from netkiln._specs import DType
+from netkiln.dialect.bindings import gpu, ir, memref
 from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.emit.kernel import Kernel, entry_block
 from netkiln.pipelines.gpu.memory import LANES, granule_type, read_granule, write_granule
 from netkiln.pipelines.scalar import F32, Index, Scalar, combine
+from netkiln.support import DType
 
 WARP = 32  # threads that NVIDIA's GPUs issue together, and the least that a product uses
 _RADIX = 16

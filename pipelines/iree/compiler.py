@@ -11,12 +11,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from netkiln._checksums import sealed
-from netkiln._errors import NetkilnError
-from netkiln._files import accessing
-from netkiln._mlir import find_tool, ir, llvm
-from netkiln._notes import append_notes
+from netkiln.artifact.checksums import sealed
+from netkiln.artifact.notes import append_notes
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import find_tool, ir, llvm
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
@@ -26,6 +24,8 @@ from netkiln.pipelines.iree.submissions import await_submissions, record_copies_
 from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.pipelines.targets import Target
 from netkiln.pipelines.walking import children
+from netkiln.support import NetkilnError
+from netkiln.support.files import accessing
 
 _FLAGS = [
     "--iree-input-type=none",

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from netkiln._mlir import ir
-from netkiln._specs import Array, TensorSpec
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import dtype_of, tensor_type
 from netkiln.pipelines.walking import nested
+from netkiln.support import Array, TensorSpec
 
 
 def fill_constants(module: ir.Module, weights: Mapping[str, Array]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 
-from netkiln._mlir import arith, ir
+from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.types import dtype_of
 from netkiln.pipelines.targets import GpuModel
 from netkiln.pipelines.walking import nested

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from netkiln._mlir import ir
-from netkiln._notes import KernelNote
-from netkiln._signature import ENTRY_POINT
+from netkiln.artifact.notes import KernelNote
+from netkiln.artifact.signature import ENTRY_POINT
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import ir
 
 
 def dump_flags(folder: str) -> list[str]:

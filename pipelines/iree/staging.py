@@ -6,8 +6,8 @@ one submission, and allocates nothing. Stock tools go on calling the entry point
 
 from typing import NamedTuple
 
-from netkiln._mlir import ir, stream, util
-from netkiln._signature import staged_name
+from netkiln.artifact.signature import staged_name
+from netkiln.dialect.bindings import ir, stream, util
 from netkiln.pipelines.iree.scratch import KEPT
 from netkiln.pipelines.scalar import index
 

@@ -1,6 +1,6 @@
 """Amends how a function submits its command buffers."""
 
-from netkiln._mlir import ir, stream, util
+from netkiln.dialect.bindings import ir, stream, util
 from netkiln.pipelines.walking import nested
 
 

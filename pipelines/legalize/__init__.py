@@ -1,8 +1,8 @@
 """Legalization of every kiln op to linalg, tensor, arith, math and scf."""
 
-from netkiln._mlir import func, ir, passmanager
-from netkiln._record import Device
+from netkiln.artifact.record import Device
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import func, ir, passmanager
 from netkiln.pipelines.legalize import (
     contractions,
     elementwise,

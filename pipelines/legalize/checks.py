@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from netkiln._artifact import INVALID_INPUT
-from netkiln._mlir import cf, func, ir
+from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, ops
+from netkiln.dialect.bindings import cf, func, ir
 from netkiln.dialect.locations import source_node
 from netkiln.pipelines.legalize.loops import element_of
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from netkiln._mlir import ir, util
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import ir, util
 
 AT_LOAD = "kiln.at_load"
 

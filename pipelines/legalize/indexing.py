@@ -1,14 +1,13 @@
 """Reads at computed positions."""
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.reductions import accumulator_dtype, identity
+from netkiln.dialect.ops.reductions import identity
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.scalar import I64, Scalar, combine
 from netkiln.pipelines.summation import summing
+from netkiln.support.dtypes import accumulator_dtype, widest_dtype
 
 
 @LOWERINGS.on(ops.Gather)
@@ -48,5 +47,5 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
 
 def within(position: Scalar, last: int) -> Scalar:
     """An index from 0 to `last`. IREE does not check reads."""
-    wide = position.convert(np.dtype(f"{position.kind}8"))
+    wide = position.convert(widest_dtype(position.dtype or I64))
     return wide.maximum(0).minimum(last).convert(I64).convert(None)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from netkiln._mlir import affine, ir, linalg, tensor
-from netkiln._specs import Shape, TensorSpec
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.bindings import affine, ir, linalg, tensor
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.lowering import Legalizer, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.scalar import Index, Scalar, index
 from netkiln.pipelines.summation import BLOCK, summing
+from netkiln.support import Shape, TensorSpec, is_float
 
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
 Read: TypeAlias = tuple[Value, Subscripts]
@@ -70,7 +70,7 @@ def sum_over(
 ) -> Value:
     """As `reduce_over`, for a `step` that adds a term. A long float sum is taken in blocks."""
     *window, depth = _extents(reads, len(result.shape), loops)
-    if result.dtype.kind != "f" or math.prod(window) * depth <= _LONGEST_PLAIN_SUM:
+    if not is_float(result.dtype) or math.prod(window) * depth <= _LONGEST_PLAIN_SUM:
         return reduce_over(b, result, reads, loops=loops, initial=0, step=step)
     span, last = _LONGEST_PLAIN_SUM // math.prod(window), len(result.shape) + loops - 1
     is_splittable = span and all(ir.AffineDimExpr.get(last) in at for _, at in reads)

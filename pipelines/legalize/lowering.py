@@ -1,11 +1,11 @@
 """What every lowering is written with."""
 
-from netkiln._mlir import builtin, flow, ir, tensor
-from netkiln._specs import Array, TensorSpec
 from netkiln.dialect import Builder, Op, Value
+from netkiln.dialect.bindings import builtin, flow, ir, tensor
 from netkiln.dialect.types import element_type, tensor_type
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.scalar import signless
+from netkiln.support import Array, TensorSpec
 
 LOWERINGS: Patterns[Builder] = Patterns()
 

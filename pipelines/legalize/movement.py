@@ -1,13 +1,13 @@
 """Data movement: the tensor dialect, and copying generics."""
 
-from netkiln._mlir import ir, tensor
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.bindings import ir, tensor
 from netkiln.dialect.layout import inverse, reordering
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory, signless_type, unwrap, wrap
 from netkiln.pipelines.scalar import Scalar
+from netkiln.support import TensorSpec
 
 _MOST_PARTS = 256  # each merge lists them again
 

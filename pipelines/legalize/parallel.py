@@ -4,11 +4,11 @@ IREE's own scan and top-k keep their state in memory. Its top-k is wrong on NVID
 """
 
 from netkiln.dialect import Builder, Op, Value, ops
-from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.pipelines.legalize.lowering import fold_first
 from netkiln.pipelines.legalize.rounds import reduce_in_rounds
 from netkiln.pipelines.legalize.sorting import top_k_by_search, top_k_by_sorting
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support.dtypes import accumulator_dtype
 
 PARALLEL: Patterns[Builder] = Patterns()
 PARALLEL.on(Op)(fold_first)

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.reductions import accumulator_dtype, identity
+from netkiln.dialect.ops.reductions import identity
 from netkiln.pipelines.legalize.loops import (
     Read,
     Subscripts,
@@ -20,6 +19,8 @@ from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.rounds import reduce_in_rounds
 from netkiln.pipelines.passes.layouts import request_channels_last
 from netkiln.pipelines.scalar import combine
+from netkiln.support import TensorSpec, is_float
+from netkiln.support.dtypes import accumulator_dtype
 
 # The lowerings of windowed ops know one layout.
 LOWERINGS.on(ops.Windowed)(request_channels_last)
@@ -30,7 +31,7 @@ def lower_reduce(b: Builder, op: ops.Reduce) -> Value:
     x, result = op.input, op.infer()
     if not x.size:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
-    if op.kind == "sum" and x.dtype.kind == "f" and (sums := reduce_in_rounds(b, op)) is not None:
+    if op.kind == "sum" and is_float(x.dtype) and (sums := reduce_in_rounds(b, op)) is not None:
         return sums
     if op.kind not in ("max", "min"):
         x = in_memory(b, x)

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from netkiln._mlir import math
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.bindings import math
 from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.indexing import within

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from netkiln._mlir import math
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.reductions import accumulator_dtype
+from netkiln.dialect.bindings import math
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.pipelines.scalar import Scalar, where
+from netkiln.support.dtypes import accumulator_dtype, signed_dtype
 
 
 def lower_fmod(b: Builder, op: ops.Fmod) -> Value:
@@ -21,7 +21,7 @@ def lower_fmod(b: Builder, op: ops.Fmod) -> Value:
 def _fmod(lhs: Scalar, rhs: Scalar) -> Scalar:
     """Long division of the significands, by as many bits at a time as an integer has to spare."""
     assert lhs.dtype is not None
-    format, word = np.finfo(lhs.dtype), np.dtype(f"i{lhs.dtype.itemsize}")
+    format, word = np.finfo(lhs.dtype), signed_dtype(lhs.dtype)
     spare, infinity = format.bits - format.nmant - 2, (2**format.nexp - 1) << format.nmant
     x, y = (number.bitcast(word) & np.iinfo(word).max for number in (lhs, rhs))
     (x_exponent, dividend), (y_exponent, divisor) = (_parts(n, format.nmant) for n in (x, y))

@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._mlir import ir
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import exact_dtype, identity
 from netkiln.pipelines.legalize.loops import filled
@@ -20,6 +19,7 @@ from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, in_memory, unw
 from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
 from netkiln.pipelines.scalar import Scalar, combine
 from netkiln.pipelines.summation import BLOCK
+from netkiln.support import TensorSpec
 
 _MOST_KEPT = 64  # by IREE's top-k, which holds them on its stack and passes over all for each input
 _INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode

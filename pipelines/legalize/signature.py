@@ -1,6 +1,6 @@
 """Names and signedness leave a function's signature."""
 
-from netkiln._mlir import builtin, func, ir
+from netkiln.dialect.bindings import builtin, func, ir
 from netkiln.dialect.program import NAME_ATTRIBUTES, update_function_type
 from netkiln.dialect.types import spec_of
 from netkiln.pipelines.legalize.lowering import cast_to, signless_type

@@ -4,18 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
 from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.pipelines.scalar import I32, Index, Scalar, index, where
+from netkiln.support import Kind, TensorSpec
 
 
 def beats(op: ops.TopK, lhs: Scalar, rhs: Scalar) -> Scalar:
     better = lhs > rhs if op.largest else lhs < rhs
-    return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind == "f" else better
+    return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind is Kind.FLOAT else better
 
 
 class _Rows:

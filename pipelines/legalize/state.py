@@ -1,7 +1,7 @@
 """State lives in mutable globals, so the entry point's signature does not show it."""
 
-from netkiln._mlir import func, ir, util
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.bindings import func, ir, util
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
 from netkiln.pipelines.legalize.weights import as_attribute
 

@@ -1,8 +1,8 @@
 """The layers of transformers, in float32 at least and with as few divisions as possible."""
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.reductions import accumulator_dtype
 from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.support.dtypes import accumulator_dtype
 
 
 def _widened(b: Builder, x: Value) -> Value:

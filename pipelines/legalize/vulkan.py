@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.legalize.elementwise import lower_elementwise
@@ -12,6 +11,7 @@ from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.scalar import I64, Scalar, combine, where
 from netkiln.pipelines.summation import summing
+from netkiln.support import require
 
 VULKAN = Patterns(PARALLEL)
 

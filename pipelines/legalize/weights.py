@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from netkiln._errors import NetkilnError
-from netkiln._mlir import arith, ir, util
-from netkiln._parameters import SCOPE, key_of
-from netkiln._specs import Array, TensorSpec
+from netkiln.artifact.parameters import SCOPE, key_of
 from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.dialect.bindings import arith, ir, util
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.loops import loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import signless_type, wrap
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.scalar import F32, signless
+from netkiln.support import Array, NetkilnError, TensorSpec
 
 _MOST_INLINED_BYTES = 256  # by IREE into a dispatch, which then needs the contents
 _LEAST_NARROWED = 16_384  # elements: each shape takes a kernel to widen it

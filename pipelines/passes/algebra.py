@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from netkiln.dialect import Value, ops
+from netkiln.support import is_float
 
 # These keep a long chain of products from taking quadratic time.
 _MOST_STEPS, _MOST_FACTORS = 8, 3
@@ -17,7 +18,7 @@ _LEAST_PRECISION = 1e-5  # people write constants with five digits or more
 
 def number(value: Value) -> float | None:
     """What a constant of one float is."""
-    known = value.constant if value.size == 1 and value.dtype.kind == "f" else None
+    known = value.constant if value.size == 1 and is_float(value.dtype) else None
     return None if known is None else float(known.item())
 
 

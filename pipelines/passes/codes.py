@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import Array, bits_of
 
 CODES: Patterns[Builder] = Patterns()
 
@@ -71,7 +71,7 @@ def _is_decoded(value: Value) -> bool:
     match value.producer:
         case ops.Add(decoded, offset) if isinstance(decoded.producer, ops.Dequantize):
             return decoded.shape == value.shape and _known(offset) and _is_decoded(decoded)
-        case ops.Dequantize(codes, scale, zero) if codes.dtype.itemsize == 1:
+        case ops.Dequantize(codes, scale, zero) if bits_of(codes.dtype) == 8:
             worthwhile = _known(codes) or value.has_one_use
             return worthwhile and codes.shape == value.shape and _known(scale) and _known(zero)
     return False

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netkiln._limits import MOST_STEPS, check_computed, check_limit, unrolled
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Program, Value, Window, ops
 from netkiln.dialect.ops.contractions import Spreading
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import Array
+from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 
 DECOMPOSITION: Patterns[Builder] = Patterns()
 

@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.quantized import Accumulating
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import Array, bits_of
 
 REQUANTIZED: Patterns[Builder] = Patterns()
 DEQUANTIZED: Patterns[Builder] = Patterns()
@@ -102,7 +102,7 @@ class _Codes:
     @staticmethod
     def behind(value: Value, channel_axis: int | None = None) -> "_Codes | None":
         op = value.producer
-        if not isinstance(op, ops.Dequantize) or op.input.dtype.itemsize > 1:
+        if not isinstance(op, ops.Dequantize) or bits_of(op.input.dtype) > 8:
             return None
         scale, zero = op.scale.constant, op.zero_point.constant
         if scale is None or zero is None or op.input.shape != value.shape:

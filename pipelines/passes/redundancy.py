@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from netkiln._mlir import ir
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.program import is_kiln
 
 

@@ -6,11 +6,12 @@ maximum, which drops a NaN. It can assume nothing of integers.
 
 import numpy as np
 
-from netkiln._mlir import arith, ir
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.types import dtype_of
 from netkiln.pipelines.scalar import F32, F64, Scalar, where
 from netkiln.pipelines.vulkan.replacing import replace_each
+from netkiln.support.dtypes import signed_dtype
 
 
 def compare_bits(program: Program) -> None:
@@ -32,7 +33,7 @@ def _by_bits(operation: ir.OpView) -> Scalar:
 def _rank(x: Scalar) -> tuple[Scalar, Scalar]:
     """An integer that is ordered as the float is, and whether that is NaN."""
     wide = F64 if x.dtype == F64 else F32
-    word = np.dtype(f"i{wide.itemsize}")
+    word = signed_dtype(wide)
     bits = x.convert(wide).bitcast(word)
     size = bits & np.iinfo(word).max
     return where(bits < 0, -size, size), size > int(np.array(np.inf, wide).view(word))

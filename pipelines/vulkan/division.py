@@ -1,7 +1,7 @@
 """Correctly rounded division."""
 
-from netkiln._mlir import arith, ir
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import arith, ir
 from netkiln.pipelines.scalar import F32, I32, Scalar, where
 from netkiln.pipelines.vulkan.replacing import replace_each
 

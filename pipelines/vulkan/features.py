@@ -1,8 +1,8 @@
 """What a Vulkan device must have to run legalized IR."""
 
-from netkiln._mlir import arith, ir, scf, stream, tensor
-from netkiln._record import LONG_LOOPS
+from netkiln.artifact.record import LONG_LOOPS
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import arith, ir, scf, stream, tensor
 from netkiln.pipelines.walking import children, nested
 
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from netkiln._mlir import arith, flow, ir, linalg, passmanager, tensor, util
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import arith, flow, ir, linalg, passmanager, tensor, util
 
 _FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from netkiln._mlir import ir
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import ir
 from netkiln.pipelines.scalar import Scalar
 from netkiln.pipelines.walking import nested
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from netkiln._mlir import arith, ir, math, scf
 from netkiln.dialect import Program
+from netkiln.dialect.bindings import arith, ir, math, scf
 from netkiln.dialect.types import dtype_of
 from netkiln.pipelines.control_flow import when
 from netkiln.pipelines.scalar import F32, F64, I32, Scalar, where

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln._devices import find_gpus
-from netkiln._model import Model
+from netkiln.api.model import Model
 from netkiln.dialect import Program, ops
+from netkiln.runtime.devices import find_gpus
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"

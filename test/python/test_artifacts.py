@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln import NetkilnError, Session, _host
+from netkiln import NetkilnError, Session
+from netkiln.support import host
 from support import ROOT, assert_same
 
 
@@ -23,7 +24,7 @@ def saved(artifact, tmp_path):
 
 def released(name):
     """The first release compiled these: the digits example, and a running total from [10, 20]."""
-    return ROOT / f"test/data/format1/{name}-{_host.architecture()}.vmfb"
+    return ROOT / f"test/data/format1/{name}-{host.architecture()}.vmfb"
 
 
 @pytest.mark.parametrize("suffix", [".vmfb", ".irpa"])

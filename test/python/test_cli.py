@@ -9,8 +9,8 @@ import typer
 from typer.testing import CliRunner
 
 import netkiln
-from netkiln import _cli, _opt
-from netkiln._devices import find_gpus
+from netkiln.cli import main, opt
+from netkiln.runtime.devices import find_gpus
 from onnx_models import model_of, normal
 from support import DIGITS, assert_same, needs, tool
 
@@ -89,12 +89,12 @@ def test_errors_are_one_message_and_touch_no_file(arguments, message, digits_vmf
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
 
 
-@pytest.mark.parametrize("app", [_cli.app, _opt.app])
+@pytest.mark.parametrize("app", [main.app, opt.app])
 def test_every_help_has_an_example_that_parses(app):
     group = typer.main.get_command(app)
     for name in ["", *getattr(group, "commands", ())]:
         shown = CliRunner().invoke(app, [*name.split(), "--help"]).output
         _, *words = shown.partition("Example:")[2].replace("-\n  ", "-").split()
-        command = group.commands[words.pop(0)] if app is _cli.app else group
+        command = group.commands[words.pop(0)] if app is main.app else group
         assert command.name == name or not name
         command.make_context(name, words)

@@ -9,9 +9,10 @@ import pytest
 import netkiln
 from caffe2_cases import CASES
 from caffe2_writer import Caffe2Writer
-from netkiln import NetkilnError, _host
+from netkiln import NetkilnError
 from netkiln.dialect import Program, verify
 from netkiln.pipelines import iree
+from netkiln.support import host
 from support import assert_same, tool
 
 
@@ -35,7 +36,7 @@ def test_unknown_stage_and_target(digits):
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3"])
 @pytest.mark.parametrize("family", ["activations", "int8_products"])
 def test_older_processors(family, target, tmp_path):
-    if "avx2" not in _host.cpu_features():
+    if "avx2" not in host.cpu_features():
         pytest.skip("needs an x86-64 machine with AVX2")
     case = CASES[family]()
     model = netkiln.load(case.write(tmp_path), inputs=case.feeds)

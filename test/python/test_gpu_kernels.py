@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln._devices import find_gpus
-from netkiln._notes import read_notes
+from netkiln.artifact.notes import read_notes
 from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.control_flow import loop
@@ -22,6 +21,7 @@ from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
 from netkiln.pipelines.scalar import F32, I16, I32
 from netkiln.pipelines.targets import LARGE_NVIDIA
+from netkiln.runtime.devices import find_gpus
 from ptx_report import inner_loop, kernels_of
 from random_layers import RandomLayers, convolve
 from support import SEED, assert_same, build_model, needs, slow

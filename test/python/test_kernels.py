@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln._mlir import vector
-from netkiln._notes import read_notes
+from netkiln.artifact.notes import read_notes
 from netkiln.dialect import Window, ops
+from netkiln.dialect.bindings import vector
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.cpu import dots
 from netkiln.pipelines.scalar import I32, Scalar

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln import _cores
 from netkiln.dialect import ops
 from support import build_model, tool
 
@@ -124,6 +123,6 @@ def test_the_default_is_the_physical_cores_within_the_quota(
     for name, text in {"proc/self/cgroup": groups, **topology, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(_cores, "_ROOT", tmp_path)
+    monkeypatch.setattr(cores, "_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    assert _cores.usable_cores() == expected
+    assert cores.usable_cores() == expected

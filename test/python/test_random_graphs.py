@@ -12,7 +12,7 @@ import pytest
 
 import netkiln
 from conditioning import is_close, precision
-from netkiln._model import Model
+from netkiln.api.model import Model
 from netkiln.dialect import Program
 from random_graphs import STEPS, RandomGraph
 from support import SEED

@@ -11,8 +11,8 @@ import pytest
 
 import netkiln
 from netkiln import NetkilnError, Session, TensorSpec, _host
-from netkiln._artifact import read_record
-from netkiln._workers import yielding_to_workers
+from netkiln.artifact.vmfb import read_record
+from netkiln.runtime.workers import yielding_to_workers
 from support import DIGITS, assert_same, edited, tool
 
 BATCH = (256, 1, 8, 8)

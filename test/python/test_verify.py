@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import netkiln
 from netkiln import NetkilnError
-from netkiln._cli.verifying import app
+from netkiln.cli.verifying import app
 from netkiln.dialect import ops
 from netkiln.pipelines.formulas import plain
 from netkiln.pipelines.passes.fusion import FUSION

@@ -10,9 +10,9 @@ import pytest
 import netkiln
 from caffe2_cases import CASES
 from netkiln import NetkilnError, _devices
-from netkiln._artifact import read_record
-from netkiln._executor import Executor
+from netkiln.artifact.vmfb import read_record
 from netkiln.dialect import ops
+from netkiln.runtime.executor import Executor
 from random_ops import RandomOps
 from support import assert_same, build_model, needs, slow, tool
 from test_image_graphs import random_graph

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.support import require
 
 _PLAIN: dict[str, c.Unary] = {
     "Abs": Builder.abs,

@@ -2,12 +2,12 @@
 
 import functools
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.support import require
 
 _BROADCASTING: dict[str, c.Binary] = {
     "Add": Builder.add,

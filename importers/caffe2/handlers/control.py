@@ -3,7 +3,6 @@
 from collections import ChainMap
 from dataclasses import replace
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.caffe2.blobs import Blob, Int8
 from netkiln.importers.caffe2.interpreter import run_net
@@ -12,6 +11,7 @@ from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.guards import GuardedBuilder
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import require
 
 
 @handles(

@@ -4,12 +4,12 @@ import math
 import operator
 from typing import Any
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads, image_of, layout_of, per_axis, window_of
+from netkiln.support import require
 
 
 def conv_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:

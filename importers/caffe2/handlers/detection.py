@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.support import require
 
 _MOST_LOG_GROWTH = math.log(1000 / 16)
 

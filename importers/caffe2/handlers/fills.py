@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed, check_tensor
-from netkiln._specs import Array, Shape, TensorSpec
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.builder import NetBuilder
@@ -14,6 +11,8 @@ from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import Array, Kind, Shape, TensorSpec, is_float, kind_of, require
+from netkiln.support.limits import check_computed, check_tensor
 
 _GIVEN_TYPES = {
     "GivenTensorFill": "FLOAT",
@@ -54,7 +53,7 @@ def shaped(node: Node, values: Array) -> Array:
 def given_tensor(data_type: str, b: Builder, node: Node) -> Value:
     generic = node.type == "GivenTensorFill"
     dtype = node.dtype("dtype", data_type) if generic else numpy_dtype(data_type)
-    values = node.argument("values", "floats" if dtype.kind == "f" else "ints", [])
+    values = node.argument("values", "floats" if is_float(dtype) else "ints", [])
     return b.constant(shaped(node, np.asarray(values)), dtype)
 
 
@@ -81,7 +80,7 @@ def range_(b: Builder, node: Node) -> Value:
     require(step and np.isfinite(given).all(), "the step must not be 0, and the bounds finite")
     dtype = node.input(0).dtype
     # Counting down in integers, Caffe2 leaves a partial last step out.
-    whole = math.floor if dtype.kind == "i" and step < 0 else math.ceil
+    whole = math.floor if kind_of(dtype) is Kind.SIGNED and step < 0 else math.ceil
     steps = c.counting(whole((stop - start) / step)).astype(dtype)
     return b.constant(steps * step + start, dtype)
 
@@ -92,7 +91,7 @@ def constant_fill(b: Builder, node: Node) -> Value:
     if node.input_count == 2:
         value = b.cast(b.reshape(node.input(1), []), dtype)
     else:
-        number = node.float("value", 0) if dtype.kind == "f" else node.int("value", 0)
+        number = node.float("value", 0) if is_float(dtype) else node.int("value", 0)
         value = b.constant(np.asarray(number).astype(dtype))
     shape = _computed_shape(node)
     # A filled tensor is as much a weight as a given one, so the folder must see its contents.

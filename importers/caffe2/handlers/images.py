@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.handlers.fills import generator
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads
+from netkiln.support import require
+from netkiln.support.limits import check_computed
 
 _NOISE_PERIOD = 491
 _PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", "reflect": "reflect", "edge": "edge"}

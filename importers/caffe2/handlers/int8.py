@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
 from netkiln.importers import compositions as c
@@ -25,6 +23,7 @@ from netkiln.importers.caffe2.quantization import (
 )
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.windows import layout_of
+from netkiln.support import Array, require
 
 Move = Callable[[Builder, Node], Value | Sequence[Value]]
 

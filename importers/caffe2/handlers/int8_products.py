@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, quoted, require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import COMPANION_SUFFIXES, Blob, Int8, plain
@@ -19,6 +18,7 @@ from netkiln.importers.caffe2.quantization import (
     unsigned,
 )
 from netkiln.importers.caffe2.registry import handles
+from netkiln.support import NetkilnError, is_float, quoted, require
 
 
 @handles("Int8Conv", "Int8ConvRelu")
@@ -116,11 +116,11 @@ def _finish(b: Builder, node: Node, sums: Value, x: Int8, weights: Int8, axis: i
     bias = node.blob(2) if node.input_count > 2 else b.constant(0, np.int32)
     bias = per_channel(bias.codes if isinstance(bias, Int8) else plain(bias, "bias"))
     if node.flag("dequantize_output") and node.type == "Int8FC":
-        if bias.dtype.kind == "f":
+        if is_float(bias.dtype):
             return b.cast(sums, np.float32) * step + bias
         # DNNLOWP leaves an int32 bias out of a dequantized result.
         return b.cast(sums if is_dnnlowp(node) else sums + bias, np.float32) * step
-    sums += b.cast(b.round(bias / step), np.int32) if bias.dtype.kind == "f" else bias
+    sums += b.cast(b.round(bias / step), np.int32) if is_float(bias.dtype) else bias
     multipliers = scales / result_parameters(node)[0]
     # The default engine aborts on a multiplier of 1 or more, for which Glow rounds a float.
     in_float = is_dnnlowp(node) or multipliers.max() >= 1

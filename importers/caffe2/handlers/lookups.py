@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -20,6 +18,8 @@ from netkiln.importers.caffe2.indices import (
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.compositions.tables import fused_8bit_rows
+from netkiln.support import require
+from netkiln.support.limits import unrolled
 
 
 def row_count(x: Value) -> int:

@@ -1,11 +1,11 @@
 """Normalization."""
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import with_size
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.support import require
 
 
 def _vectors(b: Builder, node: Node, count: int, size: int) -> list[Value]:

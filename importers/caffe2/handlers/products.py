@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.support import require
 
 
 @handles("FC", "FCTransposed", "FbFCPacked")

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.ops.reductions import identity
@@ -12,6 +11,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.indices import checked_lengths, fixed_integers
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
+from netkiln.support import is_float, require
 
 
 @handles_each(c.REDUCTIONS)
@@ -21,7 +21,7 @@ def along_axes(reducer: c.Reducer, b: Builder, node: Node) -> Value:
     if node.type == "ReduceMean" and not x.size:
         reducer = c.REDUCTIONS["ReduceSum"]
     reduced = reducer(b, x, sorted(axes))
-    if node.type in ("ReduceMax", "ReduceMin") and not x.size and x.dtype.kind == "f":
+    if node.type in ("ReduceMax", "ReduceMin") and not x.size and is_float(x.dtype):
         largest = float(np.finfo(x.dtype).max)
         reduced = b.clamp(reduced, -largest, largest)
     return reduced if node.flag("keepdims", True) else c.squeeze(b, reduced, axes)

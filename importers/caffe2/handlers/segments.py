@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob, Bounded
@@ -19,6 +18,7 @@ from netkiln.importers.caffe2.indices import (
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.compositions import tables
+from netkiln.support import require
 
 
 class _Bag(NamedTuple):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.layout import channels_first, channels_last
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.support import require
 
 
 @handles("Reshape", side_outputs=True)

@@ -1,12 +1,12 @@
 """Activation functions."""
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.graph import IDENTITIES
 from netkiln.importers.fx.node import Datum, Node, as_integer
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.pytorch.promotion import floating
+from netkiln.support import require
 
 _KEEP_AXES = frozenset({"CONTIGUOUS", "FLOAT", "TO", "TYPE_AS"})
 _FUSED: dict[int, c.Unary] = {

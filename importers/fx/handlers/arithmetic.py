@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import DTYPES
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.node import Argument, Datum, Node, as_integer, as_integers
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.pytorch.promotion import floating, promoted
+from netkiln.support import NetkilnError, is_float, require
+from netkiln.support.dtypes import DTYPES
 
 _TORCH_DTYPES = {f"torch.{dtype.name}": dtype for dtype in DTYPES.values()}
 
@@ -119,7 +119,7 @@ def mean(b: Builder, node: Node) -> Value:
     axes: object = fields[0] if len(fields) == 1 else fields
     if not fields or node.is_given("axis"):
         axes = node.demand("axis", "the text drops an axis that was given by keyword", 1)
-    require(x.dtype.kind == "f", f"a mean needs floats, not {x}")
+    require(is_float(x.dtype), f"a mean needs floats, not {x}")
     every = axes is None or not as_integers(axes)
     return c.mean(b, x, range(x.rank) if every else as_integers(axes), keep=keep)
 

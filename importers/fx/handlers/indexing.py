@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import MOST_STEPS, unrolled
-from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.node import Argument, Datum, Node, as_integer, as_integers, as_tensor
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
+from netkiln.support import NetkilnError, Shape, require
+from netkiln.support.limits import MOST_STEPS, unrolled
 
 
 @handles("GETITEM")

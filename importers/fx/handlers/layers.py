@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from netkiln._errors import advising, require
-from netkiln._specs import Shape
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.handlers.activations import activated
@@ -14,6 +12,8 @@ from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.settings import how_to_set
 from netkiln.importers.fx.weights import Shapes
 from netkiln.importers.pytorch.images import PAD_MODES, on_batch, padded
+from netkiln.support import Shape, is_float, require
+from netkiln.support.errors import advising
 
 _PADDING_WORDS: dict[object, Literal["same", "valid"]] = {("s", "a"): "same", ("v", "a"): "valid"}
 
@@ -21,7 +21,7 @@ _PADDING_WORDS: dict[object, Literal["same", "valid"]] = {("s", "a"): "same", ("
 def _tensors(b: Builder, node: Node, forms: Sequence[Shapes]) -> dict[str, Value]:
     """Weights take the input's type, as they take the module's in `load_state_dict`."""
     x = node.tensor()
-    require(x.dtype.kind == "f", f"it needs floats, not {x}")
+    require(is_float(x.dtype), f"it needs floats, not {x}")
     arrays = node.module(forms)
     return {part: b.constant(array, x.dtype) for part, array in arrays.items()}
 

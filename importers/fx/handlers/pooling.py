@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.graph import RESHAPES
@@ -12,6 +11,7 @@ from netkiln.importers.fx.node import Node, as_integers, as_pair
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.weights import SeededWeights
 from netkiln.importers.pytorch.images import on_batch
+from netkiln.support import require
 
 _MAX, _AVERAGE = 30, 31
 _ADAPTIVE = (3, 1, 0, _AVERAGE)  # how every AdaptiveAvgPool2d is written

@@ -2,12 +2,12 @@
 
 import math
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.fx.node import Datum, Node, as_integer, as_tensor
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.pytorch.promotion import promoted
+from netkiln.support import NetkilnError, require
 
 
 @handles("GETATTR")

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.fx.graph import MOVES, Graph
 from netkiln.importers.fx.node import Node, as_integers
 from netkiln.importers.fx.registry import handles
 from netkiln.importers.fx.weights import SeededWeights
+from netkiln.support import TensorSpec
 
 _RENORM_EPSILON = 1e-7
 

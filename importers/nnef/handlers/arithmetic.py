@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Sequence
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder, type_name
 from netkiln.importers.nnef.registry import handles_each, operation
+from netkiln.support import require
 
 
 @operation

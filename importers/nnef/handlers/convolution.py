@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Shape
 from netkiln.dialect import Value, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
 from netkiln.importers import compositions as c
@@ -12,6 +10,7 @@ from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Axes, Border
+from netkiln.support import Shape, is_float, require
 
 _MOST_SPATIAL_AXES = 3  # of kiln's windows
 
@@ -106,7 +105,7 @@ def separable_deconv(
 def _operands(b: NnefBuilder, input: Value, filter: Value, bias: Value | None) -> list[Value]:
     require(input.rank == filter.rank >= 2, f"the filter {filter} does not fit the input {input}")
     if b.is_tract and isinstance(input.producer, ops.Dequantize):
-        is_raw = bias is not None and bias.dtype.kind != "f" and np.any(bias.constant)
+        is_raw = bias is not None and not is_float(bias.dtype) and np.any(bias.constant)
         require(
             b.result_is_quantized and not is_raw,
             "in tract this would use raw integer sums; list the bias and the result in graph.quant",

@@ -1,9 +1,9 @@
 """Matrix products."""
 
-from netkiln._errors import require
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
+from netkiln.support import require
 
 
 @operation

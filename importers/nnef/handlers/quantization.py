@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.nnef.registry import HANDLERS, operation
+from netkiln.support import NetkilnError, bits_of, require
 
 _WHOLE_ZERO_POINT = 1e-4  # ranges that are meant to hold 0 exactly miss it by their own rounding
 
@@ -133,7 +133,7 @@ def decode(
     low, high = _code_range(
         given["bits"], given.get("signed", False), given.get("symmetric", False)
     )
-    if codes.dtype.itemsize == 1 and (low < 0) != (codes.dtype.kind == "i"):
+    if bits_of(codes.dtype) == 8 and (low < 0) != (codes.dtype == np.int8):
         stated = "signed" if low < 0 else "unsigned"
         raise NetkilnError(f"the codes are {codes.dtype}, but graph.quant says {stated}")
     if "zero_point" in given:

@@ -1,11 +1,12 @@
 """Reductions, which keep their axes."""
 
 from netkiln.dialect import Value, ops
-from netkiln.dialect.ops.checks import BOOLEANS, common_dtype
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles_each, operation
+from netkiln.support import Kind
 
 
 @operation
@@ -25,7 +26,7 @@ def extreme(kind: ops.Reduction, b: NnefBuilder, input: Value, axes: Ints) -> Va
 
 @handles_each({"any_reduce": "max", "all_reduce": "min"})
 def logical(kind: ops.Reduction, b: NnefBuilder, input: Value, axes: Ints) -> Value:
-    common_dtype(input, kinds=BOOLEANS)
+    common_dtype(input, kinds=Kind.BOOLEAN)
     return c.extreme(b, kind, input, axes)
 
 

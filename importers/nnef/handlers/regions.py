@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
@@ -16,6 +15,7 @@ from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import Kind, pool
 from netkiln.importers.nnef.handlers.resampling import Method
 from netkiln.importers.nnef.registry import handles_each, operation
+from netkiln.support import require
 
 
 class _Regions:

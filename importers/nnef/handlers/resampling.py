@@ -4,7 +4,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Value
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
@@ -12,6 +11,7 @@ from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Border, extended
+from netkiln.support import require
 
 Method: TypeAlias = Literal["symmetric", "asymmetric", "aligned"]
 

@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed
-from netkiln._specs import Array
 from netkiln.dialect import Value
 from netkiln.dialect.ops.reductions import identity
 from netkiln.dialect.window import WindowAxis
@@ -17,6 +14,8 @@ from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import IDENTITY, Border
+from netkiln.support import Array, require
+from netkiln.support.limits import check_computed
 
 
 @operation

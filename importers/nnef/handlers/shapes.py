@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Sequence
 
-from netkiln._errors import require
-from netkiln._limits import unrolled
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -12,6 +10,8 @@ from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Border, extended
+from netkiln.support import require
+from netkiln.support.limits import unrolled
 
 
 @operation

@@ -6,14 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import check_computed
-from netkiln._specs import Array, DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles, handles_each, operation
+from netkiln.support import Array, DType, NetkilnError, is_float, is_integer, require
+from netkiln.support.limits import check_computed
 
 _DTYPES: dict[str, DType] = {
     "bool": np.dtype(bool),
@@ -37,9 +36,9 @@ def tract_core_cast(b: NnefBuilder, input: Value, to: str = "") -> Value:
         return input
     require(to, "it needs a type, in `to` or in graph.quant")
     dtype = tract_dtype(to)
-    if dtype.kind in "iu" and isinstance(input.producer, ops.Dequantize):
+    if is_integer(dtype) and isinstance(input.producer, ops.Dequantize):
         raise NetkilnError("casting a quantized tensor to plain integers is not supported")
-    if input.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+    if is_float(input.dtype) and is_integer(dtype) and dtype.itemsize < 4:
         input = b.clamp(b.cast(input, np.float32), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return b.cast(input, dtype)
 
@@ -136,7 +135,7 @@ def tract_transformers_sdpa(
         visible = b.constant(np.tri(queries, keys, keys - queries, bool))
         mask = b.select(visible, b.constant(0, wide), -math.inf)
     elif mask is not None:
-        require(mask.dtype.kind == "f" and mask.rank == q.rank, f"{mask} is no mask for {q}")
+        require(is_float(mask.dtype) and mask.rank == q.rank, f"{mask} is no mask for {q}")
         mask = b.cast(mask, wide)
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
     return b.cast(c.attention(b, q, k, v, scale, mask), tract_dtype(datum_type))

@@ -4,7 +4,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -12,6 +11,7 @@ from netkiln.importers.nnef.arguments import Ints, convert
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.shapes import gather
 from netkiln.importers.nnef.registry import operation
+from netkiln.support import require
 
 Reduction: TypeAlias = Literal["none", "add"]
 

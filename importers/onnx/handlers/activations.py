@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
+from netkiln.support import require
 
 _PLAIN = {
     "Sigmoid": c.sigmoid,

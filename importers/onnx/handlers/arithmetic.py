@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
+from netkiln.support import DType, is_float
 
 _UNARY: dict[str, c.Unary] = {
     "Abs": Builder.abs,
@@ -79,10 +79,10 @@ def remainder(b: Builder, x: Value, divisor: Value, *, fmod: int) -> Value:
 @handles("Pow")
 def power(b: Builder, x: Value, exponent: Value) -> Value:
     """The result has the base's type."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return c.power(b, x, b.cast(exponent, x.dtype))
     whole = c.power(b, x, b.cast(exponent, np.int64))
-    if exponent.dtype.kind != "f":
+    if not is_float(exponent.dtype):
         return whole
     # Truncating an approximate power would turn 8 into 7, so whole exponents stay exact.
     approximate = b.pow(b.cast(x, exponent.dtype), exponent)
@@ -96,7 +96,7 @@ def clip(
     b: Builder, x: Value, min: Value | float | None = None, max: Value | float | None = None
 ) -> Value:
     """A bound that is left out is the type's largest finite number."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         largest = float(np.finfo(x.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else b.maximum(x, min)

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import Array, require
 
 
 @handles("Constant")

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import require
 
 
 def window_over(

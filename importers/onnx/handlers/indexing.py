@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles
+from netkiln.support import is_float, require
 
 _COMBINATIONS: dict[str, ops.Combination] = {
     "none": "replace",
@@ -54,10 +54,10 @@ def scatter(
     if reduction != "mean":
         require(reduction in _COMBINATIONS, f"unknown reduction {reduction!r}")
         return put(x, updates, _COMBINATIONS[reduction])
-    wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.dtype(np.int64)
+    wide = np.promote_types(x.dtype, np.float32) if is_float(x.dtype) else np.dtype(np.int64)
     sums = put(b.cast(x, wide), b.cast(updates, wide), "sum")
     counts = put(b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide), "sum")
-    return b.cast(sums / counts if wide.kind == "f" else c.floor_divide(b, sums, counts), x.dtype)
+    return b.cast(sums / counts if is_float(wide) else c.floor_divide(b, sums, counts), x.dtype)
 
 
 @handles("OneHot", widens_halves=False)

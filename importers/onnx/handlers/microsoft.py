@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
@@ -15,6 +14,7 @@ from netkiln.importers.onnx.handlers.quantized import (
     requantized,
 )
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import require
 
 
 def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:

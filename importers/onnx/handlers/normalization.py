@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import require
 
 
 @handles("BatchNormalization")

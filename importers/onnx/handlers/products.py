@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import handles
+from netkiln.support import is_float, require
 
 
 @handles("MatMul")
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     """Integers are multiplied and summed, since the dialect's product takes floats."""
-    if lhs.dtype.kind == "f":
+    if is_float(lhs.dtype):
         return c.matmul(b, lhs, rhs)
     fits = lhs.rank and lhs.shape[-1:] == rhs.shape[-2:][:1]
     require(fits, f"cannot multiply {lhs} by {rhs}")
@@ -34,7 +34,7 @@ def gemm(
     transB: int,
 ) -> Value:
     def scaled(x: Value, factor: float) -> Value:
-        if x.dtype.kind == "f" or factor == 1:
+        if is_float(x.dtype) or factor == 1:
             return x if factor == 1 else x * factor
         return b.cast(x, np.float64) * factor
 

@@ -5,13 +5,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.handlers.convolution import geometry
 from netkiln.importers.onnx.registry import handles
+from netkiln.support import DType, bits_of, is_float, is_integer, require
 
 # Takes both factors and their known zero points.
 Product: TypeAlias = Callable[[Value, Value, int, tuple[int, ...]], Value]
@@ -48,11 +47,11 @@ def quantize(
         zero_point = b.constant(0, np.uint8 if output_dtype is None else output_dtype)
     scale, zero = (_spread(b, parameter, x, axis, block_size) for parameter in (scale, zero_point))
     dtype = precision if precision is not None else scale.dtype
-    x, scale = (b.cast(v, dtype if dtype.kind == "f" else np.float32) for v in (x, scale))
+    x, scale = (b.cast(v, dtype if is_float(dtype) else np.float32) for v in (x, scale))
     if x.dtype != np.float32:
         x, scale = b.cast(x / scale, np.float32), b.constant(1, np.float32)
-    require(zero.dtype.kind in "iu", f"cannot quantize to {zero.dtype}")
-    if zero.dtype.itemsize == 1:
+    require(is_integer(zero.dtype), f"cannot quantize to {zero.dtype}")
+    if bits_of(zero.dtype) == 8:
         return b.emit(ops.Quantize(x, scale, zero))
     limits = np.iinfo(zero.dtype)
     codes = b.round(x / scale) + b.cast(zero, np.float32)

@@ -10,6 +10,8 @@ from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles, handles_each
+from netkiln.support import is_integer
+from netkiln.support.dtypes import widest_dtype
 
 _REDUCTIONS: dict[str, c.Reducer] = {
     **c.REDUCTIONS,
@@ -36,9 +38,9 @@ def reduce(
     listed = axes or range(0 if noop_with_empty_axes else x.rank)
     axes = sorted({normalize_axis(axis, x.rank) for axis in listed})
     wide = x
-    if x.dtype.kind in "iu" and b.operator in ("ReduceMean", *_IRRATIONAL):
+    if is_integer(x.dtype) and b.operator in ("ReduceMean", *_IRRATIONAL):
         # A step may leave the integers' type, although the result does not.
-        wide = b.cast(x, np.float64 if b.operator in _IRRATIONAL else f"{x.dtype.kind}8")
+        wide = b.cast(x, np.float64 if b.operator in _IRRATIONAL else widest_dtype(x.dtype))
     return _kept(b, b.cast(reducer(b, wide, axes), x.dtype), axes, keepdims)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis, with_size
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import Array, NetkilnError, is_float, require
 
 _PAD_MODES: dict[str, c.PadMode] = {
     "constant": "constant",
@@ -64,7 +63,7 @@ def _surrounded(
         return b.pad(x, amounts, fill)
     if fill.constant is not None and fill.size <= 1:
         number = fill.constant.sum().item()
-        if x.dtype.kind == "f" or float(number) == number:  # the op holds it as a float
+        if is_float(x.dtype) or float(number) == number:  # the op holds it as a float
             return b.pad(x, amounts, number)
     is_inside = b.pad(b.full(x.shape, True, bool), amounts)
     return b.select(is_inside, b.pad(x, amounts), b.reshape(fill, ()))
@@ -91,7 +90,7 @@ def resize(
     """The second input is the region of interest, or before opset 11 the scales."""
     require(mode in ("nearest", "linear", "bilinear", "cubic"), f"unknown mode {mode!r}")
     require(nearest_mode in (None, *_NEAREST), f"unknown nearest_mode {nearest_mode!r}")
-    blends_integers = mode != "nearest" and x.dtype.kind != "f"
+    blends_integers = mode != "nearest" and not is_float(x.dtype)
     is_plain = mode != "cubic" and not antialias and x.dtype != bool
     require(is_plain or not blends_integers, "integers are interpolated only linearly, unfiltered")
     axes = [normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]

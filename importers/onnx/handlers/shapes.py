@@ -1,12 +1,12 @@
 """Reshaping, joining and slicing."""
 
-from netkiln._errors import require
-from netkiln._limits import unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
+from netkiln.support import require
+from netkiln.support.limits import unrolled
 
 
 @handles("Identity")

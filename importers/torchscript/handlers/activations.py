@@ -1,13 +1,12 @@
 """Activation functions."""
 
-from netkiln._errors import require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.arguments import Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import DType, require
 
 _PLAIN: dict[str, c.Unary] = {
     "relu": c.relu,

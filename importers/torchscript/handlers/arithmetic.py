@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.promotion import converted, floating, promoted
@@ -12,11 +11,13 @@ from netkiln.importers.torchscript.arguments import Operand, Scalar
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import is_float, require
+from netkiln.support.dtypes import signed_dtype
 
 
 def _atan2(b: Builder, y: Value, x: Value) -> Value:
     def is_negative(value: Value) -> Value:
-        return b.bitcast(value, f"i{value.dtype.itemsize}") < 0  # -0.0 too
+        return b.bitcast(value, signed_dtype(value.dtype)) < 0  # -0.0 too
 
     slope = b.select(b.equal(b.abs(y), b.abs(x)), c.sign(b, b.abs(y)), b.abs(y / x))
     angle = b.select(is_negative(x), math.pi - b.atan(slope), b.atan(slope))
@@ -191,7 +192,7 @@ def masked_fill(b: Builder, x: Value, mask: Value, fill: Operand) -> Value:
 def nan_to_num(
     b: Builder, x: Tensor, nan: float | None, high: float | None, low: float | None
 ) -> Value:
-    if (y := x.value).dtype.kind != "f":
+    if not is_float((y := x.value).dtype):
         return y
     largest = float(np.finfo(y.dtype).max)
     y = b.select(b.equal(x.value, math.inf), largest if high is None else high, y)

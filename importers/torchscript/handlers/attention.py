@@ -5,19 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.handlers.normalization import layer_norm
 from netkiln.importers.torchscript.handlers.properties import refuse_dropout
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import DType, is_float, require
 
 KEY_PADDING_MASK = 1
 
 
 def _blocking(b: Builder, is_hidden: Value, dtype: DType) -> Value:
-    require(dtype.kind == "f", f"attention needs floats, not {dtype}")
+    require(is_float(dtype), f"attention needs floats, not {dtype}")
     return b.select(is_hidden, b.constant(-math.inf, dtype), 0)
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any, TypeAlias
 
-from netkiln._errors import require
-from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Builder
 from netkiln.importers.torchscript.arguments import Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import require
+from netkiln.support.limits import MOST_ITEMS, check_limit
 
 List: TypeAlias = list[Any]
 Dict: TypeAlias = dict[Any, Any]

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed, unrolled
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.images import on_batch, padded, per_axis
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import require
+from netkiln.support.limits import check_computed, unrolled
 
 
 @handles("_convolution convolution")

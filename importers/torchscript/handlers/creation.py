@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._limits import check_computed
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.promotion import converted, result_type
@@ -15,6 +12,8 @@ from netkiln.importers.torchscript.arguments import Ints, Known, Operand, Scalar
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import DType, is_float, require
+from netkiln.support.limits import check_computed
 
 _FLOAT = np.dtype(np.float32)
 
@@ -110,7 +109,7 @@ def arange(
     bounds = start, end, step
     numbers, dtype = c.stepping(*bounds), _or(dtype, result_type(*bounds))
     is_whole = all(x == int(x) for x in bounds)
-    require(is_whole or dtype.kind == "f", f"{bounds} are no range of {dtype}")
+    require(is_whole or is_float(dtype), f"{bounds} are no range of {dtype}")
     return b.constant(numbers.astype(dtype))
 
 

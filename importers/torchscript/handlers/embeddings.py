@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.compositions import tables
@@ -13,6 +12,7 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import require
 
 _SUM, _MEAN, _MAX = range(3)
 

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import MOST_AXES, check_limit
-from netkiln._specs import DType, TensorSpec
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
 from netkiln.importers.torchscript.arguments import Ints
@@ -16,6 +13,8 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers import embeddings, joining, views
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import DType, NetkilnError, TensorSpec, require
+from netkiln.support.limits import MOST_AXES, check_limit
 
 
 def _broadcast_except(b: Builder, parts: Sequence[Value], axis: int | None) -> list[Value]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.ops.checks import normalize_axis
@@ -17,6 +16,7 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers.arithmetic import scaled
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import NetkilnError, require
 
 
 @handles("index_select")

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import check_computed
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -13,6 +11,8 @@ from netkiln.importers.pytorch.promotion import promoted
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import NetkilnError, require
+from netkiln.support.limits import check_computed
 
 
 @handles("cat concat concatenate")

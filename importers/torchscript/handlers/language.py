@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
 from netkiln.dialect import Builder
 from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.torchscript import literals
@@ -15,6 +14,7 @@ from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.script import Module
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import NetkilnError, require
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers.attention import KEY_PADDING_MASK
 from netkiln.importers.torchscript.registry import call, handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import require
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import FLOATS, common_dtype
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import Kind, require
 
 
 @handles("batch_norm instance_norm")
@@ -70,7 +70,7 @@ def layer_norm(
 def rms_norm(
     b: Builder, x: Value, shape: Ints, gain: Value | None = None, epsilon: float | None = None
 ) -> Value:
-    epsilon = float(np.finfo(common_dtype(x, kinds=FLOATS)).eps) if epsilon is None else epsilon
+    epsilon = float(np.finfo(common_dtype(x, kinds=Kind.FLOAT)).eps) if epsilon is None else epsilon
     y = x / c.root_mean_square(b, x, _last_axes(x, shape), epsilon)
     return y if gain is None else y * gain
 

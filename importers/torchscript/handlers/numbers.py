@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import MOST_ITEMS, check_limit
 from netkiln.dialect import Builder, Value
 from netkiln.importers.pytorch.promotion import Number, converted, result_type
 from netkiln.importers.torchscript.arguments import Known, Operand, Scalar
@@ -17,6 +15,8 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import call, handles
 from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
+from netkiln.support import NetkilnError, is_float, require
+from netkiln.support.limits import MOST_ITEMS, check_limit
 
 _Plain: TypeAlias = Known | str | list[Known]
 
@@ -86,7 +86,7 @@ def known(b: ScriptBuilder, first: _Plain, *others: _Plain) -> Any:
 @handles(" ".join(_AT_RUN_TIME))
 def at_run_time(b: ScriptBuilder, first: Scalar, *others: Scalar) -> Scalar:
     dtype = result_type(first, *others)
-    if dtype.kind == "f" or b.operator in ("div", "sqrt", "exp", "log"):
+    if is_float(dtype) or b.operator in ("div", "sqrt", "exp", "log"):
         dtype = np.dtype(np.float64)
     tensors = [Tensor(converted(b, x, dtype)) for x in (first, *others)]
     return b.number(call(b, f"aten::{_AT_RUN_TIME[b.operator]}", tensors).value)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.promotion import promoted, result_type
@@ -10,6 +9,7 @@ from netkiln.importers.torchscript.arguments import Ints, Scalar
 from netkiln.importers.torchscript.handlers.arithmetic import scaled
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import is_float, require
 
 
 @handles("matmul mm bmm mv dot vdot")
@@ -46,7 +46,7 @@ def einsum(b: Builder, equation: str, operands: list[Tensor], path: Ints | None 
     """PyTorch gives a view if it only rearranges, and widens integers if it sums."""
     require(operands and not any(x.encoding for x in operands), "expected unquantized operands")
     dtype = result_type(*(x.value for x in operands))
-    require(dtype.kind == "f" or dtype == np.int64, f"expected floats or int64, not {dtype}")
+    require(is_float(dtype) or dtype == np.int64, f"expected floats or int64, not {dtype}")
     wide = np.float32 if dtype == np.float16 else dtype
     y = b.cast(c.einsum(b, equation, [b.cast(x.value, wide) for x in operands]), dtype)
     return Tensor.possible_view(y, operands if len(operands) == 1 else [])

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.torchscript import literals
 from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import DType, NetkilnError, is_float, require
 
 _CODES = {dtype: code for code, dtype in literals.DTYPES_BY_CODE.items()}
 _QUANTIZED_CODES = {dtype: code for code, dtype in literals.QUANTIZED_BY_CODE.items()}
@@ -46,7 +45,7 @@ def dtype_code(b: Builder, x: Tensor) -> int:
 
 @handles("is_floating_point")
 def is_floating_point(b: Builder, x: Tensor) -> bool:
-    return x.spec.dtype.kind == "f"
+    return is_float(x.spec.dtype)
 
 
 @handles("prim::is_quantized")

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._specs import Array, DType, TensorSpec
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.promotion import converted
@@ -15,6 +13,7 @@ from netkiln.importers.torchscript.arguments import Operand, Quantized
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.tensors import Encoding, Tensor
+from netkiln.support import Array, DType, NetkilnError, TensorSpec, require
 
 
 def _encoding(b: ScriptBuilder, scale: float | Value, zero_point: int | Value) -> Encoding:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers.properties import refuse_dropout
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import require
 
 
 def _step(b: Builder, kind: str, weight: Value, bias: Value | None) -> c.Step:

@@ -5,8 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._errors import require
-from netkiln._specs import DType
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
@@ -14,6 +12,7 @@ from netkiln.importers.pytorch.promotion import floating, promoted
 from netkiln.importers.torchscript.arguments import Ints, Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import DType, is_float, require
 
 Axes: TypeAlias = int | Ints | None
 
@@ -26,7 +25,7 @@ def _axes(x: Value, axes: Axes) -> Ints:
 
 
 def _summable(b: Builder, x: Value, dtype: DType | None) -> Value:
-    if dtype is None and x.dtype.kind == "f":
+    if dtype is None and is_float(x.dtype):
         return x
     return b.cast(x, np.int64 if dtype is None else dtype)
 
@@ -40,7 +39,7 @@ def total_of_all(b: ScriptBuilder, x: Value, dtype: DType | None = None) -> Valu
 def total(b: ScriptBuilder, x: Value, axes: Axes, keep: bool, dtype: DType | None = None) -> Value:
     x = _summable(b, x, dtype)
     if b.operator == "mean":
-        require(x.dtype.kind == "f", f"a mean needs floats, not {x}")
+        require(is_float(x.dtype), f"a mean needs floats, not {x}")
         return c.mean(b, x, _axes(x, axes), keep=keep)
     return b.reduce("sum" if b.operator == "sum" else "product", x, _axes(x, axes), keep=keep)
 

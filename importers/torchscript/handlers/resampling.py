@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import require
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.pytorch.images import PAD_MODES
@@ -13,6 +12,7 @@ from netkiln.importers.torchscript.arguments import Ints, Known
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.handlers.pooling import in_ranks, spatial_rank
 from netkiln.importers.torchscript.registry import handles
+from netkiln.support import is_float, require
 
 _PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", **PAD_MODES}
 _MODES = "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"
@@ -106,7 +106,7 @@ def _resized(
 ) -> Value:
     """Positions are computed in the type that PyTorch uses, since that decides the nearest."""
     is_nearest, sizes = mode.startswith("nearest"), _sizes(x, size, scales)
-    require(is_nearest or x.dtype.kind == "f", f"only floats can be interpolated, not {x}")
+    require(is_nearest or is_float(x.dtype), f"only floats can be interpolated, not {x}")
     real: Any = np.float64 if x.dtype == np.float64 and not is_nearest else np.float32
     is_small_image = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
     for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2):

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netkiln._errors import NetkilnError, require
-from netkiln._limits import check_computed, unrolled
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
 from netkiln.importers import compositions as c
@@ -15,6 +13,8 @@ from netkiln.importers.torchscript.arguments import Ints
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.registry import call, handles
 from netkiln.importers.torchscript.tensors import Tensor
+from netkiln.support import NetkilnError, require
+from netkiln.support.limits import check_computed, unrolled
 
 
 @handles("view _unsafe_view")

@@ -11,6 +11,7 @@ from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.selection import is_float32
+from netkiln.support import bits_of
 
 _MOST_UNROLLED_SPAN = 128
 _SUMS_AT_ONCE = 4
@@ -35,7 +36,7 @@ def depthwise(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
 
 
 def _is_pooled(_: CpuBuilder, op: ops.Pool) -> bool:
-    return slides(op) and (is_float32(op) or (op.input.dtype.itemsize == 1 and op.kind == "max"))
+    return slides(op) and (is_float32(op) or (bits_of(op.input.dtype) == 8 and op.kind == "max"))
 
 
 @selects(ops.Pool, when=_is_pooled)

@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Value, ops
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.builder import CpuBuilder, selects
@@ -28,6 +27,7 @@ from netkiln.pipelines.emit.strides import Strided, View
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
 from netkiln.pipelines.targets import VectorUnit
+from netkiln.support import TensorSpec
 
 Plan: TypeAlias = tuple[Transform, Transform]
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln._specs import Array
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.builder import CpuBuilder
 from netkiln.pipelines.cpu.dots import ByteDot, Dot, PairDot, WideningDot
@@ -18,6 +17,7 @@ from netkiln.pipelines.cpu.tiling import (
 from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.targets import VectorUnit
+from netkiln.support import Array, bits_of
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 
@@ -25,7 +25,7 @@ QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 def dot_for(unit: VectorUnit, op: Op) -> Dot:
     if not isinstance(op, QUANTIZED):
         return Dot()
-    has_bytes = next(iter(op.operands.values())).dtype.itemsize == 1
+    has_bytes = bits_of(next(iter(op.operands.values())).dtype) == 8
     if unit.byte_product and has_bytes and centered_bytes(op) is not None:
         return ByteDot(unit.byte_product)
     return PairDot(unit.pair_product) if unit.pair_product else WideningDot()

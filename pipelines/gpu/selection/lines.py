@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from netkiln._specs import Shape
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.builder import GpuBuilder, selects
 from netkiln.pipelines.gpu.lines import ReduceKernel, SoftmaxKernel, StandardizeKernel
+from netkiln.support import Shape
 
 _THREADS = 128
 _THREADS_PER_CORE = 1024  # that keep it busy

@@ -3,10 +3,8 @@
 import math
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
-from netkiln._specs import TensorSpec
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.fusion.builder import Destination
@@ -23,14 +21,15 @@ from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
+from netkiln.support import TensorSpec, bits_of
+from netkiln.support.dtypes import DTYPES
 
 _FEW_CHANNELS = 4  # which are read where they lie, even in planes
-_HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 def _has_dot(b: GpuBuilder, op: Op) -> bool:
     if isinstance(op, Quantized):
-        return b.gpu.has_byte_dot and all(x.dtype.itemsize == 1 for x in op.operands.values())
+        return b.gpu.has_byte_dot and all(bits_of(x.dtype) == 8 for x in op.operands.values())
     return is_float32(op)
 
 
@@ -85,7 +84,7 @@ def _packed(b: GpuBuilder, dot: Dot, matrices: Value) -> View:
     if dot.packed == 1:
         return b.view(matrices)
     if isinstance(dot, TensorCoreDot):
-        halves = np.asarray(matrices.constant).astype(_HALVES[dot.precision])
+        halves = np.asarray(matrices.constant).astype(DTYPES[dot.precision])
         matrices = b.constant(halves.view(np.int16))
     words = b.layout_transform(matrices, "BIO", f"BIO{dot.packed}i")
     return View.whole(b.reshape(words, (*words.shape[:2], -1)))

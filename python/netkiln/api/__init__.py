@@ -1,0 +1,1 @@
+"""Loading, compiling, inspecting and verifying models. All of it needs the compiler."""

@@ -1,0 +1,129 @@
+"""Compares compiled code with a reference, and traces a difference to its source node."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netkiln.dialect import Program, evaluate
+from netkiln.dialect.bindings import ir
+from netkiln.dialect.locations import source_node
+from netkiln.dialect.program import signature_of
+from netkiln.pipelines import Options, compile_program
+from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
+from netkiln.runtime.session import Session
+from netkiln.support import Array, TensorSpec, is_float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: bool
+    summary: str
+
+
+def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
+    """Floats may differ by `tolerance` times the largest expected one. The rest must be equal."""
+    if actual.shape != expected.shape:
+        return Comparison(False, f"is {TensorSpec.of(actual)}, not of shape {expected.shape}")
+    if is_float(actual.dtype):
+        largest = np.abs(expected[np.isfinite(expected)], dtype=np.float64).max(initial=0)
+        bound = largest * max(tolerance, 4 * float(np.finfo(actual.dtype).eps))
+        close = np.isclose(actual.astype(np.float64), expected, 0, bound, equal_nan=True)
+    else:
+        close = actual == expected
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(actual.astype(np.float64) - expected)
+    if close.all():
+        return Comparison(True, f"agrees to {errors[np.isfinite(errors)].max(initial=0):.2g}")
+    worst = np.unravel_index(np.where(close, -1, errors).argmax(), actual.shape)
+    return Comparison(
+        False,
+        f"differs in {np.count_nonzero(~close)} of {actual.size} values; "
+        f"at {list(map(int, worst))} it is {actual[worst]!s}, not {expected[worst]!s}",
+    )
+
+
+def with_integer_products(program: Program) -> Program:
+    """A copy. Evaluated in float, quantized products would round some ties the other way."""
+    copy = program.clone()
+    sink_dequantize(copy)
+    form_integer_ops(copy)
+    return copy
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """Ops go by their positions in the entry point."""
+
+    program: Program
+    options: Options
+    feeds: Mapping[str, Array]
+    tolerance: float
+
+    def run_compiled(self, program: Program) -> dict[str, Array]:
+        with Session(compile_program(program, self.options)) as session:
+            return session.run(self.feeds)
+
+    def first_miscompiled(self) -> str | None:
+        """The first node whose compiled result is not the evaluator's, and how they differ."""
+        if not self._node_ends:
+            return None
+        if found := self._first_difference(at for at, _ in self._shared_results):
+            return f"{source_node(self._ops[found[0]])} {found[1]}"
+        # Returning every node's result prevents fusion, which may be what is wrong.
+        differences: dict[int, tuple[int, str] | None] = {}
+
+        def differs_by(end: int) -> bool:
+            live = (at for at, last_reader in self._shared_results if at <= end < last_reader)
+            differences[end] = self._first_difference(live)
+            return differences[end] is not None
+
+        first = bisect.bisect_left(self._node_ends, True, key=differs_by)
+        if first == len(self._node_ends) or not (found := differences[self._node_ends[first]]):
+            return None
+        node = source_node(self._ops[self._node_ends[first]])
+        return f"{node}, when fused with what precedes it, {found[1]}"
+
+    def first_source(self, outputs: Iterable[str]) -> str:
+        """The first of the nodes that compute these outputs."""
+        names = signature_of(self.program.main).outputs
+        returned = dict(zip(names, self._ops[-1].operands, strict=False))
+        wanted = {returned[name] for name in outputs}
+        sources = (source_node(op) for op in self._ops[:-1] if op.result in wanted)
+        return next(sources, "an input")
+
+    def _first_difference(self, positions: Iterable[int]) -> tuple[int, str] | None:
+        if not (positions := list(positions)):
+            return None
+        cut = self.program.cut_at(positions)
+        pairs = zip(
+            self.run_compiled(cut).values(), evaluate(cut, self.feeds).values(), strict=True
+        )
+        compared = zip(positions, (compare(*pair, self.tolerance) for pair in pairs), strict=True)
+        return next(((at, result.summary) for at, result in compared if not result.agrees), None)
+
+    @cached_property
+    def _ops(self) -> list[ir.OpView]:
+        return list(self.program.main.entry_block)
+
+    @cached_property
+    def _shared_results(self) -> list[tuple[int, int]]:
+        """The computing ops that are read outside their own node, each with its last reader."""
+        places = {op.result: at for at, op in enumerate(self._ops[:-1]) if len(op.operands)}
+        last_readers = {
+            places[operand]: at
+            for at, reader in enumerate(self._ops)
+            for operand in reader.operands
+            if operand in places and operand.owner.location != reader.location
+        }
+        updates = (at for at in last_readers if self._ops[at].name == "kiln.update")
+        return sorted((at, last_readers[at]) for at in last_readers.keys() - set(updates))
+
+    @cached_property
+    def _node_ends(self) -> list[int]:
+        positions = (at for at, _ in self._shared_results)
+        runs = itertools.groupby(positions, lambda at: self._ops[at].location)
+        return [max(run) for _, run in runs]

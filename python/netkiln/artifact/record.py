@@ -1,0 +1,87 @@
+"""The record inside an artifact, which says where it runs and how to call it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+from netkiln.artifact.checksums import Contents
+from netkiln.artifact.signature import Signature
+from netkiln.support import NetkilnError, TensorSpec, require
+
+Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
+
+FORMAT_VERSION = 2
+REFLECTION_KEY = "netkiln"
+LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
+LOCAL_MEMORY = 128 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
+# IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
+LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"
+_OPENING = b'{"format_version": '
+
+
+@dataclass(frozen=True)
+class Record:
+    """Stored as JSON in the reflection attributes of `main`; docs/api.md has the format."""
+
+    iree_version: str
+    target: str
+    device: Device
+    architecture: str
+    features: tuple[str, ...]
+    entry_points: dict[str, Signature]
+    external_weights: str | None  # the fingerprint of the archive
+    is_small: bool  # so that waking threads would take longer than they save
+    # Format 1 lacks these, and the defaults are what is safe to assume of it.
+    weights_checksum: int | None = None  # the archive's CRC-32
+    has_state: bool = True
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        entry_points = [
+            {
+                "function": function,
+                "inputs": _tensor_list(signature.inputs),
+                "outputs": _tensor_list(signature.outputs),
+                "trimmed": signature.trimmed,
+            }
+            for function, signature in self.entry_points.items()
+        ]
+        return json.dumps(
+            {"format_version": FORMAT_VERSION} | vars(self) | {"entry_points": entry_points}
+        )
+
+    @classmethod
+    def find_in(cls, vmfb: Contents) -> Self:
+        """Does without IREE, which cannot open another release's module to say whose it is."""
+        start = vmfb.find(_OPENING, 0)
+        require(start >= 0, "it was not compiled by netkiln")
+        try:
+            fields = json.loads(vmfb[start : vmfb.find(b"\0", start)])
+            version = fields["format_version"]
+            require(
+                version in range(1, FORMAT_VERSION + 1),
+                f"it has format version {version}, and this netkiln reads up to "
+                f"{FORMAT_VERSION}; upgrade netkiln",
+            )
+            entry_points = {
+                entry["function"]: _signature(entry) for entry in fields["entry_points"]
+            }
+            features = tuple(fields["features"])
+            return cls(**fields | {"entry_points": entry_points, "features": features})
+        except (ValueError, KeyError, TypeError) as error:
+            raise NetkilnError("its netkiln record is damaged; compile it again") from error
+
+
+def _tensor_list(specs: dict[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "shape": spec.shape, "dtype": spec.dtype.name}
+        for name, spec in specs.items()
+    ]
+
+
+def _signature(entry: dict[str, Any]) -> Signature:
+    inputs, outputs = (
+        {tensor["name"]: TensorSpec(tensor["shape"], tensor["dtype"]) for tensor in entry[role]}
+        for role in ("inputs", "outputs")
+    )
+    return Signature(inputs, outputs, tuple(entry["trimmed"]))

@@ -1,0 +1,1 @@
+"""The commands `netkiln` and `netkiln-opt`."""

@@ -1,0 +1,98 @@
+"""`netkiln run` and `netkiln bench`."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import numpy as np
+import typer
+
+from netkiln.artifact.signature import listed
+from netkiln.cli.arguments import ArtifactPath
+from netkiln.cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
+from netkiln.cli.profiling import print_profile
+from netkiln.cli.progress import showing
+from netkiln.runtime import profiling
+from netkiln.runtime.session import Session
+from netkiln.support import Array, TensorSpec
+from netkiln.support.arrays import write_arrays
+
+app = typer.Typer()
+
+_MOST_PROFILED_RUNS = 30
+
+Threads: TypeAlias = Annotated[
+    int | None, typer.Option(help="Worker threads on a CPU.", show_default="one per core")
+]
+GpuNumber: TypeAlias = Annotated[int, typer.Option(help="Which GPU of `netkiln targets` to use.")]
+
+
+@app.command(epilog="Example: netkiln run net.vmfb --input data=image.npy -o out.npz")
+def run(
+    artifact: ArtifactPath,
+    input: InputFiles = None,
+    inputs: InputArchive = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Save the outputs as .npz, not print them.")
+    ] = None,
+    threads: Threads = None,
+    gpu: GpuNumber = 0,
+) -> None:
+    """Runs an artifact once."""
+    with Session(artifact, threads=threads, gpu=gpu) as session:
+        results = session.run(read_feeds(input, inputs))
+    if out is not None:
+        write_arrays(out, results)
+    for name, array in results.items():
+        print(f"output {name!r}: {TensorSpec.of(array)}")
+        if out is None:
+            print(np.array2string(array, threshold=100))
+
+
+@app.command(epilog="Example: netkiln bench net.vmfb --threads 1")
+def bench(
+    artifact: ArtifactPath,
+    input: InputFiles = None,
+    inputs: InputArchive = None,
+    threads: Threads = None,
+    gpu: GpuNumber = 0,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 3,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time each kernel, with its source nodes.")
+    ] = False,
+) -> None:
+    """Times an artifact at each of its shapes. Inputs not given are seeded floats, or zeros."""
+    with Session(artifact, threads=threads, gpu=gpu) as session:
+        given, choices = read_feeds(input, inputs), session.input_choices
+        fitting = [
+            specs
+            for specs in choices
+            if all(specs[name].shape == given[name].shape for name in specs.keys() & given)
+        ]
+        for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
+            feeds = placeholder_feeds(specs) | given
+            with showing("timing"):
+                times = _milliseconds(session, feeds, seconds)
+            print(
+                f"{listed(specs)}: "
+                * (len(choices) > 1)
+                + f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, "
+                f"slowest {max(times):.3f} ms, over {len(times)} runs"
+            )
+            if profile:
+                runs = min(len(times), _MOST_PROFILED_RUNS)
+                with showing("profiling"):
+                    kernels = profiling.profile(artifact, feeds, runs, threads, gpu)
+                print_profile(kernels)
+
+
+def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) -> list[float]:
+    session.run(feeds)  # pages the weights in
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or not times:
+        session.run(feeds)
+        times.append((time.perf_counter() - start) * 1000)
+    return times

@@ -1,0 +1,108 @@
+"""`netkiln verify`."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from netkiln.cli import sources
+from netkiln.cli.arguments import assignments
+from netkiln.cli.feeds import InputArchive, placeholder_feeds, read_feeds
+from netkiln.cli.progress import showing
+from netkiln.support import Array, NetkilnError, concerning, kind_of, require
+from netkiln.support.arrays import read_arrays
+from netkiln.support.errors import printable
+from netkiln.support.specs import parse_spec
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: netkiln verify model.pt --inputs in.npz --expected out.npz")
+def verify(
+    model: sources.ModelPath,
+    weights: sources.Weights = None,
+    seeded: sources.Seeded = False,
+    input: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE.npy|1x3x8x8", help="An input, or the shape to seed."),
+    ] = None,
+    inputs: InputArchive = None,
+    expected: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="The original's outputs, and any inner tensors."),
+    ] = None,
+    outputs: sources.Cuts = None,
+    overrides: sources.Overrides = None,
+    format: sources.Format = None,
+    target: sources.Target = "cpu",
+    untuned: sources.Untuned = False,
+    no_winograd: sources.NoWinograd = False,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="Relative to the largest value of each float tensor.")
+    ] = 1e-4,
+) -> None:
+    """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
+    from netkiln.api.requests import requests_for
+    from netkiln.api.verification import Verifier, compare, with_integer_products
+    from netkiln.dialect import evaluate
+    from netkiln.dialect.program import signature_of
+    from netkiln.importers import Imported, import_model
+    from netkiln.pipelines import Options, Target
+
+    files = [argument for argument in input or () if argument.lower().endswith(".npy")]
+    given = read_feeds(files, inputs)
+    shapes = assignments("--input", [a for a in input or () if a not in files], "1x3x224x224")
+    specs = {name: parse_spec(text) for name, text in shapes.items()}
+
+    def imported(cut: list[str] | None) -> Imported:
+        stored, settings = sources.weights(weights, seeded), sources.overrides(overrides)
+        (request,) = requests_for(model, stored, {**specs, **given}, cut, settings)
+        with showing("reading the model"):
+            return import_model(request, format)
+
+    program, assumptions = imported(outputs)
+    sources.print_assumptions(assumptions)
+    reference = None
+    if expected is not None:
+        reference = _read_expected(expected, own := signature_of(program.main).outputs)
+        if not reference.keys() <= own.keys():
+            with concerning(f"looking for the tensors of {expected}"):
+                program, _ = imported(list(reference))
+    program = with_integer_products(program)
+    feeds = placeholder_feeds(signature_of(program.main).inputs) | given
+    options = Options(Target.named(target), not untuned, winograd=not no_winograd)
+    verifier = Verifier(program, options, feeds, tolerance)
+    with concerning(model):
+        with showing("compiling"):
+            actual = verifier.run_compiled(program)
+        with showing("evaluating"):
+            wanted = reference or evaluate(program, feeds)
+        results = {name: compare(actual[name], array, tolerance) for name, array in wanted.items()}
+        for name, result in results.items():
+            print(f"output {name!r} {result.summary}")
+        if not (wrong := [name for name, result in results.items() if not result.agrees]):
+            return
+        with showing("tracing the difference"):
+            culprit = verifier.first_miscompiled()
+    if culprit is None:
+        culprit = verifier.first_source(wrong) + _UNTRACED * (reference is not None)
+    raise NetkilnError(f"the first difference: {printable(culprit)}")
+
+
+_UNTRACED = (
+    ". The compiled code agrees with netkiln's evaluator, so the cause is in the import or in the "
+    "expected values. To narrow it down, add inner tensors to the file under their names"
+)
+
+
+def _read_expected(path: Path, outputs: Collection[str]) -> dict[str, Array]:
+    """Arrays that were saved without names stand for the outputs, in order."""
+    loaded = read_arrays(path)
+    arrays = loaded if isinstance(loaded, dict) else {"arr_0": loaded}
+    require(arrays, f"{path} holds no arrays")
+    require(all(kind_of(a.dtype) for a in arrays.values()), f"{path} must hold real numbers")
+    if list(arrays) != [f"arr_{position}" for position in range(len(arrays))]:
+        return arrays
+    require(len(arrays) == len(outputs), f"{path} has {len(arrays)} of {len(outputs)} outputs")
+    return dict(zip(outputs, arrays.values(), strict=True))

@@ -1,0 +1,1 @@
+"""Runs artifacts, with nothing but NumPy and IREE's runtime."""

@@ -1,0 +1,107 @@
+"""The devices of this machine, and whether an artifact can run on them."""
+
+import re
+import threading
+from importlib.metadata import version
+from typing import NamedTuple
+
+import iree.runtime as rt
+from iree.runtime._binding import create_hal_driver
+
+from netkiln.artifact.record import LONG_LOOPS, Device, Record
+from netkiln.runtime.workers import after_fork, confining_workers, worker_flags
+from netkiln.support import NetkilnError, host, quoted, require
+
+_flags_lock = threading.Lock()
+_NEEDED = {
+    "vulkan": "a Vulkan 1.3 driver; Debian's mesa-vulkan-drivers has one that needs no GPU",
+    "cuda": "an NVIDIA GPU and its driver",
+}
+
+
+class Gpu(NamedTuple):
+    name: str
+    driver: rt.HalDriver
+    identifier: int
+    path: str  # by which IREE's tools know it
+    report: str  # the driver's own
+
+    @property
+    def missing_features(self) -> set[str]:
+        """As far as the report tells. It leaves out shaderInt16 and the 64-bit types."""
+        denied = set(re.findall(r"(\w+)=no\b", self.report))
+        return denied | {LONG_LOOPS} if "\ndriver: llvmpipe" in self.report else denied
+
+
+def find_gpus(device: Device) -> list[Gpu]:
+    """Emulations on the CPU come last."""
+    try:
+        driver = create_hal_driver(device)
+        found = [
+            Gpu(
+                info["name"],
+                driver,
+                at := info["device_id"],
+                info["path"],
+                driver.dump_device_info(at),
+            )
+            for info in driver.query_available_devices()
+        ]
+    except (RuntimeError, ValueError):  # no driver is installed, or it has no device
+        return []
+    return sorted(found, key=lambda gpu: "\ntype: cpu" in gpu.report)
+
+
+def check_machine(record: Record, gpu: int = 0) -> Gpu | None:
+    """Raises unless the artifact can run here. Returns the GPU, if it runs on one."""
+    runtime = version("iree-base-runtime")
+    require(
+        runtime.split(".")[:2] == record.iree_version.split(".")[:2],
+        f"it is for IREE {record.iree_version}, and this machine has {runtime}; "
+        f"install iree-base-runtime=={record.iree_version}, or compile the model again",
+    )
+    if record.device == "cpu":
+        _check_cpu(record)
+        return None
+    gpus = find_gpus(record.device)
+    require(gpus, f"no {record.device} device was found; it needs {_NEEDED[record.device]}")
+    require(
+        gpu in range(len(gpus)), f"there is no GPU {gpu!r}, only {quoted(g.name for g in gpus)}"
+    )
+    missing = sorted({*record.features} & gpus[gpu].missing_features)
+    require(not missing, f"it needs {', '.join(missing)}, which {gpus[gpu].name} lacks")
+    return gpus[gpu]
+
+
+def _check_cpu(record: Record) -> None:
+    """Code for features that the host lacks would load, then die of an illegal instruction."""
+    remedy = "compile the model for this machine"
+    require(
+        record.architecture == host.architecture(),
+        f"it is for {record.architecture}, and this machine is {host.architecture()}; {remedy}",
+    )
+    missing = sorted(feature for feature in record.features if feature not in host.cpu_features())
+    require(not missing, f"it needs {', '.join(missing)}, which this CPU lacks; {remedy}")
+
+
+def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
+    if gpu is not None:
+        try:
+            return gpu.driver.create_device(gpu.identifier)
+        except (RuntimeError, ValueError) as error:
+            raise NetkilnError(f"IREE's runtime cannot use {gpu.name}: {error}") from error
+    if threads == 1:
+        return create_hal_driver("local-sync").create_default_device()
+    # The flags are the whole process's, and a fresh driver reads them.
+    with _flags_lock, confining_workers(threads):
+        rt.flags.parse_flags(*worker_flags(threads))
+        return create_hal_driver("local-task").create_default_device()
+
+
+def _renew_lock() -> None:
+    """The thread that held it does not exist in a child of `fork`."""
+    global _flags_lock
+    _flags_lock = threading.Lock()
+
+
+after_fork(_renew_lock)

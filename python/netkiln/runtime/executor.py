@@ -1,0 +1,149 @@
+"""One IREE context on one device."""
+
+import re
+from contextlib import nullcontext
+
+import iree.runtime as rt
+import numpy as np
+from iree.runtime.dtypes import map_dtype_to_hal_element_type
+
+from netkiln.artifact import parameters
+from netkiln.artifact.signature import staged_name
+from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
+from netkiln.runtime.devices import check_machine, open_device
+from netkiln.runtime.staging import Staging, host_buffer
+from netkiln.runtime.workers import worker_count, yielding_to_workers
+from netkiln.support import Array, NetkilnError, TensorSpec, require
+
+
+class Executor:
+    _context: rt.VmContext
+    _device: rt.HalDevice
+    _device_holder: rt.VmVariantList
+
+    def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int) -> None:
+        self._record, self._gpu = artifact.record, check_machine(artifact.record, gpu)
+        self._asked_threads = 1 if self._record.is_small else threads
+        self._instance = rt.VmInstance()
+        self._modules = _load_modules(self._instance, artifact)
+        lookup, names = self._modules[-1].lookup_function, self._record.entry_points
+        self._functions = {name: lookup(name) for name in names}
+        self._twins = {name: lookup(staged_name(name)) for name in names}
+        self._stagings: dict[str, Staging] = {}
+        self._open_device()
+        self.reset()
+
+    def __del__(self) -> None:
+        # The modules must go last. A device holds the GIL while it waits for its workers to end,
+        # and a worker that is left with a module's memory needs the GIL to release it.
+        self._stagings = {}
+        self._context = self._device_holder = self._device = None
+
+    def _open_device(self) -> None:
+        threads = worker_count(self._asked_threads)
+        self._device, self._is_orphaned = open_device(self._gpu, threads), False
+        self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
+
+    def reset(self) -> None:
+        """A module's state belongs to the context."""
+        if self._is_orphaned:
+            require(not self._gpu, "a GPU cannot be used across `fork`; spawn the process instead")
+            self._open_device()
+        try:
+            hal = rt.create_hal_module(self._instance, self._device)
+            self._context = rt.VmContext(self._instance, [hal, *self._modules])
+        except (RuntimeError, ValueError) as error:
+            needs = ", ".join(self._record.features) if self._gpu else ""
+            hint = f" (it needs a device with {needs})" if needs else ""
+            raise NetkilnError(f"IREE's runtime cannot load it{hint}: {error}") from error
+        self._device_holder, self._has_run = _list_of_device(self._context, hal), False
+
+    def notice_fork(self, *, was_running: bool) -> None:
+        """The device's threads stayed in the parent, and releasing it would wait for them."""
+        self._device_holder.push_list(self._device_holder)  # a cycle, which IREE never collects
+        self._is_orphaned |= was_running or bool(self._gpu) or self._waiting is yielding_to_workers
+
+    def _recover_from_fork(self) -> None:
+        require(
+            self._gpu or not (self._record.has_state and self._has_run),
+            "the session's state stayed with its threads in the parent of this `fork`; call "
+            "`reset()` to start afresh, or use threads=1, with which the state is copied",
+        )
+        self.reset()
+
+    def call(self, function: str, arguments: list[Array], results: list[TensorSpec]) -> list[Array]:
+        if self._is_orphaned:
+            self._recover_from_fork()
+        self._has_run = True
+        try:
+            if self._twins[function] is not None:
+                return self._call_staged(function, arguments)
+            return self._call_plain(function, arguments, results)
+        except (RuntimeError, ValueError) as error:
+            check = re.search(INVALID_INPUT.format("(.*)"), str(error))
+            raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
+
+    def _call_staged(self, function: str, arguments: list[Array]) -> list[Array]:
+        if function not in self._stagings:
+            self._stagings[function] = Staging(self._device, self._record.entry_points[function])
+        staging, twin = self._stagings[function], self._twins[function]
+        staging.fill(arguments)
+        self._context.invoke(twin, staging.arguments, rt.VmVariantList(0))
+        return staging.results()
+
+    def _call_plain(
+        self, function: str, arguments: list[Array], results: list[TensorSpec]
+    ) -> list[Array]:
+        inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(results))
+        for array in arguments:
+            inputs.push_ref(self._upload(array))
+        with self._waiting():
+            self._context.invoke(self._functions[function], inputs, outputs)
+        return [
+            self._download(outputs.get_as_object(position, rt.HalBufferView), spec)
+            for position, spec in enumerate(results)
+        ]
+
+    def _upload(self, array: Array) -> rt.HalBufferView:
+        return self._device.allocator.allocate_buffer_copy(
+            rt.MemoryType.DEVICE_LOCAL,
+            rt.BufferUsage.DEFAULT,
+            self._device,
+            array,
+            map_dtype_to_hal_element_type(array.dtype),
+        )
+
+    def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
+        if not spec.size:
+            return np.empty(spec.shape, spec.dtype)
+        readable = self._staged(view.get_buffer()) if self._gpu else view
+        # A mapping that outlives its device crashes the process, so hand out a copy.
+        return np.array(readable.map().asarray(spec.shape, spec.dtype))
+
+    def _staged(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
+        """A GPU's own memory cannot be mapped."""
+        staging = host_buffer(self._device, buffer.byte_length())
+        copied = self._device.create_semaphore(0)
+        self._device.queue_copy(buffer, staging, [(copied, 0)], [(copied, 1)])
+        copied.wait(1)
+        return staging
+
+
+def _list_of_device(context: rt.VmContext, hal: rt.VmModule) -> rt.VmVariantList:
+    """A reference that IREE counts. The bindings complain at exit of any that Python leaks."""
+    position, device = rt.VmVariantList(1), rt.VmVariantList(2)
+    position.push_int(0)
+    context.invoke(hal.lookup_function("devices.get"), position, device)
+    return device
+
+
+def _load_modules(instance: rt.VmInstance, artifact: LoadedArtifact) -> list[rt.VmModule]:
+    """What provides external weights, and then the artifact's own module."""
+    try:
+        module = rt.VmModule.wrap_buffer(instance, artifact.vmfb)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise NetkilnError(f"it is damaged ({error}); copy or compile it again") from error
+    if artifact.irpa is None:
+        return [module]
+    provider = parameters.index_of(artifact.irpa).create_provider(parameters.SCOPE)
+    return [rt.create_io_parameters_module(instance, provider), module]

@@ -1,0 +1,95 @@
+"""Runs artifacts. Needs only NumPy and IREE's runtime."""
+
+import threading
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
+from netkiln.artifact.vmfb import Artifact, load_artifact
+from netkiln.runtime.executor import Executor
+from netkiln.runtime.workers import MOST_WORKERS, after_fork
+from netkiln.support import Array, NetkilnError, TensorSpec, concerning
+from netkiln.support.errors import whole_number
+from netkiln.support.files import PathLike, as_path
+
+
+class Session:
+    """A loaded artifact. Threads may share one: their calls take turns.
+
+    On a CPU, one call uses `threads` workers; the default is one per physical core that the process
+    may use. A model too small to gain from them runs on the caller's thread. For a Vulkan or CUDA
+    artifact, `gpu` is the device's number in the list of `netkiln targets`.
+    """
+
+    def __init__(
+        self, artifact: PathLike | Artifact, *, threads: int | None = None, gpu: int = 0
+    ) -> None:
+        if threads is not None:
+            threads = whole_number(threads, "threads", 1, MOST_WORKERS)
+        source = artifact if isinstance(artifact, Artifact) else as_path(artifact, "an artifact")
+        loaded = load_artifact(source)
+        with concerning(source if isinstance(source, Path) else "the artifact"):
+            self._executor: Executor | None = Executor(loaded, threads, whole_number(gpu, "gpu", 0))
+        self._entry_points = loaded.record.entry_points
+        self._lock = threading.Lock()
+        _SESSIONS.add(self)
+
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return dict(self._entry_points[ENTRY_POINT].inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return dict(self._entry_points[ENTRY_POINT].outputs)
+
+    @property
+    def input_choices(self) -> list[dict[str, TensorSpec]]:
+        """Every set of inputs that `run` takes. `inputs` and `outputs` are those of the first."""
+        return [dict(signature.inputs) for signature in self._entry_points.values()]
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Computes the outputs, in the model's order. The caller owns the arrays."""
+        function = choose_entry_point(self._entry_points, feeds)
+        signature = self._entry_points[function]
+        arguments = signature.arguments(feeds)
+        with self._lock:
+            results = self._open_executor().call(function, arguments, signature.result_specs)
+        return signature.named_outputs(results)
+
+    def reset(self) -> None:
+        """Returns a model that keeps state between runs to its initial state."""
+        with self._lock:
+            self._open_executor().reset()
+
+    def _open_executor(self) -> Executor:
+        if self._executor is None:
+            raise NetkilnError("the session is closed")
+        return self._executor
+
+    def close(self) -> None:
+        """Releases the worker threads and memory now, rather than at garbage collection."""
+        with self._lock:
+            self._executor = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+_SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _notice_fork() -> None:
+    for session in _SESSIONS:
+        was_running, session._lock = session._lock.locked(), threading.Lock()
+        if session._executor is not None:
+            session._executor.notice_fork(was_running=was_running)
+
+
+after_fork(_notice_fork)

@@ -1,0 +1,5 @@
+"""What every other package builds on. The words that most modules need are exported here."""
+
+from netkiln.support.dtypes import Array, DType, Kind, bits_of, is_float, is_integer, kind_of
+from netkiln.support.errors import NetkilnError, concerning, quoted, require
+from netkiln.support.specs import Shape, TensorSpec

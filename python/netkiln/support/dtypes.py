@@ -1,0 +1,79 @@
+"""The table of element types.
+
+Code asks this table about a type, and not NumPy, to which bfloat16 and int4 are opaque bytes.
+"""
+
+from enum import Flag, auto
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+
+class Kind(Flag):
+    BOOLEAN, SIGNED, UNSIGNED, FLOAT = auto(), auto(), auto(), auto()
+    INTEGER = SIGNED | UNSIGNED
+    NUMBER = INTEGER | FLOAT
+    BITS = INTEGER | BOOLEAN
+    ANY = NUMBER | BOOLEAN
+
+
+class ElementType(NamedTuple):
+    mlir: str
+    numpy: DTypeLike
+    kind: Kind
+    bits: int
+    accumulator: str  # the type in which a sum of these is kept
+    in_tensors: bool = True  # the others occur only in files and within kernels
+
+
+_TABLE = (
+    ElementType("i1", np.bool_, Kind.BOOLEAN, 1, "i1"),
+    ElementType("bf16", ml_dtypes.bfloat16, Kind.FLOAT, 16, "f32", in_tensors=False),
+    ElementType("f16", np.float16, Kind.FLOAT, 16, "f32"),
+    ElementType("f32", np.float32, Kind.FLOAT, 32, "f32"),
+    ElementType("f64", np.float64, Kind.FLOAT, 64, "f64"),
+    ElementType("i4", ml_dtypes.int4, Kind.SIGNED, 4, "i4", in_tensors=False),
+    ElementType("ui4", ml_dtypes.uint4, Kind.UNSIGNED, 4, "ui4", in_tensors=False),
+    *(ElementType(f"i{n}", f"int{n}", Kind.SIGNED, n, f"i{n}") for n in (8, 16, 32, 64)),
+    *(ElementType(f"ui{n}", f"uint{n}", Kind.UNSIGNED, n, f"ui{n}") for n in (8, 16, 32, 64)),
+)
+ELEMENT_TYPES: Final[dict[DType, ElementType]] = {np.dtype(row.numpy): row for row in _TABLE}
+DTYPES: Final = {row.mlir: dtype for dtype, row in ELEMENT_TYPES.items()}
+TENSOR_DTYPES: Final = {name: t for name, t in DTYPES.items() if ELEMENT_TYPES[t].in_tensors}
+
+
+def kind_of(dtype: DType) -> Kind:
+    """No kind at all for what a user's array may hold besides, such as strings."""
+    row = ELEMENT_TYPES.get(dtype if dtype.isnative else dtype.newbyteorder())
+    return row.kind if row else Kind(0)
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) is Kind.FLOAT
+
+
+def is_integer(dtype: DType) -> bool:
+    return kind_of(dtype) in (Kind.SIGNED, Kind.UNSIGNED)
+
+
+def bits_of(dtype: DType) -> int:
+    return ELEMENT_TYPES[dtype].bits
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    return DTYPES[ELEMENT_TYPES[dtype].accumulator]
+
+
+def signed_dtype(dtype: DType) -> DType:
+    """The signed integer of the same width."""
+    return DTYPES[f"i{bits_of(dtype)}"]
+
+
+def widest_dtype(dtype: DType) -> DType:
+    """The 64-bit number of the same kind."""
+    return DTYPES[{Kind.FLOAT: "f64", Kind.UNSIGNED: "ui64"}.get(kind_of(dtype), "i64")]
