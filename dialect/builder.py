@@ -12,7 +12,7 @@ from netkiln.dialect.bindings import ir
 from netkiln.dialect.op import OPS, Op
 from netkiln.dialect.ops.checks import broadcast_shape, common_dtype, normalize_axis
 from netkiln.dialect.value import Operand, Value
-from netkiln.support import Array, DType, Kind, Shape, TensorSpec, is_float, require
+from netkiln.support import Array, DType, Kind, NetkilnError, Shape, TensorSpec, is_float, require
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
 
 _MOST_INLINE_ELEMENTS = 32
@@ -111,6 +111,12 @@ class Builder:
                 array = compute(op, operands, step.spec)
             arrays[step.handle] = array
         return arrays.get(value.handle)
+
+    def known(self, value: Value) -> Array:
+        """As `computed`, for what decides a shape or a setting."""
+        if (array := self.computed(value)) is None:
+            raise NetkilnError("it must be known at compile time, but depends on the inputs")
+        return array
 
     def _steps_from_constants(self, value: Value) -> list[Value]:
         """What a value needs, in order and ending with itself. Nothing, if it needs an input."""

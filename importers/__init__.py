@@ -4,8 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from netkiln.importers.pytorch.state_dict import is_state_dict
 from netkiln.importers.request import Format, Imported, Request
+from netkiln.importers.state_dict import is_state_dict
 from netkiln.support import NetkilnError, quoted, require
 from netkiln.support.errors import require_choice
 from netkiln.support.files import accessing
@@ -14,7 +14,7 @@ from netkiln.support.limits import within_means
 __all__ = ["Imported", "Request", "import_model"]
 
 # Each is imported only once those before it have not recognized a file, which saves start-up time.
-_FORMATS = "caffe2", "nnef", "fx", "onnx", "torchscript"
+_FORMATS = "caffe2", "nnef", "flexflow", "onnx", "torchscript"
 
 
 def import_model(request: Request, format: str | None) -> Imported:
@@ -22,10 +22,12 @@ def import_model(request: Request, format: str | None) -> Imported:
     with accessing(path, "read"):
         require(path.exists(), f"{path} does not exist")
     if format is not None:
+        format = "flexflow" if format == "fx" else format  # FlexFlow writes it from torch.fx
         require_choice(format, _FORMATS, "format")
     _refuse_swapped(request)
     format = format or _format_of(path) or _refuse_unknown(path)
-    require(format == "fx" or not request.overrides, f"{path} leaves out nothing to override")
+    takes_overrides = format == "flexflow"
+    require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
     with within_means(path):
         return _importer(format).import_model(request)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from netkiln.dialect.attributes import Field
 from netkiln.dialect.op import OPS
+from netkiln.importers.aten.registry import HANDLERS as TORCHSCRIPT
 from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
-from netkiln.importers.fx.registry import HANDLERS as FX
+from netkiln.importers.flexflow.registry import HANDLERS as FX
 from netkiln.importers.nnef.analysis import STATEMENTS
 from netkiln.importers.nnef.registry import HANDLERS as NNEF
 from netkiln.importers.onnx.registry import HANDLERS as ONNX
 from netkiln.importers.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
-from netkiln.importers.torchscript.registry import HANDLERS as TORCHSCRIPT
 
 DOCS = Path(__file__).parent.parent / "docs"
 _NOTICE = "<!-- Written by `make docs`. -->"

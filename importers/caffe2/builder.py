@@ -3,10 +3,10 @@
 import numpy as np
 
 from netkiln.dialect import Value, ops
-from netkiln.importers.guards import GuardedBuilder
+from netkiln.importers.branching import BranchingBuilder
 
 
-class NetBuilder(GuardedBuilder):
+class NetBuilder(BranchingBuilder):
     is_initializing = True  # the init net runs once, and the predict net for each call
     _runs: Value | None = None
 

@@ -77,7 +77,7 @@ from netkiln.importers.compositions.pooling import (
 )
 from netkiln.importers.compositions.precision import in_float32
 from netkiln.importers.compositions.products import attention, einsum, linear, matmul
-from netkiln.importers.compositions.recurrence import Step, recur
+from netkiln.importers.compositions.recurrence import Activation, Cell, recur
 from netkiln.importers.compositions.resampling import (
     PadMode,
     depth_to_space,

@@ -1,20 +1,86 @@
 """Recurrent layers, unrolled over time."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from netkiln.dialect import Builder, Value
+from netkiln.importers.compositions.formulas import sigmoid
+from netkiln.importers.compositions.indexing import split_evenly
+from netkiln.importers.compositions.products import linear
 from netkiln.importers.compositions.shapes import pick
 from netkiln.support import require
 from netkiln.support.limits import unrolled
 
-# From one time's input and the state to the next state, whose first part is the output.
-Step: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
+Activation: TypeAlias = Callable[[Value], Value]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction of a recurrent layer. The defaults give the usual GRU and LSTM.
+
+    `gates` names the blocks of rows in the weights, in their order: "h" for a plain RNN, the
+    letters r (reset), z (update) and h for a GRU, and i, f, o and c for an LSTM.
+    """
+
+    b: Builder
+    gates: str
+    weight: Value  # for the last output
+    bias: Value | None
+    activations: Sequence[Activation] = ()  # of the gates, of the candidate, and of the memory
+    clip: float = math.inf
+    resets_late: bool = True  # after the product with the weights
+    peepholes: Value | None = None  # for i, o and f
+    couples: bool = False  # an LSTM forgets what it does not admit
+    projection: Value | None = None
+
+    def step(self, x: Value, state: Sequence[Value]) -> list[Value]:
+        """The next state, whose first part is the output. `x` has been through its own weights."""
+        recalled = linear(self.b, state[0], self.weight, self.bias)
+        if "z" in self.gates:
+            return [self._gru(self._by_gate(x, -1), self._by_gate(recalled, -1), state[0])]
+        if "c" in self.gates:
+            return self._lstm(self._by_gate(x + recalled, -1), state[1])
+        return [self._activated(0, x + recalled)]
+
+    def _gru(self, new: dict[str, Value], old: dict[str, Value], before: Value) -> Value:
+        keep, reset = (self._activated(0, new[gate] + old[gate]) for gate in "zr")
+        if self.resets_late:
+            recalled = reset * old["h"]
+        else:
+            parts = (self._by_gate(x, 0)["h"] for x in (self.weight, self.bias) if x is not None)
+            recalled = linear(self.b, reset * before, *parts)
+        return (1 - keep) * self._activated(1, new["h"] + recalled) + keep * before
+
+    def _lstm(self, sums: dict[str, Value], memory: Value) -> list[Value]:
+        def gate(name: str, seen: Value) -> Value:
+            if self.peepholes is None:
+                return self._activated(0, sums[name])
+            peephole = split_evenly(self.b, self.peepholes, 0, 3)["iof".index(name)]
+            return self._activated(0, sums[name] + peephole * seen)
+
+        admit = gate("i", memory)
+        forget = 1 - admit if self.couples else gate("f", memory)
+        memory = forget * memory + admit * self._activated(1, sums["c"])
+        output = gate("o", memory) * self._activation(2)(memory)
+        if self.projection is not None:
+            output = linear(self.b, output, self.projection)
+        return [output, memory]
+
+    def _by_gate(self, x: Value, axis: int) -> dict[str, Value]:
+        return dict(zip(self.gates, split_evenly(self.b, x, axis, len(self.gates)), strict=True))
+
+    def _activation(self, role: int) -> Activation:
+        return (self.activations or (partial(sigmoid, self.b), self.b.tanh, self.b.tanh))[role]
+
+    def _activated(self, role: int, x: Value) -> Value:
+        return self._activation(role)(self.b.clamp(x, -self.clip, self.clip))
 
 
 def recur(
-    b: Builder,
-    step: Step,
+    cell: Cell,
     sequence: Value,
     state: Sequence[Value],
     *,
@@ -26,9 +92,9 @@ def recur(
     Beyond its length, a sequence keeps its state and gives zeros.
     """
     require(sequence.rank == 3 and sequence.shape[0], f"{sequence} is no batch of sequences")
-    times, outputs = unrolled(sequence.shape[0]), {}
+    b, times, outputs = cell.b, unrolled(sequence.shape[0]), {}
     for time in reversed(times) if reverse else times:
-        following = step(pick(b, sequence, 0, time), state)
+        following = cell.step(pick(b, sequence, 0, time), state)
         if lengths is None:
             state, outputs[time] = following, following[0]
         else:

@@ -6,9 +6,10 @@ from functools import partial
 
 from netkiln.dialect import Program, Value
 from netkiln.dialect.program import Definition
+from netkiln.importers.arguments import by_name
 from netkiln.importers.names import check_inputs, check_outputs
 from netkiln.importers.nnef import analysis, syntax
-from netkiln.importers.nnef.arguments import Ints, bind, convert
+from netkiln.importers.nnef.arguments import Ints, convert
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.nnef.container import QUANTIZATION, Container
 from netkiln.importers.nnef.externals import Externals
@@ -125,7 +126,7 @@ class _GraphImporter:
             return self._externals.input(statement.writes[0], call)
 
     def _arguments(self, call: Invocation, *names: str) -> list[Datum]:
-        bound = bind(dict.fromkeys(names, True), *self._interpreter.arguments(call, self._scope))
+        bound = by_name(dict.fromkeys(names, True), *self._interpreter.arguments(call, self._scope))
         return [bound[name] for name in names]
 
     def _variable(self, call: Invocation) -> Value:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from netkiln.dialect import Value
+from netkiln.importers.arguments import by_name
 from netkiln.importers.nnef import syntax
-from netkiln.importers.nnef.arguments import bind, convert, known
+from netkiln.importers.nnef.arguments import convert, known
 from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flattened, type_name
 from netkiln.importers.nnef.operators import BUILTINS, OPERATIONS, apply_operator, item_of, items_of
 from netkiln.importers.nnef.registry import HANDLERS
@@ -88,7 +89,7 @@ class Interpreter:
             if call.name in self._fragments:
                 return self._expand(self._fragments[call.name], generic, positional, named)
             if call.name in BUILTINS:
-                return BUILTINS[call.name](bind({"x": True}, positional, named)["x"])
+                return BUILTINS[call.name](by_name({"x": True}, positional, named)["x"])
             require(call.name in HANDLERS, "it must be a statement of its own in the graph's body")
             return HANDLERS[call.name].call(self.builder, generic, positional, named)
 
@@ -165,7 +166,7 @@ class Interpreter:
     def _parameters(
         self, fragment: Fragment, positional: Sequence[Datum], named: Mapping[str, Datum]
     ) -> Scope:
-        scope = bind({p.name: p.default is None for p in fragment.parameters}, positional, named)
+        scope = by_name({p.name: p.default is None for p in fragment.parameters}, positional, named)
         for parameter in fragment.parameters:
             if parameter.default and parameter.name not in scope:
                 scope[parameter.name] = self.evaluate(parameter.default, {})

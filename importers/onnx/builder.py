@@ -5,11 +5,11 @@ from numpy.typing import DTypeLike
 
 from netkiln.dialect import Value
 from netkiln.dialect.bindings import ir
-from netkiln.importers.guards import GuardedBuilder
-from netkiln.support import Array, NetkilnError
+from netkiln.importers.branching import BranchingBuilder
+from netkiln.support import Array
 
 
-class OnnxBuilder(GuardedBuilder):
+class OnnxBuilder(BranchingBuilder):
     """As in ONNX Runtime on a CPU, float16 results reach the next operator in float32.
 
     Models rely on that: their squares and scores often exceed the range of float16.
@@ -38,8 +38,3 @@ class OnnxBuilder(GuardedBuilder):
         if result is not x and result.dtype == np.float16:
             self._unrounded.pop(result.handle, None)
         return result
-
-    def known(self, value: Value, what: str) -> Array:
-        if (array := self.computed(value)) is None:
-            raise NetkilnError(f"its {what} must be known at compile time, but depends on an input")
-        return array

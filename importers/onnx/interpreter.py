@@ -106,25 +106,20 @@ class Interpreter:
         return [scope.get(name, scope[body.output[0]]) for name in body.output]
 
     def _if(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Value]:
-        """Unless the condition is known, both branches are computed and one's results selected."""
-        b, branches = self.b, {attribute.name: attribute.g for attribute in node.attribute}
-        condition = b.reshape(_look_up(scope, node.input[0]), ())
+        branches = {attribute.name: attribute.g for attribute in node.attribute}
 
-        def results(branch: str) -> list[Value]:
-            graph, inner = branches[f"{branch}_branch"], ChainMap({}, scope)
+        def arm(holds: bool) -> list[Value]:
+            graph, inner = branches["then_branch" if holds else "else_branch"], ChainMap({}, scope)
             self.run(graph, names(graph.output), inner)
             self.walk.read(names(graph.output))
             return [_look_up(inner, name) for name in names(graph.output)]
 
-        if (known := b.computed(condition)) is not None:
-            return results("then" if known else "else")
-        with b.where(condition):
-            then = results("then")
-        with b.where(~condition):
-            otherwise = results("else")
+        return self.b.branch(_look_up(scope, node.input[0]), arm, self._merged)
+
+    def _merged(self, condition: Value, then: list[Value], otherwise: list[Value]) -> list[Value]:
         agree = [x.spec for x in then] == [x.spec for x in otherwise]
         require(agree, f"it gives {then} or {otherwise}, depending on a tensor's values")
-        return [b.select(condition, *pair) for pair in zip(then, otherwise, strict=True)]
+        return [self.b.select(condition, *pair) for pair in zip(then, otherwise, strict=True)]
 
 
 def _look_up(scope: Mapping[str, Value], name: str) -> Value:

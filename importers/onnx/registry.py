@@ -1,21 +1,20 @@
 """Which function imports each operator, and how a node's fields become its arguments."""
 
-import inspect
-import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from netkiln.dialect import Value
+from netkiln.importers.arguments import MisfitError, bind, choices_of, signature_of
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.tensors import element_type
 from netkiln.importers.registry import Handler, Registry
-from netkiln.support import Array, DType, NetkilnError, is_float, is_integer, require
+from netkiln.support import Array, DType, is_float, require
 
 Ints: TypeAlias = list[int]
 
@@ -39,17 +38,14 @@ class OnnxHandler(Handler):
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
     ) -> Sequence[Value]:
-        signature = inspect.signature(self.emit)
-        parameters = signature.parameters
-        keywords = {name: value for name, value in defaults.items() if name in parameters}
-        keywords |= {name: v for name, v in attributes.items() if name not in _WITHOUT_EFFECT}
-        try:
-            bound = signature.bind(b, *inputs, **keywords)
-        except TypeError as error:
-            raise NetkilnError(f"its inputs and attributes do not fit it: {error}") from error
-        for name, given in list(bound.arguments.items())[1:]:
-            bound.arguments[name] = _fitted(b, parameters[name], given)
-        emit, arguments = partial(self.emit, b, **bound.kwargs), bound.args[1:]
+        own = signature_of(self.emit).parameters
+        named = {name: value for name, value in defaults.items() if name in own}
+        named |= {name: v for name, v in attributes.items() if name not in _WITHOUT_EFFECT}
+        # An input that is left out takes its parameter's default.
+        absent = [None if p.default is p.empty else p.default for p in own.values()]
+        given = [absent[at] if x is None and at < len(absent) else x for at, x in enumerate(inputs)]
+        bound = bind(self.emit, given, named, partial(_adapted, b))
+        emit, arguments = partial(self.emit, b, **bound.kwargs), bound.args
         is_half = self.widens_halves and _computes_on_halves(arguments)
         result = in_float32(b, emit, arguments) if is_half else emit(*arguments)
         return result if isinstance(result, tuple) else [result]
@@ -70,40 +66,16 @@ def _computes_on_halves(arguments: Sequence[Any]) -> bool:
     return not varying or any(is_float(x.dtype) for x in varying)
 
 
-def _fitted(b: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> Any:
-    name, annotation = parameter.name, parameter.annotation
-    is_union = typing.get_origin(annotation) in (UnionType, typing.Union)
-    choices = typing.get_args(annotation) if is_union else [annotation]
-    if parameter.kind is parameter.VAR_POSITIONAL:
-        require(NoneType in choices or None not in given, "an input is missing")
-        return given
-    if parameter.kind is parameter.VAR_KEYWORD:
-        return given
-    if given is None:
-        require(
-            parameter.default is not parameter.empty or NoneType in choices, f"{name} is missing"
-        )
-        return None if parameter.default is parameter.empty else parameter.default
-    if DType in choices:
+def _adapted(b: OnnxBuilder, given: Any, annotation: Any) -> Any:
+    choices = choices_of(annotation)
+    if given is None and NoneType not in choices:
+        raise MisfitError("it is missing")
+    if DType in choices and isinstance(given, int):
         return element_type(given) if given or NoneType not in choices else None
-    if not isinstance(given, Value):
-        if not any(_is_a(choice, given) for choice in choices if choice is not NoneType):
-            raise NetkilnError(f"the attribute {name!r} cannot be {given!r:.40}")
-        return given
-    if Value in choices:
-        return given
-    array = b.known(given, repr(name))
-    if Array in choices:
-        return array
-    require(choices[0] not in (int, Ints) or is_integer(array.dtype), f"{name} must be integers")
-    if choices[0] == Ints:
-        return array.ravel().tolist()
-    require(array.size == 1, f"{name} must be one number, not {given}")
-    return array.item()
-
-
-def _is_a(annotation: Any, attribute: Any) -> bool:
-    """Operators outside the standard domain have no schema that would say."""
-    if annotation == Ints:
-        return isinstance(attribute, list) and all(isinstance(n, int) for n in attribute)
-    return annotation not in (int, float, str) or isinstance(attribute, annotation)
+    if isinstance(given, Value) and Value not in choices:
+        array = b.known(given)
+        if Array in choices:
+            return array
+        require(Ints in choices or array.size == 1, f"expected one number, not {given}")
+        return array.ravel().tolist() if Ints in choices else array.item()
+    return given

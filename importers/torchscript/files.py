@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from netkiln.importers.pytorch.state_dict import is_torchscript, read_state_dict
 from netkiln.importers.seeding import drawn
+from netkiln.importers.state_dict import is_torchscript, read_state_dict
 from netkiln.importers.torchscript.archive import read_archive
 from netkiln.importers.torchscript.literals import declared_spec, is_tensor_type
 from netkiln.importers.torchscript.parser import parse

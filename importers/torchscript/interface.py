@@ -7,13 +7,13 @@ import numpy as np
 
 from netkiln.dialect import Value
 from netkiln.dialect.program import Definition
+from netkiln.importers.aten.promotion import Number
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.names import check_inputs, how_to_give_shape
-from netkiln.importers.pytorch.promotion import Number
 from netkiln.importers.request import Request
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Variable
 from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
-from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, TensorSpec, require
 

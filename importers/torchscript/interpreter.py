@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from netkiln.dialect import Value
-from netkiln.importers.pytorch.promotion import Number, converted, result_type
+from netkiln.importers.aten.promotion import Number, converted, result_type
+from netkiln.importers.aten.registry import call, has_only_shape_rule, is_known
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Block, Node
-from netkiln.importers.torchscript.registry import call, has_only_shape_rule, is_known
-from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use
 from netkiln.support import NetkilnError, concerning, require
@@ -129,24 +129,21 @@ class Interpreter:
             (goes_on, *carried), sources, done = results, node.blocks[0].results[1:], done + 1
 
     def _if(self, node: Node, arguments: list[Any]) -> list[Any]:
-        """Unless the condition is known, both branches are computed and one's results selected."""
-        match arguments, node.blocks:
-            case [bool(condition)], [then, otherwise]:
-                return self._block(then if condition else otherwise, [], [])
-            case [Number(condition)], [then, otherwise] if len(then.results) == len(
-                otherwise.results
-            ):
-                arms = (
-                    self._guarded(node, then, condition),
-                    self._guarded(node, otherwise, ~condition),
+        counts = [len(block.results) for block in node.blocks]
+        match arguments, counts:
+            case [bool(holds)], [_, _]:
+                return self._block(node.blocks[not holds], [], [])
+            case [Number(condition)], [then, otherwise] if then == otherwise:
+                return self.b.branch(
+                    condition,
+                    partial(self._arm, node),
+                    lambda x, *arms: list(map(partial(self._merged, node, x), *arms)),
                 )
-                return [self._merged(node, condition, *pair) for pair in zip(*arms, strict=True)]
         raise NetkilnError(f"{node}: expected a boolean and two branches")
 
-    def _guarded(self, node: Node, block: Block, condition: Value) -> list[Any]:
+    def _arm(self, node: Node, holds: bool) -> list[Any]:
         containers = [(x, copy.copy(x)) for x in self.scope.values() if isinstance(x, list | dict)]
-        with self.b.where(condition):
-            results = self._block(block, [], [])
+        results = self._block(node.blocks[not holds], [], [])
         is_pure = all(now == before for now, before in containers)
         require(is_pure, f"{node}: whether it changes a list depends on a tensor's values")
         return results
@@ -157,9 +154,8 @@ class Interpreter:
             return otherwise if then is UNINITIALIZED else then
         merge = partial(self._merged, node, condition)
         match then, otherwise:
-            case Tensor(), Tensor() if (then.spec, then.encoding) == (
-                otherwise.spec,
-                otherwise.encoding,
+            case Tensor(spec=spec, encoding=encoding), Tensor() if (
+                spec == otherwise.spec and encoding == otherwise.encoding
             ):
                 selected = self.b.select(condition, then.value, otherwise.value)
                 return Tensor.possible_view(selected, [then, otherwise], then.encoding)

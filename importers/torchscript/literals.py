@@ -6,22 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from netkiln.importers.aten.dtypes import DTYPES_BY_NAME
 from netkiln.support import Array, DType, NetkilnError, TensorSpec, is_float, require
-
-_SCALAR_TYPES = {
-    0: ("Byte", "uint8"),
-    1: ("Char", "int8"),
-    2: ("Short", "int16"),
-    3: ("Int", "int32"),
-    4: ("Long", "int64"),
-    5: ("Half", "float16"),
-    6: ("Float", "float32"),
-    7: ("Double", "float64"),
-    11: ("Bool", "bool"),
-}
-DTYPES_BY_CODE: dict[int, DType] = {code: np.dtype(t) for code, (_, t) in _SCALAR_TYPES.items()}
-QUANTIZED_BY_CODE: dict[int, DType] = {12: np.dtype(np.int8), 13: np.dtype(np.uint8)}
-_DTYPES_BY_NAME = {name: np.dtype(dtype) for name, dtype in _SCALAR_TYPES.values()}
 
 _NUMBER = r"-?(?:\d++\.?\d*+(?:e[-+]?\d+)?|inf|nan)"
 _ELIDED = "compile the .pt archive, or print the graph before freezing it and give its weights"
@@ -32,7 +18,7 @@ def is_tensor_type(type: str) -> bool:
 
 
 def declared_dtype(type: str) -> DType | None:
-    return _DTYPES_BY_NAME.get(type.partition("(")[0])
+    return DTYPES_BY_NAME.get(type.partition("(")[0])
 
 
 def declared_spec(type: str) -> TensorSpec | None:

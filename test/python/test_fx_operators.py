@@ -5,8 +5,8 @@ import pytest
 
 import netkiln
 from fx_cases import CASES, RECORDED
-from netkiln.importers.fx.registry import HANDLERS
-from netkiln.importers.fx.settings import KINDS
+from netkiln.importers.flexflow.registry import HANDLERS
+from netkiln.importers.flexflow.settings import KINDS
 from support import ROOT, assert_same, runner, slow
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import netkiln
 from netkiln.dialect import ops
+from netkiln.runtime import cores
 from support import build_model, tool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and /proc")

@@ -4,12 +4,12 @@ from collections import ChainMap
 from dataclasses import replace
 
 from netkiln.dialect import Builder, Value
+from netkiln.importers.branching import BranchingBuilder
 from netkiln.importers.caffe2.blobs import Blob, Int8
 from netkiln.importers.caffe2.interpreter import run_net
 from netkiln.importers.caffe2.net import Net
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-from netkiln.importers.guards import GuardedBuilder
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import require
 
@@ -30,30 +30,21 @@ def dropout(b: Builder, node: Node) -> Blob:
 
 
 @handles("If")
-def if_(b: GuardedBuilder, node: Node) -> dict[str, Blob]:
-    """Unless the condition is known, both branches are computed and one's results selected."""
-    condition = b.reshape(node.input(0), [])
-    require(condition.dtype == bool, f"the condition must be a boolean, not {condition}")
+def if_(b: BranchingBuilder, node: Node) -> dict[str, Blob]:
     require("then_net" in node.operator.branches, "the argument 'then_net' is missing")
 
-    def written_by(branch: str) -> dict[str, Blob]:
+    def arm(holds: bool) -> dict[str, Blob]:
         written: dict[str, Blob] = {}
-        net = node.operator.branches.get(branch, Net())
+        net = node.operator.branches.get("then_net" if holds else "else_net", Net())
         run_net(b, node.walk, net, ChainMap(written, node.workspace))
         node.walk.read(net.written())
         return written
 
-    if condition.constant is not None:
-        return written_by("then_net" if condition.constant else "else_net")
-    with b.where(condition):
-        then = written_by("then_net")
-    with b.where(~condition):
-        otherwise = written_by("else_net")
-    before = node.workspace
-    return {
-        name: _merged(b, condition, *(arm.get(name, before.get(name)) for arm in (then, otherwise)))
-        for name in then | otherwise
-    }
+    def merge(condition: Value, *arms: dict[str, Blob]) -> dict[str, Blob]:
+        then, otherwise = (ChainMap(written, node.workspace) for written in arms)
+        return {n: _merged(b, condition, then.get(n), otherwise.get(n)) for n in arms[0] | arms[1]}
+
+    return b.branch(node.input(0), arm, merge)
 
 
 def _merged(b: Builder, condition: Value, then: Blob | None, otherwise: Blob | None) -> Blob:

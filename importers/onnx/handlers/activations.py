@@ -71,6 +71,6 @@ def dropout(
     b: OnnxBuilder, x: Value, ratio: Value | float = 0.5, is_training: bool = False
 ) -> tuple[Value, Value]:
     if is_training:
-        rate = b.known(ratio, "ratio") if isinstance(ratio, Value) else ratio
+        rate = b.known(ratio) if isinstance(ratio, Value) else ratio
         require(not np.any(rate), "it is in training mode, which is random; export in eval mode")
     return x, b.full(x.shape, 1, bool if b.opset >= 10 else x.dtype)

@@ -3,9 +3,9 @@
 from typing import Any, TypeAlias
 
 from netkiln.dialect import Builder
-from netkiln.importers.torchscript.arguments import Known
+from netkiln.importers.aten.arguments import Known
+from netkiln.importers.aten.registry import handles
 from netkiln.importers.torchscript.builder import ScriptBuilder
-from netkiln.importers.torchscript.registry import handles
 from netkiln.support import require
 from netkiln.support.limits import MOST_ITEMS, check_limit
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
-from netkiln.importers.torchscript.arguments import Ints
+from netkiln.importers.aten.arguments import Ints
+from netkiln.importers.aten.handlers import embeddings, joining, views
+from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript.builder import ScriptBuilder
-from netkiln.importers.torchscript.handlers import embeddings, joining, views
-from netkiln.importers.torchscript.registry import handles
-from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.support import DType, NetkilnError, TensorSpec, require
 from netkiln.support.limits import MOST_AXES, check_limit
 

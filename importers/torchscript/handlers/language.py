@@ -1,18 +1,19 @@
-"""Constants, attributes, exceptions and the optimizer's annotations."""
+"""Constants, attributes, exceptions and the optimizer's nodes."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netkiln.dialect import Builder
-from netkiln.importers.pytorch.promotion import Number
+from netkiln.dialect import Builder, Value
+from netkiln.importers.aten.handlers import joining, views
+from netkiln.importers.aten.promotion import Number
+from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import literals
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.interpreter import UNINITIALIZED
-from netkiln.importers.torchscript.registry import handles
 from netkiln.importers.torchscript.script import Module
-from netkiln.importers.torchscript.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, require
 
@@ -99,6 +100,16 @@ def identity(b: Builder, x: Any = None) -> Any:
 @handles("prim::IfThenElse")
 def if_then_else(b: Builder, condition: bool, then: Any, otherwise: Any) -> Any:
     return then if condition else otherwise
+
+
+@handles("prim::FusedConcat")
+def fused_concat(b: ScriptBuilder, *parts: Value) -> Value:
+    return joining.concat(b, list(parts), b.attribute("dim", "int"))
+
+
+@handles("prim::ConstantChunk")
+def constant_chunk(b: ScriptBuilder, x: Tensor) -> list[Tensor]:
+    return views.chunk(b, x, b.attribute("chunks", "int"), b.attribute("dim", "int"))
 
 
 @handles("prim::TypeCheck prim::RequiresGradCheck")

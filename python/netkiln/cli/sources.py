@@ -39,7 +39,7 @@ Overrides: TypeAlias = Annotated[
     ),
 ]
 Format: TypeAlias = Annotated[
-    str | None, typer.Option(help="caffe2, nnef, fx, torchscript or onnx, if not recognised.")
+    str | None, typer.Option(help="caffe2, nnef, flexflow, torchscript or onnx, if not recognised.")
 ]
 Target: TypeAlias = Annotated[
     str, typer.Option(help="cpu (this machine), or see `netkiln targets`.")

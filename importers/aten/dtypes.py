@@ -1,0 +1,20 @@
+"""PyTorch's numbers and names for element types."""
+
+import numpy as np
+
+from netkiln.support import DType
+
+_SCALAR_TYPES = {
+    0: ("Byte", "uint8"),
+    1: ("Char", "int8"),
+    2: ("Short", "int16"),
+    3: ("Int", "int32"),
+    4: ("Long", "int64"),
+    5: ("Half", "float16"),
+    6: ("Float", "float32"),
+    7: ("Double", "float64"),
+    11: ("Bool", "bool"),
+}
+DTYPES_BY_CODE: dict[int, DType] = {code: np.dtype(t) for code, (_, t) in _SCALAR_TYPES.items()}
+QUANTIZED_BY_CODE: dict[int, DType] = {12: np.dtype(np.int8), 13: np.dtype(np.uint8)}
+DTYPES_BY_NAME = {name: np.dtype(dtype) for name, dtype in _SCALAR_TYPES.values()}

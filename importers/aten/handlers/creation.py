@@ -1,0 +1,141 @@
+"""New tensors, and new contents for old ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
+from netkiln.importers.aten.arguments import Ints, Known, Operand, Scalar
+from netkiln.importers.aten.builder import AtenBuilder
+from netkiln.importers.aten.promotion import converted, result_type
+from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.tensors import Tensor
+from netkiln.support import DType, is_float, require
+from netkiln.support.limits import check_computed
+
+_FLOAT = np.dtype(np.float32)
+
+
+def _filled(b: Builder, shape: Sequence[int], fill: Operand, dtype: DType) -> Value:
+    return b.broadcast(converted(b, fill, dtype), shape)
+
+
+def _or(dtype: DType | None, default: DType) -> DType:
+    return default if dtype is None else dtype
+
+
+@handles("zeros ones empty")
+def constant(b: AtenBuilder, shape: Ints, dtype: DType | None = None, *_: Any) -> Value:
+    return _filled(b, shape, b.operator == "ones", _or(dtype, _FLOAT))
+
+
+@handles("full")
+def full(b: Builder, shape: Ints, fill: Scalar, dtype: DType | None = None, *_: Any) -> Value:
+    return _filled(b, shape, fill, _or(dtype, result_type(fill)))
+
+
+@handles("zeros_like ones_like empty_like zero")
+def constant_like(b: AtenBuilder, x: Tensor, dtype: DType | None = None, *_: Any) -> Value:
+    return full_like(b, x, b.operator == "ones_like", dtype)
+
+
+@handles("full_like fill")
+def full_like(b: Builder, x: Tensor, fill: Operand, dtype: DType | None = None, *_: Any) -> Value:
+    return _filled(b, x.shape, fill, _or(dtype, x.spec.dtype))
+
+
+@handles("new_zeros new_ones new_empty")
+def new_constant(b: AtenBuilder, x: Tensor, shape: Ints, dtype: DType | None, *_: Any) -> Value:
+    return new_full(b, x, shape, b.operator == "new_ones", dtype)
+
+
+@handles("new_full")
+def new_full(
+    b: Builder, x: Tensor, shape: Ints, fill: Scalar, dtype: DType | None, *_: Any
+) -> Value:
+    return _filled(b, shape, fill, _or(dtype, x.spec.dtype))
+
+
+@handles("copy")
+def copy(b: Builder, x: Tensor, source: Operand, non_blocking: bool = False) -> Value:
+    return _filled(b, x.shape, source, x.spec.dtype)
+
+
+@handles("scalar_tensor")
+def scalar_tensor(b: Builder, number: Scalar, dtype: DType | None = None, *_: Any) -> Value:
+    return converted(b, number, _or(dtype, _FLOAT))
+
+
+@handles("tensor as_tensor")
+def tensor(b: Builder, data: Scalar | list[Any], dtype: DType | None = None, *_: Any) -> Value:
+    if not isinstance(data, list):
+        return converted(b, data, _or(dtype, result_type(data)))
+    if not data:
+        return b.constant([], _or(dtype, _FLOAT))
+    return b.stack([tensor(b, item, dtype) for item in data], 0)
+
+
+@handles("arange")
+def count_to(
+    b: Builder,
+    end: Known,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return arange(b, 0, end, 1, dtype, layout, device, pins)
+
+
+@handles("arange")
+def count_from(
+    b: Builder,
+    start: Known,
+    end: Known,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return arange(b, start, end, 1, dtype, layout, device, pins)
+
+
+@handles("arange")
+def arange(
+    b: Builder, start: Known, end: Known, step: Known, dtype: DType | None, *_: Any
+) -> Value:
+    bounds = start, end, step
+    numbers, dtype = c.stepping(*bounds), _or(dtype, result_type(*bounds))
+    is_whole = all(x == int(x) for x in bounds)
+    require(is_whole or is_float(dtype), f"{bounds} are no range of {dtype}")
+    return b.constant(numbers.astype(dtype))
+
+
+@handles("linspace")
+def linspace(
+    b: Builder, start: Known, end: Known, count: int, dtype: DType | None, *_: Any
+) -> Value:
+    require(count >= 0, f"cannot take {count} steps")
+    check_computed(count)
+    return b.constant(np.linspace(start, end, count).astype(_or(dtype, _FLOAT)))
+
+
+@handles("eye")
+def square_eye(
+    b: Builder,
+    size: int,
+    dtype: DType | None,
+    layout: int | None,
+    device: str | None,
+    pins: bool | None,
+) -> Value:
+    return eye(b, size, size, dtype)
+
+
+@handles("eye")
+def eye(b: Builder, rows: int, columns: int, dtype: DType | None, *_: Any) -> Value:
+    require(min(rows, columns) >= 0, f"there is no matrix of {rows} by {columns}")
+    check_computed(rows, columns)
+    return b.constant(np.eye(rows, columns, dtype=_or(dtype, _FLOAT)))

@@ -1,0 +1,115 @@
+"""Python's numbers and strings."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netkiln.dialect import Builder, Value
+from netkiln.importers.aten.arguments import Known, Operand, Scalar
+from netkiln.importers.aten.builder import AtenBuilder
+from netkiln.importers.aten.promotion import Number, converted, result_type
+from netkiln.importers.aten.registry import call, handles
+from netkiln.importers.aten.tensors import Tensor
+from netkiln.importers.unavailable import Unavailable
+from netkiln.support import NetkilnError, is_float, require
+from netkiln.support.limits import MOST_ITEMS, check_limit
+
+_Plain: TypeAlias = Known | str | list[Known]
+
+
+def _chosen(choose: Callable[..., Any], *operands: Any) -> Any:
+    """Unlike Python's choice, it is a float if either operand is."""
+    chosen = choose(*operands)
+    return float(chosen) if any(isinstance(x, float) for x in operands) else chosen
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floordiv": operator.floordiv,
+    "__round_to_zero_floordiv": lambda x, y: x // y if x * y > 0 else -(-x // y),
+    "_size_if_not_equal": lambda size, other: None if size == other else size,
+    "remainder": operator.mod,
+    "pow": math.pow,
+    "neg": operator.neg,
+    "prim::abs": abs,
+    "prim::min": partial(_chosen, min),
+    "prim::max": partial(_chosen, max),
+    "sum": sum,
+    "all": all,
+    "any": any,
+    "round": lambda x: float(round(x)),
+    "__not__": operator.not_,
+    "__range_length": lambda *bounds: len(range(*bounds)),
+    "__derive_index": lambda index, start, step: start + index * step,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{f"__{n}__": getattr(operator, f"__{n}__") for n in ("and", "or", "xor", "rshift")},
+    "__lshift__": lambda x, bits: x << min(bits, 64),
+    **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
+}
+# The operators on tensors that compute the same.
+_AT_RUN_TIME = {
+    **{
+        name: name
+        for name in ["add", "sub", "mul", "div", "remainder", "neg", "sqrt", "exp", "log"]
+    },
+    **{name: name for name in ["eq", "ne", "lt", "le", "gt", "ge", "__and__", "__or__", "__xor__"]},
+    "floordiv": "floor_divide",
+    "__not__": "logical_not",
+    "prim::abs": "abs",
+    "prim::min": "minimum",
+    "prim::max": "maximum",
+}
+_CONVERSIONS: dict[str, type] = {"Int": int, "IntImplicit": int, "Bool": bool}
+_CONVERSIONS |= {"Float": float, "FloatImplicit": float}
+
+
+@handles(" ".join(_FUNCTIONS))
+def known(b: AtenBuilder, first: _Plain, *others: _Plain) -> Any:
+    if b.operator in ("add", "mul") and any(isinstance(x, str | list) for x in (first, *others)):
+        sizes = [x if isinstance(x, int | float) else len(x) for x in (first, *others)]
+        check_limit(math.prod(sizes) if b.operator == "mul" else sum(sizes), MOST_ITEMS, "items")
+    try:
+        result = _FUNCTIONS[b.operator](first, *others)
+    except (ArithmeticError, ValueError, TypeError) as error:
+        raise NetkilnError(f"cannot compute it for {first, *others}: {error}") from error
+    require(not isinstance(result, int) or -(2**63) <= result < 2**63, "the result overflows int64")
+    return result
+
+
+@handles(" ".join(_AT_RUN_TIME))
+def at_run_time(b: AtenBuilder, first: Scalar, *others: Scalar) -> Scalar:
+    dtype = result_type(first, *others)
+    if is_float(dtype) or b.operator in ("div", "sqrt", "exp", "log"):
+        dtype = np.dtype(np.float64)
+    tensors = [Tensor(converted(b, x, dtype)) for x in (first, *others)]
+    return b.number(call(b, _AT_RUN_TIME[b.operator], tensors).value)
+
+
+@handles("__is__ __isnot__")
+def is_same(b: AtenBuilder, lhs: Any, rhs: Any) -> bool:
+    for x in lhs, rhs:
+        if isinstance(x, Unavailable):
+            raise NetkilnError(x.reason)
+    return (lhs is rhs) == (b.operator == "__is__")
+
+
+@handles("item ScalarImplicit")
+def item(b: AtenBuilder, x: Value) -> Scalar:
+    return b.number(x)
+
+
+@handles(" ".join(_CONVERSIONS))
+def convert(b: AtenBuilder, x: Operand) -> Scalar:
+    return b.number(converted(b, x, np.dtype(_CONVERSIONS[b.operator])))
+
+
+@handles("prim::NumToTensor")
+def to_tensor(b: Builder, x: Scalar) -> Value:
+    return x.value if isinstance(x, Number) else b.constant(x)

@@ -1,0 +1,176 @@
+"""Reductions, running sums and sorting."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.importers import compositions as c
+from netkiln.importers.aten.arguments import Ints, Known
+from netkiln.importers.aten.builder import AtenBuilder
+from netkiln.importers.aten.promotion import floating, promoted
+from netkiln.importers.aten.registry import handles
+from netkiln.support import DType, is_float, require
+
+Axes: TypeAlias = int | Ints | None
+
+
+def _axes(x: Value, axes: Axes) -> Ints:
+    """None or an empty list is every axis. A tensor without axes takes 0 and -1."""
+    listed = [axes] if isinstance(axes, int) else axes or range(x.rank)
+    normalized = [normalize_axis(axis, max(x.rank, 1)) for axis in listed]
+    return normalized if x.rank else []
+
+
+def _summable(b: Builder, x: Value, dtype: DType | None) -> Value:
+    if dtype is None and is_float(x.dtype):
+        return x
+    return b.cast(x, np.int64 if dtype is None else dtype)
+
+
+@handles("sum prod mean")
+def total_of_all(b: AtenBuilder, x: Value, dtype: DType | None = None) -> Value:
+    return total(b, x, None, False, dtype)
+
+
+@handles("sum prod mean")
+def total(b: AtenBuilder, x: Value, axes: Axes, keep: bool, dtype: DType | None = None) -> Value:
+    x = _summable(b, x, dtype)
+    if b.operator == "mean":
+        require(is_float(x.dtype), f"a mean needs floats, not {x}")
+        return c.mean(b, x, _axes(x, axes), keep=keep)
+    return b.reduce("sum" if b.operator == "sum" else "product", x, _axes(x, axes), keep=keep)
+
+
+@handles("max min")
+def extreme_of_all(b: AtenBuilder, x: Value) -> Value:
+    return extreme(b, x)
+
+
+@handles("amax amin any all")
+def extreme(b: AtenBuilder, x: Value, axes: Axes = None, keep: bool = False) -> Value:
+    kind: ops.Reduction = "max" if b.operator in ("max", "amax", "any") else "min"
+    if x.dtype != bool and b.operator not in ("any", "all"):
+        return b.reduce(kind, x, _axes(x, axes), keep=keep)
+    axes = [] if axes == [] and b.operator in ("any", "all") else _axes(x, axes)
+    truths = c.extreme(b, kind, b.cast(x, bool), axes, keep=keep)
+    return b.cast(truths, np.uint8) if x.dtype == np.uint8 else truths
+
+
+@handles("max min")
+def extreme_along(b: AtenBuilder, x: Value, axis: int, keep: bool = False) -> tuple[Value, Value]:
+    return extreme(b, x, axis, keep), extreme_position(b, x, axis, keep)
+
+
+@handles("argmax argmin")
+def extreme_position(
+    b: AtenBuilder, x: Value, axis: int | None = None, keep: bool = False
+) -> Value:
+    axes, numbers = _axes(x, axis), b.cast(x, np.uint8) if x.dtype == bool else x
+    best = c.extreme_position(b, numbers, axes, largest=b.operator.endswith("max"))
+    return b.reduce("max", best, axes, keep=keep)
+
+
+@handles("var std var_mean std_mean")
+def spread_of_all(b: AtenBuilder, x: Value, unbiased: bool = True) -> Value | tuple[Value, Value]:
+    return spread(b, x, None, unbiased)
+
+
+@handles("var std var_mean std_mean")
+def spread(
+    b: AtenBuilder, x: Value, axes: Ints | None, correction: Known | None, keep: bool = False
+) -> Value | tuple[Value, Value]:
+    axes = _axes(x, axes)
+    offsets, center = c.centered(b, x, axes)
+    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    variance = b.reduce("sum", offsets * offsets, axes, keep=keep) / max(freedom, 0)
+    result = b.sqrt(variance) if b.operator.startswith("std") else variance
+    return (result, b.reshape(center, result.shape)) if "mean" in b.operator else result
+
+
+@handles("norm")
+def norm_of_all(b: Builder, x: Value, order: float | None, dtype: DType) -> Value:
+    return norm(b, x, order, None, False, dtype)
+
+
+@handles("norm linalg_vector_norm")
+def norm(
+    b: Builder,
+    x: Value,
+    order: float | None = 2,
+    axes: Ints | None = None,
+    keep: bool = False,
+    dtype: DType | None = None,
+) -> Value:
+    sizes, axes = b.abs(x if dtype is None else b.cast(x, dtype)), _axes(x, axes)
+    order = 2 if order is None else order
+    if sizes.dtype == np.float16:
+        return b.cast(norm(b, sizes, order, axes, keep, np.dtype(np.float32)), np.float16)
+    if math.isinf(order):
+        return b.reduce("max" if order > 0 else "min", sizes, axes, keep=keep)
+    if not order:
+        return b.reduce("sum", b.cast(b.not_equal(sizes, 0), sizes.dtype), axes, keep=keep)
+    sums = b.reduce("sum", c.power(b, sizes, b.constant(order, sizes.dtype)), axes, keep=keep)
+    return c.power(b, sums, b.constant(1 / order, sizes.dtype))
+
+
+@handles("linalg_norm")
+def linalg_norm(
+    b: Builder, x: Value, order: float | None, axes: Ints | None, keep: bool, dtype: DType | None
+) -> Value:
+    require(order is None or len(_axes(x, axes)) == 1, "norms of matrices are not supported")
+    return norm(b, x, order, axes, keep, dtype)
+
+
+@handles("pairwise_distance")
+def pairwise_distance(
+    b: Builder, x: Value, y: Value, order: float, epsilon: float, keep: bool
+) -> Value:
+    x, y = promoted(b, x, y)
+    return norm(b, floating(b, x - y) + epsilon, order, [-1], keep)
+
+
+@handles("frobenius_norm")
+def frobenius_norm(b: Builder, x: Value, axes: Ints, keep: bool = False) -> Value:
+    return norm(b, x, 2, axes, keep)
+
+
+@handles("cosine_similarity")
+def cosine_similarity(b: Builder, x: Value, y: Value, axis: int = 1, least: float = 1e-8) -> Value:
+    shape = broadcast_shape(x.shape, y.shape)
+    both = [b.broadcast(v, shape) for v in promoted(b, x, y, to_float=True)]
+    units = (v / b.maximum(norm(b, v, 2, [axis], True), least) for v in both)
+    return b.reduce("sum", c.product(units), [axis], keep=False)
+
+
+@handles("logsumexp")
+def log_sum_exp(b: Builder, x: Value, axes: Ints, keep: bool = False) -> Value:
+    return c.log_sum_exp(b, floating(b, x), _axes(x, axes), keep=keep)
+
+
+@handles("cumsum")
+def cumsum(b: Builder, x: Value, axis: int, dtype: DType | None = None) -> Value:
+    x = _summable(b, x, dtype)
+    return b.cumsum(x, axis) if x.rank else x
+
+
+@handles("topk")
+def top_k(
+    b: Builder, x: Value, k: int, axis: int = -1, largest: bool = True, is_sorted: bool = True
+) -> tuple[Value, Value]:
+    return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=largest)
+
+
+@handles("sort argsort")
+def sort(b: AtenBuilder, x: Value, axis: int, descending: bool) -> Value | tuple[Value, Value]:
+    both = top_k(b, x, x.shape[normalize_axis(axis, x.rank)], axis, descending)
+    return both if b.operator == "sort" else both[1]
+
+
+@handles("sort argsort")
+def stable_sort(
+    b: AtenBuilder, x: Value, stable: bool | None, axis: int, descending: bool
+) -> Value | tuple[Value, Value]:
+    return sort(b, x, axis, descending)

@@ -1,1 +1,0 @@
-"""What FlexFlow's text and TorchScript both inherit from PyTorch."""
