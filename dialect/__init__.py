@@ -6,8 +6,7 @@ from netkiln.dialect.evaluator import evaluate
 from netkiln.dialect.layout import Layout
 from netkiln.dialect.op import Op
 from netkiln.dialect.program import Program
+from netkiln.dialect.region import Region
 from netkiln.dialect.value import Value
 from netkiln.dialect.verifier import verify
 from netkiln.dialect.window import Window
-
-__all__ = ["Builder", "Layout", "Op", "Program", "Value", "Window", "evaluate", "ops", "verify"]

@@ -1,7 +1,7 @@
 """The one way that ops enter the IR."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
@@ -11,7 +11,10 @@ from netkiln.dialect import ops
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.op import OPS, Op
 from netkiln.dialect.ops.checks import broadcast_shape, common_dtype, normalize_axis
+from netkiln.dialect.region import Region
+from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Operand, Value
+from netkiln.dialect.walking import YIELD
 from netkiln.support import Array, DType, Kind, NetkilnError, Shape, TensorSpec, is_float, require
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
 
@@ -24,12 +27,13 @@ _OPAQUE = ops.State, ops.Weight  # a weight that is not constant is a placeholde
 P = ParamSpec("P")
 
 
-def compute(op: Op, operands: dict[str, Array], result: TensorSpec) -> Array:
+def compute(op: Op, arguments: Mapping[str, object], specs: list[TensorSpec]) -> list[Array]:
     """Applies an op's NumPy meaning, and holds it to the op's shape rule."""
     with np.errstate(all="ignore"):
-        array = np.asarray(op.evaluate(**operands))
-    assert TensorSpec.of(array) == result, f"{op} gave {TensorSpec.of(array)}, not {result}"
-    return array
+        given = op.evaluate(**arguments)
+    arrays = list(map(np.asarray, given if isinstance(given, list) else [given]))
+    assert (found := list(map(TensorSpec.of, arrays))) == specs, f"{op} gave {found}, not {specs}"
+    return arrays
 
 
 def _emits(op: Callable[P, Op]) -> Callable[Concatenate["Builder", P], Value]:
@@ -53,32 +57,48 @@ class Builder:
         self._varying: set[ir.Value] = set()  # so that asking again takes no second search
 
     def emit(self, op: Op) -> Value:
-        """Checks an op, and returns its result: folded if it can be, or else newly created."""
-        result = op.infer()
-        check_tensor(result.shape)
-        folded = self.fold(op, result)
-        return self.create(op, result) if folded is None else folded
+        """As `emit_all`, for an op with one result."""
+        (result,) = self.emit_all(op)
+        return result
 
-    def create(self, op: Op, result: TensorSpec) -> Value:
+    def emit_all(self, op: Op) -> Sequence[Value]:
+        """Checks an op, and returns its results: folded if they can be, or else newly created."""
+        specs = op.infer_all()
+        for spec in specs:
+            check_tensor(spec.shape)
+        return self.fold(op, specs) or self.create(op, specs)
+
+    def create(self, op: Op, specs: list[TensorSpec]) -> Sequence[Value]:
         self._created += 1
         check_limit(self._created, MOST_OPS, "ops")
-        return Value(op.to_ir(result), self)
+        return [Value(result, self) for result in op.to_ir(specs).results]
 
-    def fold(self, op: Op, result: TensorSpec) -> Value | None:
-        if not op.operands:
+    def fold(self, op: Op, specs: list[TensorSpec]) -> Sequence[Value] | None:
+        if not (operands := op.operands):
             return None
-        if (simpler := op.simplify()) is not None:
-            return self.emit(simpler) if isinstance(simpler, Op) else simpler
-        if not result.size:
-            return self.constant(np.empty(result.shape, result.dtype))
-        arrays = {name: v.constant for name, v in op.operands.items() if v.constant is not None}
-        if len(arrays) < len(op.operands) or not op.is_foldable:
+        if isinstance(simpler := op.simplify(), Op):
+            return self.emit_all(simpler)
+        if simpler is not None or op.regions:
+            return [simpler] if isinstance(simpler, Value) else simpler
+        if not any(spec.size for spec in specs):
+            return [self.constant(np.empty(spec.shape, spec.dtype)) for spec in specs]
+        arrays = {name: x.constant for name, x in operands.items() if x.constant is not None}
+        if len(arrays) < len(operands) or not op.is_foldable:
             return None
         budget = _MOST_FOLDING_GROWTH * sum(array.nbytes for array in arrays.values())
-        packs_weights = isinstance(op, ops.LayoutTransform)  # its padding is wanted
-        if result.nbytes > max(budget, _ALWAYS_FOLDED_BYTES) and not packs_weights:
+        is_too_large = sum(spec.nbytes for spec in specs) > max(budget, _ALWAYS_FOLDED_BYTES)
+        if is_too_large and not isinstance(op, ops.LayoutTransform):  # which pads packed weights
             return None
-        return self.constant(compute(op, arrays, result))
+        return list(map(self.constant, compute(op, arrays, specs)))
+
+    def region(self, body: Callable[..., Sequence[Value]], *arguments: TensorSpec) -> Region:
+        """`body` takes a value for each argument, emits the ops, and gives the results."""
+        holder = ir.Operation.create("kiln.unclaimed", regions=1)  # dead code, once it is empty
+        block = holder.regions[0].blocks.append(*map(tensor_type, arguments))
+        with ir.InsertionPoint(block):
+            results = body(*(Value(argument, self) for argument in block.arguments))
+            ir.Operation.create(YIELD, operands=[result.handle for result in results])
+        return Region(block, self)
 
     def read(self, operation: ir.OpView) -> Op | None:
         """Describes an operation, if it is one of the dialect's."""
@@ -86,7 +106,8 @@ class Builder:
         if op is None:
             return None
         operands = [Value(operand, self) for operand in operation.operands]
-        return op.from_ir(operands, dict(operation.attributes))
+        regions = [Region(region.blocks[0], self) for region in operation.regions]
+        return op.from_ir(operands, regions, dict(operation.attributes))
 
     def contents(self, value: Value) -> Array | None:
         handle = value.handle
@@ -108,7 +129,7 @@ class Builder:
                 assert op is not None
                 check_computed(step.size)
                 operands = {name: arrays[x.handle] for name, x in op.operands.items()}
-                array = compute(op, operands, step.spec)
+                array = compute(op, operands, op.infer_all())[step.handle.result_number]
             arrays[step.handle] = array
         return arrays.get(value.handle)
 
@@ -125,7 +146,7 @@ class Builder:
         while path:
             op = path[-1].producer
             is_opaque = isinstance(op, _OPAQUE) and path[-1].constant is None
-            if op is None or is_opaque or path[-1].handle in self._varying:
+            if op is None or op.regions or is_opaque or path[-1].handle in self._varying:
                 self._varying.update(step.handle for step in path)
                 return []
             if waiting := [x for x in op.operands.values() if x.handle not in steps]:

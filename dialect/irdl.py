@@ -1,7 +1,8 @@
 """The dialect in IRDL, with which stock MLIR tools can check kiln IR.
 
 IRDL covers op names, operand counts, that values are tensors, and the kinds of required
-attributes. Shape rules are beyond it. This writes text, as IREE's Python bindings do not load IRDL.
+attributes. Shape rules are beyond it, and so are the ops with regions, since it cannot declare a
+terminator. This writes text, as IREE's Python bindings do not load IRDL.
 """
 
 import textwrap
@@ -12,7 +13,7 @@ _TENSOR = "!builtin.tensor"
 
 
 def irdl_definition() -> str:
-    operations = "".join(_operation(op) for _, op in sorted(OPS.items()))
+    operations = "".join(_operation(op) for _, op in sorted(OPS.items()) if not op.region_fields)
     return f"irdl.dialect @kiln {{\n{textwrap.indent(operations, '  ')}}}"
 
 

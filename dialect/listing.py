@@ -5,21 +5,24 @@ from netkiln.dialect.families import family_of
 from netkiln.dialect.locations import source_name, source_node
 from netkiln.dialect.op import Op
 from netkiln.dialect.program import Program, signature_of
-from netkiln.dialect.value import Value
+from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import operations, tensor_blocks
 from netkiln.support.report import NodeReport, Report
 
 
 def list_ops(program: Program) -> Report:
     """A result goes by the name of its source node, and its position."""
-    signature, (*body, terminator) = signature_of(program.main), program.main.entry_block
+    signature, (*body, terminator) = signature_of(program.main), operations(program.main)
+    blocks = [(operation, block) for operation in body for block in tensor_blocks(operation)]
+    defined = [(op, x) for op in body for x in op.results]
+    defined += ((op, x) for op, block in blocks for x in block.arguments)
     names = dict(zip(program.main.arguments, signature.inputs, strict=True))
-    names |= {op.result: f"{source_name(op)}:{position}" for position, op in enumerate(body)}
+    names |= {x: f"{source_name(op)}:{position}" for position, (op, x) in enumerate(defined)}
     names |= dict(zip(terminator.operands, signature.outputs, strict=False))
     nodes, weights = [], dict[str, int]()
     with program.editing() as builder:
         for operation in body:
-            result = Value(operation.result, builder)
-            if (op := result.producer) is None or not op.operands:
+            if (op := builder.read(operation)) is None or not op.operands:
                 continue
             operands = {names[value.handle]: value for value in op.operands.values()}
             stored = {k: v.size for k, v in operands.items() if v.rank and v.constant is not None}
@@ -33,7 +36,7 @@ def list_ops(program: Program) -> Report:
                     status="ok",
                     reason="",
                     inputs={name: value.spec for name, value in operands.items()},
-                    outputs={names[result.handle]: result.spec},
+                    outputs={names[x]: spec_of(x.type) for x in operation.results},
                     parameters=sum(stored.values()),
                     multiply_adds=op.multiply_adds,
                 )

@@ -6,6 +6,7 @@ from netkiln.artifact.signature import ENTRY_POINT, entry_point_name, listed
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.program import Program, signature_of
+from netkiln.dialect.walking import operations
 from netkiln.support import Array, TensorSpec, require
 
 
@@ -32,7 +33,7 @@ def merged(programs: Sequence[Program]) -> Program:
 
 
 def _adopt_weights(whole: Program, part: Program, function: func.FuncOp) -> None:
-    for operation in function.entry_block:
+    for operation in operations(function):
         mnemonic = operation.operation.name
         require(mnemonic != ops.State.mnemonic, "a model with state can have only one shape")
         if mnemonic == ops.Weight.mnemonic:

@@ -13,6 +13,7 @@ from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.builder import Builder
 from netkiln.dialect.types import spec_of, tensor_type
 from netkiln.dialect.value import Value
+from netkiln.dialect.walking import is_dead, tensor_blocks, terminator_of
 from netkiln.support import Array, NetkilnError, TensorSpec, require
 
 _INPUTS, _OUTPUTS, _TRIMMED = NAME_ATTRIBUTES = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
@@ -81,14 +82,17 @@ class Program:
         self.erase_dead_code()
 
     def cut_at(self, positions: Iterable[int]) -> Self:
-        """A copy that returns the results of the entry point's ops at these positions."""
+        """A copy that returns the results of the entry point's ops at these positions.
+
+        Each is named by its op's position and its own, as in `7.0`.
+        """
         copy = self.clone()
         *body, terminator = copy.main.entry_block
-        with copy.editing() as builder:
-            results = {str(at): Value(body[at].result, builder) for at in positions}
+        with copy.editing():
+            results = {f"{at}.{x.result_number}": x for at in positions for x in body[at].results}
             terminator.erase()
             with ir.InsertionPoint(copy.main.entry_block):
-                func.return_([value.handle for value in results.values()])
+                func.return_(list(results.values()))
             update_function_type(copy.main)
             copy.main.attributes[_OUTPUTS] = _NAMES.encode(results)
             copy.main.attributes[_TRIMMED] = _NAMES.encode(())
@@ -97,13 +101,7 @@ class Program:
 
     def erase_dead_code(self) -> None:
         """Erases unused kiln ops, which MLIR does not know to be pure, and their weights."""
-        live_weights = set()
-        for function in self.functions:
-            for operation in reversed(list(function.entry_block)):
-                if is_dead(operation):
-                    operation.erase()
-                elif operation.operation.name == ops.Weight.mnemonic:
-                    live_weights.add(operation.attributes["name"].value)
+        live_weights = {name for function in self.functions for name in _sweep(function)}
         for name in self.weights.keys() - live_weights:
             del self.weights[name]
 
@@ -151,15 +149,17 @@ def signature_of(function: func.FuncOp) -> Signature:
 
 def update_function_type(function: func.FuncOp) -> None:
     """Makes it agree with the body's arguments and results."""
-    block = function.entry_block
-    terminator = block.operations[len(block.operations) - 1]
-    types = ([value.type for value in values] for values in (block.arguments, terminator.operands))
+    block, results = function.entry_block, terminator_of(function.entry_block).operands
+    types = ([value.type for value in values] for values in (block.arguments, results))
     function.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))
 
 
-def is_kiln(operation: ir.OpView) -> bool:
-    return bool(operation.operation.name.startswith("kiln."))
-
-
-def is_dead(operation: ir.OpView) -> bool:
-    return is_kiln(operation) and next(iter(operation.result.uses), None) is None
+def _sweep(parent: ir.OpView) -> Iterator[str]:
+    """Erases the dead ops within an operation, and gives the names of the weights that stay."""
+    for operation in reversed([op for block in tensor_blocks(parent) for op in block]):
+        if is_dead(operation):
+            operation.erase()
+        elif operation.operation.name == ops.Weight.mnemonic:
+            yield operation.attributes["name"].value
+        elif len(operation.regions):
+            yield from _sweep(operation)

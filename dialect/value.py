@@ -62,7 +62,10 @@ class Value:
 
     @property
     def has_one_use(self) -> bool:
-        return len(list(islice(self.handle.uses, 2))) == 1
+        """A use in another block does not count: fusing into it could repeat work in a loop."""
+        uses, owner = list(islice(self.handle.uses, 2)), self.handle.owner
+        block = owner if isinstance(owner, ir.Block) else owner.operation.block
+        return len(uses) == 1 and bool(uses[0].owner.operation.block == block)
 
     def __repr__(self) -> str:
         return str(self.spec)

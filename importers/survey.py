@@ -8,6 +8,7 @@ from netkiln.dialect import Builder, Op
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.families import family_of
 from netkiln.dialect.program import signature_of
+from netkiln.dialect.walking import operations
 from netkiln.importers.request import Imported
 from netkiln.importers.walk import SourceNode, Walk, tally
 from netkiln.support import Array, NetkilnError, TensorSpec
@@ -91,7 +92,7 @@ class Survey(Walk):
         outputs = list(outputs)
         self._outputs = self._behind(outputs)
         owners = {str(notes.location): notes for notes in self._notes.values()}
-        for operation in ir.InsertionPoint.current.block:
+        for operation in operations(ir.InsertionPoint.current.block.owner):
             if (notes := owners.get(str(operation.location))) and (op := b.read(operation)):
                 notes.ops.append(op)
         self._finished = {node: _reported(node, self._notes[node]) for node in self._finished}

@@ -11,6 +11,7 @@ from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.layout import channels_first, inverse, reordering
 from netkiln.dialect.program import signature_of, update_function_type
 from netkiln.dialect.types import tensor_type
+from netkiln.dialect.walking import is_kiln, operations
 from netkiln.support import TensorSpec, concerning, quoted, require
 
 _KEEP_AXES = ops.Elementwise, ops.Concat, ops.Slice, ops.Pad, ops.Gather, ops.Reduce, ops.Softmax
@@ -83,7 +84,7 @@ def _traced_layout(b: Builder, start: Value) -> str:
     while pending:
         value, places = pending.popleft()  # where each axis of `start` lies in `value`
         for operation in _neighbours(value):
-            op, result = b.read(operation), Value(operation.result, b)
+            op, result = b.read(operation), Value(operation.results[0], b)
             is_result = result.handle == value.handle
             if isinstance(op, ops.Windowed) and (is_result or op.input.handle == value.handle):
                 return "".join(op.layout[place] for place in places)
@@ -103,12 +104,12 @@ def _traced_layout(b: Builder, start: Value) -> str:
 
 def _neighbours(value: Value) -> Iterator[ir.OpView]:
     owners = (value.handle.owner, *(use.owner for use in value.handle.uses))
-    return (owner for owner in owners if not isinstance(owner, ir.Block | func.ReturnOp))
+    return (owner for owner in owners if not isinstance(owner, ir.Block) and is_kiln(owner))
 
 
 def _conventional_layout(b: Builder, function: func.FuncOp, value: Value) -> str:
     """Channels come first in every format, unless the model shows otherwise somewhere."""
-    windowed = (op for op in map(b.read, function.entry_block) if isinstance(op, ops.Windowed))
+    windowed = (op for op in map(b.read, operations(function)) if isinstance(op, ops.Windowed))
     if value.rank < 2 or not all(op.layout.startswith("NC") for op in windowed):
         return ""
     return "NC" if value.rank == 2 else channels_first(value.rank - 2)

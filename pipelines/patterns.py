@@ -1,6 +1,6 @@
 """Typed rewrite patterns, run by MLIR's own drivers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -8,14 +8,15 @@ from netkiln.dialect import Builder, Op, Program, Value
 from netkiln.dialect.bindings import ir, rewrite
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.op import OPS
-from netkiln.dialect.program import is_dead
+from netkiln.dialect.walking import is_dead
 from netkiln.support import concerning
 
 B = TypeVar("B", bound=Builder, contravariant=True)
-F = TypeVar("F", bound=Callable[..., Value | None])
+Replacement: TypeAlias = Value | Sequence[Value] | None
+F = TypeVar("F", bound=Callable[..., Replacement])
 
 # Returns the op's replacement, or None before it has built anything.
-Pattern: TypeAlias = Callable[[B, Any], Value | None]
+Pattern: TypeAlias = Callable[[B, Any], Replacement]
 
 _MOST_SWEEPS = 64
 
@@ -35,27 +36,30 @@ class Patterns(Generic[B]):
 
         return register
 
-    def replacement(self, builder: B, op: Op) -> Value | None:
+    def replacement(self, builder: B, op: Op) -> Sequence[Value] | None:
         """Tries the patterns in the order of their definition."""
         for roots, pattern in self._rooted:
             if isinstance(op, roots) and (replacement := pattern(builder, op)) is not None:
-                return replacement
+                return [replacement] if isinstance(replacement, Value) else replacement
         return None
 
-    def apply_once(self, program: Program, builder: B) -> None:
-        """Visits each op once, in order."""
-        rewrite.walk_and_apply_patterns(program.module.operation, self._freeze(builder))
+    def apply_once(self, program: Program, builder: B | None = None) -> None:
+        """Visits each op once, in order, and a region's ops before the op that holds them."""
+        with program.editing() as plain:
+            patterns = self._freeze(builder or plain)
+            rewrite.walk_and_apply_patterns(program.module.operation, patterns)
         program.erase_dead_code()
 
-    def apply_greedily(self, program: Program, builder: B) -> None:
+    def apply_greedily(self, program: Program) -> None:
         """Rewrites until nothing matches."""
         config = rewrite.GreedyRewriteConfig()
         config.use_top_down_traversal = True
         config.max_iterations = _MOST_SWEEPS
-        rewrite.apply_patterns_and_fold_greedily(program.module, self._freeze(builder), config)
+        with program.editing() as builder:
+            rewrite.apply_patterns_and_fold_greedily(program.module, self._freeze(builder), config)
         program.erase_dead_code()
 
-    def _freeze(self, builder: B) -> rewrite.FrozenRewritePatternSet:
+    def _freeze(self, builder: Any) -> rewrite.FrozenRewritePatternSet:
         patterns = rewrite.RewritePatternSet()
         for mnemonic, op in OPS.items():
             is_root = any(issubclass(op, roots) for roots, _ in self._rooted)
@@ -73,8 +77,9 @@ class Patterns(Generic[B]):
             replacement = self.replacement(builder, op)
         if replacement is None:
             return True
-        assert replacement.handle.type == operation.result.type, f"{op} became {replacement}"
-        rewriter.replace_op(operation, [replacement.handle])
+        handles = [value.handle for value in replacement]
+        assert [x.type for x in handles] == operation.results.types, f"{op} became {replacement}"
+        rewriter.replace_op(operation, handles)
         return False
 
 

@@ -9,8 +9,9 @@ from importlib.metadata import version
 from netkiln.artifact.parameters import archive_of, fingerprint
 from netkiln.artifact.record import REFLECTION_KEY, Record
 from netkiln.artifact.vmfb import Artifact
-from netkiln.dialect import Program, ops
+from netkiln.dialect import Op, Program, ops
 from netkiln.dialect.bindings import ir
+from netkiln.dialect.walking import operations
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
 from netkiln.pipelines.fusion import select_kernels
@@ -144,8 +145,12 @@ def _compile(program: Program, options: Options) -> Artifact:
 def _work(program: Program) -> int:
     """Of the largest entry point, in multiply-adds. An element takes about as long as ten."""
     with program.editing() as builder:
-        described = ([*filter(None, map(builder.read, f.entry_block))] for f in program.functions)
-        return max(sum(op.multiply_adds + 10 * op.infer().size for op in ops) for ops in described)
+        described = (filter(None, map(builder.read, operations(f))) for f in program.functions)
+        return max(sum(op.multiply_adds + 10 * _size(op) for op in ops) for ops in described)
+
+
+def _size(op: Op) -> int:
+    return sum(spec.size for spec in op.infer_all())
 
 
 def _with_boundary_layouts(program: Program, options: Options) -> Program:

@@ -9,6 +9,8 @@ from netkiln.dialect.ops.contractions import (
     Fusing,
     Matmul,
 )
+from netkiln.dialect.ops.control import Group, If, Loop
+from netkiln.dialect.ops.detection import RoiAlign
 from netkiln.dialect.ops.elementwise import (
     Abs,
     Add,
@@ -64,7 +66,6 @@ from netkiln.dialect.ops.quantized import (
     Rounding,
 )
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
-from netkiln.dialect.ops.regions import RoiAlign
 from netkiln.dialect.ops.state import State, Update
 from netkiln.dialect.ops.transformers import Attention, Gelu, LayerNorm
 from netkiln.dialect.ops.windowed import Pool, Windowed

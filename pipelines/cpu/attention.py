@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.functions import rough_exp
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
@@ -13,10 +12,11 @@ from netkiln.pipelines.cpu.rows import larger
 from netkiln.pipelines.cpu.sharing import pieces
 from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, Index, Scalar, fma, index, where
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.emit.register import F32, Index, Register, fma, index, where
+from netkiln.pipelines.emit.summation import summing
 from netkiln.support import Shape
 
 KEYS_AT_ONCE = 128
@@ -85,8 +85,8 @@ class AttentionKernel(Kernel):
             state[:] = *peaks, *map(fma, state[vectors:], shrink, added)
         self._finish(sums, state[vectors:], head, first, output)
 
-    def _filled(self, number: float) -> Scalar:
-        return Scalar.constant(number, F32).splat(self.queries.width)
+    def _filled(self, number: float) -> Register:
+        return Register.constant(number, F32).splat(self.queries.width)
 
     def _turn(self, matrix: Buffer, first: Index, turned: Buffer, start: Index, count: int) -> None:
         """Copies the block's rows into columns. Past the last query, that one repeats."""
@@ -106,8 +106,8 @@ class AttentionKernel(Kernel):
         start: Index,
         count: int,
         scores: Buffer,
-        peaks: list[Scalar],
-    ) -> list[Scalar]:
+        peaks: list[Register],
+    ) -> list[Register]:
         """Returns the new largest scores."""
         if mask and mask.strides[0]:
             self._turn(mask, first, scores, start, count)
@@ -128,7 +128,7 @@ class AttentionKernel(Kernel):
                 peaks[at] = larger(peaks[at], score)
         return peaks
 
-    def _masked(self, score: Scalar, mask: Scalar) -> Scalar:
+    def _masked(self, score: Register, mask: Register) -> Register:
         return where(mask.equals(0), score, mask) if self.mask_replaces else score + mask
 
     def _weigh(
@@ -137,7 +137,7 @@ class AttentionKernel(Kernel):
         start: Index,
         count: int,
         powers: Buffer,
-        shrink: list[Scalar],
+        shrink: list[Register],
         sums: Buffer,
     ) -> None:
         for feature, height in pieces(values.shape[1], self.tile_rows):
@@ -152,7 +152,7 @@ class AttentionKernel(Kernel):
                 place.store(lanes, fma(place.load(lanes), shrink[at], product))
 
     def _finish(
-        self, sums: Buffer, totals: list[Scalar], head: list[Index], first: Index, output: Output
+        self, sums: Buffer, totals: list[Register], head: list[Index], first: Index, output: Output
     ) -> None:
         features, queries = sums.shape[0], self.queries.channels
         scales = [total.like(1) / total for total in totals]

@@ -7,8 +7,8 @@ from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tile import store_rows
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, Index, Scalar
-from netkiln.pipelines.summation import summing, terms_of
+from netkiln.pipelines.emit.register import F32, Index, Register
+from netkiln.pipelines.emit.summation import summing, terms_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,10 @@ class ColumnSumKernel(Kernel):
         return self.matrices, self.blocks.count
 
     def emit(self, matrix: Index, block: Index, *, input: Buffer, output: Output) -> None:
-        channel, zeros = block * self.blocks.size, Scalar.constant(0, F32).splat(self.blocks.width)
+        channel, zeros = (
+            block * self.blocks.size,
+            Register.constant(0, F32).splat(self.blocks.width),
+        )
         for covered in self.blocks.cases(block):
             totals, (_, lines, rows, _) = [zeros] * len(covered), input.shape
             for line in summing(lines, totals, terms=terms_of(rows)):

@@ -13,8 +13,8 @@ from netkiln.pipelines.cpu.matmul import ProductKernel
 from netkiln.pipelines.cpu.memory import Buffer, Pointer
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.indexing import unravel
-from netkiln.pipelines.scalar import Index, Scalar, index, where
-from netkiln.pipelines.summation import summing, terms_of
+from netkiln.pipelines.emit.register import Index, Register, index, where
+from netkiln.pipelines.emit.summation import summing, terms_of
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,13 @@ class ConvKernel(ProductKernel):
         is_whole = functools.reduce(operator.and_, (is_within(at[-1], places) for at in corners))
         return where(is_whole, index(1), last.size), where(is_whole, index(last.size), 1)
 
-    def _is_inside(self, input: Buffer, corner: Sequence[Index], moves: Sequence[Index]) -> Scalar:
+    def _is_inside(
+        self, input: Buffer, corner: Sequence[Index], moves: Sequence[Index]
+    ) -> Register:
         axes = zip(self.window.axes, corner[1:], moves, input.shape[1:-1], strict=True)
         padded = ((at + move, size) for axis, at, move, size in axes if axis.before + axis.after)
         return functools.reduce(operator.and_, starmap(is_within, padded))
 
 
-def is_within(position: Index, extent: int) -> Scalar:
+def is_within(position: Index, extent: int) -> Register:
     return (index(position) >= 0) & (index(position) < extent)

@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.dialect.bindings import ir, llvm, vector
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
-from netkiln.pipelines.scalar import F32, I16, I32, Scalar, fma
+from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma
 from netkiln.support import DType
 
 
@@ -19,20 +19,20 @@ class Dot:
     sums: ClassVar[DType] = F32
     temporaries: ClassVar[int] = 1  # registers, beside the sums and the weights
 
-    def inputs(self, at: Pointer, width: int) -> Scalar:
+    def inputs(self, at: Pointer, width: int) -> Register:
         """The same `depth` inputs in every lane."""
         if self.depth == 1:
             return at.element().splat(width)
         word = vector.bitcast(_words(1), at.load(Lanes.full(self.depth)).handle)
         repeated = vector.shuffle(word, word, [0] * width)
         elements = ir.VectorType.get([width * self.depth], at.memory.type.element_type)
-        return Scalar(vector.bitcast(elements, repeated), at.dtype)
+        return Register(vector.bitcast(elements, repeated), at.dtype)
 
-    def weights(self, at: Pointer, lanes: Lanes) -> Scalar:
+    def weights(self, at: Pointer, lanes: Lanes) -> Register:
         width = lanes.width * self.depth
         return at.load(Lanes(lanes.offset * self.depth, width, width))
 
-    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return fma(inputs, weights, sums)
 
 
@@ -42,11 +42,11 @@ class WideningDot(Dot):
 
     sums = I32
 
-    def weights(self, at: Pointer, lanes: Lanes) -> Scalar:
+    def weights(self, at: Pointer, lanes: Lanes) -> Register:
         codes = super().weights(at, lanes)
         return codes if codes.dtype == I16 else codes.convert(I16)
 
-    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return sums + inputs.convert(I32) * weights.convert(I32)
 
 
@@ -57,7 +57,7 @@ class PairDot(WideningDot):
     intrinsic: str
     depth, temporaries = 2, 2
 
-    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return sums + call_intrinsic(self.intrinsic, sums, inputs, weights)
 
 
@@ -68,13 +68,13 @@ class ByteDot(Dot):
     intrinsic: str
     depth, sums = 4, I32
 
-    def add(self, sums: Scalar, inputs: Scalar, weights: Scalar) -> Scalar:
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return call_intrinsic(self.intrinsic, sums, sums, inputs, weights)
 
 
-def call_intrinsic(name: str, like: Scalar, *operands: Scalar) -> Scalar:
+def call_intrinsic(name: str, like: Register, *operands: Register) -> Register:
     handles = [operand.handle for operand in operands]
-    return Scalar(llvm.call_intrinsic(like.handle.type, name, handles, [], []), np.dtype(I32))
+    return Register(llvm.call_intrinsic(like.handle.type, name, handles, [], []), np.dtype(I32))
 
 
 def _words(count: int) -> ir.Type:

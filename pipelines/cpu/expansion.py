@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from netkiln.dialect import Window
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Pointer, vectors
 from netkiln.pipelines.cpu.output import Output
@@ -13,8 +12,9 @@ from netkiln.pipelines.cpu.sliding import STRIP_LENGTH, filter_strip
 from netkiln.pipelines.cpu.strips import strips
 from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, Index, index, where
+from netkiln.pipelines.emit.register import F32, Index, index, where
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import ir, vector
 from netkiln.dialect.ops.transformers import TANH_ARGUMENT
+from netkiln.pipelines.emit.register import F32, I32, Register, fma, where
 from netkiln.pipelines.formulas import formula_of
-from netkiln.pipelines.scalar import F32, I32, Scalar, fma, where
 
 _EXP = 1, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476  # within ln(2) / 2
 _LN2_HIGH = 0.693359375  # has few digits, so that its multiples are exact
@@ -23,7 +23,7 @@ _GAUSS_Q = 1, 0.30426754, 0.0405323599, 0.00304654887, 0.000133875094, 5.6337093
 _GAUSS_REACH = 5.4
 
 
-def vector_formula(op: ops.Elementwise) -> Callable[..., Scalar]:
+def vector_formula(op: ops.Elementwise) -> Callable[..., Register]:
     match op:
         case ops.Exp():
             return exp
@@ -32,25 +32,25 @@ def vector_formula(op: ops.Elementwise) -> Callable[..., Scalar]:
     return formula_of(op)
 
 
-def combine_lanes(kind: str, lanes: Scalar) -> Scalar:
+def combine_lanes(kind: str, lanes: Register) -> Register:
     combining, element = ir.Attribute.parse(f"#vector.kind<{kind}>"), lanes.handle.type.element_type
-    return Scalar(vector.reduction(element, combining, lanes.handle), lanes.dtype)
+    return Register(vector.reduction(element, combining, lanes.handle), lanes.dtype)
 
 
-def exp(x: Scalar) -> Scalar:
+def exp(x: Register) -> Register:
     """To 2 ulp. The power of two comes in halves, since alone it may not be a normal number."""
     exponents, rest = _split_exp(x.clamp(-176, 89.5), 2 * _BIAS)
     first = exponents >> 1
     return _polynomial(_EXP, rest) * _power_of_two(first) * _power_of_two(exponents - first)
 
 
-def rough_exp(x: Scalar) -> Scalar:
+def rough_exp(x: Register) -> Register:
     """For a term that is added to 1 or more: results below 2e-38 are 0."""
     exponent, rest = _split_exp(x.clamp(-87.3, 89.5), _BIAS - 1)  # 2**128 would overflow
     return _polynomial([2 * c for c in _EXP], rest) * _power_of_two(exponent)
 
 
-def _split_exp(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
+def _split_exp(x: Register, bias: int) -> tuple[Register, Register]:
     """For `x = n log(2) + rest`: an integer whose low bits are `n + bias`, and the rest."""
     biased = fma(x, 1 / math.log(2), _ROUNDING_ADDEND + bias)
     doublings = biased - (_ROUNDING_ADDEND + bias)
@@ -58,22 +58,22 @@ def _split_exp(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
     return biased.bitcast(I32), rest
 
 
-def _power_of_two(biased_exponent: Scalar) -> Scalar:
+def _power_of_two(biased_exponent: Register) -> Register:
     return (biased_exponent << 23).bitcast(F32)
 
 
-def _gelu(x: Scalar) -> Scalar:
+def _gelu(x: Register) -> Register:
     near = x.clamp(-_GAUSS_REACH, _GAUSS_REACH)
     square = near * near
     gate = fma(near, _polynomial(_GAUSS_P, square) / _polynomial(_GAUSS_Q, square), 0.5)
     return x * where(x < -_GAUSS_REACH, 0, gate)
 
 
-def _tanh_gelu(x: Scalar) -> Scalar:
+def _tanh_gelu(x: Register) -> Register:
     return x / (1 + rough_exp(x * fma(x * x, -2 * TANH_ARGUMENT[3], -2 * TANH_ARGUMENT[1])))
 
 
-def _polynomial(coefficients: Sequence[float], x: Scalar) -> Scalar:
+def _polynomial(coefficients: Sequence[float], x: Register) -> Register:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)

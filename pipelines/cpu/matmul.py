@@ -10,8 +10,8 @@ from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tile import Lookahead, Tile
 from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import Index
-from netkiln.pipelines.summation import BLOCK, summing
+from netkiln.pipelines.emit.register import Index
+from netkiln.pipelines.emit.summation import BLOCK, summing
 
 _CACHED_WEIGHT_BYTES = 64 * 1024
 

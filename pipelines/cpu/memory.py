@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect.bindings import arith, ir, memref, stream, vector
 from netkiln.dialect.types import element_type
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import unravel
 from netkiln.pipelines.emit.kernel import entry_block
+from netkiln.pipelines.emit.register import BOOL, Index, Register, index, signless, where
 from netkiln.pipelines.emit.strides import Strided
-from netkiln.pipelines.scalar import BOOL, Index, Scalar, index, signless, where
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.emit.summation import summing
 from netkiln.support import DType, Shape, TensorSpec
 
 SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
@@ -83,7 +83,7 @@ class Pointer:
     def __add__(self, elements: Index) -> Pointer:
         return replace(self, offset=self.offset + elements)
 
-    def where(self, condition: Scalar, otherwise: Pointer) -> Pointer:
+    def where(self, condition: Register, otherwise: Pointer) -> Pointer:
         """This pointer if the condition holds, or else one that may lie in another buffer."""
         unsized = ir.MemRefType.get(
             [ir.ShapedType.get_dynamic_size()], self.memory.type.element_type
@@ -92,23 +92,23 @@ class Pointer:
         offset = where(condition, index(self.offset), otherwise.offset)
         return Pointer(arith.select(condition.handle, *memories), self.dtype, offset)
 
-    def element(self) -> Scalar:
-        return Scalar(memref.load(self.memory, self._position), self.dtype)
+    def element(self) -> Register:
+        return Register(memref.load(self.memory, self._position), self.dtype)
 
-    def set_element(self, value: Scalar) -> None:
+    def set_element(self, value: Register) -> None:
         memref.store(value.handle, self.memory, self._position)
 
-    def load(self, lanes: Lanes) -> Scalar:
+    def load(self, lanes: Lanes) -> Register:
         """Unused lanes read as 0, and their memory is not touched."""
         at = self.memory, (self + lanes.offset)._position
         if lanes.used == lanes.width:
-            return Scalar(vector.load(self._vector(lanes.width), *at), self.dtype)
-        zeros = Scalar.constant(0, self.dtype).splat(lanes.width).handle
+            return Register(vector.load(self._vector(lanes.width), *at), self.dtype)
+        zeros = Register.constant(0, self.dtype).splat(lanes.width).handle
         used = vector.load(self._vector(lanes.used), *at)
         order = [min(lane, lanes.used) for lane in range(lanes.width)]
-        return Scalar(vector.shuffle(used, zeros, order), self.dtype)
+        return Register(vector.shuffle(used, zeros, order), self.dtype)
 
-    def store(self, lanes: Lanes, value: Scalar) -> None:
+    def store(self, lanes: Lanes, value: Register) -> None:
         at, stored = (self.memory, (self + lanes.offset)._position), value.handle
         if lanes.used < lanes.width:  # a masked store would take AMD's AVX2 cores 20 cycles
             stored = vector.shuffle(stored, stored, range(lanes.used))
@@ -146,19 +146,19 @@ class Lanes:
         """For memory that is padded to full vectors."""
         return replace(self, used=self.width)
 
-    def used_of(self, value: Scalar, otherwise: float) -> Scalar:
+    def used_of(self, value: Register, otherwise: float) -> Register:
         if self.used == self.width:
             return value
         mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
-        return where(Scalar(vector.constant_mask(mask_type, [self.used]), BOOL), value, otherwise)
+        return where(Register(vector.constant_mask(mask_type, [self.used]), BOOL), value, otherwise)
 
 
 def vectors(
     channels: int,
     width: int,
     *,
-    carrying: list[Scalar] | None = None,
-    sums: list[Scalar] | None = None,
+    carrying: list[Register] | None = None,
+    sums: list[Register] | None = None,
 ) -> Iterator[tuple[Index, Lanes]]:
     """Loops over a run of channels. A partial last vector gets code of its own."""
     whole, rest = divmod(channels, width)

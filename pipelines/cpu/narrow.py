@@ -12,8 +12,8 @@ from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import Index
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.emit.register import Index
+from netkiln.pipelines.emit.summation import summing
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.functions import combine_lanes
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
-from netkiln.pipelines.scalar import I32, Index, Scalar
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import I32, Index, Register
 
 _MOST_DOUBLINGS = 4  # from the largest input of any window to that of the patch
 _HUGE = int(np.float32(2**64).view(I32))  # beyond it, the transformed products might overflow
@@ -27,24 +27,24 @@ class PatchPeaks:
     def __init__(self, down: Transform, across: Transform, width: int, image_columns: int) -> None:
         self._fewest_columns = 2 if min(across.taps, image_columns) > 1 else 1
         self._down, self._across, self._lanes = down, across, Lanes.full(width)
-        self._zeros = Scalar.constant(0, I32).splat(width)
+        self._zeros = Register.constant(0, I32).splat(width)
         self._of_windows = Buffer.scratch((down.tile, across.patch, width), I32)
 
-    def empty_column(self) -> list[Scalar]:
+    def empty_column(self) -> list[Register]:
         return [self._zeros] * self._down.patch
 
     @staticmethod
-    def including(column: Sequence[Scalar], inputs: Sequence[Scalar]) -> list[Scalar]:
+    def including(column: Sequence[Register], inputs: Sequence[Register]) -> list[Register]:
         magnitudes = (x.bitcast(I32) & np.iinfo(I32).max for x in inputs)
-        return list(map(Scalar.maximum, column, magnitudes))
+        return list(map(Register.maximum, column, magnitudes))
 
-    def keep_column(self, x: Index, column: Sequence[Scalar]) -> None:
+    def keep_column(self, x: Index, column: Sequence[Register]) -> None:
         for y in range(self._down.tile):
             self._of_windows[y, x].store(
                 self._lanes, _largest(column[y * self._down.stride :][: self._down.taps])
             )
 
-    def is_uneven(self, rows: Index, columns: Index) -> Scalar:
+    def is_uneven(self, rows: Index, columns: Index) -> Register:
         """Only so many of the tile's rows and columns lie within the image."""
         across, peaks = self._across, [self._zeros]
         for x in loop(across.patch, carrying=peaks):
@@ -53,7 +53,7 @@ class PatchPeaks:
         least = (peak - (_MOST_DOUBLINGS << np.finfo(np.float32).nmant)).splat(self._lanes.width)
 
         # A lone peak may lie in every window, but under a small weight.
-        high_columns = [Scalar.constant(0, I32)]
+        high_columns = [Register.constant(0, I32)]
         for x in loop(across.patch, carrying=high_columns):
             high_columns[0] += combine_lanes("or", self._of_column(x) >= least).convert(I32)
         is_even = [(peak < _HUGE) & (high_columns[0] >= self._fewest_columns)]
@@ -65,9 +65,9 @@ class PatchPeaks:
                 )
         return ~is_even[0]
 
-    def _of_column(self, x: Index) -> Scalar:
+    def _of_column(self, x: Index) -> Register:
         return _largest(self._of_windows[y, x].load(self._lanes) for y in range(self._down.tile))
 
 
-def _largest(vectors: Iterable[Scalar]) -> Scalar:
-    return functools.reduce(Scalar.maximum, vectors)
+def _largest(vectors: Iterable[Register]) -> Register:
+    return functools.reduce(Register.maximum, vectors)

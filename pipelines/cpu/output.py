@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.emit.epilogue import Epilogue
-from netkiln.pipelines.scalar import Index, Scalar
+from netkiln.pipelines.emit.register import Index, Register
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class OutputRow:
             for line in range(0, count, CACHE_LINE // pointer.dtype.itemsize):
                 (pointer + channel + line).prefetch()
 
-    def store(self, channel: Index, lanes: Lanes, computed: Scalar | None) -> None:
-        def read(operand: int) -> Scalar:
+    def store(self, channel: Index, lanes: Lanes, computed: Register | None) -> None:
+        def read(operand: int) -> Register:
             if self.output.operands[operand].strides[-1]:
                 return (self.operands[operand] + channel).load(lanes)
             return self.operands[operand].element().splat(lanes.width)

@@ -7,8 +7,8 @@ from netkiln.pipelines.cpu.functions import combine_lanes, exp
 from netkiln.pipelines.cpu.memory import Buffer, vectors
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.kernel import Grid, Kernel
+from netkiln.pipelines.emit.register import F32, Index, Register, fma, where
 from netkiln.pipelines.formulas.singles import inverse_deviation
-from netkiln.pipelines.scalar import F32, Index, Scalar, fma, where
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class RowKernel(Kernel):
     def jobs(self) -> Grid:
         return (self.rows,)
 
-    def filled(self, number: float) -> list[Scalar]:
-        return [Scalar.constant(number, F32).splat(self.width)]
+    def filled(self, number: float) -> list[Register]:
+        return [Register.constant(number, F32).splat(self.width)]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class StandardizeKernel(RowKernel):
             offset = input[row, channel].load(lanes) - estimate - rest
             destination.store(channel, lanes, offset * scale)
 
-    def _mean(self, sums: Scalar) -> Scalar:
+    def _mean(self, sums: Register) -> Register:
         return combine_lanes("add", sums) / self.channels
 
 
@@ -92,6 +92,6 @@ class SoftmaxKernel(RowKernel):
             destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
 
 
-def larger(known: Scalar, new: Scalar) -> Scalar:
+def larger(known: Register, new: Register) -> Register:
     """Passes over a new NaN, and so takes one instruction."""
     return where(new > known, new, known)

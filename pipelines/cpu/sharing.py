@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.scalar import Index, Scalar
+from netkiln.pipelines.emit.register import Index, Register
 
 
 def share(part: Index, parts: int, total: int) -> tuple[Index, Index]:
@@ -13,7 +13,7 @@ def share(part: Index, parts: int, total: int) -> tuple[Index, Index]:
 
 
 def pieces(
-    total: int, most: int, *, carrying: list[Scalar] | None = None
+    total: int, most: int, *, carrying: list[Register] | None = None
 ) -> Iterator[tuple[Index, int]]:
     """Loops over nearly equal pieces, giving each one's start and length."""
     count = ceil_div(total, most)

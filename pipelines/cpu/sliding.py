@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.sharing import share
 from netkiln.pipelines.cpu.strips import Strip, strips
 from netkiln.pipelines.cpu.tile import store_rows
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, fma, index
+from netkiln.pipelines.emit.register import F32, I32, Index, Register, combine, fma, index
 from netkiln.support import DType, Shape
 
 STRIP_LENGTH = 10
@@ -69,7 +69,7 @@ def filter_strip(
     strip: Strip, filter: Buffer, channel: Index, lanes: Lanes, output: Output
 ) -> None:
     output, bias = output.without_bias()
-    initial = (bias + channel).load(lanes) if bias else Scalar.constant(0, F32).splat(lanes.width)
+    initial = (bias + channel).load(lanes) if bias else Register.constant(0, F32).splat(lanes.width)
     sums = [initial] * len(strip.cells)
     for tap in strip.taps(sums, terms=1):
         cells = range(strip.window.size[-1])
@@ -91,7 +91,7 @@ class PoolKernel(SlidingKernel):
         return f"{'mean' if self.mean else self.reduction}_pool"
 
     def emit(self, line: Index, part: Index, *, input: Buffer, output: Output) -> None:
-        neutral = Scalar.constant(identity(self.reduction, self.dtype), self.dtype)
+        neutral = Register.constant(identity(self.reduction, self.dtype), self.dtype)
         for strip, channel, lanes in self.strips(input, line, part):
             totals = [neutral.splat(self.width)] * len(strip.cells)
             for tap in strip.taps(totals, terms=int(self.reduction == "sum")):
@@ -102,7 +102,7 @@ class PoolKernel(SlidingKernel):
                 totals = self._means(strip, totals)
             store_rows(output, strip.first_row, channel, [lanes], totals)
 
-    def _means(self, strip: Strip, sums: list[Scalar]) -> list[Scalar]:
+    def _means(self, strip: Strip, sums: list[Register]) -> list[Register]:
         rows = index(1)
         for start, stop in strip.leading_taps:
             rows *= stop - start

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from netkiln.dialect import Window
 from netkiln.dialect.window import WindowAxis
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
-from netkiln.pipelines.scalar import Index, Scalar, index
-from netkiln.pipelines.summation import summing
+from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.pipelines.emit.summation import summing
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Strip:
             )
         return ranges
 
-    def taps(self, totals: list[Scalar], *, terms: int) -> Iterator[list[Index]]:
+    def taps(self, totals: list[Register], *, terms: int) -> Iterator[list[Index]]:
         """Loops over the window's leading axes. `terms` are a cell's, or 0 if nothing is summed."""
         ranges, size = self.leading_taps, self.window.size
 
@@ -69,7 +69,7 @@ class Strip:
 
     def inputs(
         self, tap: Sequence[Index], channel: Index, lanes: Lanes
-    ) -> Iterator[tuple[Scalar, list[tuple[int, int]]]]:
+    ) -> Iterator[tuple[Register, list[tuple[int, int]]]]:
         """Each input in one row of the window, with the outputs and cells that read it."""
         last, origin = self.window.axes[-1], self.origin(tap, channel)
         uses = sorted(

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netkiln.pipelines.control_flow import loop
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.scalar import F32, Index, Scalar
-from netkiln.pipelines.summation import BLOCK, summing
+from netkiln.pipelines.emit.register import F32, Index, Register
+from netkiln.pipelines.emit.summation import BLOCK, summing
 
 _STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
@@ -53,8 +53,8 @@ class Tile:
         self._dot, self._block, self._zero_points = dot, block, zero_points
         self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * rows
 
-    def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Scalar:
-        sums = bias.load(lanes) if bias else Scalar.constant(0, self._dot.sums).splat(lanes.width)
+    def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Register:
+        sums = bias.load(lanes) if bias else Register.constant(0, self._dot.sums).splat(lanes.width)
         return sums + offsets.load(lanes.whole()) if offsets else sums
 
     def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
@@ -67,7 +67,7 @@ class Tile:
                 for at, factor in enumerate(factors, row * len(factors)):
                     self.sums[at] = dot.add(self.sums[at], x, factor)
 
-    def _factor(self, weights: Pointer, lanes: Lanes) -> Scalar:
+    def _factor(self, weights: Pointer, lanes: Lanes) -> Register:
         codes, zeros = self._dot.weights(weights, lanes), self._zero_points
         return codes if zeros is None else codes - self._dot.weights(zeros, lanes)
 
@@ -93,7 +93,7 @@ class Tile:
 
 
 def store_rows(
-    output: Output, first_row: Index, channel: Index, block: list[Lanes], values: list[Scalar]
+    output: Output, first_row: Index, channel: Index, block: list[Lanes], values: list[Register]
 ) -> None:
     """`values` are those of consecutive rows, with a vector for each part of the block."""
     rows = [values[at : at + len(block)] for at in range(0, len(values), len(block))]

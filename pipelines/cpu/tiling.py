@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
 
-from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Lanes
 from netkiln.pipelines.cpu.sharing import share
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid
-from netkiln.pipelines.scalar import Index, index
+from netkiln.pipelines.emit.register import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
 _MOST_ROWS = 8  # each row's address takes a general register

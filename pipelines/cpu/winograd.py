@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln.pipelines.control_flow import loop, when
 from netkiln.pipelines.cpu.conv import is_within
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
@@ -20,10 +19,11 @@ from netkiln.pipelines.cpu.outliers import PatchPeaks
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.scalar import F32, I16, Index, Scalar, fma, index, where
-from netkiln.pipelines.summation import summing, terms_of
+from netkiln.pipelines.emit.register import F32, I16, Index, Register, fma, index, where
+from netkiln.pipelines.emit.summation import summing, terms_of
 from netkiln.support import Array, Kind, Shape
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
@@ -65,7 +65,7 @@ class Winograd:
         is_inside = is_within(y, input.shape[1]) & is_within(x, input.shape[2])
         return input[image, y, x, channel].where(is_inside, padding.start)
 
-    def overlap(self, tile: Index) -> tuple[Scalar, Scalar]:
+    def overlap(self, tile: Index) -> tuple[Register, Register]:
         """How many of a tile's rows and columns lie within the result."""
         _, row, column = unravel(tile, self.grid)
         return (
@@ -179,9 +179,9 @@ class OutputKernel(TransformKernel):
                     values = self._finished(half.within([line]), at, is_spoiled)
                     self._store(output, pixel, left, first + at, lanes, values)
 
-    def _is_spoiled(self, outliers: Buffer, tile: Index) -> Scalar:
+    def _is_spoiled(self, outliers: Buffer, tile: Index) -> Register:
         blocks = _even_blocks(outliers.shape[-1], self.width)
-        count = [Scalar.constant(0, F32)]
+        count = [Register.constant(0, F32)]
         for block in loop(blocks.count, carrying=count):
             count[0] += outliers[tile, block * blocks.size].element()
         return count[0] > 0
@@ -216,7 +216,7 @@ class OutputKernel(TransformKernel):
                 for at, value in enumerate(pixels.sums):
                     results[line, at, vector * self.width].store(lanes, value)
 
-    def _finished(self, line: Buffer, channel: Index, is_direct: Scalar | None) -> list[Scalar]:
+    def _finished(self, line: Buffer, channel: Index, is_direct: Register | None) -> list[Register]:
         across = self.winograd.across
         held = [line[x, channel].load(Lanes.full(self.width)) for x in range(across.products)]
         if is_direct is None:
@@ -233,7 +233,7 @@ class OutputKernel(TransformKernel):
         left: Index,
         channel: Index,
         lanes: Lanes,
-        values: list[Scalar],
+        values: list[Register],
     ) -> None:
         across, width = self.winograd.across, self.winograd.images[2]
         for x, value in enumerate(values):
@@ -275,7 +275,7 @@ class FilterKernel(Kernel):
     ) -> None:
         row = output[ravel([plane, block, step], (self.planes, self.blocks, self.steps))]
         for at, lanes in vectors(weights.shape[-1], self.width):
-            total = [Scalar.constant(0, factors.start.dtype).splat(self.width)]
+            total = [Register.constant(0, factors.start.dtype).splat(self.width)]
             for tap in loop(weights.shape[0], carrying=total):
                 weight = weights[tap, block, step, at].load(lanes).convert(total[0].dtype)
                 if zero_points:
@@ -284,11 +284,11 @@ class FilterKernel(Kernel):
             row.store(at, lanes, total[0].convert(row.destination.dtype))
 
 
-def _times(matrix: Array, values: Sequence[Scalar]) -> list[Scalar]:
+def _times(matrix: Array, values: Sequence[Register]) -> list[Register]:
     return [_combination(row.tolist(), values) for row in matrix]
 
 
-def _combination(factors: list[float], values: Sequence[Scalar]) -> Scalar:
+def _combination(factors: list[float], values: Sequence[Register]) -> Register:
     terms = [(factor, x) for factor, x in zip(factors, values, strict=True) if factor]
     (factor, x), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = x if factor == 1 else x * factor

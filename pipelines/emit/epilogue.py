@@ -7,10 +7,10 @@ from typing import Self, TypeAlias
 
 from netkiln.dialect import Value, ops
 from netkiln.dialect.bindings import ir
-from netkiln.pipelines.scalar import Scalar
+from netkiln.pipelines.emit.register import Register
 from netkiln.support import DType
 
-Formula: TypeAlias = Callable[..., Scalar]
+Formula: TypeAlias = Callable[..., Register]
 
 _CHEAP = frozenset(
     op.mnemonic for op in (ops.Add, ops.Cast, ops.Clamp, ops.Mul, ops.Round, ops.Sub)
@@ -115,17 +115,17 @@ class Epilogue:
         return None
 
     def apply(
-        self, computed: Scalar | None, read: Callable[[int], Scalar], lanes: int | None = None
-    ) -> Scalar:
+        self, computed: Register | None, read: Callable[[int], Register], lanes: int | None = None
+    ) -> Register:
         """Emits the steps for one element, or for a vector of `lanes`."""
-        values: list[Scalar] = []
+        values: list[Register] = []
         for step in self.steps:
             match step:
                 case Computed():
                     assert computed is not None
                     values.append(computed)
                 case Literal(number, dtype):
-                    literal = Scalar.constant(number, dtype)
+                    literal = Register.constant(number, dtype)
                     values.append(literal.splat(lanes) if lanes else literal)
                 case Read(operand):
                     values.append(read(operand))

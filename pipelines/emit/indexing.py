@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netkiln.pipelines.scalar import Index
+from netkiln.pipelines.emit.register import Index
 from netkiln.support import Shape
 
 

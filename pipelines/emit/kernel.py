@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from netkiln.dialect.bindings import builtin, func, ir, stream
 from netkiln.pipelines.emit.epilogue import Epilogue
+from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.emit.strides import Strided
-from netkiln.pipelines.scalar import Scalar, index
 from netkiln.support import TensorSpec
 
 B = TypeVar("B")
@@ -89,8 +89,8 @@ class Executable:
         return named
 
 
-def workgroup_id(axis: int) -> Scalar:
-    return Scalar(stream.DispatchWorkgroupIDOp(axis).result)
+def workgroup_id(axis: int) -> Register:
+    return Register(stream.DispatchWorkgroupIDOp(axis).result)
 
 
 def entry_block() -> ir.Block:

@@ -6,7 +6,7 @@ from math import factorial
 import numpy as np
 
 from netkiln.dialect.bindings import math
-from netkiln.pipelines.scalar import F64, I32, I64, Scalar, where
+from netkiln.pipelines.emit.register import F64, I32, I64, Register, where
 
 _FRACTION_BITS, _EXPONENT_BIAS = 52, 1023
 # The first part has so few bits that its product with any exponent is exact.
@@ -15,18 +15,18 @@ _LN2_LOW = -1.904654299957768e-09
 _SATURATING = 800.0  # beyond it, the exponential is 0 or infinite
 
 
-def series(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def series(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
 
 
-def _power_of_two(exponent: Scalar) -> Scalar:
+def _power_of_two(exponent: Register) -> Register:
     return ((exponent + _EXPONENT_BIAS) << _FRACTION_BITS).bitcast(F64)
 
 
-def exp(x: Scalar) -> Scalar:
+def exp(x: Register) -> Register:
     """`2**n * exp(rest)`. The power comes in two halves, since alone it may not be a float."""
     bounded = where(x.is_nan(), 0, x).clamp(-_SATURATING, _SATURATING)
     doublings = (bounded * (1 / np.log(2))).apply(math.roundeven)
@@ -37,7 +37,7 @@ def exp(x: Scalar) -> Scalar:
     return where(x.is_nan(), x, power)
 
 
-def log(x: Scalar) -> Scalar:
+def log(x: Register) -> Register:
     """`n * log(2) + 2 * atanh((m - 1) / (m + 1))`, for `x = m * 2**n` with m near 1."""
     is_subnormal = x < np.finfo(F64).smallest_normal
     bits = where(is_subnormal, x * 2.0**_FRACTION_BITS, x).bitcast(I64)

@@ -10,12 +10,12 @@ from netkiln.dialect import ops
 from netkiln.dialect.bindings import ir, math
 from netkiln.dialect.ops.elementwise import saturation
 from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
+from netkiln.pipelines.emit.register import F32, F64, Register, where
 from netkiln.pipelines.formulas import doubles, quantized, singles
-from netkiln.pipelines.scalar import F32, F64, Scalar, where
 from netkiln.support import DType, Kind, is_float, is_integer
 
 
-def formula_of(op: ops.Elementwise) -> Callable[..., Scalar]:
+def formula_of(op: ops.Elementwise) -> Callable[..., Register]:
     """Takes an element of each operand, or a vector of them."""
     match op:
         case ops.Clamp():
@@ -41,7 +41,7 @@ def needs_float32(op: ops.Elementwise) -> bool:
     return isinstance(op, ops.Gelu) or type(op) in _APPROXIMATED
 
 
-def _gelu(x: Scalar, *, tanh: bool) -> Scalar:
+def _gelu(x: Register, *, tanh: bool) -> Register:
     if tanh:
         gate = (x * (TANH_ARGUMENT[1] + TANH_ARGUMENT[3] * x * x)).apply(math.tanh)
     else:
@@ -49,7 +49,7 @@ def _gelu(x: Scalar, *, tanh: bool) -> Scalar:
     return 0.5 * x * (1 + gate)
 
 
-def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
+def _cast(x: Register, source: DType, target: DType) -> Register:
     if is_float(source) and is_integer(target):
         wide, low, high = saturation(source, target)
         x = where(x.is_nan(), 0, x).clamp(low, high).convert(wide)
@@ -58,37 +58,37 @@ def _cast(x: Scalar, source: DType, target: DType) -> Scalar:
     return x.convert(target)
 
 
-def _abs(x: Scalar) -> Scalar:
+def _abs(x: Register) -> Register:
     return (
         x if x.kind is Kind.UNSIGNED else x.apply(math.absf if x.kind is Kind.FLOAT else math.absi)
     )
 
 
-def _traps(divisor: Scalar) -> Scalar:
+def _traps(divisor: Register) -> Register:
     """The processor traps on a divisor of 0, and on -1 under the most negative integer."""
     return (
         divisor.equals(0) | divisor.equals(-1) if divisor.kind is Kind.SIGNED else divisor.equals(0)
     )
 
 
-def _divide(lhs: Scalar, rhs: Scalar) -> Scalar:
+def _divide(lhs: Register, rhs: Register) -> Register:
     if lhs.kind is Kind.FLOAT:
         return lhs / rhs
     traps = _traps(rhs)
     return where(traps, lhs * rhs, lhs / where(traps, 1, rhs))
 
 
-def _remainder(lhs: Scalar, rhs: Scalar) -> Scalar:
+def _remainder(lhs: Register, rhs: Register) -> Register:
     """IREE's `remsi` for SPIR-V takes magnitudes, which the most negative integer does not have."""
     divisor = where(_traps(rhs), 1, rhs)
     return lhs - lhs / divisor * divisor
 
 
-def _applying(create: Callable[..., ir.Value]) -> Callable[[Scalar], Scalar]:
+def _applying(create: Callable[..., ir.Value]) -> Callable[[Register], Register]:
     return lambda x: x.apply(create)
 
 
-_EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
+_EXACT: dict[type[ops.Elementwise], Callable[..., Register]] = {
     ops.Abs: _abs,
     ops.Floor: _applying(math.floor),
     ops.Round: _applying(math.roundeven),
@@ -98,8 +98,8 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
     ops.Mul: operator.mul,
     ops.Div: _divide,
     ops.Rem: _remainder,
-    ops.Maximum: Scalar.maximum,
-    ops.Minimum: Scalar.minimum,
+    ops.Maximum: Register.maximum,
+    ops.Minimum: Register.minimum,
     ops.And: operator.and_,
     ops.Or: operator.or_,
     ops.Xor: operator.xor,
@@ -107,7 +107,7 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
 }
 
 # For float32, to which halves are widened.
-_APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Scalar]] = {
+_APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Register]] = {
     ops.Exp: singles.exp,
     ops.Log: singles.log,
     ops.Log1p: singles.log1p,

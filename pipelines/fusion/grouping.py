@@ -7,8 +7,8 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import ir
-from netkiln.dialect.program import is_kiln
 from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import is_kiln
 from netkiln.support import bits_of
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))

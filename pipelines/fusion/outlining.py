@@ -5,7 +5,7 @@ from dataclasses import replace
 from netkiln.dialect import Op, Program, Value
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import source_name, source_node
-from netkiln.dialect.program import is_kiln
+from netkiln.dialect.walking import is_kiln
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.fusion.builder import Afterwork, Destination, KernelBuilder
 from netkiln.pipelines.fusion.grouping import Group, Grouping

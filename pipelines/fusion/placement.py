@@ -7,7 +7,7 @@ from typing import NamedTuple
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.layout import inverse
-from netkiln.dialect.program import is_kiln
+from netkiln.dialect.walking import is_kiln
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES

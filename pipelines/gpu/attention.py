@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from netkiln.dialect.bindings import math
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div, ravel
 from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.emit.register import F32, Index, Register, fma, where
 from netkiln.pipelines.gpu.memory import LANES, Buffer, all_of, below, clamped, guarded, lanes_for
 from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.workgroup import GpuKernel, Shared, Team, barrier, cells, thread_id
-from netkiln.pipelines.scalar import F32, Index, Scalar, fma, where
 from netkiln.support import Shape
 
 
@@ -32,7 +32,7 @@ class _Tile(NamedTuple):
     def at(self, row: Index, column: Index) -> Index:
         return row * (self.columns | 1) + column  # an odd pitch spreads rows over the banks
 
-    def load(self, row: Index, column: Index) -> list[Scalar]:
+    def load(self, row: Index, column: Index) -> list[Register]:
         return self.shared.load(self.at(row, column))
 
     def copy(self, source: Buffer, head: Sequence[Index], first: Index, threads: int) -> None:
@@ -40,7 +40,7 @@ class _Tile(NamedTuple):
         rows, columns = source.shape[-2:]
         lanes, loaded = lanes_for(columns), []
         for cell in cells(self.rows, self.columns, threads):
-            row, granule = first + cell.row, list[Scalar]()
+            row, granule = first + cell.row, list[Register]()
             for start in range(0, LANES, lanes):
                 column = cell.column * LANES + start
                 inside = below(row, rows, self.rows), below(column, columns, self.columns * LANES)
@@ -113,7 +113,7 @@ class AttentionKernel(GpuKernel):
     def _team(self) -> Team:
         return Team(self.team_size, 1, self.threads)
 
-    def _rows(self) -> list[Scalar]:
+    def _rows(self) -> list[Register]:
         teams = self.threads // self.team_size
         return [thread_id() // self.team_size + n * teams for n in range(self.mr)]
 
@@ -136,7 +136,7 @@ class AttentionKernel(GpuKernel):
         queries = [block * self._query_block + row for row in self._rows()]
 
         # The largest score so far starts finite, so that a masked one weighs 0 and not NaN.
-        state = [Scalar.constant(np.finfo(F32).min, F32)] * mr + _zeros(mr + mr * self.nr)
+        state = [Register.constant(np.finfo(F32).min, F32)] * mr + _zeros(mr + mr * self.nr)
         for step in loop(ceil_div(length, self.key_block), carrying=state):
             first = step * self.key_block
             key_tile.copy(keys, head, first, self.threads)
@@ -156,7 +156,7 @@ class AttentionKernel(GpuKernel):
         totals = team.all_reduce("sum", state[mr : 2 * mr])
         self._finish(output, head, queries, totals, state[2 * mr :])
 
-    def _products(self, queries: _Tile, keys: _Tile) -> list[Scalar]:
+    def _products(self, queries: _Tile, keys: _Tile) -> list[Register]:
         sums = _zeros(self.mr * LANES)
         for granule in loop(queries.columns, carrying=sums):
             lhs = [queries.load(row, granule) for row in self._rows()]
@@ -168,13 +168,13 @@ class AttentionKernel(GpuKernel):
 
     def _score(
         self,
-        product: Scalar,
+        product: Register,
         mask: Buffer | None,
         head: Sequence[Index],
         query: Index,
         key: Index,
         length: int,
-    ) -> Scalar:
+    ) -> Register:
         score = product * self.scale
         if mask is not None:
             row = clamped(query, self.queries, self._query_block)
@@ -184,10 +184,10 @@ class AttentionKernel(GpuKernel):
         return score if exists is None else where(exists, score, -np.inf)
 
     def _exponentiate(
-        self, scores: list[list[Scalar]], state: list[Scalar], tile: _Tile
-    ) -> list[Scalar]:
+        self, scores: list[list[Register]], state: list[Register], tile: _Tile
+    ) -> list[Register]:
         """Updates the largest scores and the totals. Returns by how much earlier sums shrink."""
-        own = [functools.reduce(Scalar.maximum, row, state[at]) for at, row in enumerate(scores)]
+        own = [functools.reduce(Register.maximum, row, state[at]) for at, row in enumerate(scores)]
         peaks, shrinks = self._team.all_reduce("max", own), []
         for at, (row, peak) in enumerate(zip(self._rows(), peaks, strict=True)):
             powers = [(score - peak).apply(math.exp) for score in scores[at]]
@@ -197,7 +197,7 @@ class AttentionKernel(GpuKernel):
             state[at], state[self.mr + at] = peak, total
         return shrinks
 
-    def _weighed(self, powers: _Tile, values: _Tile) -> list[Scalar]:
+    def _weighed(self, powers: _Tile, values: _Tile) -> list[Register]:
         sums, granules = (
             _zeros(self.mr * self.nr),
             self._spread(self._team.member, self.nr // LANES),
@@ -215,8 +215,8 @@ class AttentionKernel(GpuKernel):
         output: Output,
         head: Sequence[Index],
         queries: Sequence[Index],
-        totals: list[Scalar],
-        sums: list[Scalar],
+        totals: list[Register],
+        sums: list[Register],
     ) -> None:
         lanes = lanes_for(self.features)
         for at, (query, total) in enumerate(zip(queries, totals, strict=True)):
@@ -233,5 +233,5 @@ class AttentionKernel(GpuKernel):
                 )
 
 
-def _zeros(count: int) -> list[Scalar]:
-    return [Scalar.constant(0, F32)] * count
+def _zeros(count: int) -> list[Register]:
+    return [Register.constant(0, F32)] * count

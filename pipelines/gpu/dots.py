@@ -12,11 +12,11 @@ import numpy as np
 
 from netkiln.dialect.bindings import ir
 from netkiln.pipelines.emit.indexing import unravel
+from netkiln.pipelines.emit.register import F32, I32, Index, Register, fma
 from netkiln.pipelines.gpu.memory import LANES, WORD_BYTES, Buffer, lanes_for
 from netkiln.pipelines.gpu.ptx import ptx
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar, fma
 from netkiln.support import DType
 
 
@@ -34,18 +34,18 @@ class Dot:
     sums: ClassVar[DType] = F32
     stride: ClassVar[int] = LANES  # words of depth that `multiply` takes at a time
 
-    def padding(self, count: int) -> list[Scalar]:
+    def padding(self, count: int) -> list[Register]:
         """What `read` would give for numbers outside the image."""
-        return [Scalar.constant(0, F32)] * count
+        return [Register.constant(0, F32)] * count
 
-    def read(self, input: Buffer, at: Index, count: int) -> list[Scalar]:
+    def read(self, input: Buffer, at: Index, count: int) -> list[Register]:
         return input.load(at, count)
 
     def longest_run(self, channels: int) -> int:
         """How many numbers `read` can take at once from a pixel."""
         return lanes_for(channels)
 
-    def next_word(self, read: Iterator[Scalar]) -> Scalar:
+    def next_word(self, read: Iterator[Register]) -> Register:
         return next(read)
 
     def fits(self, tiling: Tiling) -> bool:
@@ -59,7 +59,7 @@ class Dot:
         """Where the weights of a word of depth lie in their tile."""
         return step
 
-    def places(self, tiling: Tiling, thread: Scalar) -> tuple[list[Index], list[Index]]:
+    def places(self, tiling: Tiling, thread: Register) -> tuple[list[Index], list[Index]]:
         """The rows of a thread's sums, and the granules of their columns.
 
         Four neighbours form a square, since shared memory serves pairs of equal reads as one.
@@ -71,7 +71,12 @@ class Dot:
         return rows, [pair * wide + right + n * across for n in range(tiling.nr // LANES)]
 
     def multiply(
-        self, tiling: Tiling, thread: Scalar, inputs: Shared, weights: Shared, sums: list[Scalar]
+        self,
+        tiling: Tiling,
+        thread: Register,
+        inputs: Shared,
+        weights: Shared,
+        sums: list[Register],
     ) -> None:
         """Adds the products of the first `stride` words of depth to the sums."""
         rows, columns = self.places(tiling, thread)
@@ -83,7 +88,7 @@ class Dot:
                 row, column = divmod(at, tiling.nr)
                 sums[at] = self.add(total, lhs[row][step], rhs[column])
 
-    def add(self, total: Scalar, input: Scalar, weight: Scalar) -> Scalar:
+    def add(self, total: Register, input: Register, weight: Register) -> Register:
         return fma(input, weight, total)
 
 
@@ -96,17 +101,17 @@ class ByteDot(Dot):
     zero_point: int
     packed, word, sums = 4, I32, I32
 
-    def padding(self, count: int) -> list[Scalar]:
+    def padding(self, count: int) -> list[Register]:
         (word,) = np.full(WORD_BYTES, self.zero_point, self.codes).view(I32)
-        return [Scalar.constant(word, I32)] * (count // self.packed)
+        return [Register.constant(word, I32)] * (count // self.packed)
 
-    def read(self, input: Buffer, at: Index, count: int) -> list[Scalar]:
+    def read(self, input: Buffer, at: Index, count: int) -> list[Register]:
         return input.words(at, count // self.packed)
 
     def longest_run(self, channels: int) -> int:
         return super().longest_run(channels // self.packed) * self.packed
 
-    def add(self, total: Scalar, input: Scalar, weight: Scalar) -> Scalar:
+    def add(self, total: Register, input: Register, weight: Register) -> Register:
         sign = "u" if self.codes == np.uint8 else "s"
         if self.device == "cuda":
             return ptx(f"dp4a.{sign}32.s32 $0, $1, $2, $3;", I32, 1, input, weight, total)[0]
@@ -114,4 +119,4 @@ class ByteDot(Dot):
         operands = [weight.handle, input.handle]
         packing = ir.Attribute.parse("#spirv.packed_vector_format<PackedVectorFormat4x8Bit>")
         dot = ir.Operation.create(name, [total.handle.type], operands, {"format": packing})
-        return total + Scalar(dot.result, I32)
+        return total + Register(dot.result, I32)

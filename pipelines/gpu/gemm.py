@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from netkiln.dialect import Window
-from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.memory import LANES, Buffer, all_of, below, clamped, guarded, lanes_for
 from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.sliding import inside_image
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Cell, GpuKernel, Shared, barrier, cells, thread_id
-from netkiln.pipelines.scalar import Index, Scalar, index
-from netkiln.pipelines.summation import summing
 from netkiln.support import Shape
 
 NO_WINDOW = Window(())
@@ -99,7 +99,7 @@ class GemmKernel(GpuKernel):
 
         # The loads are carried around the loop, or a compiler would move them down to their use.
         count, terms = tiling.mr * tiling.nr, tiling.depth // tiling.slices
-        held = [*[Scalar.constant(0, dot.sums)] * count, *ahead]
+        held = [*[Register.constant(0, dot.sums)] * count, *ahead]
         for step in summing(steps, held, terms=terms, block=SUMMED_IN_A_ROW, others=len(ahead)):
             held[:count] = self._multiplied(shared + step % tiling.stages * stage, held[:count])
             if ahead and tiling.stages == 1:
@@ -117,9 +117,9 @@ class GemmKernel(GpuKernel):
 
     def _fetch(
         self, input: Buffer, weights: Buffer, number: Index, row: Index, column: Index, step: Index
-    ) -> list[Scalar]:
+    ) -> list[Register]:
         """The thread's part of a step's tiles. Past the end of the depth, it is zeros."""
-        first, fetched = step * self.tiling.depth, list[Scalar]()
+        first, fetched = step * self.tiling.depth, list[Register]()
         for cell in self._input_cells():
             fetched += self._gather(
                 input, number, row + cell.row, first + cell.column * LANES, cell
@@ -128,7 +128,7 @@ class GemmKernel(GpuKernel):
             fetched += self._weights(weights, number, first + cell.row, column, cell)
         return fetched
 
-    def _stash(self, stage: Shared, fetched: list[Scalar]) -> None:
+    def _stash(self, stage: Shared, fetched: list[Register]) -> None:
         dot, tiling, values = self.dot, self.tiling, iter(fetched)
         input_pitch, weight_pitch = dot.pitches(tiling)
         for cell in self._input_cells():
@@ -151,12 +151,12 @@ class GemmKernel(GpuKernel):
 
     def _gather(
         self, input: Buffer, number: Index, row: Index, word: Index, cell: Cell
-    ) -> list[Scalar]:
+    ) -> list[Register]:
         """A granule of one row of the convolution's matrix, which is never built."""
         product, dot, axes = self.product, self.dot, self.product.window.axes
         batch, *pixel = unravel(clamped(row, product.rows, self.tiling.rows), product.pixels)
         origin = [axis.input_at(position, 0) for axis, position in zip(axes, pixel, strict=True)]
-        run, read = dot.longest_run(product.channels), list[Scalar]()
+        run, read = dot.longest_run(product.channels), list[Register]()
         for start in range(0, LANES * dot.packed, run):
             depth = index(word * dot.packed + start)
             *tap, channel = unravel(depth, (*product.window.size, product.channels))
@@ -170,8 +170,8 @@ class GemmKernel(GpuKernel):
 
     def _weights(
         self, weights: Buffer, number: Index, word: Index, first_column: Index, cell: Cell
-    ) -> list[Scalar]:
-        columns, words = self.product.columns, list[Scalar]()
+    ) -> list[Register]:
+        columns, words = self.product.columns, list[Register]()
         lanes, conditions = (
             lanes_for(columns),
             (cell.exists, below(word, weights.shape[1], self._round)),
@@ -180,10 +180,10 @@ class GemmKernel(GpuKernel):
             column = first_column + cell.column * LANES + start
             column = clamped(column, columns, self.tiling.columns, lanes)
             load = partial(weights.words, weights[number, word, column * self.dot.packed], lanes)
-            words += guarded(conditions, load, [Scalar.constant(0, self.dot.word)] * lanes)
+            words += guarded(conditions, load, [Register.constant(0, self.dot.word)] * lanes)
         return words
 
-    def _multiplied(self, stage: Shared, sums: list[Scalar]) -> list[Scalar]:
+    def _multiplied(self, stage: Shared, sums: list[Register]) -> list[Register]:
         dot, tiling = self.dot, self.tiling
         (input_pitch, weight_pitch), length = dot.pitches(tiling), tiling.depth // tiling.slices
         slice, thread = self._slice_and_thread()
@@ -195,19 +195,19 @@ class GemmKernel(GpuKernel):
             )
         return sums
 
-    def _slice_and_thread(self) -> tuple[Index, Scalar]:
+    def _slice_and_thread(self) -> tuple[Index, Register]:
         thread, size = thread_id(), self.tiling.threads_per_slice
         return (thread // size, thread % size) if self.tiling.slices > 1 else (0, thread)
 
-    def _own(self, sums: list[Scalar]) -> Iterator[tuple[Cell, Sequence[Scalar]]]:
+    def _own(self, sums: list[Register]) -> Iterator[tuple[Cell, Sequence[Register]]]:
         """The thread's sums, granule by granule."""
         rows, columns = self.dot.places(self.tiling, self._slice_and_thread()[1])
         places = (Cell(row, column, None) for row in rows for column in columns)
         return ((cell, sums[n * LANES : (n + 1) * LANES]) for n, cell in enumerate(places))
 
     def _across_slices(
-        self, shared: Shared, sums: list[Scalar]
-    ) -> Iterator[tuple[Cell, Sequence[Scalar]]]:
+        self, shared: Shared, sums: list[Register]
+    ) -> Iterator[tuple[Cell, Sequence[Register]]]:
         tiling, pitch = self.tiling, self.tiling.columns // LANES
 
         def place(slice: Index, cell: Cell) -> Index:
@@ -219,13 +219,13 @@ class GemmKernel(GpuKernel):
         barrier()
         for cell in cells(tiling.rows, pitch, self.threads):
             cell = cell._replace(row=cell.row % tiling.rows)
-            totals = [Scalar.constant(0, self.dot.sums)] * LANES
+            totals = [Register.constant(0, self.dot.sums)] * LANES
             for slice in loop(tiling.slices, carrying=totals):
                 terms = (word.bitcast(self.dot.sums) for word in shared.load(place(slice, cell)))
-                totals[:] = map(Scalar.__add__, totals, terms)
+                totals[:] = map(Register.__add__, totals, terms)
             yield cell, totals
 
-    def _runs(self, job: Sequence[Index], cell: Cell, sums: Sequence[Scalar]) -> Iterator[Run]:
+    def _runs(self, job: Sequence[Index], cell: Cell, sums: Sequence[Register]) -> Iterator[Run]:
         """The sums of one split lie below those of the one before."""
         (number, split, row_tile, column_tile), product, tiling = job, self.product, self.tiling
         matrix = split if product.side_by_side else split * product.count + number

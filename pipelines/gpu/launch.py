@@ -5,7 +5,7 @@ from functools import partial
 
 from netkiln.artifact.record import Device
 from netkiln.dialect.bindings import ir
-from netkiln.pipelines.control_flow import when
+from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
 from netkiln.pipelines.gpu.memory import Buffer, below

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netkiln.dialect.ops.reductions import Reduction, identity
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
 from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.emit.register import Index, Register, combine, where
+from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.formulas import singles
 from netkiln.pipelines.gpu.memory import Buffer, all_of, below, clamped
 from netkiln.pipelines.gpu.output import Output
 from netkiln.pipelines.gpu.workgroup import GpuKernel, Team, thread_id
-from netkiln.pipelines.scalar import Index, Scalar, combine, where
-from netkiln.pipelines.summation import summing
 
 
 class Line(NamedTuple):
@@ -22,14 +22,14 @@ class Line(NamedTuple):
     input: Buffer
     outer: Index
     inner: Index
-    exists: Scalar | None  # None if it does for every team
+    exists: Register | None  # None if it does for every team
     team: Team
 
     def reduce(
-        self, kind: Reduction, terms: Callable[[Scalar], Sequence[Scalar]], count: int = 1
-    ) -> list[Scalar]:
+        self, kind: Reduction, terms: Callable[[Register], Sequence[Register]], count: int = 1
+    ) -> list[Register]:
         """Combines each of the `count` terms that an element gives, over the line."""
-        neutral = Scalar.constant(identity(kind, self.input.dtype), self.input.dtype)
+        neutral = Register.constant(identity(kind, self.input.dtype), self.input.dtype)
         totals = [neutral] * count
         for step in summing(self._steps, totals, terms=int(kind == "sum")):
             _, x, exists = self._element(step)
@@ -38,7 +38,7 @@ class Line(NamedTuple):
                 totals[at] = combine(kind, totals[at], term)
         return self.team.all_reduce(kind, totals)
 
-    def map_into(self, output: Output, function: Callable[[Scalar], Scalar]) -> None:
+    def map_into(self, output: Output, function: Callable[[Register], Register]) -> None:
         for step in loop(self._steps):
             position, x, exists = self._element(step)
             number = ravel([self.outer, position, self.inner], self.input.shape)
@@ -48,7 +48,7 @@ class Line(NamedTuple):
     def _steps(self) -> int:
         return ceil_div(self.input.shape[1], self.team.size)
 
-    def _element(self, step: Index) -> tuple[Index, Scalar, Scalar | None]:
+    def _element(self, step: Index) -> tuple[Index, Register, Register | None]:
         place = step * self.team.size + self.team.member, self.input.shape[1], self.team.size
         position = clamped(*place)
         (x,) = self.input.load(self.input[self.outer, position, self.inner])

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from netkiln.dialect.bindings import ir, memref, stream, vector
 from netkiln.dialect.types import element_type
-from netkiln.pipelines.control_flow import when
+from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.indexing import unravel
 from netkiln.pipelines.emit.kernel import entry_block
+from netkiln.pipelines.emit.register import I32, Index, Register, index, signless
 from netkiln.pipelines.emit.strides import Strided
-from netkiln.pipelines.scalar import I32, Index, Scalar, index, signless
 from netkiln.support import DType, Shape, TensorSpec
 
 LANES = 4  # 32-bit words in the widest load
@@ -57,19 +57,19 @@ class Buffer:
         """Rows are numbered through all axes but the last."""
         return self[*unravel(row, self.shape[:-1]), channel]
 
-    def load(self, at: Index, count: int = 1) -> list[Scalar]:
+    def load(self, at: Index, count: int = 1) -> list[Register]:
         if self._has_granules(count):
             return read_granule(self._as(self.dtype, count), at // count, self.dtype)
         return [x for n in range(count) for x in self.load(at + n * self.layout.strides[-1])]
 
-    def store(self, at: Index, values: Sequence[Scalar]) -> None:
+    def store(self, at: Index, values: Sequence[Register]) -> None:
         if self._has_granules(count := len(values)):
             write_granule(self._as(self.dtype, count), at // count, values)
         else:
             for n, value in enumerate(values):
                 self.store(at + n * self.layout.strides[-1], [value])
 
-    def words(self, at: Index, count: int) -> list[Scalar]:
+    def words(self, at: Index, count: int) -> list[Register]:
         """As `load`, but narrow integers come packed in `count` words."""
         packed = WORD_BYTES // self.dtype.itemsize
         if packed == 1:
@@ -100,10 +100,10 @@ class Buffer:
 
 
 def guarded(
-    conditions: Sequence[Scalar | None],
-    load: Callable[[], list[Scalar]],
-    otherwise: Sequence[Scalar],
-) -> list[Scalar]:
+    conditions: Sequence[Register | None],
+    load: Callable[[], list[Register]],
+    otherwise: Sequence[Register],
+) -> list[Register]:
     """Loads only if all the conditions hold."""
     values = list(otherwise)
     with when(all_of(*conditions), carrying=values):
@@ -111,13 +111,13 @@ def guarded(
     return values
 
 
-def all_of(*conditions: Scalar | None) -> Scalar | None:
+def all_of(*conditions: Register | None) -> Register | None:
     """None stands for a condition that always holds."""
     present = [condition for condition in conditions if condition is not None]
     return functools.reduce(operator.and_, present) if present else None
 
 
-def below(position: Index, extent: int, step: int) -> Scalar | None:
+def below(position: Index, extent: int, step: int) -> Register | None:
     """For a position in a range that is rounded up to whole steps."""
     return index(position) < extent if extent % step else None
 
@@ -132,14 +132,14 @@ def granule_type(dtype: DType, lanes: int) -> ir.Type:
     return element if lanes == 1 else ir.VectorType.get([lanes], element)
 
 
-def read_granule(memory: ir.Value, at: Index, dtype: DType) -> list[Scalar]:
+def read_granule(memory: ir.Value, at: Index, dtype: DType) -> list[Register]:
     granule = memref.load(memory, [index(at).handle])
     if not isinstance(granule.type, ir.VectorType):
-        return [Scalar(granule, dtype)]
-    return [Scalar(vector.extract(granule, [], [n]), dtype) for n in range(*granule.type.shape)]
+        return [Register(granule, dtype)]
+    return [Register(vector.extract(granule, [], [n]), dtype) for n in range(*granule.type.shape)]
 
 
-def write_granule(memory: ir.Value, at: Index, values: Sequence[Scalar]) -> None:
+def write_granule(memory: ir.Value, at: Index, values: Sequence[Register]) -> None:
     handles, type = [value.handle for value in values], memory.type.element_type
     granule = handles[0] if len(handles) == 1 else vector.from_elements(type, handles)
     memref.store(granule, memory, [index(at).handle])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netkiln.pipelines.control_flow import when
+from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.epilogue import Epilogue
+from netkiln.pipelines.emit.register import Index, Register
 from netkiln.pipelines.gpu.memory import Buffer
-from netkiln.pipelines.scalar import Index, Scalar
 
 
 class Run(NamedTuple):
@@ -15,8 +15,8 @@ class Run(NamedTuple):
 
     row: Index
     channel: Index
-    computed: Sequence[Scalar | None]
-    is_wanted: Scalar | None = None  # None if they always are
+    computed: Sequence[Register | None]
+    is_wanted: Register | None = None  # None if they always are
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Output:
             with when(run.is_wanted):
                 self.result.store(self.result.in_row(run.row, run.channel), results)
 
-    def store_element(self, number: Index, computed: Scalar, is_wanted: Scalar | None) -> None:
+    def store_element(self, number: Index, computed: Register, is_wanted: Register | None) -> None:
         """Elements are numbered in row-major order."""
         channels = self.result.shape[-1]
         self.store(Run(number // channels, number % channels, [computed], is_wanted))

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from netkiln.dialect.bindings import ir, llvm
-from netkiln.pipelines.scalar import F32, I32, Scalar
+from netkiln.pipelines.emit.register import F32, I32, Register
 from netkiln.support import DType
 
 
 def ptx(
-    text: str, dtype: DType, results: int, *operands: Scalar, is_collective: bool = False
-) -> list[Scalar]:
+    text: str, dtype: DType, results: int, *operands: Register, is_collective: bool = False
+) -> list[Register]:
     """A collective instruction has side effects, so that it is not moved into a branch."""
     register = {F32: "f", I32: "r", None: ""}
     constraints = [f"={register[dtype]}"] * results + [register[x.dtype] for x in operands]
-    element = Scalar.constant(0, dtype).handle.type
+    element = Register.constant(0, dtype).handle.type
     type = element if results == 1 else llvm.StructType.get_literal([element] * results)
     handles = [x.handle for x in operands]
     made = llvm.InlineAsmOp(
@@ -22,4 +22,4 @@ def ptx(
     parts: Sequence[ir.Value] = (
         [made] if results == 1 else [llvm.extractvalue(element, made, [n]) for n in range(results)]
     )
-    return [Scalar(part, dtype) for part in parts]
+    return [Register(part, dtype) for part in parts]

@@ -9,15 +9,15 @@ from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Grid
+from netkiln.pipelines.emit.register import F32, I32, Index, Register, combine, fma, index
+from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.gpu.memory import Buffer, all_of, below, clamped, guarded, lanes_for
 from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.workgroup import GpuKernel, thread_id
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar, combine, fma, index
-from netkiln.pipelines.summation import summing
 from netkiln.support import Shape
 
 
-def inside_image(window: Window, place: Sequence[Index], image: Shape) -> Scalar | None:
+def inside_image(window: Window, place: Sequence[Index], image: Shape) -> Register | None:
     """For a cell of the window. Only an edge with padding can be crossed."""
     conditions = []
     for axis, position, extent in zip(window.axes, map(index, place), image, strict=True):
@@ -66,14 +66,14 @@ class SlidingKernel(PixelKernel):
     window: Window
 
     def taps(
-        self, input: Buffer, place: Run, padding: float, totals: list[Scalar], terms: int
-    ) -> Iterator[tuple[Index, list[Scalar], Scalar | None]]:
+        self, input: Buffer, place: Run, padding: float, totals: list[Register], terms: int
+    ) -> Iterator[tuple[Index, list[Register], Register | None]]:
         """Loops over the window, giving each tap, its inputs, and whether it is in the image.
 
         A tap adds `terms` terms to each total. That is 0 if the totals are no sums.
         """
         batch, *pixel = unravel(place.row, self.shape[:-1])
-        outside = [Scalar.constant(padding, input.dtype)] * self.lanes
+        outside = [Register.constant(padding, input.dtype)] * self.lanes
         for tap in summing(math.prod(self.window.size), totals, terms=terms):
             along = zip(self.window.axes, pixel, unravel(tap, self.window.size), strict=True)
             cell = [axis.input_at(position, offset) for axis, position, offset in along]
@@ -96,14 +96,14 @@ class DepthwiseKernel(SlidingKernel):
 
     def emit(self, job: Index, *, input: Buffer, filter: Buffer, output: Output) -> None:
         place = self.place(job)
-        sums = [Scalar.constant(0, F32 if input.dtype == F32 else I32)] * self.lanes
+        sums = [Register.constant(0, F32 if input.dtype == F32 else I32)] * self.lanes
         for tap, inputs, _ in self.taps(input, place, self.zero_point, sums, terms=1):
             sums[:] = map(
                 self._add, sums, inputs, filter.load(filter[tap, place.channel], self.lanes)
             )
         output.store(place._replace(computed=sums))
 
-    def _add(self, total: Scalar, x: Scalar, weight: Scalar) -> Scalar:
+    def _add(self, total: Register, x: Register, weight: Register) -> Register:
         if total.dtype == F32:
             return fma(x, weight, total)
         return total + (x.convert(I32) - self.zero_point) * weight.convert(I32)
@@ -120,12 +120,12 @@ class PoolKernel(SlidingKernel):
 
     def emit(self, job: Index, *, input: Buffer, output: Output) -> None:
         place, neutral = self.place(job), identity(self.reduction, input.dtype)
-        totals = [Scalar.constant(neutral, input.dtype)] * self.lanes
-        totals += [Scalar.constant(0, F32)] * self.mean  # counts the cells
+        totals = [Register.constant(neutral, input.dtype)] * self.lanes
+        totals += [Register.constant(0, F32)] * self.mean  # counts the cells
         terms = int(self.reduction == "sum")
         for _, inputs, inside in self.taps(input, place, neutral, totals, terms):
             if self.mean:
-                inputs.append(Scalar.constant(1, F32) if inside is None else inside.convert(F32))
+                inputs.append(Register.constant(1, F32) if inside is None else inside.convert(F32))
             totals[:] = (
                 combine(self.reduction, *pair) for pair in zip(totals, inputs, strict=True)
             )

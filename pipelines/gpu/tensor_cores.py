@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from netkiln.pipelines.emit.register import F32, I32, Index, Register
 from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.memory import LANES
 from netkiln.pipelines.gpu.ptx import ptx
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import WARP, Shared
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar
 
 _QUAD = 4  # threads of a warp that share a row of a tensor core's tile
 
@@ -25,7 +25,7 @@ class TensorCoreDot(Dot):
     precision: Literal["f16", "bf16"]
     packed, held, word, stride = 2, 2, I32, _QUAD * LANES
 
-    def next_word(self, read: Iterator[Scalar]) -> Scalar:
+    def next_word(self, read: Iterator[Register]) -> Register:
         rounding = f"cvt.rn.{self.precision}x2.f32 $0, $2, $1;"
         return ptx(rounding, I32, 1, next(read), next(read))[0]
 
@@ -41,18 +41,23 @@ class TensorCoreDot(Dot):
     def weight_row(self, step: Index) -> Index:
         return step // self.stride * self.stride + step % LANES * _QUAD + step // LANES % _QUAD
 
-    def places(self, tiling: Tiling, thread: Scalar) -> tuple[list[Index], list[Index]]:
+    def places(self, tiling: Tiling, thread: Register) -> tuple[list[Index], list[Index]]:
         first_row, first_column = self._corner(tiling, thread)
         rows = [first_row + thread % WARP // _QUAD + n * WARP // _QUAD for n in range(tiling.mr)]
         return [*rows], [first_column + thread % _QUAD * 2 + n for n in range(2)]
 
-    def _corner(self, tiling: Tiling, thread: Scalar) -> tuple[Index, Index]:
+    def _corner(self, tiling: Tiling, thread: Register) -> tuple[Index, Index]:
         """The first row and granule of the thread's warp."""
         warp, across = thread // WARP, tiling.columns // (_QUAD * tiling.nr)
         return warp // across * (WARP // _QUAD * tiling.mr), warp % across * (WARP // _QUAD)
 
     def multiply(
-        self, tiling: Tiling, thread: Scalar, inputs: Shared, weights: Shared, sums: list[Scalar]
+        self,
+        tiling: Tiling,
+        thread: Register,
+        inputs: Shared,
+        weights: Shared,
+        sums: list[Register],
     ) -> None:
         (input_pitch, weight_pitch), member = self.pitches(tiling), thread % _QUAD
         lhs = [inputs.load(row * input_pitch + member) for row in self.places(tiling, thread)[0]]
@@ -68,7 +73,7 @@ class TensorCoreDot(Dot):
                     for at, total in zip(held, totals, strict=True):
                         sums[at] = total
 
-    def _mma(self, a: list[Scalar], b: list[Scalar], c: list[Scalar]) -> list[Scalar]:
+    def _mma(self, a: list[Register], b: list[Register], c: list[Register]) -> list[Register]:
         name = f"mma.sync.aligned.m16n8k16.row.col.f32.{self.precision}.{self.precision}.f32"
         operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
         return ptx(f"{name} {operands};", F32, 4, *a, *b, *c, is_collective=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from netkiln.dialect.bindings import gpu, ir, memref
-from netkiln.pipelines.control_flow import loop, when
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.kernel import Kernel, entry_block
+from netkiln.pipelines.emit.register import F32, Index, Register, combine
 from netkiln.pipelines.gpu.memory import LANES, granule_type, read_granule, write_granule
-from netkiln.pipelines.scalar import F32, Index, Scalar, combine
 from netkiln.support import DType
 
 WARP = 32  # threads that NVIDIA's GPUs issue together, and the least that a product uses
@@ -23,8 +23,8 @@ class GpuKernel(Kernel):
     resident: int = field(default=0, kw_only=True)  # workgroups to a core, if it counts on some
 
 
-def thread_id() -> Scalar:
-    return Scalar(gpu.thread_id(gpu.Dimension.x))
+def thread_id() -> Register:
+    return Register(gpu.thread_id(gpu.Dimension.x))
 
 
 def barrier() -> None:
@@ -49,10 +49,10 @@ class Shared:
     def __add__(self, granules: Index) -> Self:
         return replace(self, start=self.start + granules)
 
-    def load(self, at: Index) -> list[Scalar]:
+    def load(self, at: Index) -> list[Register]:
         return read_granule(self.memory, self.start + at, self.word)
 
-    def store(self, at: Index, words: Sequence[Scalar]) -> None:
+    def store(self, at: Index, words: Sequence[Register]) -> None:
         write_granule(self.memory, self.start + at, words)
 
 
@@ -61,9 +61,9 @@ class Cell(NamedTuple):
 
     row: Index
     column: Index
-    exists: Scalar | None  # None if it does in every thread
+    exists: Register | None  # None if it does in every thread
 
-    def store(self, tile: Shared, at: Index, words: Sequence[Scalar]) -> None:
+    def store(self, tile: Shared, at: Index, words: Sequence[Register]) -> None:
         with when(self.exists):
             tile.store(at, words)
 
@@ -88,10 +88,10 @@ class Team:
     threads: int  # of the workgroup
 
     @property
-    def member(self) -> Scalar:
+    def member(self) -> Register:
         return thread_id() // self.stride % self.size
 
-    def all_reduce(self, kind: str, values: Sequence[Scalar]) -> list[Scalar]:
+    def all_reduce(self, kind: str, values: Sequence[Register]) -> list[Register]:
         """Combines each float over the team. All get the same bits, since all take one order."""
         results, thread, stride = list(values), thread_id(), self.stride
         shared = Shared.allocate(len(values) * self.threads, F32, lanes=1)

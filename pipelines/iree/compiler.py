@@ -15,6 +15,7 @@ from netkiln.artifact.checksums import sealed
 from netkiln.artifact.notes import append_notes
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import find_tool, ir, llvm
+from netkiln.dialect.walking import children
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
@@ -23,7 +24,6 @@ from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.pipelines.targets import Target
-from netkiln.pipelines.walking import children
 from netkiln.support import NetkilnError
 from netkiln.support.files import accessing
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import dtype_of, tensor_type
-from netkiln.pipelines.walking import nested
+from netkiln.dialect.walking import nested
 from netkiln.support import Array, TensorSpec
 
 

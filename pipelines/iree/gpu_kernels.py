@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator
 
 from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.types import dtype_of
+from netkiln.dialect.walking import nested
 from netkiln.pipelines.targets import GpuModel
-from netkiln.pipelines.walking import nested
 
 
 class MisalignedError(Exception):

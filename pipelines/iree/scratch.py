@@ -7,7 +7,7 @@ every page then faults again. A GPU's driver is slower still.
 from collections import Counter, defaultdict
 
 from netkiln.dialect.bindings import arith, ir, stream, util
-from netkiln.pipelines.scalar import index
+from netkiln.pipelines.emit.register import index
 
 KEPT = "kiln.kept"  # marks the allocation of an input or result that no caller sees
 _INTERNAL = "!stream.resource<transient>", "!stream.resource<staging>"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from netkiln.artifact.signature import staged_name
 from netkiln.dialect.bindings import ir, stream, util
+from netkiln.pipelines.emit.register import index
 from netkiln.pipelines.iree.scratch import KEPT
-from netkiln.pipelines.scalar import index
 
 
 class _Range(NamedTuple):

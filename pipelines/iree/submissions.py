@@ -1,7 +1,7 @@
 """Amends how a function submits its command buffers."""
 
 from netkiln.dialect.bindings import ir, stream, util
-from netkiln.pipelines.walking import nested
+from netkiln.dialect.walking import nested
 
 
 def record_copies_anew(module: ir.Module) -> None:

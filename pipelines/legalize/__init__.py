@@ -3,14 +3,16 @@
 from netkiln.artifact.record import Device
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import func, ir, passmanager
-from netkiln.pipelines.legalize import (
+from netkiln.dialect.walking import operations
+from netkiln.pipelines.legalize import (  # noqa: F401 (importing one registers its lowerings)
     contractions,
+    control,
+    detection,
     elementwise,
     indexing,
     movement,
     quantized,
     reductions,
-    regions,
     sequential,
     transformers,
 )
@@ -23,20 +25,6 @@ from netkiln.pipelines.legalize.state import lower_state
 from netkiln.pipelines.legalize.vulkan import VULKAN
 from netkiln.pipelines.legalize.weights import EMBEDDING, Embedder
 from netkiln.pipelines.patterns import Patterns
-
-__all__ = [
-    "contractions",
-    "elementwise",
-    "indexing",
-    "legalize",
-    "movement",
-    "quantized",
-    "reductions",
-    "regions",
-    "sequential",
-    "transformers",
-]
-
 
 _LOWERINGS_FOR = {
     "cpu": LOWERINGS,
@@ -65,5 +53,5 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
 
 
 def _has_halves(function: func.FuncOp) -> bool:
-    operands = (operand for operation in function.entry_block for operand in operation.operands)
+    operands = (operand for operation in operations(function) for operand in operation.operands)
     return any(isinstance(operand.type.element_type, ir.F16Type) for operand in operands)

@@ -1,4 +1,4 @@
-"""Checks become `cf.assert`s after the computation, which is safe to finish on any input."""
+"""Checks become `cf.assert`s at the end of their block, which is safe to finish on any input."""
 
 import functools
 
@@ -8,12 +8,19 @@ from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, ops
 from netkiln.dialect.bindings import cf, func, ir
 from netkiln.dialect.locations import source_node
+from netkiln.dialect.walking import operations, tensor_blocks
 from netkiln.pipelines.legalize.loops import element_of
 
 
 def lower_checks(b: Builder, function: func.FuncOp) -> None:
+    for parent in function, *operations(function):
+        for block in tensor_blocks(parent):
+            _assert_at_end(b, block)
+
+
+def _assert_at_end(b: Builder, block: ir.Block) -> None:
     """One number says which check failed first, since each read from the device is a wait."""
-    *body, terminator = function.entry_block
+    *body, terminator = block
     checks = [operation for operation in body if operation.operation.name == ops.Check.mnemonic]
     if not checks:
         return

@@ -5,16 +5,16 @@ from typing import TypeAlias
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.contractions import Convolving, Multiplying, Spreading
+from netkiln.pipelines.emit.register import Register
 from netkiln.pipelines.legalize.loops import loop_variables, sum_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.reductions import windowed_read
 from netkiln.pipelines.passes.decomposition import transposed_as_convolution
-from netkiln.pipelines.scalar import Scalar
 from netkiln.support import DType, TensorSpec
 from netkiln.support.dtypes import accumulator_dtype
 
 # Takes the sum so far, an element of each factor, and one of each `per_channel` vector.
-Step: TypeAlias = Callable[..., Scalar]
+Step: TypeAlias = Callable[..., Register]
 
 LOWERINGS.on(Spreading)(transposed_as_convolution)
 

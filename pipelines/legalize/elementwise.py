@@ -1,11 +1,11 @@
 """Elementwise ops: one `linalg.generic` each, which IREE fuses."""
 
 from netkiln.dialect import Builder, Value, ops
+from netkiln.pipelines.emit.register import F64
 from netkiln.pipelines.formulas import formula_of, needs_float32
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.legalize.remainder import lower_fmod
-from netkiln.pipelines.scalar import F64
 from netkiln.support import require
 
 LOWERINGS.on(ops.Fmod)(lower_fmod)

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import ir, util
+from netkiln.dialect.walking import operations
 
 AT_LOAD = "kiln.at_load"
 
@@ -12,7 +13,7 @@ def hoist_to_load(program: Program) -> None:
     """Entry points share the results."""
     symbols: dict[Hashable, str] = {}
     for function in program.functions:
-        for operation in [op for op in function.entry_block if AT_LOAD in op.attributes]:
+        for operation in [op for op in operations(function) if AT_LOAD in op.attributes]:
             del operation.attributes[AT_LOAD]
             sources = [operation, *(operand.owner for operand in operation.operands)]
             key = tuple((op.result.type, *dict(op.attributes).values()) for op in sources)

@@ -2,11 +2,11 @@
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import I64, Register, combine
+from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
-from netkiln.pipelines.scalar import I64, Scalar, combine
-from netkiln.pipelines.summation import summing
 from netkiln.support.dtypes import accumulator_dtype, widest_dtype
 
 
@@ -15,7 +15,7 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
     result, first, last = op.infer(), op.axis, op.axis + op.indices.rank
     table = in_memory(b, op.table)
 
-    def look_up(position: Scalar) -> Scalar:
+    def look_up(position: Register) -> Register:
         before = [loop_position(axis) for axis in range(first)]
         after = [loop_position(axis) for axis in range(last, len(result.shape))]
         row = within(position, op.table.shape[op.axis] - 1)
@@ -31,9 +31,9 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
     if not x.size:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
 
-    def reduce(start: Scalar, stop: Scalar) -> Scalar:
+    def reduce(start: Register, stop: Register) -> Register:
         column = [loop_position(axis) for axis in range(1, x.rank)]
-        total = [Scalar.constant(identity(op.kind, wide), wide)]
+        total = [Register.constant(identity(op.kind, wide), wide)]
         first = within(start, x.shape[0])
         last = within(stop, x.shape[0]).maximum(first)
         blocked = summing(last, total, start=first, most=x.shape[0])
@@ -45,7 +45,7 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
     return map_over(b, result, [(op.starts, segment), (op.stops, segment)], reduce)
 
 
-def within(position: Scalar, last: int) -> Scalar:
+def within(position: Register, last: int) -> Register:
     """An index from 0 to `last`. IREE does not check reads."""
     wide = position.convert(widest_dtype(position.dtype or I64))
     return wide.maximum(0).minimum(last).convert(I64).convert(None)

@@ -7,10 +7,10 @@ from typing import TypeAlias
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import affine, ir, linalg, tensor
 from netkiln.dialect.ops.checks import with_size
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.pipelines.emit.summation import BLOCK, summing
 from netkiln.pipelines.legalize.lowering import Legalizer, empty, in_memory, unwrap, wrap
-from netkiln.pipelines.scalar import Index, Scalar, index
-from netkiln.pipelines.summation import BLOCK, summing
 from netkiln.support import Shape, TensorSpec, is_float
 
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
@@ -25,14 +25,14 @@ def loop_variables(count: int, first: int = 0) -> list[ir.AffineExpr]:
 
 
 def map_over(
-    b: Builder, result: TensorSpec, reads: Sequence[Read], body: Callable[..., Scalar]
+    b: Builder, result: TensorSpec, reads: Sequence[Read], body: Callable[..., Register]
 ) -> Value:
     """`result[i...] = body(*elements)`."""
     return _generic(b, result, reads, empty(result), 0, lambda _, *elements: body(*elements))
 
 
 def map_elements(
-    b: Builder, result: TensorSpec, *operands: Value, body: Callable[..., Scalar]
+    b: Builder, result: TensorSpec, *operands: Value, body: Callable[..., Register]
 ) -> Value:
     """As `map_over`, for operands that broadcast to the result."""
     rank = len(result.shape)
@@ -52,7 +52,7 @@ def reduce_over(
     *,
     loops: int,
     initial: float,
-    step: Callable[..., Scalar],
+    step: Callable[..., Register],
 ) -> Value:
     """`result[i...] = step(result[i...], *elements)`, over `loops` further loops."""
     if isinstance(b, Legalizer) and b.reduces_in_body:
@@ -66,7 +66,7 @@ def sum_over(
     reads: Sequence[Read],
     *,
     loops: int,
-    step: Callable[..., Scalar],
+    step: Callable[..., Register],
 ) -> Value:
     """As `reduce_over`, for a `step` that adds a term. A long float sum is taken in blocks."""
     *window, depth = _extents(reads, len(result.shape), loops)
@@ -104,14 +104,14 @@ def _reduce_in_body(
     reads: Sequence[Read],
     loops: int,
     initial: float,
-    step: Callable[..., Scalar],
+    step: Callable[..., Register],
     *,
     is_sum: bool = False,
 ) -> Value:
     """Each element's loops are `scf.for`s, with the running result in a register."""
     stored, rank = [(in_memory(b, v), list(map(_affine, at))) for v, at in reads], len(result.shape)
 
-    def nest(place: list[Index], extents: Sequence[int], total: list[Scalar]) -> Scalar:
+    def nest(place: list[Index], extents: Sequence[int], total: list[Register]) -> Register:
         if extents:
             count, *inner = extents
             blocked = summing(count, total, terms=math.prod(inner))
@@ -122,20 +122,20 @@ def _reduce_in_body(
             total[0] = step(total[0], *elements)
         return total[0]
 
-    def element() -> Scalar:
-        total = [Scalar.constant(initial, result.dtype)]
+    def element() -> Register:
+        total = [Register.constant(initial, result.dtype)]
         return nest([*map(loop_position, range(rank))], _extents(stored, rank, loops), total)
 
     return map_over(b, result, [], element)
 
 
-def _applied(subscript: ir.AffineExpr, place: Sequence[Index]) -> Scalar:
+def _applied(subscript: ir.AffineExpr, place: Sequence[Index]) -> Register:
     map = ir.AffineMap.get(len(place), 0, [subscript])
-    return Scalar(affine.apply(map, [index(position).handle for position in place]))
+    return Register(affine.apply(map, [index(position).handle for position in place]))
 
 
 def filled(spec: TensorSpec, number: float) -> ir.Value:
-    return linalg.fill(Scalar.constant(number, spec.dtype).handle, outs=[empty(spec)])
+    return linalg.fill(Register.constant(number, spec.dtype).handle, outs=[empty(spec)])
 
 
 def extent_of(b: Builder, shape: Shape, like: Value) -> Value:
@@ -144,15 +144,15 @@ def extent_of(b: Builder, shape: Shape, like: Value) -> Value:
     return wrap(b, empty(spec), spec)
 
 
-def loop_position(axis: int) -> Scalar:
+def loop_position(axis: int) -> Register:
     """Within a body: the current index along an axis of the result."""
-    return Scalar(linalg.IndexOp(axis).result)
+    return Register(linalg.IndexOp(axis).result)
 
 
-def element_of(value: Value, subscripts: Sequence[Index]) -> Scalar:
+def element_of(value: Value, subscripts: Sequence[Index]) -> Register:
     """Within a body: reads a value that is `in_memory`. The position must be in bounds."""
     positions = [index(subscript).handle for subscript in subscripts]
-    return Scalar(tensor.extract(unwrap(value), positions), value.dtype)
+    return Register(tensor.extract(unwrap(value), positions), value.dtype)
 
 
 def _generic(
@@ -161,7 +161,7 @@ def _generic(
     reads: Sequence[Read],
     destination: ir.Value,
     reductions: int,
-    body: Callable[..., Scalar],
+    body: Callable[..., Register],
 ) -> Value:
     rank = len(result.shape)
     subscripts = [*(subscripts for _, subscripts in reads), loop_variables(rank)]
@@ -172,7 +172,7 @@ def _generic(
     block = generic.regions[0].blocks.append(*(v.type.element_type for v in generic.operands))
     dtypes = [*(value.dtype for value, _ in reads), result.dtype]
     with ir.InsertionPoint(block):
-        *elements, current = map(Scalar, block.arguments, dtypes)
+        *elements, current = map(Register, block.arguments, dtypes)
         linalg.yield_([body(current, *elements).handle])
     return wrap(b, generic.result, result)
 

@@ -1,10 +1,12 @@
 """What every lowering is written with."""
 
+from collections.abc import Sequence
+
 from netkiln.dialect import Builder, Op, Value
 from netkiln.dialect.bindings import builtin, flow, ir, tensor
 from netkiln.dialect.types import element_type, tensor_type
+from netkiln.pipelines.emit.register import signless
 from netkiln.pipelines.patterns import Patterns
-from netkiln.pipelines.scalar import signless
 from netkiln.support import Array, TensorSpec
 
 LOWERINGS: Patterns[Builder] = Patterns()
@@ -23,18 +25,18 @@ class Legalizer(Builder):
         self._lowerings = lowerings
         self.reduces_in_body = reduces_in_body  # with `scf.for`, not with linalg's own loops
 
-    def create(self, op: Op, result: TensorSpec) -> Value:
+    def create(self, op: Op, specs: list[TensorSpec]) -> Sequence[Value]:
         if not op.operands:
-            return super().create(op, result)
+            return super().create(op, specs)
         lowered = self._lowerings.replacement(self, op)
         assert lowered is not None, f"{op.mnemonic} has no lowering"
         return lowered
 
 
 @LOWERINGS.on(Op)
-def fold_first(b: Builder, op: Op) -> Value | None:
+def fold_first(b: Builder, op: Op) -> Sequence[Value] | None:
     """Lets the lowerings assume an op that is neither trivial nor empty."""
-    return b.fold(op, op.infer())
+    return b.fold(op, op.infer_all())
 
 
 def signless_type(spec: TensorSpec) -> ir.Type:

@@ -4,9 +4,9 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import ir, tensor
 from netkiln.dialect.layout import inverse, reordering
 from netkiln.dialect.ops.checks import with_size
+from netkiln.pipelines.emit.register import Register
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory, signless_type, unwrap, wrap
-from netkiln.pipelines.scalar import Scalar
 from netkiln.support import TensorSpec
 
 _MOST_PARTS = 256  # each merge lists them again
@@ -57,7 +57,7 @@ def lower_broadcast(b: Builder, op: ops.Broadcast) -> Value:
     return map_elements(b, op.infer(), op.input, body=_copy)
 
 
-def _copy(element: Scalar) -> Scalar:
+def _copy(element: Register) -> Register:
     return element
 
 
@@ -89,7 +89,7 @@ def lower_pad(b: Builder, op: ops.Pad) -> Value:
         return b.full(result.shape, op.fill, result.dtype)
     if _is_padded(unwrap(op.input)):
         return _pad_by_joining(b, op)
-    fill = Scalar.constant(op.fill, result.dtype)
+    fill = Register.constant(op.fill, result.dtype)
     pad = tensor.PadOp(signless_type(result), unwrap(op.input), [], [], op.before, op.after)
     with ir.InsertionPoint(pad.region.blocks.append(*[ir.IndexType.get()] * op.input.rank)):
         tensor.yield_(fill.handle)

@@ -4,9 +4,9 @@ from typing import Any
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.quantized import Accumulating
+from netkiln.pipelines.emit.register import I32, Number, Register
 from netkiln.pipelines.legalize.contractions import convolve, multiply
 from netkiln.pipelines.legalize.lowering import LOWERINGS
-from netkiln.pipelines.scalar import I32, Number, Scalar
 
 
 @LOWERINGS.on(ops.QuantizedConv)
@@ -22,7 +22,7 @@ def lower_matmul(b: Builder, op: ops.QuantizedMatmul) -> Value:
 def _accumulation(b: Builder, op: Accumulating) -> dict[str, Any]:
     zeros = op.weight_zero_points
 
-    def step(total: Scalar, x: Scalar, weight: Scalar, zero: Number = zeros[0]) -> Scalar:
+    def step(total: Register, x: Register, weight: Register, zero: Number = zeros[0]) -> Register:
         return total + (x.convert(I32) - op.input_zero_point) * (weight.convert(I32) - zero)
 
     return {"step": step, "per_channel": [b.constant(zeros, I32)] if len(set(zeros)) > 1 else []}

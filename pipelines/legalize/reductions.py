@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
+from netkiln.pipelines.emit.register import combine
 from netkiln.pipelines.legalize.loops import (
     Read,
     Subscripts,
@@ -18,7 +19,6 @@ from netkiln.pipelines.legalize.loops import (
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.rounds import reduce_in_rounds
 from netkiln.pipelines.passes.layouts import request_channels_last
-from netkiln.pipelines.scalar import combine
 from netkiln.support import TensorSpec, is_float
 from netkiln.support.dtypes import accumulator_dtype
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import math
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import Register, where
 from netkiln.pipelines.legalize.loops import map_elements
 from netkiln.pipelines.legalize.lowering import in_memory
-from netkiln.pipelines.scalar import Scalar, where
 from netkiln.support.dtypes import accumulator_dtype, signed_dtype
 
 
@@ -18,7 +18,7 @@ def lower_fmod(b: Builder, op: ops.Fmod) -> Value:
     return b.cast(in_memory(b, map_elements(b, lhs.spec, lhs, rhs, body=_fmod)), op.lhs.dtype)
 
 
-def _fmod(lhs: Scalar, rhs: Scalar) -> Scalar:
+def _fmod(lhs: Register, rhs: Register) -> Register:
     """Long division of the significands, by as many bits at a time as an integer has to spare."""
     assert lhs.dtype is not None
     format, word = np.finfo(lhs.dtype), signed_dtype(lhs.dtype)
@@ -37,7 +37,7 @@ def _fmod(lhs: Scalar, rhs: Scalar) -> Scalar:
     return where((x >= infinity) | (y > infinity) | y.equals(0), np.nan, remainder)
 
 
-def _parts(magnitude: Scalar, fraction_bits: int) -> tuple[Scalar, Scalar]:
+def _parts(magnitude: Register, fraction_bits: int) -> tuple[Register, Register]:
     """The biased exponent and the whole significand. A subnormal number has the exponent 1."""
     exponent = (magnitude >> fraction_bits).maximum(1)
     return exponent, magnitude - ((exponent - 1) << fraction_bits)

@@ -7,7 +7,7 @@ import math
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
-from netkiln.pipelines.summation import BLOCK
+from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.support.dtypes import accumulator_dtype
 
 _LANES = 16, 8, 4

@@ -14,11 +14,11 @@ from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import exact_dtype, identity
+from netkiln.pipelines.emit.register import Register, combine
+from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.legalize.loops import filled
 from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
-from netkiln.pipelines.scalar import Scalar, combine
-from netkiln.pipelines.summation import BLOCK
 from netkiln.support import TensorSpec
 
 _MOST_KEPT = 64  # by IREE's top-k, which holds them on its stack and passes over all for each input
@@ -30,7 +30,7 @@ def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
     x = b.cast(op.input, exact_dtype(op.input.dtype))
     totals = filled(TensorSpec(with_size(x.shape, op.axis), x.dtype), 0)
     attributes = {"dimension": _INTEGER(op.axis), "inclusive": _BOOLEAN(True)}
-    sums, _ = _create("scan", [x], [empty(x.spec), totals], attributes, Scalar.__add__)
+    sums, _ = _create("scan", [x], [empty(x.spec), totals], attributes, Register.__add__)
     return b.cast(wrap(b, sums, x.spec), op.input.dtype)
 
 
@@ -72,7 +72,7 @@ def _create(
     inputs: Sequence[Value],
     outputs: Sequence[ir.Value],
     attributes: dict[str, ir.Attribute],
-    body: Callable[[Scalar, Scalar], Scalar],
+    body: Callable[[Register, Register], Register],
 ) -> list[ir.Value]:
     """The dialect has no Python builders. A body takes two elements of the first input's type."""
     operands, types = [*map(unwrap, inputs), *outputs], [output.type for output in outputs]
@@ -81,6 +81,6 @@ def _create(
     )
     block = operation.regions[0].blocks.append(*[operands[0].type.element_type] * 2)
     with ir.InsertionPoint(block):
-        result = body(*(Scalar(argument, inputs[0].dtype) for argument in block.arguments))
+        result = body(*(Register(argument, inputs[0].dtype) for argument in block.arguments))
         ir.Operation.create("iree_linalg_ext.yield", operands=[result.handle])
     return list(operation.results)

@@ -3,6 +3,7 @@
 from netkiln.dialect.bindings import builtin, func, ir
 from netkiln.dialect.program import NAME_ATTRIBUTES, update_function_type
 from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.legalize.lowering import cast_to, signless_type
 
 
@@ -17,7 +18,7 @@ def lower_signature(function: func.FuncOp) -> None:
             with ir.InsertionPoint.at_block_begin(block):
                 cast = builtin.unrealized_conversion_cast([declared], [argument])
             argument.replace_all_uses_except(cast, cast.owner.operation)
-    terminator = block.operations[len(block.operations) - 1]
+    terminator = terminator_of(block)
     with ir.InsertionPoint(terminator):
         for position, result in enumerate(terminator.operands):
             terminator.operands[position] = cast_to(result, signless_type(spec_of(result.type)))

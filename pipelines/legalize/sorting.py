@@ -6,14 +6,14 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import I32, Index, Register, index, where
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
 from netkiln.pipelines.legalize.lowering import in_memory
-from netkiln.pipelines.scalar import I32, Index, Scalar, index, where
 from netkiln.support import Kind, TensorSpec
 
 
-def beats(op: ops.TopK, lhs: Scalar, rhs: Scalar) -> Scalar:
+def beats(op: ops.TopK, lhs: Register, rhs: Register) -> Register:
     better = lhs > rhs if op.largest else lhs < rhs
     return better | (lhs.is_nan() & ~rhs.is_nan()) if lhs.kind is Kind.FLOAT else better
 
@@ -26,11 +26,11 @@ class _Rows:
         self._place: list[Index] = [loop_position(axis) for axis in range(x.rank)]
         self.own = index(self._place[op.axis])
 
-    def element(self, tensor: Value, position: Index) -> Scalar:
+    def element(self, tensor: Value, position: Index) -> Register:
         axis = self._op.axis
         return element_of(tensor, [*self._place[:axis], position, *self._place[axis + 1 :]])
 
-    def precedes(self, first: Index, second: Index) -> Scalar:
+    def precedes(self, first: Index, second: Index) -> Register:
         lhs, rhs = self.element(self._x, first), self.element(self._x, second)
         return beats(self._op, lhs, rhs) | (
             ~beats(self._op, rhs, lhs) & (index(first) < index(second))
@@ -41,10 +41,10 @@ def top_k_by_search(b: Builder, op: ops.TopK) -> Value:
     """Each round finds the first element that follows the last round's."""
     x, extent, winners = in_memory(b, op.input), op.input.shape[op.axis], list[Value]()
 
-    def next_winner() -> Scalar:
+    def next_winner() -> Register:
         rows = _Rows(op, x)
         last = rows.element(winners[-1], 0).convert(None) if winners else None
-        state = [index(0), Scalar.constant(False, np.dtype(bool))]
+        state = [index(0), Register.constant(False, np.dtype(bool))]
         for at in loop(extent, carrying=state):
             best, found = state
             wins = ~found | rows.precedes(at, best)
@@ -69,16 +69,16 @@ def top_k_by_sorting(b: Builder, op: ops.TopK) -> Value:
     return b.cast(b.slice(order, op.axis, 0, op.k), np.int64)
 
 
-def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Scalar:
+def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Register:
     """Bisects for how many of the elements before this one come from the left of its two runs."""
     rows, extent = _Rows(op, x), x.shape[op.axis]
     left = rows.own // (2 * run) * (2 * run)
     right, end = ((left + runs * run).minimum(extent) for runs in (1, 2))
 
-    def position(at: Scalar) -> Scalar:
+    def position(at: Register) -> Register:
         return rows.element(order, at.maximum(0).minimum(extent - 1)).convert(None)
 
-    def rival(at: Scalar) -> Scalar:
+    def rival(at: Register) -> Register:
         """Where the right run has got to, if the left one has got to `at`."""
         return right + rows.own - at
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import I64, Register, combine, where
+from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.legalize.elementwise import lower_elementwise
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_elements
 from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.pipelines.legalize.parallel import PARALLEL
 from netkiln.pipelines.patterns import Patterns
-from netkiln.pipelines.scalar import I64, Scalar, combine, where
-from netkiln.pipelines.summation import summing
 from netkiln.support import require
 
 VULKAN = Patterns(PARALLEL)
@@ -33,7 +33,7 @@ def scatter_by_gathering(b: Builder, op: ops.Scatter) -> Value:
     )
     indices, updates = in_memory(b, op.indices), in_memory(b, op.updates)
 
-    def updated(original: Scalar) -> Scalar:
+    def updated(original: Register) -> Register:
         row, *column = map(loop_position, range(op.target.rank))
         element = [original]
         blocked = summing(indices.size, element)

@@ -5,11 +5,11 @@ import numpy as np
 from netkiln.artifact.parameters import SCOPE, key_of
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.bindings import arith, ir, util
+from netkiln.pipelines.emit.register import F32, signless
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.loops import loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import signless_type, wrap
 from netkiln.pipelines.patterns import Patterns
-from netkiln.pipelines.scalar import F32, signless
 from netkiln.support import Array, NetkilnError, TensorSpec
 
 _MOST_INLINED_BYTES = 256  # by IREE into a dispatch, which then needs the contents

@@ -21,8 +21,7 @@ Move: TypeAlias = Callable[[Value], Value]
 
 
 def sink_dequantize(program: Program) -> None:
-    with program.editing() as builder:
-        CODES.apply_once(program, builder)
+    CODES.apply_once(program)
 
 
 @CODES.on(ops.Reshape, ops.Transpose, ops.LayoutTransform, ops.Slice)

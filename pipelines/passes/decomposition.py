@@ -18,8 +18,7 @@ DECOMPOSITION: Patterns[Builder] = Patterns()
 
 
 def decompose(program: Program) -> None:
-    with program.editing() as builder:
-        DECOMPOSITION.apply_once(program, builder)
+    DECOMPOSITION.apply_once(program)
 
 
 @DECOMPOSITION.on(Spreading)

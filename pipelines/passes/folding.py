@@ -1,5 +1,7 @@
 """Constant folding, and each op's own simplifications."""
 
+from collections.abc import Sequence
+
 from netkiln.dialect import Builder, Op, Program, Value
 from netkiln.pipelines.patterns import Patterns
 
@@ -7,10 +9,9 @@ FOLDING: Patterns[Builder] = Patterns()
 
 
 def fold(program: Program) -> None:
-    with program.editing() as builder:
-        FOLDING.apply_greedily(program, builder)
+    FOLDING.apply_greedily(program)
 
 
 @FOLDING.on(Op)
-def fold_op(b: Builder, op: Op) -> Value | None:
-    return b.fold(op, op.infer())
+def fold_op(b: Builder, op: Op) -> Sequence[Value] | None:
+    return b.fold(op, op.infer_all())

@@ -18,8 +18,7 @@ FUSION = Patterns(FOLDING)
 
 
 def fuse(program: Program) -> None:
-    with program.editing() as builder:
-        FUSION.apply_greedily(program, builder)
+    FUSION.apply_greedily(program)
 
 
 class _OpenProduct(NamedTuple):

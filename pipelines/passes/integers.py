@@ -24,9 +24,8 @@ _SCALE_ROUNDING = 1e-6  # a bias's stored scale is a rounded product of two othe
 
 
 def form_integer_ops(program: Program) -> None:
-    with program.editing() as builder:
-        REQUANTIZED.apply_once(program, builder)
-        DEQUANTIZED.apply_once(program, builder)
+    REQUANTIZED.apply_once(program)
+    DEQUANTIZED.apply_once(program)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ LAYOUTS = Patterns(FOLDING)
 
 
 def assign_layouts(program: Program) -> None:
-    with program.editing() as builder:
-        LAYOUTS.apply_greedily(program, builder)
+    LAYOUTS.apply_greedily(program)
 
 
 def in_preferred_layout(op: ops.Windowed) -> bool:

@@ -23,8 +23,7 @@ _HIDING = -1e30  # adding a score to a number this low leaves it as it is
 
 
 def recover_layers(program: Program) -> None:
-    with program.editing() as builder:
-        RECOVERY.apply_greedily(program, builder)
+    RECOVERY.apply_greedily(program)
 
 
 @RECOVERY.on(ops.Reshape)

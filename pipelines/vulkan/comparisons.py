@@ -9,7 +9,7 @@ import numpy as np
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.types import dtype_of
-from netkiln.pipelines.scalar import F32, F64, Scalar, where
+from netkiln.pipelines.emit.register import F32, F64, Register, where
 from netkiln.pipelines.vulkan.replacing import replace_each
 from netkiln.support.dtypes import signed_dtype
 
@@ -18,8 +18,8 @@ def compare_bits(program: Program) -> None:
     replace_each(program, (arith.CmpFOp, arith.MaximumFOp, arith.MinimumFOp), _by_bits)
 
 
-def _by_bits(operation: ir.OpView) -> Scalar:
-    lhs, rhs = (Scalar(x, dtype_of(x.type)) for x in operation.operands)
+def _by_bits(operation: ir.OpView) -> Register:
+    lhs, rhs = (Register(x, dtype_of(x.type)) for x in operation.operands)
     (left, left_is_nan), (right, right_is_nan) = _rank(lhs), _rank(rhs)
     if isinstance(operation, arith.CmpFOp):
         # The predicate's name is a letter for ordered or unordered, and then an integer's.
@@ -30,7 +30,7 @@ def _by_bits(operation: ir.OpView) -> Scalar:
     return where(left_is_nan | (wins & ~right_is_nan), lhs, rhs)
 
 
-def _rank(x: Scalar) -> tuple[Scalar, Scalar]:
+def _rank(x: Register) -> tuple[Register, Register]:
     """An integer that is ordered as the float is, and whether that is NaN."""
     wide = F64 if x.dtype == F64 else F32
     word = signed_dtype(wide)

@@ -2,7 +2,7 @@
 
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, ir
-from netkiln.pipelines.scalar import F32, I32, Scalar, where
+from netkiln.pipelines.emit.register import F32, I32, Register, where
 from netkiln.pipelines.vulkan.replacing import replace_each
 
 _FRACTION_BITS, _BIAS = 23, 127
@@ -15,13 +15,13 @@ def refine_divisions(program: Program) -> None:
     replace_each(program, (arith.DivFOp,), _refined)
 
 
-def _refined(division: ir.OpView) -> Scalar | None:
+def _refined(division: ir.OpView) -> Register | None:
     if not isinstance(division.result.type, ir.F32Type):
         return None
-    return _refined_quotient(*(Scalar(x, F32) for x in division.operands))
+    return _refined_quotient(*(Register(x, F32) for x in division.operands))
 
 
-def _refined_quotient(lhs: Scalar, rhs: Scalar) -> Scalar:
+def _refined_quotient(lhs: Register, rhs: Register) -> Register:
     """Divides the significands as integers, since drivers rearrange any float remainder."""
     (x_exponent, x), (y_exponent, y) = _parts(lhs), _parts(rhs)
     below_one = (x < y).convert(I32)
@@ -37,11 +37,11 @@ def _refined_quotient(lhs: Scalar, rhs: Scalar) -> Scalar:
     return where(normal, quotient, lhs / rhs)
 
 
-def _parts(number: Scalar) -> tuple[Scalar, Scalar]:
+def _parts(number: Register) -> tuple[Register, Register]:
     """The biased exponent, and the significand with its leading one."""
     bits = number.bitcast(I32)
     return (bits >> _FRACTION_BITS) & 0xFF, (bits & (_ONE - 1)) | _ONE
 
 
-def _is_normal(exponent: Scalar) -> Scalar:
+def _is_normal(exponent: Register) -> Register:
     return (exponent > 0) & (exponent < 0xFF)

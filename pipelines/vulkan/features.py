@@ -3,7 +3,7 @@
 from netkiln.artifact.record import LONG_LOOPS
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, ir, scf, stream, tensor
-from netkiln.pipelines.walking import children, nested
+from netkiln.dialect.walking import children, nested, operations, tensor_blocks
 
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")
 _FEATURES = {
@@ -25,8 +25,9 @@ def required_features(program: Program) -> tuple[str, ...]:
         if operation.operation.name in _PACKED_DOTS:
             features.add("shaderIntegerDotProduct")
     kernels = (op for op in program.module.body if isinstance(op, stream.ExecutableOp))
-    loop_nests = (op for function in program.functions for op in function.entry_block)
-    if any(_steps(dispatch) >= _MOST_SHORT_STEPS for dispatch in (*kernels, *loop_nests)):
+    loop_nests = (op for function in program.functions for op in operations(function))
+    dispatches = *kernels, *(op for op in loop_nests if not tensor_blocks(op))
+    if any(_steps(dispatch) >= _MOST_SHORT_STEPS for dispatch in dispatches):
         features.add(LONG_LOOPS)
     return tuple(sorted(features))
 

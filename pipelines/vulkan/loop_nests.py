@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import arith, flow, ir, linalg, passmanager, tensor, util
+from netkiln.dialect.bindings import arith, flow, ir, linalg, passmanager, scf, tensor, util
+from netkiln.dialect.walking import operations
 
 _FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
 
@@ -28,7 +29,7 @@ def _loop_nests(program: Program) -> list[ir.OpView]:
     return [
         operation
         for function in program.functions
-        for operation in function.entry_block
+        for operation in operations(function)
         if isinstance(operation, linalg.GenericOp)
     ]
 
@@ -51,5 +52,13 @@ def _is_computed(value: ir.Value) -> bool:
     views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
     while isinstance(value.owner, views):
         value = value.owner.operands[0]
-    stored = ir.Block, arith.ConstantOp, util.GlobalLoadOp, flow.TensorCloneOp
+    stored = (
+        ir.Block,
+        scf.ForOp,
+        scf.IfOp,
+        scf.WhileOp,
+        arith.ConstantOp,
+        util.GlobalLoadOp,
+        flow.TensorCloneOp,
+    )
     return not isinstance(value.owner, (*stored, tensor.EmptyOp))

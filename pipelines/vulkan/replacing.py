@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import ir
-from netkiln.pipelines.scalar import Scalar
-from netkiln.pipelines.walking import nested
+from netkiln.dialect.walking import nested
+from netkiln.pipelines.emit.register import Register
 
 
 def replace_each(
     program: Program,
     kinds: tuple[type[ir.OpView], ...],
-    replacement: Callable[[ir.OpView], Scalar | None],
+    replacement: Callable[[ir.OpView], Register | None],
 ) -> None:
     """What `replacement` emits is not visited again."""
     with program.editing():

@@ -11,8 +11,8 @@ import numpy as np
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, ir, math, scf
 from netkiln.dialect.types import dtype_of
-from netkiln.pipelines.control_flow import when
-from netkiln.pipelines.scalar import F32, F64, I32, Scalar, where
+from netkiln.pipelines.emit.control_flow import when
+from netkiln.pipelines.emit.register import F32, F64, I32, Register, where
 from netkiln.pipelines.vulkan.replacing import replace_each
 
 _LIFT = 48  # binary places
@@ -24,12 +24,12 @@ def emulate_subnormals(program: Program) -> None:
     replace_each(program, tuple(_EMULATIONS), _emulated)
 
 
-def _emulated(operation: ir.OpView) -> Scalar | None:
+def _emulated(operation: ir.OpView) -> Register | None:
     """The terms of a sum are left alone, since the test would take longer than they do."""
     types = [dtype_of(x.type) for x in (*operation.operands, operation.result)]
     if F32 not in types or np.float16 in types or _is_summed(operation):
         return None
-    *operands, result = map(Scalar, [*operation.operands, operation.clone().result], types)
+    *operands, result = map(Register, [*operation.operands, operation.clone().result], types)
     return _EMULATIONS[type(operation)](result, *operands)
 
 
@@ -37,46 +37,46 @@ def _is_summed(operation: ir.OpView) -> bool:
     return isinstance(operation.parent.opview, scf.ForOp) and bool(operation.parent.results)
 
 
-def _size(x: Scalar) -> Scalar:
+def _size(x: Register) -> Register:
     return x.bitcast(I32) & ~_SIGN
 
 
-def _is_below(x: Scalar, exponent: int) -> Scalar:
+def _is_below(x: Register, exponent: int) -> Register:
     return _size(x) < int(np.float32(2.0**exponent).view(I32))
 
 
-def _is_subnormal(x: Scalar) -> Scalar:
+def _is_subnormal(x: Register) -> Register:
     return _is_below(x, -126) & (_size(x) > 0)
 
 
-def _with_sign(size: Scalar, of: Scalar) -> Scalar:
+def _with_sign(size: Register, of: Register) -> Register:
     return (size | of.bitcast(I32) & _SIGN).bitcast(F32)
 
 
-def _lifted(x: Scalar) -> Scalar:
+def _lifted(x: Register) -> Register:
     """The exponent of a normal number grows as an integer, so that no driver can cancel it."""
     of_subnormal = (_size(x).convert(F32) * 2.0 ** (_LIFT - _LAST_PLACE)).bitcast(I32)
     return _with_sign(where(_is_below(x, -126), of_subnormal, _size(x) + (_LIFT << 23)), x)
 
 
-def _lowered(x: Scalar) -> Scalar:
+def _lowered(x: Register) -> Register:
     places = (_size(x).bitcast(F32) * 2.0 ** (_LAST_PLACE - _LIFT)).apply(math.roundeven)
     size = where(_is_below(x, _LIFT - 126), places.convert(I32), _size(x) - (_LIFT << 23))
     return where(_size(x) < int(np.float32(np.inf).view(I32)), _with_sign(size, x), x)
 
 
-def _sum(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+def _sum(result: Register, lhs: Register, rhs: Register) -> Register:
     is_tiny, held = _is_below(lhs, -100) & _is_below(rhs, -100), [result]
     with when(is_tiny & ((_size(lhs) | _size(rhs)) > 0), carrying=held):
         held[0] = _lowered(_lifted(lhs) + _lifted(rhs))
     return held[0]
 
 
-def _difference(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+def _difference(result: Register, lhs: Register, rhs: Register) -> Register:
     return _sum(result, lhs, (rhs.bitcast(I32) ^ _SIGN).bitcast(F32))
 
 
-def _product(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+def _product(result: Register, lhs: Register, rhs: Register) -> Register:
     is_first_smaller, held = _size(lhs) < _size(rhs), [result]
     small, large = where(is_first_smaller, lhs, rhs), where(is_first_smaller, rhs, lhs)
     with when(
@@ -86,7 +86,7 @@ def _product(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
     return held[0]
 
 
-def _quotient(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+def _quotient(result: Register, lhs: Register, rhs: Register) -> Register:
     underflows, held = _is_below(result, -126) & (_size(lhs) > 0), [result]
     with when(underflows | _is_subnormal(lhs) | _is_subnormal(rhs), carrying=held):
         # A dividend too large to lift gives an infinity here, or 0 if the divisor is one.
@@ -96,19 +96,19 @@ def _quotient(result: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
     return held[0]
 
 
-def _root(result: Scalar, x: Scalar) -> Scalar:
+def _root(result: Register, x: Register) -> Register:
     return where(_is_subnormal(x), _lifted(x).apply(math.sqrt) * 2.0 ** (-_LIFT // 2), result)
 
 
-def _widened(result: Scalar, x: Scalar) -> Scalar:
+def _widened(result: Register, x: Register) -> Register:
     return where(_is_subnormal(x), _lifted(x).convert(F64) * 2.0**-_LIFT, result)
 
 
-def _narrowed(result: Scalar, x: Scalar) -> Scalar:
+def _narrowed(result: Register, x: Register) -> Register:
     return where(_is_below(result, -126), _lowered((x * 2.0**_LIFT).convert(F32)), result)
 
 
-_EMULATIONS: dict[type, Callable[..., Scalar]] = {
+_EMULATIONS: dict[type, Callable[..., Register]] = {
     arith.AddFOp: _sum,
     arith.SubFOp: _difference,
     arith.MulFOp: _product,

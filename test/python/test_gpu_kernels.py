@@ -13,13 +13,13 @@ import netkiln
 from netkiln.artifact.notes import read_notes
 from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.kernel import entry_block
+from netkiln.pipelines.emit.register import F32, I16, I32
 from netkiln.pipelines.gpu import costs, tensor_cores
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
-from netkiln.pipelines.scalar import F32, I16, I32
 from netkiln.pipelines.targets import LARGE_NVIDIA
 from netkiln.runtime.devices import find_gpus
 from ptx_report import inner_loop, kernels_of

@@ -13,7 +13,7 @@ from netkiln.dialect import Window, ops
 from netkiln.dialect.bindings import vector
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.cpu import dots
-from netkiln.pipelines.scalar import I32, Scalar
+from netkiln.pipelines.emit.register import I32, Register
 from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
 from random_layers import RandomLayers, convolve
 from support import SEED, assert_same, build_model, slow
@@ -48,7 +48,7 @@ def spelled_out(name, like, *operands):
     for first in range(depth := count // lanes):
         # Picking comes first, since IREE extends the result of a `vector.bitcast` without its sign.
         x, w = (
-            Scalar(vector.shuffle(v.handle, v.handle, range(first, count, depth)), v.dtype)
+            Register(vector.shuffle(v.handle, v.handle, range(first, count, depth)), v.dtype)
             for v in (inputs, weights)
         )
         terms.append(x.convert(I32) * w.convert(I32))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
+from netkiln.dialect.ops.detection import CODE_WEIGHT_UNIT
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2 import quantization
 from netkiln.importers.caffe2.blobs import Blob, Int8

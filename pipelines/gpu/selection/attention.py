@@ -4,12 +4,12 @@ import math
 
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.fusion.builder import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.attention import AttentionKernel
 from netkiln.pipelines.gpu.builder import GpuBuilder, selects
 from netkiln.pipelines.gpu.memory import GRANULE_BYTES
-from netkiln.pipelines.summation import BLOCK
 
 # The threads, the size of a team and its queries. Those with more reuse come first.
 _SHAPES = (128, 8, 4), (128, 8, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)

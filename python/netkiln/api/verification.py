@@ -12,6 +12,7 @@ from netkiln.dialect import Program, evaluate
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.program import signature_of
+from netkiln.dialect.walking import reads
 from netkiln.pipelines import Options, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
@@ -92,18 +93,18 @@ class Verifier:
         names = signature_of(self.program.main).outputs
         returned = dict(zip(names, self._ops[-1].operands, strict=False))
         wanted = {returned[name] for name in outputs}
-        sources = (source_node(op) for op in self._ops[:-1] if op.result in wanted)
+        sources = (source_node(op) for op in self._ops[:-1] if wanted & {*op.results})
         return next(sources, "an input")
 
     def _first_difference(self, positions: Iterable[int]) -> tuple[int, str] | None:
         if not (positions := list(positions)):
             return None
         cut = self.program.cut_at(positions)
-        pairs = zip(
-            self.run_compiled(cut).values(), evaluate(cut, self.feeds).values(), strict=True
-        )
-        compared = zip(positions, (compare(*pair, self.tolerance) for pair in pairs), strict=True)
-        return next(((at, result.summary) for at, result in compared if not result.agrees), None)
+        actual, expected = self.run_compiled(cut), evaluate(cut, self.feeds)
+        for name, array in expected.items():
+            if not (result := compare(actual[name], array, self.tolerance)).agrees:
+                return int(name.partition(".")[0]), result.summary
+        return None
 
     @cached_property
     def _ops(self) -> list[ir.OpView]:
@@ -112,11 +113,11 @@ class Verifier:
     @cached_property
     def _shared_results(self) -> list[tuple[int, int]]:
         """The computing ops that are read outside their own node, each with its last reader."""
-        places = {op.result: at for at, op in enumerate(self._ops[:-1]) if len(op.operands)}
+        places = {x: at for at, op in enumerate(self._ops) if reads(op) for x in op.results}
         last_readers = {
             places[operand]: at
             for at, reader in enumerate(self._ops)
-            for operand in reader.operands
+            for operand in reads(reader)
             if operand in places and operand.owner.location != reader.location
         }
         updates = (at for at in last_readers if self._ops[at].name == "kiln.update")

@@ -21,7 +21,7 @@ def signless(dtype: DType) -> DType:
     return signed_dtype(dtype) if kind_of(dtype) is Kind.UNSIGNED else dtype
 
 
-class Scalar:
+class Register:
     """An SSA value that knows its signedness. A `dtype` of None is MLIR's `index`."""
 
     __array_ufunc__ = None
@@ -31,22 +31,22 @@ class Scalar:
         self.dtype = dtype
 
     @staticmethod
-    def constant(number: Any, dtype: DType | None = None) -> Scalar:
+    def constant(number: Any, dtype: DType | None = None) -> Register:
         if dtype is None:
-            return Scalar(arith.constant(ir.IndexType.get(), int(number)))
+            return Register(arith.constant(ir.IndexType.get(), int(number)))
         with np.errstate(over="ignore"):
             bits = np.array(number, dtype).view(signless(dtype)).item()
-        return Scalar(arith.constant(element_type(signless(dtype)), bits), dtype)
+        return Register(arith.constant(element_type(signless(dtype)), bits), dtype)
 
-    def splat(self, lanes: int) -> Scalar:
+    def splat(self, lanes: int) -> Register:
         lanes_type = ir.VectorType.get([lanes], self.handle.type)
-        return Scalar(vector.broadcast(lanes_type, self.handle), self.dtype)
+        return Register(vector.broadcast(lanes_type, self.handle), self.dtype)
 
-    def like(self, other: Number) -> Scalar:
+    def like(self, other: Number) -> Register:
         """Turns a Python number into a constant of this value's type."""
-        if isinstance(other, Scalar):
+        if isinstance(other, Register):
             return other
-        constant, own_type = Scalar.constant(other, self.dtype), self.handle.type
+        constant, own_type = Register.constant(other, self.dtype), self.handle.type
         return constant.splat(*own_type.shape) if isinstance(own_type, ir.VectorType) else constant
 
     @property
@@ -54,123 +54,123 @@ class Scalar:
         """Indices count as signed, and booleans as unsigned."""
         return Kind.UNSIGNED if self.dtype == BOOL else kind_of(self.dtype or I64)
 
-    def apply(self, create: Callable[..., ir.Value], *others: Number) -> Scalar:
+    def apply(self, create: Callable[..., ir.Value], *others: Number) -> Register:
         """Creates an op whose result has this value's type."""
-        return Scalar(create(self.handle, *(self.like(o).handle for o in others)), self.dtype)
+        return Register(create(self.handle, *(self.like(o).handle for o in others)), self.dtype)
 
-    def _by_kind(self, other: Number, *, f: Any = None, i: Any, u: Any = None) -> Scalar:
+    def _by_kind(self, other: Number, *, f: Any = None, i: Any, u: Any = None) -> Register:
         return self.apply({Kind.FLOAT: f, Kind.SIGNED: i, Kind.UNSIGNED: u or i}[self.kind], other)
 
     def _is_index_and(self, other: Number, number: int) -> bool:
-        return self.dtype is None and not isinstance(other, Scalar) and other == number
+        return self.dtype is None and not isinstance(other, Register) and other == number
 
-    def __add__(self, other: Number) -> Scalar:
+    def __add__(self, other: Number) -> Register:
         if self._is_index_and(other, 0):
             return self
         return self._by_kind(other, f=arith.addf, i=arith.addi)
 
-    def __mul__(self, other: Number) -> Scalar:
+    def __mul__(self, other: Number) -> Register:
         if self._is_index_and(other, 1):
             return self
         return self._by_kind(other, f=arith.mulf, i=arith.muli)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __sub__(self, other: Number) -> Scalar:
+    def __sub__(self, other: Number) -> Register:
         if self._is_index_and(other, 0):
             return self
         return self._by_kind(other, f=arith.subf, i=arith.subi)
 
-    def __rsub__(self, other: Number) -> Scalar:
+    def __rsub__(self, other: Number) -> Register:
         return self.like(other) - self
 
-    def __neg__(self) -> Scalar:
+    def __neg__(self) -> Register:
         return self.apply(arith.negf) if self.kind is Kind.FLOAT else 0 - self
 
-    def __truediv__(self, other: Number) -> Scalar:
+    def __truediv__(self, other: Number) -> Register:
         """Integers round toward zero."""
         return self._by_kind(other, f=arith.divf, i=arith.divsi, u=arith.divui)
 
-    def __rtruediv__(self, other: Number) -> Scalar:
+    def __rtruediv__(self, other: Number) -> Register:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Number) -> Scalar:
+    def __floordiv__(self, other: Number) -> Register:
         """For indices, which must not be negative."""
         assert self.dtype is None
         return self if self._is_index_and(other, 1) else self.apply(arith.divui, other)
 
-    def __mod__(self, other: Number) -> Scalar:
+    def __mod__(self, other: Number) -> Register:
         """Has the dividend's sign."""
         signed = arith.remui if self.dtype is None else arith.remsi
         return self._by_kind(other, i=signed, u=arith.remui)
 
-    def __lshift__(self, other: Number) -> Scalar:
+    def __lshift__(self, other: Number) -> Register:
         return self.apply(arith.shli, other)
 
-    def __rshift__(self, other: Number) -> Scalar:
+    def __rshift__(self, other: Number) -> Register:
         return self._by_kind(other, i=arith.shrsi, u=arith.shrui)
 
-    def __and__(self, other: Number) -> Scalar:
+    def __and__(self, other: Number) -> Register:
         return self.apply(arith.andi, other)
 
-    def __or__(self, other: Number) -> Scalar:
+    def __or__(self, other: Number) -> Register:
         return self.apply(arith.ori, other)
 
-    def __xor__(self, other: Number) -> Scalar:
+    def __xor__(self, other: Number) -> Register:
         return self.apply(arith.xori, other)
 
-    def __invert__(self) -> Scalar:
+    def __invert__(self) -> Register:
         assert self.dtype == BOOL
         return self ^ True
 
-    def compare(self, predicate: str, other: Number) -> Scalar:
+    def compare(self, predicate: str, other: Number) -> Register:
         """`predicate` is one of eq, ne, lt, le, gt and ge."""
         operands = self.handle, self.like(other).handle
         if self.kind is Kind.FLOAT:
             name = "UNE" if predicate == "ne" else f"O{predicate.upper()}"
-            return Scalar(arith.cmpf(arith.CmpFPredicate[name], *operands), BOOL)
+            return Register(arith.cmpf(arith.CmpFPredicate[name], *operands), BOOL)
         sign = "" if predicate in ("eq", "ne") else "s" if self.kind is Kind.SIGNED else "u"
-        return Scalar(arith.cmpi(arith.CmpIPredicate[sign + predicate], *operands), BOOL)
+        return Register(arith.cmpi(arith.CmpIPredicate[sign + predicate], *operands), BOOL)
 
-    def __lt__(self, other: Number) -> Scalar:
+    def __lt__(self, other: Number) -> Register:
         return self.compare("lt", other)
 
-    def __le__(self, other: Number) -> Scalar:
+    def __le__(self, other: Number) -> Register:
         return self.compare("le", other)
 
-    def __gt__(self, other: Number) -> Scalar:
+    def __gt__(self, other: Number) -> Register:
         return self.compare("gt", other)
 
-    def __ge__(self, other: Number) -> Scalar:
+    def __ge__(self, other: Number) -> Register:
         return self.compare("ge", other)
 
-    def equals(self, other: Number) -> Scalar:
+    def equals(self, other: Number) -> Register:
         return self.compare("eq", other)
 
-    def is_nan(self) -> Scalar:
+    def is_nan(self) -> Register:
         return self.compare("ne", self)
 
-    def maximum(self, other: Number) -> Scalar:
+    def maximum(self, other: Number) -> Register:
         return self._by_kind(other, f=arith.maximumf, i=arith.maxsi, u=arith.maxui)
 
-    def minimum(self, other: Number) -> Scalar:
+    def minimum(self, other: Number) -> Register:
         return self._by_kind(other, f=arith.minimumf, i=arith.minsi, u=arith.minui)
 
-    def clamp(self, low: float, high: float) -> Scalar:
+    def clamp(self, low: float, high: float) -> Register:
         """Keeps NaN. On x86 each bound is one instruction, where `maximumf` takes several."""
         x = self if low == -np.inf else where(self < low, low, self)
         return x if high == np.inf else where(x > high, high, x)
 
-    def convert(self, dtype: DType | None) -> Scalar:
+    def convert(self, dtype: DType | None) -> Register:
         """As C converts: a float must fit the integer type."""
         if dtype == BOOL:
             return self.compare("ne", 0)
         if self.dtype is None or dtype is None:
             result = ir.IndexType.get() if dtype is None else element_type(signless(dtype))
             cast = arith.index_castui if self.kind is Kind.UNSIGNED else arith.index_cast
-            return Scalar(cast(result, self.handle), dtype)
+            return Register(cast(result, self.handle), dtype)
         if signless(dtype) == signless(self.dtype):
-            return Scalar(self.handle, dtype)
+            return Register(self.handle, dtype)
         widens = bits_of(dtype) > bits_of(self.dtype)
         if self.kind is Kind.FLOAT:
             to_float = arith.extf if widens else arith.truncf
@@ -181,10 +181,10 @@ class Scalar:
         else:
             extend = arith.extsi if self.kind is Kind.SIGNED else arith.extui
             create = extend if widens else arith.trunci
-        return Scalar(create(self._type_with(dtype), self.handle), dtype)
+        return Register(create(self._type_with(dtype), self.handle), dtype)
 
-    def bitcast(self, dtype: DType) -> Scalar:
-        return Scalar(arith.bitcast(self._type_with(dtype), self.handle), dtype)
+    def bitcast(self, dtype: DType) -> Register:
+        return Register(arith.bitcast(self._type_with(dtype), self.handle), dtype)
 
     def _type_with(self, dtype: DType) -> ir.Type:
         element, own_type = element_type(signless(dtype)), self.handle.type
@@ -192,36 +192,36 @@ class Scalar:
         return ir.VectorType.get(own_type.shape, element) if is_vector else element
 
     def __bool__(self) -> bool:
-        raise TypeError("a Scalar has no truth value at compile time")
+        raise TypeError("a Register has no truth value at compile time")
 
 
-Number: TypeAlias = Scalar | float
-Index: TypeAlias = Scalar | int
+Number: TypeAlias = Register | float
+Index: TypeAlias = Register | int
 
 
-def index(position: Index) -> Scalar:
-    return position if isinstance(position, Scalar) else Scalar.constant(position)
+def index(position: Index) -> Register:
+    return position if isinstance(position, Register) else Register.constant(position)
 
 
-def where(condition: Scalar, chosen: Number, otherwise: Number) -> Scalar:
-    model = chosen if isinstance(chosen, Scalar) else otherwise
-    assert isinstance(model, Scalar)
+def where(condition: Register, chosen: Number, otherwise: Number) -> Register:
+    model = chosen if isinstance(chosen, Register) else otherwise
+    assert isinstance(model, Register)
     arms = model.like(chosen).handle, model.like(otherwise).handle
-    return Scalar(arith.select(condition.handle, *arms), model.dtype)
+    return Register(arith.select(condition.handle, *arms), model.dtype)
 
 
-def fma(lhs: Scalar, rhs: Number, addend: Number) -> Scalar:
+def fma(lhs: Register, rhs: Number, addend: Number) -> Register:
     is_vector = isinstance(lhs.handle.type, ir.VectorType)
     return lhs.apply(vector.fma if is_vector else math.fma, rhs, addend)
 
 
-def combine(kind: str, lhs: Scalar, rhs: Scalar) -> Scalar:
+def combine(kind: str, lhs: Register, rhs: Register) -> Register:
     """One step of a reduction or a scatter."""
-    steps: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    steps: dict[str, Callable[[Register, Register], Register]] = {
         "replace": lambda _, new: new,
-        "sum": Scalar.__add__,
-        "product": Scalar.__mul__,
-        "max": Scalar.maximum,
-        "min": Scalar.minimum,
+        "sum": Register.__add__,
+        "product": Register.__mul__,
+        "max": Register.maximum,
+        "min": Register.minimum,
     }
     return steps[kind](lhs, rhs)

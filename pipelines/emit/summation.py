@@ -12,8 +12,8 @@ sum takes more than `BLOCK` terms. The sums of blocks are the terms of the next 
 import math
 from collections.abc import Iterator
 
-from netkiln.pipelines.control_flow import loop
-from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import Index, Register, index
 from netkiln.support import Kind
 
 BLOCK = 256
@@ -21,7 +21,7 @@ BLOCK = 256
 
 def summing(
     stop: Index,
-    sums: list[Scalar],
+    sums: list[Register],
     *,
     start: Index = 0,
     most: int | None = None,
@@ -53,7 +53,7 @@ def summing(
             length = span if is_whole else index(stop - first).minimum(span)
             for step in summing(length, sums, most=span, terms=terms, block=block, others=others):
                 yield first + step
-        totals[:] = *map(Scalar.__add__, totals, sums[:summed]), *sums[summed:]
+        totals[:] = *map(Register.__add__, totals, sums[:summed]), *sums[summed:]
     sums[:] = totals
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from netkiln.dialect.bindings import ir, scf
-from netkiln.pipelines.scalar import Index, Scalar, index
+from netkiln.pipelines.emit.register import Index, Register, index
 
 
-def loop(stop: Index, *, start: Index = 0, carrying: list[Scalar] | None = None) -> Iterator[Index]:
+def loop(
+    stop: Index, *, start: Index = 0, carrying: list[Register] | None = None
+) -> Iterator[Index]:
     """`for i in loop(n)` emits an `scf.for`.
 
     The body updates the list `carrying` in place, and afterwards it holds the loop's results.
@@ -20,17 +22,17 @@ def loop(stop: Index, *, start: Index = 0, carrying: list[Scalar] | None = None)
     operation = scf.ForOp(*bounds, [value.handle for value in carried])
     with ir.InsertionPoint(operation.body):
         carried[:] = map(_rebound, carried, operation.inner_iter_args)
-        yield Scalar(operation.induction_variable)
+        yield Register(operation.induction_variable)
         scf.yield_([value.handle for value in carried])
     carried[:] = map(_rebound, carried, operation.results)
 
 
-def _rebound(value: Scalar, handle: ir.Value) -> Scalar:
-    return Scalar(handle, value.dtype)
+def _rebound(value: Register, handle: ir.Value) -> Register:
+    return Register(handle, value.dtype)
 
 
 @contextmanager
-def when(condition: Scalar | None, *, carrying: list[Scalar] | None = None) -> Iterator[None]:
+def when(condition: Register | None, *, carrying: list[Register] | None = None) -> Iterator[None]:
     """The body may update the list `carrying`, as that of a loop does. None always holds."""
     if condition is None:
         yield

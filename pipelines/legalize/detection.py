@@ -6,12 +6,12 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import math
-from netkiln.dialect.ops.regions import CODE_WEIGHT_UNIT
-from netkiln.pipelines.control_flow import loop
+from netkiln.dialect.ops.detection import CODE_WEIGHT_UNIT
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.register import F32, I32, Index, Register, index, where
 from netkiln.pipelines.legalize.indexing import within
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
-from netkiln.pipelines.scalar import F32, I32, Index, Scalar, index, where
 
 
 @LOWERINGS.on(ops.RoiAlign)
@@ -19,13 +19,13 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
     result = op.infer()
     op = op.replace(**{name: in_memory(b, value) for name, value in op.operands.items()})
 
-    def bin_sum() -> Scalar:
+    def bin_sum() -> Register:
         region, bin_row, bin_column, channel = map(loop_position, range(4))
         image = within(element_of(op.images, [region]), op.input.shape[0] - 1)
         counts = [
             element_of(op.samples, [region, axis]).maximum(0).convert(None) for axis in (0, 1)
         ]
-        total = [Scalar.constant(0, result.dtype)]
+        total = [Register.constant(0, result.dtype)]
         for row in loop(counts[0], carrying=total):
             rows = _neighbours(op, region, 0, bin_row, row)
             line = [total[0].like(0)]  # a sum of its own keeps more digits
@@ -46,8 +46,8 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
 
 
 def _neighbours(
-    op: ops.RoiAlign, region: Scalar, axis: int, number: Scalar, sample: Index
-) -> list[tuple[Scalar, Scalar]]:
+    op: ops.RoiAlign, region: Register, axis: int, number: Register, sample: Index
+) -> list[tuple[Register, Register]]:
     """Along one axis: the two pixels around a sample of a bin, with their weights."""
     extent = op.input.shape[1 + axis]
     corner, bin, count = (element_of(v, [region, axis]) for v in (op.corners, op.bins, op.samples))
@@ -63,5 +63,5 @@ def _neighbours(
     ]
 
 
-def _as_float(position: Scalar) -> Scalar:
+def _as_float(position: Register) -> Register:
     return position.convert(I32).convert(F32)
