@@ -188,7 +188,8 @@ class Builder:
     def _number(self, number: Array | float, dtype: DType) -> Value:
         with np.errstate(all="ignore"):
             array = np.asarray(number).astype(dtype)
-        require(is_float(dtype) or np.array_equal(array, number), f"{dtype} cannot hold {number}")
+        if not is_float(dtype) and not np.array_equal(array, number):
+            raise NetkilnError(f"{dtype} cannot hold {number}")
         return self.constant(array)
 
     abs = _emits(ops.Abs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import is_beside
 from netkiln.support import Array, DType, Shape, TensorSpec
 
 if TYPE_CHECKING:
@@ -62,10 +63,8 @@ class Value:
 
     @property
     def has_one_use(self) -> bool:
-        """A use in another block does not count: fusing into it could repeat work in a loop."""
-        uses, owner = list(islice(self.handle.uses, 2)), self.handle.owner
-        block = owner if isinstance(owner, ir.Block) else owner.operation.block
-        return len(uses) == 1 and bool(uses[0].owner.operation.block == block)
+        uses = list(islice(self.handle.uses, 2))
+        return len(uses) == 1 and is_beside(self.handle, uses[0].owner)
 
     def __repr__(self) -> str:
         return str(self.spec)

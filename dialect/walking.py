@@ -17,6 +17,12 @@ def is_dead(operation: ir.OpView) -> bool:
     return is_kiln(operation) and not any(True for x in operation.results for _ in x.uses)
 
 
+def is_beside(value: ir.Value, reader: ir.OpView) -> bool:
+    """Whether they are in one block. Fusing into another could repeat work in a loop."""
+    block = value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
+    return bool(reader.operation.block == block)
+
+
 def terminator_of(block: ir.Block) -> ir.OpView:
     return block.operations[len(block.operations) - 1]
 

@@ -1,6 +1,7 @@
 """From kiln IR to an artifact: graph passes, kernels, legalization and the IREE call."""
 
-from netkiln.pipelines.pipeline import STAGES, Options, compile_program, lower, named_passes
+from netkiln.pipelines.options import Options
+from netkiln.pipelines.pipeline import STAGES, compile_program, lower, named_passes
 from netkiln.pipelines.targets import Target
 
 __all__ = ["STAGES", "Options", "Target", "compile_program", "lower", "named_passes"]

@@ -1,8 +1,8 @@
 """The order of the passes."""
 
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -14,10 +14,11 @@ from netkiln.dialect.bindings import ir
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
-from netkiln.pipelines.fusion import select_kernels
+from netkiln.pipelines.fusion import BackEnd, emit_kernels, form_groups, prepare_kernels
 from netkiln.pipelines.gpu import GpuBackEnd
 from netkiln.pipelines.iree import MisalignedError, run_compiler
 from netkiln.pipelines.legalize import legalize
+from netkiln.pipelines.options import Options
 from netkiln.pipelines.passes import (
     assign_layouts,
     cse,
@@ -28,7 +29,6 @@ from netkiln.pipelines.passes import (
     recover_layers,
     sink_dequantize,
 )
-from netkiln.pipelines.targets import Precision, Target
 from netkiln.pipelines.vulkan import (
     compare_bits,
     emulate_subnormals,
@@ -49,6 +49,12 @@ _OPTIMIZE = (
     "assign-layouts",
     "cse",
 )
+_KERNELS = {
+    "prepare-kernels": prepare_kernels,
+    "form-groups": form_groups,
+    "emit-kernels": emit_kernels,
+}
+_BACK_ENDS: dict[str, type[CpuBackEnd | GpuBackEnd]] = {"cpu": CpuBackEnd, "gpu": GpuBackEnd}
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
 _FOR_VULKAN = ("emulate-subnormals", "refine-divisions", "compare-bits", "separate-loop-nests")
 _LEAST_THREADED_WORK = 5_000_000  # about 0.1 ms
@@ -58,18 +64,6 @@ STAGES = {
     "linalg": (*_OPTIMIZE, *_LEGALIZE),
     "kernels": (*_OPTIMIZE, "select-kernels", *_LEGALIZE, *_FOR_VULKAN),
 }
-
-
-@dataclass(frozen=True)
-class Options:
-    target: Target
-    tuned: bool = True
-    external_weights: bool = False
-    winograd: bool = True
-    input_layouts: Mapping[str, str] = field(default_factory=dict)
-    output_layouts: Mapping[str, str] = field(default_factory=dict)
-    precision: Precision = "f32"  # users cannot choose it until tensor cores have run on a GPU
-    misaligned: frozenset[str] = frozenset()  # kernels whose tensors IREE puts at odd offsets
 
 
 def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
@@ -83,7 +77,8 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "decompose": decompose,
         "fuse": fuse,
         "assign-layouts": assign_layouts,
-        "select-kernels": partial(_select_kernels, options=options),
+        **{name: partial(_with_back_end, options, [run]) for name, run in _KERNELS.items()},
+        "select-kernels": partial(_with_back_end, options, [*_KERNELS.values()]),
         "legalize": partial(
             legalize, device=options.target.device, external_weights=options.external_weights
         ),
@@ -94,13 +89,12 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
     }
 
 
-def _select_kernels(program: Program, options: Options) -> None:
-    target = options.target
-    if options.tuned and target.vectors:
-        cpu = CpuBackEnd(program, target.vectors, target.architecture, winograd=options.winograd)
-        select_kernels(program, cpu)
-    elif options.tuned and target.gpu:
-        select_kernels(program, GpuBackEnd(program, target, options.precision, options.misaligned))
+def _with_back_end(
+    options: Options, passes: Sequence[Callable[[Program, BackEnd], None]], program: Program
+) -> None:
+    if options.tuned and options.target.back_end:
+        for run in passes:
+            run(program, _BACK_ENDS[options.target.back_end](program, options))
 
 
 def lower(program: Program, stage: str, options: Options) -> Program:

@@ -45,8 +45,13 @@ class Target:
     architecture: str
     iree_flags: tuple[str, ...]
     features: tuple[str, ...] = ()  # of a CPU, as far as `Session` can check for them
-    vectors: VectorUnit | None = None  # for the CPU's kernels
-    gpu: GpuModel | None = None  # for the GPUs' kernels. With neither, IREE generates all code.
+    vectors: VectorUnit | None = None
+    gpu: GpuModel | None = None
+
+    @property
+    def back_end(self) -> Literal["cpu", "gpu"] | None:
+        """The one that the machine is described for. Without one, IREE generates all code."""
+        return "cpu" if self.vectors else "gpu" if self.gpu else None
 
     @staticmethod
     def named(name: str) -> "Target":

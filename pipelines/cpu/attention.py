@@ -36,9 +36,7 @@ class AttentionKernel(Kernel):
     zeroes_nan: bool
     mask_replaces: bool
 
-    @property
-    def name(self) -> str:
-        return "attention"
+    name = "attention"
 
     @property
     def jobs(self) -> Grid:

@@ -18,9 +18,7 @@ class ColumnSumKernel(Kernel):
     matrices: int
     blocks: ChannelBlocks
 
-    @property
-    def name(self) -> str:
-        return "column_sum"
+    name = "column_sum"
 
     @property
     def jobs(self) -> Grid:

@@ -49,9 +49,7 @@ class ExpansionKernel(Kernel):
     images: int
     bands: int
 
-    @property
-    def name(self) -> str:
-        return "pointwise_depthwise"
+    name = "pointwise_depthwise"
 
     @property
     def jobs(self) -> Grid:

@@ -67,9 +67,7 @@ class MatmulKernel(ProductKernel):
     side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
     summed_in_a_row: int = BLOCK
 
-    @property
-    def name(self) -> str:
-        return "matmul"
+    name = "matmul"
 
     def emit(
         self,

@@ -29,9 +29,7 @@ class RowKernel(Kernel):
 class MapKernel(RowKernel):
     """Nothing but an epilogue."""
 
-    @property
-    def name(self) -> str:
-        return "map"
+    name = "map"
 
     def emit(self, row: Index, *, output: Output) -> None:
         destination = output[row]
@@ -43,9 +41,7 @@ class MapKernel(RowKernel):
 class StandardizeKernel(RowKernel):
     epsilon: float
 
-    @property
-    def name(self) -> str:
-        return "layer_norm"
+    name = "layer_norm"
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
         """The second pass also finds what rounding took from the mean."""
@@ -71,9 +67,7 @@ class StandardizeKernel(RowKernel):
 class SoftmaxKernel(RowKernel):
     """The row's powers must fit in scratch memory."""
 
-    @property
-    def name(self) -> str:
-        return "softmax"
+    name = "softmax"
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
         largest, total, destination = self.filled(-math.inf), self.filled(0), output[row]

@@ -54,9 +54,7 @@ class SlidingKernel(Kernel):
 class DepthwiseKernel(SlidingKernel):
     """`filter` is [tap..., 1, channel]."""
 
-    @property
-    def name(self) -> str:
-        return "depthwise"
+    name = "depthwise"
 
     def emit(
         self, line: Index, part: Index, *, input: Buffer, filter: Buffer, output: Output

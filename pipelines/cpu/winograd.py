@@ -99,9 +99,7 @@ class TransformKernel(Kernel):
 
 @dataclass(frozen=True)
 class InputKernel(TransformKernel):
-    @property
-    def name(self) -> str:
-        return "winograd_input"
+    name = "winograd_input"
 
     def emit(
         self, tile: Index, block: Index, *, input: Buffer, padding: Buffer, output: Output
@@ -140,9 +138,7 @@ class InputKernel(TransformKernel):
 
 @dataclass(frozen=True)
 class OutputKernel(TransformKernel):
-    @property
-    def name(self) -> str:
-        return "winograd_output"
+    name = "winograd_output"
 
     def emit(
         self,
@@ -254,9 +250,7 @@ class FilterKernel(Kernel):
     steps: int
     width: int
 
-    @property
-    def name(self) -> str:
-        return "winograd_filter"
+    name = "winograd_filter"
 
     @property
     def jobs(self) -> Grid:

@@ -1,5 +1,8 @@
-"""Forms groups of ops, and replaces each by a call of a back end's kernel."""
+"""The three passes that turn ops into calls of a back end's kernels."""
 
-from netkiln.pipelines.fusion.outlining import select_kernels
+from netkiln.pipelines.fusion.back_end import BackEnd
+from netkiln.pipelines.fusion.emission import emit_kernels
+from netkiln.pipelines.fusion.grouping import form_groups
+from netkiln.pipelines.fusion.preparation import prepare_kernels
 
-__all__ = ["select_kernels"]
+__all__ = ["BackEnd", "emit_kernels", "form_groups", "prepare_kernels"]

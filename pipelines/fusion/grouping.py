@@ -1,14 +1,19 @@
-"""Decides which ops run together as one kernel: a head, and the elementwise ops that follow it."""
+"""Gathers the ops that run as one kernel into a `kiln.group`.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+A group is an anchor, such as a convolution, and its epilogue: the elementwise ops that follow it.
+Ops are visited in an order that only the graph decides, so the order of the text does not matter.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.bindings import ir
+from netkiln.dialect import Builder, Op, Program, Value, ops
+from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.types import spec_of
-from netkiln.dialect.walking import is_kiln
+from netkiln.dialect.walking import in_dataflow_order, is_beside, is_kiln, terminator_of
+from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.support import bits_of
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
@@ -18,22 +23,44 @@ _LEAST_MAPPED_CHANNELS = 8
 _LEAST_MAPPED_ELEMENTS = 1024
 
 
-@dataclass(frozen=True)
-class Group:
-    """Only the last of its values reaches memory."""
+def form_groups(program: Program, b: BackEnd) -> None:
+    with program.editing():
+        for function in program.functions:
+            for members, location in list(_Grouping(b, function).groups()):
+                with ir.InsertionPoint(members[-1].owner), location:
+                    _enclose(b, members)
+    program.erase_dead_code()
 
-    head: ir.Value | None
-    values: list[ir.Value]
+
+def _enclose(b: Builder, members: list[ir.Value]) -> None:
+    def body() -> list[Value]:
+        for member in members:
+            ir.InsertionPoint.current.insert(member.owner.detach_from_parent())
+        return [Value(members[-1], b)]
+
+    region = b.region(body)
+    with ir.InsertionPoint(region.block.owner):
+        group = b.emit(ops.Group(region))
+    members[-1].replace_all_uses_except(group.handle, terminator_of(region.block).operation)
 
 
-class Grouping:
-    def __init__(self, b: Builder, block: ir.Block, is_head: Callable[[Value], bool]) -> None:
-        self._values = {op.result: Value(op.result, b) for op in block if is_kiln(op)}
+class _Group(NamedTuple):
+    """Only its last member is read from outside. Without an anchor, it is all epilogue."""
+
+    anchor: ir.Value | None
+    members: list[ir.Value]
+
+
+class _Grouping:
+    def __init__(self, b: BackEnd, function: func.FuncOp) -> None:
+        self._b = b
+        loose = (op for op in in_dataflow_order(function) if _may_be_grouped(op))
+        self._values = {op.result: Value(op.result, b) for op in loose}
         self._order = {handle: position for position, handle in enumerate(self._values)}
-        self._heads = {handle for handle, value in self._values.items() if is_head(value)}
+        self._anchors = set(filter(self._has_kernel, self._values))
         self._taken: set[ir.Value] = set()
-        self.by_result: dict[ir.Value, Group] = {}
-        for handle in filter(self._heads.__contains__, self._values):
+        self._by_result: dict[ir.Value, _Group] = {}
+        for handle in filter(self._anchors.__contains__, self._values):
             self._add(handle, self._followers(handle))
         for handle, value in self._values.items():
             if self._is_free(handle, value) and self._is_worth_mapping(handle):
@@ -41,12 +68,44 @@ class Grouping:
                 if values and self._meets_kernels(values):
                     self._add(None, values)
 
-    def _add(self, head: ir.Value | None, values: list[ir.Value]) -> None:
+    def groups(self) -> Iterator[tuple[list[ir.Value], ir.Location]]:
+        """The members of each, in order, and the place in the model that it goes by."""
+        for result, (anchor, members) in self._by_result.items():
+            ordered = sorted([*members, *self._transposition(result)], key=self._order.__getitem__)
+            yield ordered, (anchor or result).location
+
+    def _has_kernel(self, handle: ir.Value) -> bool:
+        with handle.location:
+            return self._b.has_kernel(self._op(handle))
+
+    def _op(self, handle: ir.Value) -> Op:
+        op = self._values[handle].producer
+        assert op is not None
+        return op
+
+    def _add(self, anchor: ir.Value | None, values: list[ir.Value]) -> None:
         self._taken.update(values)
-        epilogue = values if head is None else values[1:]
-        earlier = [found for handle in epilogue for found in self._feeders(handle)]
-        self._taken.update(earlier)
-        self.by_result[values[-1]] = Group(head, [*earlier, *values])
+        epilogue = values if anchor is None else values[1:]
+        members = [found for handle in epilogue for found in self._feeders(handle)] + values
+        self._taken.update(members)
+        if anchor is not None and self._runs_within(source := anchor.owner.operands[0], anchor):
+            members += self._by_result.pop(source).members
+        self._by_result[values[-1]] = _Group(anchor, members)
+
+    def _runs_within(self, source: ir.Value, anchor: ir.Value) -> bool:
+        """Whether one kernel can run both the anchor and the group that gives its input."""
+        earlier = self._by_result.get(source)
+        if earlier is None or earlier.anchor is None or not self._values[source].has_one_use:
+            return False
+        pair = self._op(earlier.anchor), self._op(anchor)
+        return self._b.selection.call_for_pair(self._b, *pair) is not None
+
+    def _transposition(self, result: ir.Value) -> list[ir.Value]:
+        """A kernel can store its rows in any order, and so take over their transposition."""
+        match list(self._readers(result)):
+            case [ir.Value() as reader] if isinstance(op := self._op(reader), ops.Transpose):
+                return [reader] if op.permutation[-1] == op.input.rank - 1 else []
+        return []
 
     def _followers(self, first: ir.Value) -> list[ir.Value]:
         """The longest run from `first` on, of which nothing else reads any but the last value."""
@@ -69,7 +128,10 @@ class Grouping:
         return run[:best]
 
     def _readers(self, handle: ir.Value) -> Iterator[ir.Value | None]:
-        return (use.owner.result if is_kiln(use.owner) else None for use in handle.uses)
+        """None stands for one that can be in no group with it."""
+        for reader in (use.owner for use in handle.uses):
+            is_known = len(reader.results) == 1 and reader.result in self._values
+            yield reader.result if is_known and is_beside(handle, reader) else None
 
     def _is_free(self, handle: ir.Value, like: Value) -> bool:
         """Whether it could join an epilogue of this shape, and is in none yet."""
@@ -101,13 +163,13 @@ class Grouping:
         return any(spec_of(x.type).dtype == bool for x in outside)
 
     def _waits(self, reader: ir.Value, run: list[ir.Value]) -> bool:
-        """Whether it belongs to the epilogue of a later head."""
+        """Whether it belongs to the epilogue of a later anchor."""
         others = [operand for operand in reader.owner.operands if operand not in run]
         while others:
             value = self._values.get(operand := others.pop())
             if value is None or not value.has_one_use or operand in self._taken:
                 continue
-            if operand in self._heads:
+            if operand in self._anchors:
                 return value.shape == self._values[reader].shape
             if self._is_free(operand, self._values[reader]):
                 others += operand.owner.operands
@@ -140,6 +202,13 @@ class Grouping:
 
         readers = list(self._readers(values[-1]))
         is_input = (
-            r in self._heads and r.owner.operands[0] == values[-1] for r in readers if r is not None
+            r in self._anchors and r.owner.operands[0] == values[-1]
+            for r in readers
+            if r is not None
         )
         return any(is_input) or any(map(is_joining, [*readers, *values[0].owner.operands]))
+
+
+def _may_be_grouped(operation: ir.OpView) -> bool:
+    is_plain = is_kiln(operation) and len(operation.results) == 1 and not len(operation.regions)
+    return is_plain and operation.operation.parent.name != ops.Group.mnemonic

@@ -1,79 +1,87 @@
-"""Lets kernels write their results where a concatenation or a transposition would put them."""
+"""Lets kernels write their results where a concatenation of channels would put them."""
 
-from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
-from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.bindings import ir
-from netkiln.dialect.layout import inverse
-from netkiln.dialect.walking import is_kiln
+from netkiln.dialect import Value, ops
+from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import in_dataflow_order, is_beside
+from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.strides import Strided
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.support import TensorSpec
 
 
-class Place(NamedTuple):
-    """Some channels of a joined tensor."""
+class _Place(NamedTuple):
+    """The channels of a joined tensor from `channel` on."""
 
     whole: ir.Value
-    channel: int
+    channel: int = 0
 
 
-class Joins:
-    """Concatenations of channels, each nest of them in one tensor that is written part by part."""
+class Concatenations:
+    """Each nest of concatenations that has a group among its parts is one tensor.
 
-    def __init__(self, b: Builder, block: ir.Block, from_kernels: Container[ir.Value]) -> None:
+    A kernel writes each part in place, or else copies it there. Any other group's place is a tensor
+    of its own.
+    """
+
+    def __init__(self, b: BackEnd, function: func.FuncOp) -> None:
         self._b = b
         self._storage: dict[ir.Value, Value] = {}
-        self.places: dict[ir.Value, Place] = {}
-        self.parts: dict[ir.Value, list[Place | None]] = {}  # where each operand must be copied to
-        joins = self._find(block, from_kernels)
-        for handle, op in reversed(joins.items()):
-            whole, channel = self.places.setdefault(handle, Place(handle, 0))
-            self.parts[handle] = []
-            for part in op.lhs, op.rhs:
-                place = Place(whole, channel)
-                is_direct = part.handle not in self.places and (
-                    part.handle in joins or part.handle in from_kernels
-                )
-                if is_direct:
-                    self.places[part.handle] = place
-                self.parts[handle].append(None if is_direct else place)
-                channel += part.shape[-1]
+        self._places: dict[ir.Value, _Place] = {}
+        self._copies: dict[ir.Value, dict[int, _Place]] = {}  # by concatenation, then by operand
+        for operation in in_dataflow_order(function):
+            op = b.read(operation) if operation.name == ops.Concat.mnemonic else None
+            joins_channels = isinstance(op, ops.Concat) and op.axis == op.lhs.rank - 1
+            gains = joins_channels and any(
+                self._is_placeable(x, operation) for x in operation.operands
+            )
+            if gains and spec_of(operation.result.type).dtype in STORED_DTYPES:
+                self._copies[operation.result] = {}
+        for joined, copies in reversed(self._copies.items()):
+            whole, channel = self._places.setdefault(joined, _Place(joined))
+            for number, part in enumerate(joined.owner.operands):
+                if part not in self._places and self._is_placeable(part, joined.owner):
+                    self._places[part] = _Place(whole, channel)
+                else:
+                    copies[number] = _Place(whole, channel)
+                channel += part.type.shape[-1]
 
-    def _find(
-        self, block: ir.Block, from_kernels: Container[ir.Value]
-    ) -> dict[ir.Value, ops.Concat]:
-        joins: dict[ir.Value, ops.Concat] = {}
-        for operation in block:
-            op = self._b.read(operation) if operation.name == ops.Concat.mnemonic else None
-            if isinstance(op, ops.Concat) and op.axis == op.lhs.rank - 1:
-                gains = any(x in from_kernels or x in joins for x in operation.operands)
-                if gains and op.lhs.dtype in STORED_DTYPES:
-                    joins[operation.result] = op
-        return joins
+    def is_from_kernels(self, operation: ir.OpView) -> bool:
+        is_joined = any(result in self._copies for result in operation.results)
+        return is_joined or operation.name == ops.Group.mnemonic
 
-    def destination(self, place: Place, part: TensorSpec) -> Destination:
-        whole = Value(place.whole, self._b).spec
+    def _is_placeable(self, part: ir.Value, reader: ir.OpView) -> bool:
+        is_computed = isinstance(part, ir.OpResult) and self.is_from_kernels(part.owner)
+        return is_computed and is_beside(part, reader)
+
+    def destination(self, result: ir.Value) -> Destination:
+        return self._destination(self._place_of(result), spec_of(result.type))
+
+    def written(self, result: ir.Value, storage: Value) -> None:
+        self._storage[self._place_of(result).whole] = storage
+
+    def copy_parts(self, joined: ir.Value) -> None:
+        for number, place in self._copies[joined].items():
+            b, part = self._b, Value(joined.owner.operands[number], self._b)
+            epilogue, operands = Epilogue.leading_to(part, None, (), b.formula_of)
+            destination = self._destination(place, part.spec)
+            destination = replace(destination, epilogue=epilogue, epilogue_operands=operands)
+            self._storage[place.whole] = b.selection.call_map(b, destination)
+
+    def read(self, result: ir.Value) -> Value:
+        whole, channel = self._place_of(result)
+        if whole == result:
+            return self._storage[whole]
+        return self._b.slice(self._storage[whole], -1, channel, channel + result.type.shape[-1])
+
+    def _place_of(self, result: ir.Value) -> _Place:
+        return self._places.get(result, _Place(result))
+
+    def _destination(self, place: _Place, part: TensorSpec) -> Destination:
+        whole = spec_of(place.whole.type)
         layout = replace(Strided.dense(whole.shape), shape=part.shape, offset=place.channel)
         return Destination(whole, layout, self._storage.get(place.whole))
-
-    def written(self, place: Place, storage: Value) -> None:
-        self._storage[place.whole] = storage
-
-    def read(self, place: Place, part: TensorSpec) -> Value:
-        stop = place.channel + part.shape[-1]
-        return self._b.slice(self._storage[place.whole], -1, place.channel, stop)
-
-
-def transposed_destination(value: Value) -> tuple[Value, Destination] | None:
-    """If only a transposition of rows reads the value: its result, and how to write that."""
-    reader = next(iter(value.handle.uses)).owner
-    result = Value(reader.result, value.builder) if value.has_one_use and is_kiln(reader) else None
-    op = None if result is None else result.producer
-    if result is None or not isinstance(op, ops.Transpose) or op.permutation[-1] != value.rank - 1:
-        return None
-    layout = Strided.dense(result.shape).transposed(inverse(op.permutation))
-    return result, Destination(result.spec, layout)

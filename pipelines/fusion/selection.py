@@ -1,16 +1,17 @@
 """A back end's kernels, by the ops that they suit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from netkiln.dialect import Builder, Op, Value, ops
 from netkiln.pipelines.passes.layouts import in_preferred_layout
+from netkiln.pipelines.patterns import Patterns
 
-# Both take the back end's builder and the op. A call also takes the destination.
+# Both take the back end and the op. A call takes a destination after each op.
 Suits: TypeAlias = Callable[[Any, Any], object]
-Call: TypeAlias = Callable[[Any, Any, Any], Value]
+Call: TypeAlias = Callable[..., Value]
 F = TypeVar("F", bound=Call)
 
 Convolution: TypeAlias = ops.Conv | ops.QuantizedConv
@@ -25,8 +26,14 @@ class _Choice(NamedTuple):
 
 
 class Selection:
+    """The modules in a back end's `selection/` fill it in as they are imported."""
+
+    preparation: Sequence[Patterns[Any]]  # applied one after the other
+    call_map: Callable[[Any, Any], Value]  # of the kernel that is nothing but an epilogue
+
     def __init__(self) -> None:
         self._choices: list[_Choice] = []
+        self._pairs: list[tuple[Callable[[Any, Op, Op], bool], Call]] = []
 
     def selects(self, *roots: type[Op], when: Suits, benefit: int = 0) -> Callable[[F], F]:
         """Of the kernels that suit an op, the one with the highest benefit runs it."""
@@ -37,6 +44,22 @@ class Selection:
             return call
 
         return register
+
+    def selects_map(self, call: F) -> F:
+        self.call_map = call
+        return call
+
+    def selects_pair(self, *, when: Callable[[Any, Op, Op], bool]) -> Callable[[F], F]:
+        """For a kernel that runs two anchors, of which the second reads the first's epilogue."""
+
+        def register(call: F) -> F:
+            self._pairs.append((when, call))
+            return call
+
+        return register
+
+    def call_for_pair(self, builder: object, first: Op, second: Op) -> Call | None:
+        return next((call for suits, call in self._pairs if suits(builder, first, second)), None)
 
     def call_for(self, builder: object, op: Op) -> Call | None:
         rooted = (choice for choice in self._choices if isinstance(op, choice.roots))

@@ -4,6 +4,7 @@ They rest on barriers alone, and never on the threads of a subgroup running in s
 tensor cores' instruction, which is CUDA's, involves a whole warp.
 """
 
+from netkiln.pipelines.gpu import selection
 from netkiln.pipelines.gpu.back_end import GpuBackEnd
 
-__all__ = ["GpuBackEnd"]
+__all__ = ["GpuBackEnd", "selection"]

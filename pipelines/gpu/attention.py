@@ -76,9 +76,7 @@ class AttentionKernel(GpuKernel):
     zeroes_nan: bool
     mask_replaces: bool
 
-    @property
-    def name(self) -> str:
-        return "attention"
+    name = "attention"
 
     @property
     def jobs(self) -> Grid:

@@ -1,30 +1,35 @@
-"""The parts of the GPUs' back end, put together."""
+"""The GPUs' back end."""
 
-from collections.abc import Container
-
-from netkiln.dialect import Program
+from netkiln.dialect import Op, Program, ops
+from netkiln.pipelines.emit.epilogue import Formula
 from netkiln.pipelines.emit.kernel import Executable
 from netkiln.pipelines.formulas import formula_of
+from netkiln.pipelines.fusion.back_end import BackEnd
+from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.gpu import launch
-from netkiln.pipelines.gpu.builder import GpuBuilder
-from netkiln.pipelines.gpu.selection import call_map, prepare
-from netkiln.pipelines.targets import Precision, Target
+from netkiln.pipelines.options import Options
+
+_MOST_BYTES = 2**31 - 1  # of a tensor, so that its offsets fit 32 bits
 
 
-class GpuBackEnd(GpuBuilder):
-    """The kernels named in `misaligned` load and store one element at a time."""
+class GpuBackEnd(BackEnd):
+    selection = Selection()
 
-    prepare = prepare
-    formula_of = staticmethod(formula_of)
-    call_map = call_map
+    def __init__(self, program: Program, options: Options) -> None:
+        super().__init__(program)
+        assert options.target.gpu is not None
+        self.options, self.gpu = options, options.target.gpu
 
-    def __init__(
-        self, program: Program, target: Target, precision: Precision, misaligned: Container[str]
-    ) -> None:
-        super().__init__(program, target, precision)
-        self._misaligned = misaligned
+    def formula_of(self, op: ops.Elementwise) -> Formula:
+        return formula_of(op)
 
     def define(self, executable: Executable, symbol: str) -> None:
-        launch.define(
-            executable, symbol, self.target.device, is_aligned=symbol not in self._misaligned
-        )
+        is_aligned = symbol not in self.options.misaligned
+        launch.define(executable, symbol, self.options.target.device, is_aligned=is_aligned)
+
+    def has_kernel(self, op: Op) -> bool:
+        specs = *op.infer_all(), *(x.spec for x in op.operands.values())
+        return super().has_kernel(op) and all(spec.nbytes <= _MOST_BYTES for spec in specs)
+
+
+selects = GpuBackEnd.selection.selects

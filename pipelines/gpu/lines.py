@@ -96,9 +96,7 @@ class ReduceKernel(LineKernel):
 
 @dataclass(frozen=True)
 class SoftmaxKernel(LineKernel):
-    @property
-    def name(self) -> str:
-        return "softmax"
+    name = "softmax"
 
     def emit(self, job: Index, *, input: Buffer, output: Output) -> None:
         line = self.line(job, input)
@@ -112,9 +110,7 @@ class SoftmaxKernel(LineKernel):
 class StandardizeKernel(LineKernel):
     epsilon: float
 
-    @property
-    def name(self) -> str:
-        return "layer_norm"
+    name = "layer_norm"
 
     def emit(self, job: Index, *, input: Buffer, output: Output) -> None:
         """The second pass also finds what rounding took from the mean."""

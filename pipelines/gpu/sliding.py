@@ -53,9 +53,7 @@ class PixelKernel(GpuKernel):
 class MapKernel(PixelKernel):
     """Nothing but an epilogue."""
 
-    @property
-    def name(self) -> str:
-        return "map"
+    name = "map"
 
     def emit(self, job: Index, *, output: Output) -> None:
         output.store(self.place(job))
@@ -90,9 +88,7 @@ class DepthwiseKernel(SlidingKernel):
 
     zero_point: int = 0  # of the input
 
-    @property
-    def name(self) -> str:
-        return "depthwise"
+    name = "depthwise"
 
     def emit(self, job: Index, *, input: Buffer, filter: Buffer, output: Output) -> None:
         place = self.place(job)

@@ -39,7 +39,7 @@ def hiding(b, seen):
     return b.select(seen, b.constant(0, np.float32), -math.inf)
 
 
-SPELLINGS = [
+UNFUSINGS = [
     ("gelu", lambda b, x, v, seen: c.gelu(b, x)),
     ("gelu", lambda b, x, v, seen: c.gelu(b, x * v, tanh=True)),
     ("gelu", lambda b, x, v, seen: x * (b.erf(x / 1.41421) + 1) * 0.5),
@@ -69,7 +69,7 @@ SPELLINGS = [
 ]
 
 
-@pytest.mark.parametrize(("layer", "spelling"), SPELLINGS)
+@pytest.mark.parametrize(("layer", "spelling"), UNFUSINGS)
 def test_what_is_recovered(layer, spelling):
     text = build_model(FEEDS, lambda *values: [spelling(*values)]).mlir("optimized")
     assert re.findall(r'"kiln\.(gelu|layer_norm|attention)"', text) == [layer] * bool(layer)
@@ -79,7 +79,7 @@ def test_what_is_recovered(layer, spelling):
 def test_the_numbers_stay(path):
     def define(b, x, v, seen):
         # Distinct inputs keep the spellings from sharing ops.
-        return [spell(b, x + at / 64, v, seen) for at, (_, spell) in enumerate(SPELLINGS)]
+        return [spell(b, x + at / 64, v, seen) for at, (_, spell) in enumerate(UNFUSINGS)]
 
     model = build_model(FEEDS, define)
     expected = model.evaluate(FEEDS)

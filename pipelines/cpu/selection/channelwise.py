@@ -3,13 +3,13 @@
 import math
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder, selects
+from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.columns import ColumnSumKernel
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.rows import MapKernel, SoftmaxKernel, StandardizeKernel
 from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.support import bits_of
 
@@ -28,25 +28,25 @@ def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
 
 
 @selects(ops.Conv, when=lambda _, op: is_float32(op) and is_depthwise(op), benefit=3)
-def depthwise(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
+def depthwise(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
     kernel = DepthwiseKernel(op.window, op.infer().shape, b.vectors.lanes)
     return b.dispatch(
         kernel, destination, op.multiply_adds, input=b.view(op.input), filter=op.filter
     )
 
 
-def _is_pooled(_: CpuBuilder, op: ops.Pool) -> bool:
+def _is_pooled(_: CpuBackEnd, op: ops.Pool) -> bool:
     return slides(op) and (is_float32(op) or (bits_of(op.input.dtype) == 8 and op.kind == "max"))
 
 
 @selects(ops.Pool, when=_is_pooled)
-def pool(b: CpuBuilder, op: ops.Pool, destination: Destination) -> Value:
+def pool(b: CpuBackEnd, op: ops.Pool, destination: Destination) -> Value:
     shape, width = op.infer().shape, _width(b, destination, op.input)
     kernel = PoolKernel(op.window, shape, width, op.reduction, op.kind == "mean", op.input.dtype)
     return b.dispatch(kernel, destination, input=b.view(op.input))
 
 
-def _sums_images(b: CpuBuilder, op: ops.Reduce) -> bool:
+def _sums_images(b: CpuBackEnd, op: ops.Reduce) -> bool:
     is_spatial = op.input.rank > 2 and op.axes == tuple(range(1, op.input.rank - 1))
     return (
         is_float32(op) and op.kind == "sum" and is_spatial and op.input.shape[-1] >= b.vectors.lanes
@@ -54,13 +54,13 @@ def _sums_images(b: CpuBuilder, op: ops.Reduce) -> bool:
 
 
 @selects(ops.Reduce, when=_sums_images)
-def column_sum(b: CpuBuilder, op: ops.Reduce, destination: Destination) -> Value:
+def column_sum(b: CpuBackEnd, op: ops.Reduce, destination: Destination) -> Value:
     images, *_, width, channels = op.input.shape
     kernel = ColumnSumKernel(images, ChannelBlocks(channels, _SUMS_AT_ONCE, b.vectors.lanes))
     return b.dispatch(kernel, destination, input=b.view(op.input, (images, -1, width, channels)))
 
 
-def _width(b: CpuBuilder, destination: Destination, *inputs: Value) -> int:
+def _width(b: CpuBackEnd, destination: Destination, *inputs: Value) -> int:
     """More narrow numbers fit in a register."""
     dtypes = (
         destination.storage.dtype,
@@ -69,25 +69,26 @@ def _width(b: CpuBuilder, destination: Destination, *inputs: Value) -> int:
     return b.vectors.lanes * 4 // max(dtype.itemsize for dtype in dtypes)
 
 
-def call_map(b: CpuBuilder, destination: Destination) -> Value:
+@CpuBackEnd.selection.selects_map
+def call_map(b: CpuBackEnd, destination: Destination) -> Value:
     *leading, channels = destination.layout.shape
     return b.dispatch(MapKernel(math.prod(leading), channels, _width(b, destination)), destination)
 
 
 @selects(ops.LayerNorm, when=lambda _, op: is_float32(op))
-def layer_norm(b: CpuBuilder, op: ops.LayerNorm, destination: Destination) -> Value:
+def layer_norm(b: CpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
     rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
     kernel = StandardizeKernel(rows, channels, b.vectors.lanes, op.epsilon)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
 
 
-def _is_along_rows(b: CpuBuilder, op: ops.Softmax) -> bool:
+def _is_along_rows(b: CpuBackEnd, op: ops.Softmax) -> bool:
     fits = b.vectors.lanes <= op.input.shape[-1] <= SCRATCH_BYTES // 4
     return is_float32(op) and op.axis == op.input.rank - 1 and fits
 
 
 @selects(ops.Softmax, when=_is_along_rows)
-def softmax(b: CpuBuilder, op: ops.Softmax, destination: Destination) -> Value:
+def softmax(b: CpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
     rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
     kernel = SoftmaxKernel(rows, channels, b.vectors.lanes)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))

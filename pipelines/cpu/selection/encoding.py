@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.dots import ByteDot
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.packing import dot_for
@@ -15,14 +15,14 @@ from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
 from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.pipelines.patterns import Patterns
 
-FLOATING: Patterns[CpuBuilder] = Patterns()  # must see the products before they are encoded
-ENCODING: Patterns[CpuBuilder] = Patterns()
+FLOATING: Patterns[CpuBackEnd] = Patterns()  # must see the products before they are encoded
+ENCODING: Patterns[CpuBackEnd] = Patterns()
 
 _EXACT_IN_FLOAT = 2**24
 
 
 @FLOATING.on(ops.Requantize)
-def requantize_floats(b: CpuBuilder, op: ops.Requantize) -> Value | None:
+def requantize_floats(b: CpuBackEnd, op: ops.Requantize) -> Value | None:
     """Depthwise sums need not pass through integers at all."""
     sums, bias = op.input, np.zeros(())
     if isinstance(add := sums.producer, ops.Add) and add.rhs.constant is not None:
@@ -38,17 +38,17 @@ def requantize_floats(b: CpuBuilder, op: ops.Requantize) -> Value | None:
 
 
 @ENCODING.on(ops.QuantizedConv)
-def depthwise_in_floats(b: CpuBuilder, op: ops.QuantizedConv) -> Value | None:
+def depthwise_in_floats(b: CpuBackEnd, op: ops.QuantizedConv) -> Value | None:
     """No instruction multiplies codes lane by lane as fast, and these sums are small."""
     return b.cast(_in_floats(b, op), np.int32) if _is_exact_depthwise(b, op) else None
 
 
-def _is_exact_depthwise(b: CpuBuilder, op: ops.QuantizedConv, bias: float = 0) -> bool:
+def _is_exact_depthwise(b: CpuBackEnd, op: ops.QuantizedConv, bias: float = 0) -> bool:
     is_small = math.prod(op.window.size) * 255**2 + bias < _EXACT_IN_FLOAT
     return b.has_kernel(op) and is_depthwise(op) and is_small
 
 
-def _in_floats(b: CpuBuilder, op: ops.QuantizedConv) -> Value:
+def _in_floats(b: CpuBackEnd, op: ops.QuantizedConv) -> Value:
     input = _centered_floats(b, op.input, op.input_zero_point)
     filter = b.cast(b.cast(op.filter, np.int16), np.float32) - np.array(op.weight_zero_points)
     layouts: dict[str, Any] = {"layout": op.layout, "filter_layout": op.filter_layout}
@@ -56,14 +56,14 @@ def _in_floats(b: CpuBuilder, op: ops.QuantizedConv) -> Value:
 
 
 @ENCODING.on(ops.Dequantize)
-def skip_codes(b: CpuBuilder, op: ops.Dequantize) -> Value | None:
+def skip_codes(b: CpuBackEnd, op: ops.Dequantize) -> Value | None:
     zero = op.zero_point.constant
     if zero is None or zero.size > 1 or not isinstance(op.input.producer, ops.Requantize):
         return None
     return _centered_floats(b, op.input, zero.item()) * op.scale
 
 
-def _centered_floats(b: CpuBuilder, codes: Value, zero: int) -> Value:
+def _centered_floats(b: CpuBackEnd, codes: Value, zero: int) -> Value:
     op, limits = codes.producer, np.iinfo(codes.dtype)
     if isinstance(op, ops.Requantize) and op.rounding == "float" and codes.has_one_use:
         own_zero = op.zero_point.constant
@@ -74,7 +74,7 @@ def _centered_floats(b: CpuBuilder, codes: Value, zero: int) -> Value:
 
 
 @ENCODING.on(ops.QuantizedConv, ops.QuantizedMatmul)
-def encode_for_dot(b: CpuBuilder, op: Quantized) -> Value | None:
+def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
     if not b.has_kernel(op):
         return None
     dot, (input, weights) = dot_for(b.vectors, op), op.operands.values()

@@ -1,13 +1,13 @@
 """Fuses a pointwise convolution into the depthwise one that reads it."""
 
 from netkiln.dialect import Op, Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.expansion import ExpansionKernel, ring_lines
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.fusion.builder import Afterwork, Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_pointwise, matrices_of
 
 _CACHED_BYTES = 256 * 1024  # a smaller image stays in L2 anyway
@@ -17,12 +17,12 @@ _LEAST_BAND = 14  # lines of input, since a few of them are computed twice
 _LEAST_JOBS = 24
 
 
-def _most_vectors(b: CpuBuilder, depthwise: ops.Conv) -> int:
+def _most_vectors(b: CpuBackEnd, depthwise: ops.Conv) -> int:
     per_vector = 4 * b.vectors.lanes * ring_lines(depthwise.window) * depthwise.input.shape[2]
     return min(_MOST_VECTORS, (SCRATCH_BYTES - 8192) // per_vector)
 
 
-def fuses_into(b: CpuBuilder, first: Op, second: Op) -> bool:
+def _expands_large_image(b: CpuBackEnd, first: Op, second: Op) -> bool:
     if not isinstance(first, Convolution) or not is_pointwise(first) or first.groups > 1:
         return False
     if not isinstance(second, ops.Conv) or not is_depthwise(second) or second.window.rank != 2:
@@ -31,10 +31,14 @@ def fuses_into(b: CpuBuilder, first: Op, second: Op) -> bool:
     return is_large and _most_vectors(b, second) > 0
 
 
-def call_fused(
-    b: CpuBuilder, first: Op, between: Afterwork, second: Op, destination: Destination
+@CpuBackEnd.selection.selects_pair(when=_expands_large_image)
+def expansion(
+    b: CpuBackEnd,
+    first: Convolution,
+    between: Destination,
+    second: ops.Conv,
+    destination: Destination,
 ) -> Value:
-    assert isinstance(first, Convolution) and isinstance(second, ops.Conv)
     images, height, width, _ = second.input.shape
     packed = pack(b, first, matrices_of(b, first), width, 0, _most_vectors(b, second))
     tiling = packed.tiling

@@ -9,7 +9,7 @@ import numpy as np
 
 from netkiln.dialect import Value, ops
 from netkiln.dialect.window import WindowAxis
-from netkiln.pipelines.cpu.builder import CpuBuilder, selects
+from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.matmul import MatmulKernel
@@ -24,7 +24,7 @@ from netkiln.pipelines.cpu.winograd import (
     Winograd,
 )
 from netkiln.pipelines.emit.strides import Strided, View
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
 from netkiln.pipelines.targets import VectorUnit
 from netkiln.support import TensorSpec
@@ -89,10 +89,10 @@ def _keeps_range(op: Convolution) -> bool:
     return op.input.dtype == np.int16 and bool(largest << INTEGER_GAIN_BITS < 2**31)
 
 
-def _plan(b: CpuBuilder, op: Convolution) -> Plan | None:
+def _plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
     window = op.window
     is_plain = window.rank == 2 and op.groups == 1 and not window.dilations
-    if not b.allows_winograd or not is_plain or op.filter.constant is None:
+    if not b.options.winograd or not is_plain or op.filter.constant is None:
         return None
     if math.prod(window.size) == 1 or op.input.shape[-1] < b.vectors.lanes or not _keeps_range(op):
         return None
@@ -100,7 +100,7 @@ def _plan(b: CpuBuilder, op: Convolution) -> Plan | None:
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_plan, benefit=1)
-def winograd_conv(b: CpuBuilder, op: Convolution, destination: Destination) -> Value:
+def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     plan, result, dtype = _plan(b, op), op.infer(), op.input.dtype
     assert plan is not None
     winograd, (inputs, outputs) = _winograd(op, plan), op.filter_channels()

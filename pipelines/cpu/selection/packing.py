@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.dots import ByteDot, Dot, PairDot, WideningDot
 from netkiln.pipelines.cpu.tiling import (
     MOST_VECTORS,
@@ -39,7 +39,7 @@ class Packed:
 
 
 def pack(
-    b: CpuBuilder,
+    b: CpuBackEnd,
     op: Op,
     matrices: Value,
     rows: int,
@@ -72,7 +72,7 @@ def pack(
 
 
 def _corrections(
-    b: CpuBuilder,
+    b: CpuBackEnd,
     op: ops.QuantizedConv | ops.QuantizedMatmul,
     dot: Dot,
     matrices: Value,

@@ -2,27 +2,21 @@
 
 import numpy as np
 
-from netkiln.dialect import Program, Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder
+from netkiln.dialect import Value, ops
+from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
 from netkiln.pipelines.cpu.selection.products import picked_channels
-from netkiln.pipelines.fusion.spelling import SPELLING
-from netkiln.pipelines.passes import cse
+from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.patterns import Patterns
 
 SINKING = Patterns(FLOATING)
-FORMS = Patterns(ENCODING, SPELLING)
-
-
-def prepare(b: CpuBuilder, program: Program) -> None:
-    SINKING.apply_once(program, b)
-    FORMS.apply_once(program, b)
-    cse(program)
+FORMS = Patterns(ENCODING, UNFUSING)
+CpuBackEnd.selection.preparation = SINKING, FORMS
 
 
 @SINKING.on(ops.Conv)
-def shuffle_after_depthwise(b: CpuBuilder, op: ops.Conv) -> Value | None:
+def shuffle_after_depthwise(b: CpuBackEnd, op: ops.Conv) -> Value | None:
     """There the next pointwise convolution can read through it."""
     picked = picked_channels(op.input)
     if not picked or op.residual is not None or not b.has_kernel(op) or not is_depthwise(op):

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
-from netkiln.pipelines.cpu.builder import CpuBuilder, selects
+from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
 from netkiln.pipelines.cpu.selection.channelwise import slides
 from netkiln.pipelines.cpu.selection.packing import QUANTIZED, pack
 from netkiln.pipelines.emit.strides import View
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
 
 FEW_CHANNELS = 4
@@ -23,12 +23,12 @@ _LONGEST_STRIP = 12
 _MATMUL_BLOCK = 128
 
 
-def _has_dot(_: CpuBuilder, op: Op) -> bool:
+def _has_dot(_: CpuBackEnd, op: Op) -> bool:
     return isinstance(op, QUANTIZED) or is_float32(op)
 
 
 @selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
-def matmul(b: CpuBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
+def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
     *batch, depth, channels = op.rhs.shape
     products = math.prod(batch)
     rows = op.lhs.size // (products * depth)
@@ -57,7 +57,7 @@ def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
 @selects(
     ops.Conv, ops.QuantizedConv, when=lambda b, op: _has_dot(b, op) and is_pointwise(op), benefit=1
 )
-def pointwise(b: CpuBuilder, op: Convolution, destination: Destination) -> Value:
+def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
     rows, groups = _pixels(op), op.groups
     packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
@@ -73,14 +73,14 @@ def pointwise(b: CpuBuilder, op: Convolution, destination: Destination) -> Value
     return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
 
 
-def _is_narrow(_: CpuBuilder, op: ops.Conv) -> bool:
+def _is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
     """The general kernel would spend more time finding a tap's inputs than multiplying them."""
     most = FEW_CHANNELS if op.groups == 1 else 0 if is_pointwise(op) else _FEW_GROUPED_CHANNELS
     return is_float32(op) and slides(op) and op.filter_channels()[0] <= most
 
 
 @selects(ops.Conv, when=_is_narrow, benefit=2)
-def narrow(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
+def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
     columns = op.infer().shape[-2]
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
@@ -91,7 +91,7 @@ def narrow(b: CpuBuilder, op: ops.Conv, destination: Destination) -> Value:
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
-def conv(b: CpuBuilder, op: Convolution, destination: Destination) -> Value:
+def conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     fill = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
     run = np.full(op.filter.size // op.filter.shape[-1], fill, op.input.dtype)

@@ -1,7 +1,3 @@
-"""Which kernel runs an op, and with what operands."""
+"""Which kernel runs an op, and with what operands. Importing a module registers its choices."""
 
-from netkiln.pipelines.gpu.selection import attention, lines, products
-from netkiln.pipelines.gpu.selection.pixels import call_map
-from netkiln.pipelines.gpu.selection.preparation import prepare
-
-__all__ = ["attention", "call_map", "lines", "prepare", "products"]
+from netkiln.pipelines.gpu.selection import attention, lines, pixels, preparation, products

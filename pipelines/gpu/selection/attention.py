@@ -5,10 +5,10 @@ import math
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.emit.summation import BLOCK
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.attention import AttentionKernel
-from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.memory import GRANULE_BYTES
 
 # The threads, the size of a team and its queries. Those with more reuse come first.
@@ -16,7 +16,7 @@ _SHAPES = (128, 8, 4), (128, 8, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)
 _JOBS_PER_CORE = 2
 
 
-def _kernel(b: GpuBuilder, op: ops.Attention) -> AttentionKernel | None:
+def _kernel(b: GpuBackEnd, op: ops.Attention) -> AttentionKernel | None:
     (*heads, queries, depth), (keys, features) = op.query.shape, op.values.shape[-2:]
     if not is_float32(op):
         return None
@@ -33,7 +33,7 @@ def _kernel(b: GpuBuilder, op: ops.Attention) -> AttentionKernel | None:
 
 
 @selects(ops.Attention, when=_kernel)
-def attention(b: GpuBuilder, op: ops.Attention, destination: Destination) -> Value:
+def attention(b: GpuBackEnd, op: ops.Attention, destination: Destination) -> Value:
     kernel = _kernel(b, op)
     assert kernel is not None
     views, rank = b.attention_views(op), op.keys.rank

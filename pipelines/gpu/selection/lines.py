@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
-from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.lines import ReduceKernel, SoftmaxKernel, StandardizeKernel
 from netkiln.support import Shape
 
@@ -23,7 +23,7 @@ def _as_lines(x: Value, axes: Sequence[int]) -> Shape:
     return tuple(map(math.prod, (x.shape[:first], x.shape[first:stop], x.shape[stop:])))
 
 
-def _geometry(b: GpuBuilder, shape: Shape) -> tuple[int, int, int, int]:
+def _geometry(b: GpuBackEnd, shape: Shape) -> tuple[int, int, int, int]:
     """The fields of a `LineKernel`. Teams grow until there are threads enough."""
     (outer, length, inner), team = shape, 1
     while team < _THREADS and team * _LEAST_SHARE < length:
@@ -38,25 +38,25 @@ def _is_short(op: ops.Reduce | ops.Softmax | ops.LayerNorm, axes: Sequence[int])
     return is_float32(op) and _as_lines(op.input, axes)[1] <= _THREADS * _MOST_SHARE
 
 
-def _reduces_lines(_: GpuBuilder, op: ops.Reduce) -> bool:
+def _reduces_lines(_: GpuBackEnd, op: ops.Reduce) -> bool:
     are_neighbours = bool(op.axes) and max(op.axes) - min(op.axes) == len(op.axes) - 1
     return are_neighbours and _is_short(op, op.axes)
 
 
 def call_reduce(
-    b: GpuBuilder, kind: ops.Reduction, lines: Value, shape: Shape, destination: Destination
+    b: GpuBackEnd, kind: ops.Reduction, lines: Value, shape: Shape, destination: Destination
 ) -> Value:
     kernel = ReduceKernel(*_geometry(b, shape), kind)
     return b.dispatch(kernel, destination, input=b.view(lines, shape, by_element=True))
 
 
 @selects(ops.Reduce, when=_reduces_lines)
-def reduce(b: GpuBuilder, op: ops.Reduce, destination: Destination) -> Value:
+def reduce(b: GpuBackEnd, op: ops.Reduce, destination: Destination) -> Value:
     return call_reduce(b, op.kind, op.input, _as_lines(op.input, op.axes), destination)
 
 
 @selects(ops.Softmax, when=lambda _, op: _is_short(op, [op.axis]))
-def softmax(b: GpuBuilder, op: ops.Softmax, destination: Destination) -> Value:
+def softmax(b: GpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
     shape = _as_lines(op.input, [op.axis])
     return b.dispatch(
         SoftmaxKernel(*_geometry(b, shape)), destination, input=b.view(op.input, shape)
@@ -64,7 +64,7 @@ def softmax(b: GpuBuilder, op: ops.Softmax, destination: Destination) -> Value:
 
 
 @selects(ops.LayerNorm, when=lambda _, op: _is_short(op, [op.input.rank - 1]))
-def layer_norm(b: GpuBuilder, op: ops.LayerNorm, destination: Destination) -> Value:
+def layer_norm(b: GpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
     shape = _as_lines(op.input, [op.input.rank - 1])
     kernel = StandardizeKernel(*_geometry(b, shape), op.epsilon)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))

@@ -3,21 +3,22 @@
 import numpy as np
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
-from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.sliding import DepthwiseKernel, MapKernel, PoolKernel
 
 _THREADS = 128
 
 
-def call_map(b: GpuBuilder, destination: Destination) -> Value:
+@GpuBackEnd.selection.selects_map
+def call_map(b: GpuBackEnd, destination: Destination) -> Value:
     return b.dispatch(MapKernel(_THREADS, destination.layout.shape), destination)
 
 
 @selects(ops.Pool, when=lambda _, op: op.input.dtype in STORED_DTYPES)
-def pool(b: GpuBuilder, op: ops.Pool, destination: Destination) -> Value:
+def pool(b: GpuBackEnd, op: ops.Pool, destination: Destination) -> Value:
     kernel = PoolKernel(_THREADS, op.infer().shape, op.window, op.reduction, op.kind == "mean")
     return b.dispatch(kernel, destination, input=b.view(op.input))
 
@@ -28,7 +29,7 @@ def is_depthwise(op: Convolution) -> bool:
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=lambda _, op: is_depthwise(op), benefit=1)
-def depthwise(b: GpuBuilder, op: Convolution, destination: Destination) -> Value:
+def depthwise(b: GpuBackEnd, op: Convolution, destination: Destination) -> Value:
     filter, zero = b.reshape(op.filter, (-1, op.groups)), 0
     if isinstance(op, ops.QuantizedConv):
         filter = b.cast(filter, np.int16) - np.array(op.weight_zero_points)

@@ -2,28 +2,23 @@
 
 import numpy as np
 
-from netkiln.dialect import Program, Value, ops
+from netkiln.dialect import Value, ops
 from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
+from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.fusion.selection import Quantized
-from netkiln.pipelines.fusion.spelling import SPELLING
-from netkiln.pipelines.gpu.builder import GpuBuilder
+from netkiln.pipelines.gpu.back_end import GpuBackEnd
 from netkiln.pipelines.gpu.dots import ByteDot
 from netkiln.pipelines.gpu.selection.pixels import is_depthwise
 from netkiln.pipelines.legalize.reductions import pool_of_a_whole_image
-from netkiln.pipelines.passes import cse
 from netkiln.pipelines.patterns import Patterns
 
-FORMS: Patterns[GpuBuilder] = Patterns(SPELLING)
+FORMS: Patterns[GpuBackEnd] = Patterns(UNFUSING)
 FORMS.on(ops.Pool)(pool_of_a_whole_image)
-
-
-def prepare(b: GpuBuilder, program: Program) -> None:
-    FORMS.apply_once(program, b)
-    cse(program)
+GpuBackEnd.selection.preparation = [FORMS]
 
 
 @FORMS.on(ops.QuantizedConv, ops.QuantizedMatmul)
-def encode_for_dot(b: GpuBuilder, op: Quantized) -> Value | None:
+def encode_for_dot(b: GpuBackEnd, op: Quantized) -> Value | None:
     """The weights become int8 around 0. What is left of their zero points multiplies row sums."""
     if not b.has_kernel(op) or (isinstance(op, ops.QuantizedConv) and is_depthwise(op)):
         return None
@@ -41,7 +36,7 @@ def encode_for_dot(b: GpuBuilder, op: Quantized) -> Value | None:
     return sums - b.reshape(corrections, sums.shape)
 
 
-def _product(b: GpuBuilder, op: Quantized, weights: Value) -> Value:
+def _product(b: GpuBackEnd, op: Quantized, weights: Value) -> Value:
     input, _ = op.operands.values()
     return b.emit(
         in_whole_steps(b, op, input, weights, op.input_zero_point, ByteDot.packed).replace(

@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.emit.strides import View
-from netkiln.pipelines.fusion.builder import Destination
+from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import (
     Convolution,
     Quantized,
@@ -15,7 +15,7 @@ from netkiln.pipelines.fusion.selection import (
     is_pointwise,
     matrices_of,
 )
-from netkiln.pipelines.gpu.builder import GpuBuilder, selects
+from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.costs import best_tiling, register_room
 from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
@@ -27,14 +27,14 @@ from netkiln.support.dtypes import DTYPES
 _FEW_CHANNELS = 4  # which are read where they lie, even in planes
 
 
-def _has_dot(b: GpuBuilder, op: Op) -> bool:
+def _has_dot(b: GpuBackEnd, op: Op) -> bool:
     if isinstance(op, Quantized):
         return b.gpu.has_byte_dot and all(bits_of(x.dtype) == 8 for x in op.operands.values())
     return is_float32(op)
 
 
 @selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
-def matmul(b: GpuBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
+def matmul(b: GpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
     *batch, depth, columns = op.rhs.shape
     count = math.prod(batch)
     product = Product(count, (op.lhs.size // (count * depth),), depth, columns)
@@ -43,7 +43,7 @@ def matmul(b: GpuBuilder, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
-def conv(b: GpuBuilder, op: Convolution, destination: Destination) -> Value:
+def conv(b: GpuBackEnd, op: Convolution, destination: Destination) -> Value:
     (channels, outputs), pixels = op.filter_channels(), op.infer().shape[:-1]
     product = Product(op.groups, pixels, channels, outputs // op.groups, op.window, True)
     image = op.input.shape[:-1]
@@ -56,7 +56,7 @@ def conv(b: GpuBuilder, op: Convolution, destination: Destination) -> Value:
 
 
 def _multiply(
-    b: GpuBuilder, op: Op, product: Product, input: View, matrices: Value, destination: Destination
+    b: GpuBackEnd, op: Op, product: Product, input: View, matrices: Value, destination: Destination
 ) -> Value:
     dot, result = _dot_for(b, op, matrices), op.infer()
     tiling = best_tiling(b.gpu, dot, product)
@@ -71,15 +71,17 @@ def _multiply(
     return call_reduce(b, "sum", sums, (1, tiling.splits, result.size), destination)
 
 
-def _dot_for(b: GpuBuilder, op: Op, matrices: Value) -> Dot:
+def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:
     if isinstance(op, Quantized):
-        return ByteDot(b.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point)
-    if b.precision != "f32" and b.gpu.has_tensor_cores and matrices.constant is not None:
-        return TensorCoreDot(b.precision)
+        return ByteDot(
+            b.options.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point
+        )
+    if b.options.precision != "f32" and b.gpu.has_tensor_cores and matrices.constant is not None:
+        return TensorCoreDot(b.options.precision)
     return Dot()
 
 
-def _packed(b: GpuBuilder, dot: Dot, matrices: Value) -> View:
+def _packed(b: GpuBackEnd, dot: Dot, matrices: Value) -> View:
     """As [product, word, column...]. Float32 weights serve as they are."""
     if dot.packed == 1:
         return b.view(matrices)
@@ -90,7 +92,7 @@ def _packed(b: GpuBuilder, dot: Dot, matrices: Value) -> View:
     return View.whole(b.reshape(words, (*words.shape[:2], -1)))
 
 
-def _offsets(b: GpuBuilder, op: Quantized) -> Value:
+def _offsets(b: GpuBackEnd, op: Quantized) -> Value:
     """The kernel multiplies the input's codes with their zero point still in them."""
     _, weights = op.operands.values()
     axes = (

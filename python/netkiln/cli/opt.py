@@ -24,7 +24,7 @@ def optimize(
     passes: Annotated[
         list[str] | None, typer.Option("--pass", help="A pass to run; may be repeated.")
     ] = None,
-    target: Annotated[str, typer.Option(help="The target of select-kernels and legalize.")] = "cpu",
+    target: Annotated[str, typer.Option(help="The target of the passes that need one.")] = "cpu",
     split_input_file: Annotated[
         bool, typer.Option("--split-input-file", help="Treat the parts between // ----- apart.")
     ] = False,

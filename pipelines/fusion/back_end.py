@@ -1,10 +1,10 @@
-"""Calls kernels from a function on tensors."""
+"""What every back end does: calling its kernels from a function on tensors."""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 from netkiln.artifact.notes import KernelNote
 from netkiln.dialect import Builder, Op, Program, Value, ops
@@ -16,14 +16,6 @@ from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
 from netkiln.support import Shape, TensorSpec
-
-
-class Afterwork(NamedTuple):
-    """An epilogue, with the tensors that it reads and the shape that it works on."""
-
-    epilogue: Epilogue
-    operands: Sequence[Value]
-    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -46,22 +38,17 @@ class Destination:
         return replace(self, epilogue=epilogue, epilogue_operands=(*self.epilogue_operands, addend))
 
 
-class KernelBuilder(Builder, ABC):
-    """A back end: its kernels, and how they become executables."""
+class BackEnd(Builder, ABC):
+    """A subclass brings its kernels, and the way in which they become executables."""
 
     selection: ClassVar[Selection]
 
     def __init__(self, program: Program) -> None:
         super().__init__(program.weights)
         self.nodes: list[str] = []  # of the model, for which the next dispatches work
-        self.notes: dict[str, KernelNote] = {}
-        self._module = program.module
+        self._program = program
         self._symbols: dict[Executable, str] = {}
         self._successors: dict[ir.Value, Value] = {}
-
-    @abstractmethod
-    def prepare(self, program: Program) -> None:
-        """Gives ops the form that their kernels take."""
 
     @abstractmethod
     def formula_of(self, op: ops.Elementwise) -> Formula:
@@ -70,26 +57,8 @@ class KernelBuilder(Builder, ABC):
     @abstractmethod
     def define(self, executable: Executable, symbol: str) -> None: ...
 
-    @abstractmethod
-    def call_map(self, destination: Destination) -> Value:
-        """Calls the kernel that is nothing but an epilogue."""
-
-    def fuses_into(self, first: Op, second: Op) -> bool:
-        """Whether `call_fused` can run the two heads as one kernel."""
-        return False
-
-    def call_fused(
-        self, first: Op, between: Afterwork, second: Op, destination: Destination
-    ) -> Value:
-        raise NotImplementedError
-
     def has_kernel(self, op: Op) -> bool:
         return self.selection.call_for(self, op) is not None
-
-    def call_kernel(self, op: Op, destination: Destination) -> Value:
-        call = self.selection.call_for(self, op)
-        assert call is not None
-        return call(self, op, destination)
 
     def view(self, value: Value, shape: Shape | None = None, *, by_element: bool = False) -> View:
         """The value under a shape, with as few ops left to run before it as can be."""
@@ -112,29 +81,27 @@ class KernelBuilder(Builder, ABC):
         kernel: Kernel,
         destination: Destination,
         multiply_adds: int = 0,
-        inner: Afterwork | None = None,
+        inner: Destination | None = None,
         /,
         **operands: View | Value | None,
     ) -> Value:
-        """Returns the destination's storage. A kernel of two layers has an `inner` epilogue too."""
+        """Returns the destination's storage. That of `inner`, between two anchors, never exists."""
         named = {
             name: operand if isinstance(operand, View) else View.whole(operand)
             for name, operand in operands.items()
             if operand is not None
         }
-        last = Afterwork(
-            destination.epilogue, destination.epilogue_operands, destination.layout.shape
-        )
-        epilogues = {"inner": inner, "output": last} if inner else {"output": last}
+        outputs = {"inner": inner, "output": destination} if inner else {"output": destination}
         read = {
-            name: [self._rows_of(x, t.shape) for x in t.operands] for name, t in epilogues.items()
+            name: [self._rows_of(x, output.layout.shape) for x in output.epilogue_operands]
+            for name, output in outputs.items()
         }
         executable = Executable(
             kernel,
             tuple((name, _binding(view)) for name, view in named.items()),
             tuple(
                 (n, BoundEpilogue(t.epilogue, tuple(map(_binding, read[n]))))
-                for n, t in epilogues.items()
+                for n, t in outputs.items()
             ),
             (destination.storage, destination.layout.with_few_axes()),
             multiply_adds,
@@ -154,12 +121,13 @@ class KernelBuilder(Builder, ABC):
         return storage
 
     def _symbol_of(self, executable: Executable) -> str:
+        notes = self._program.kernels
         if executable not in self._symbols:
             symbol = self._symbols[executable] = f"{executable.kernel.name}_{len(self._symbols)}"
-            self.notes[symbol] = KernelNote([], executable.multiply_adds, executable.bytes_touched)
-            with ir.InsertionPoint.at_block_begin(self._module.body):
+            notes[symbol] = KernelNote([], executable.multiply_adds, executable.bytes_touched)
+            with ir.InsertionPoint.at_block_begin(self._program.module.body):
                 self.define(executable, symbol)
-        nodes = self.notes[self._symbols[executable]].nodes
+        nodes = notes[self._symbols[executable]].nodes
         nodes[:] = dict.fromkeys([*nodes, *self.nodes])
         return self._symbols[executable]
 

@@ -1,0 +1,58 @@
+"""Replaces each group by calls of kernels. What is in no group is left for linalg."""
+
+from dataclasses import replace
+
+from netkiln.dialect import Op, Program, Value, ops
+from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.layout import inverse
+from netkiln.dialect.locations import source_name, source_node
+from netkiln.dialect.walking import operations
+from netkiln.pipelines.emit.epilogue import Epilogue
+from netkiln.pipelines.fusion.back_end import BackEnd, Destination
+from netkiln.pipelines.fusion.placement import Concatenations
+from netkiln.support import NetkilnError, concerning
+
+
+def emit_kernels(program: Program, b: BackEnd) -> None:
+    with program.editing():
+        for function in program.functions:
+            _emit_function(b, function)
+    program.erase_dead_code()
+
+
+def _emit_function(b: BackEnd, function: func.FuncOp) -> None:
+    """Erases nothing, so that the handles in the plan of concatenations stay valid."""
+    joins = Concatenations(b, function)
+    for operation in [op for op in operations(function) if joins.is_from_kernels(op)]:
+        result, members = Value(operation.result, b), [*operations(operation), operation]
+        with ir.InsertionPoint(operation), operation.location, concerning(source_node(operation)):
+            b.nodes = list(filter(None, map(source_name, members)))
+            if isinstance(group := result.producer, ops.Group):
+                joins.written(result.handle, _call(b, group, joins.destination(result.handle)))
+            else:
+                joins.copy_parts(result.handle)
+            result.handle.replace_all_uses_with(joins.read(result.handle).handle)
+
+
+def _call(b: BackEnd, group: ops.Group, destination: Destination) -> Value:
+    members = [Value(operation.result, b) for operation in list(group.body.block)[:-1]]
+    (result,), fused = group.body.results, {value.handle for value in members}
+    if isinstance(last := result.producer, ops.Transpose):
+        layout = destination.layout.transposed(inverse(last.permutation))
+        result, destination = last.input, replace(destination, layout=layout)
+    anchors = [x for x in members if not isinstance(x.producer, ops.Elementwise | ops.Transpose)]
+
+    def behind(anchor: Value | None, end: Value, place: Destination) -> Destination:
+        epilogue, operands = Epilogue.leading_to(end, anchor, fused, b.formula_of)
+        return replace(place, epilogue=epilogue, epilogue_operands=operands)
+
+    match [anchor.producer for anchor in anchors]:
+        case []:
+            return b.selection.call_map(b, behind(None, result, destination))
+        case [Op() as op] if call := b.selection.call_for(b, op):
+            return call(b, op, behind(anchors[0], result, destination))
+        case [Op() as first, Op() as second] if call := b.selection.call_for_pair(b, first, second):
+            between = next(iter(second.operands.values()))
+            inner = behind(anchors[0], between, Destination.new(between.spec))
+            return call(b, first, inner, second, behind(anchors[1], result, destination))
+    raise NetkilnError("the target has no kernel for this group")
