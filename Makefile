@@ -13,7 +13,7 @@ demo: $(VENV)/.with-test
 	$(BIN)/python examples/digits/classify.py build/digits.vmfb
 
 test: $(VENV)/.with-test
-	$(BIN)/lit --succinct --verbose test/lit
+	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest --quiet --numprocesses auto -m "not slow"
 
 # More of the same: every imported operator compiled, other vector widths and other devices.

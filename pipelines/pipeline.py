@@ -133,7 +133,7 @@ def _compile(program: Program, options: Options) -> Artifact:
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
         lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
-    return Artifact(run_compiler(lowered, target), irpa)
+    return Artifact(run_compiler(lowered, options), irpa)
 
 
 def _work(program: Program) -> int:

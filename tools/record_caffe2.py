@@ -1,4 +1,4 @@
-"""Records what the real Caffe2 runtime computes for the nets in test/python/caffe2_cases.py.
+"""Records what the real Caffe2 runtime computes for the nets in test/kit/caffe2_cases.py.
 
 The runtime last shipped in torch 1.8.1, which needs Python 3.8; docs/architecture.md has the steps.
 """
@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="an interpreter that can import caffe2")
     python = parser.parse_args().python.absolute()
-    sys.path.append(str(_TESTS / "python"))
+    sys.path.append(str(_TESTS / "kit"))
     for name, build in import_module("caffe2_cases").CASES.items():
         case = build()
         with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Records the graphs of test/python/torchscript_cases.py, and PyTorch's results. Needs torch."""
+"""Records the graphs of test/kit/torchscript_cases.py, and PyTorch's results. Needs torch."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ TESTS = Path(__file__).parents[1] / "test"
 
 
 def main() -> None:
-    sys.path.append(str(TESTS / "python"))
+    sys.path.append(str(TESTS / "kit"))
     cases, recorded = import_module("torchscript_cases"), dict[str, Any]()
     for name in cases.CASES:
         script, inputs, results = cases.build(name)

@@ -2,13 +2,15 @@
 
 It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
 have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
+For a program with branches or loops, it stops twice more.
 """
 
 import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from netkiln.artifact.checksums import sealed
@@ -18,12 +20,17 @@ from netkiln.dialect.bindings import find_tool, ir, llvm
 from netkiln.dialect.walking import children
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
+from netkiln.pipelines.iree.control_flow import (
+    has_control_flow,
+    lower_to_branches,
+    widen_block_arguments,
+)
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
+from netkiln.pipelines.options import Options
 from netkiln.pipelines.subnormals import keep_subnormals_in
-from netkiln.pipelines.targets import Target
 from netkiln.support import NetkilnError
 from netkiln.support.files import accessing
 
@@ -38,27 +45,30 @@ _FLAGS = [
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
-def run_compiler(program: Program, target: Target) -> bytes:
+def run_compiler(program: Program, options: Options) -> bytes:
+    target = options.target
+    laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
+    pauses: dict[str, Callable[[Program], None]] = {laid_out: partial(_amend, program, options)}
+    if has_control_flow(program):
+        pauses = {"flow": lower_to_branches, **pauses, "vm": widen_block_arguments}
     with (
         accessing(tempfile.gettempdir(), "compile in"),
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
     ):
-        source, paused, artifact = (
-            Path(folder, n) for n in ("in.mlirbc", "mid.mlirbc", "out.vmfb")
-        )
-        dispatches = Path(folder, "dispatches")
-
-        def run(*arguments: str) -> None:
-            _run([find_tool("iree-compile"), *arguments, *_FLAGS, *target.iree_flags], folder)
-
+        source, result, dispatches = (Path(folder, n) for n in ("in.mlirbc", "out", "dispatches"))
+        files = source.name, "-o", result.name
+        command = [find_tool("iree-compile"), *files, *_FLAGS, *target.iree_flags]
         _write(program, source)
-        pause = "executable-targets" if target.device == "cpu" else "executable-sources"
-        pausing = f"--compile-to={pause}", "--emit-mlir-bytecode"
-        run(source.name, "-o", paused.name, *pausing, *provenance.dump_flags(dispatches.name))
-        _write(_amended(Program(paused.read_bytes()), program, target), paused)
-        run(paused.name, "-o", artifact.name, f"--compile-from={pause}")
-        append_notes(artifact, provenance.notes_from_dump(dispatches) | program.kernels)
-        return sealed(artifact.read_bytes())
+        resuming = list[str]()
+        for phase, amend in pauses.items():
+            dumping = provenance.dump_flags(dispatches.name) if phase == laid_out else []
+            pausing = f"--compile-to={phase}", "--emit-mlir-bytecode", *dumping
+            _run([*command, *resuming, *pausing], folder)
+            _write(_amended(result, amend), source)
+            resuming = [f"--compile-from={phase}"]
+        _run([*command, *resuming], folder)
+        append_notes(result, provenance.notes_from_dump(dispatches) | program.kernels)
+        return sealed(result.read_bytes())
 
 
 def _write(program: Program, path: Path) -> None:
@@ -66,21 +76,26 @@ def _write(program: Program, path: Path) -> None:
         program.module.operation.write_bytecode(file)
 
 
-def _amended(paused: Program, source: Program, target: Target) -> Program:
-    with paused.editing():
-        fill_constants(paused.module, source.parameters)
-        if target.gpu is not None:
-            fit_kernels(paused.module, source.kernels, target.gpu)
-            add_staged_twins(paused.module)
-        if target.device == "vulkan":
-            record_copies_anew(paused.module)
-        await_submissions(paused.module)
-        keep_scratch_memory(paused.module)
-        if target.device == "cpu":
-            for function in _definitions(paused.module.operation):
-                if function.sym_name.value not in source.kernels:  # those see to it themselves
-                    keep_subnormals_in(function, target.architecture)
+def _amended(path: Path, amend: Callable[[Program], None]) -> Program:
+    with (paused := Program(path.read_bytes())).editing():
+        amend(paused)
     return paused
+
+
+def _amend(source: Program, options: Options, paused: Program) -> None:
+    module, target = paused.module, options.target
+    fill_constants(module, source.parameters)
+    if target.gpu is not None:
+        fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
+        add_staged_twins(module)
+    if target.device == "vulkan":
+        record_copies_anew(module)
+    await_submissions(module)
+    keep_scratch_memory(module)
+    if target.device == "cpu":
+        for function in _definitions(module.operation):
+            if function.sym_name.value not in source.kernels:  # those see to it themselves
+                keep_subnormals_in(function, target.architecture)
 
 
 def _definitions(operation: ir.OpView) -> Iterator[llvm.LLVMFuncOp]:

@@ -1,7 +1,7 @@
 """Fits the GPUs' generated kernels to the places that IREE has given their tensors."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 
 from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.types import dtype_of
@@ -16,8 +16,10 @@ class MisalignedError(Exception):
         self.kernels = kernels
 
 
-def fit_kernels(module: ir.Module, kernels: Container[str], gpu: GpuModel) -> None:
-    """Raises MisalignedError if some would load vectors from odd addresses."""
+def fit_kernels(
+    module: ir.Module, kernels: Container[str], gpu: GpuModel, *, narrow: Set[str]
+) -> None:
+    """Raises MisalignedError if some that are not `narrow` may load vectors from odd addresses."""
     misaligned = set()
     for executable in module.body:
         name = executable.operation.name == "hal.executable" and executable.attributes["sym_name"]
@@ -32,7 +34,7 @@ def fit_kernels(module: ir.Module, kernels: Container[str], gpu: GpuModel) -> No
                     misaligned.add(name.value)
                 if any(offsets):
                     _give_offset(operation.result)
-    if misaligned:
+    if misaligned - narrow:
         raise MisalignedError(frozenset(misaligned))
 
 
@@ -47,10 +49,15 @@ def _offsets(offset: ir.Value) -> Iterator[int]:
     if isinstance(offset.owner, arith.ConstantOp):
         yield offset.owner.value.value
         return
+    if "assumptions" not in offset.owner.attributes:  # a loop carries it
+        yield 1
+        return
     for call in offset.owner.attributes["assumptions"][ir.OpResult(offset).result_number]:
         known = dict(re.findall(r"(\w+) = (\d+)", str(call)))  # the bindings cannot open it
-        ends = {int(known["umin"]), int(known["umax"])}
-        yield from ends if len(ends) == 1 else (*ends, int(known.get("udiv", 1)))
+        step = int(known.get("udiv", 1))
+        ends = {int(known[end]) for end in ("umin", "umax") if end in known}
+        is_constant = known.get("umin") == known.get("umax", "")
+        yield from ends if is_constant else (*ends, step)
 
 
 def _granule_bytes(memory: ir.Value) -> int:

@@ -33,7 +33,15 @@ def _is_scratch(operation: ir.OpView) -> bool:
         isinstance(operation, stream.ResourceAllocaOp)
         and (str(operation.result.type) in _INTERNAL or KEPT in operation.attributes)
         and isinstance(operation.storage_size.owner, arith.ConstantOp)
+        and not _is_carried(operation.result)
     )
+
+
+def _is_carried(resource: ir.Value) -> bool:
+    """By a branch, perhaps into the next step of a loop, which must then write elsewhere."""
+    users = [use.owner for use in resource.uses]
+    views = (x for user in users for x in user.results if x.type == resource.type)
+    return any(len(user.successors) for user in users) or any(map(_is_carried, views))
 
 
 def _share(module: ir.Module, symbol: str, allocations: list[ir.OpView]) -> None:

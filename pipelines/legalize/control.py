@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.bindings import ir, scf, tensor
+from netkiln.dialect.bindings import ir, scf, tensor, util
 from netkiln.dialect.ops.control import COUNTER
 from netkiln.pipelines.emit.register import BOOL, I64, Register, index
 from netkiln.pipelines.legalize.loops import element_of
@@ -21,7 +21,7 @@ def lower_if(b: Builder, op: ops.If) -> list[Value]:
     branches = scf.IfOp(element_of(op.condition, []).handle, types, has_else=True)
     for region, block in (op.then, branches.then_block), (op.otherwise, branches.else_block):
         with ir.InsertionPoint(block):
-            scf.yield_(list(map(unwrap, region.inline())))
+            scf.yield_([_opaque(unwrap(result)) for result in region.inline()])
     return _wrapped(b, branches.results, op)
 
 
@@ -56,3 +56,8 @@ def _step(
 
 def _wrapped(b: Builder, handles: Sequence[ir.Value], op: ops.If | ops.Loop) -> list[Value]:
     return [wrap(b, handle, spec) for handle, spec in zip(handles, op.infer_all(), strict=True)]
+
+
+def _opaque(result: ir.Value) -> ir.Value:
+    """IREE needs a place in the branch to copy a constant or an input, and keeps no empty one."""
+    return util.OptimizationBarrierOp([result.type], [result]).result
