@@ -11,8 +11,6 @@ from netkiln.support.errors import require_choice
 from netkiln.support.files import accessing
 from netkiln.support.limits import within_means
 
-__all__ = ["Imported", "Request", "import_model"]
-
 # Each is imported only once those before it have not recognized a file, which saves start-up time.
 _FORMATS = "caffe2", "nnef", "flexflow", "onnx", "torchscript"
 

@@ -3,5 +3,3 @@
 from netkiln.pipelines.options import Options
 from netkiln.pipelines.pipeline import STAGES, compile_program, lower, named_passes
 from netkiln.pipelines.targets import Target
-
-__all__ = ["STAGES", "Options", "Target", "compile_program", "lower", "named_passes"]

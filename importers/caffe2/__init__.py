@@ -3,5 +3,3 @@
 from netkiln.importers.caffe2 import handlers
 from netkiln.importers.caffe2.files import FILES, recognizes
 from netkiln.importers.caffe2.importer import import_model
-
-__all__ = ["FILES", "handlers", "import_model", "recognizes"]

@@ -3,5 +3,3 @@
 from netkiln.importers.flexflow import handlers
 from netkiln.importers.flexflow.files import FILES, recognizes
 from netkiln.importers.flexflow.importer import import_model
-
-__all__ = ["FILES", "handlers", "import_model", "recognizes"]

@@ -3,5 +3,3 @@
 from netkiln.importers.nnef import handlers
 from netkiln.importers.nnef.container import FILES, recognizes
 from netkiln.importers.nnef.importer import import_model
-
-__all__ = ["FILES", "handlers", "import_model", "recognizes"]

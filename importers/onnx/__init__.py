@@ -3,5 +3,3 @@
 from netkiln.importers.onnx import handlers
 from netkiln.importers.onnx.files import FILES, recognizes
 from netkiln.importers.onnx.importer import import_model
-
-__all__ = ["FILES", "handlers", "import_model", "recognizes"]

@@ -3,5 +3,3 @@
 from netkiln.importers.torchscript import handlers
 from netkiln.importers.torchscript.files import FILES, recognizes
 from netkiln.importers.torchscript.importer import import_model
-
-__all__ = ["FILES", "handlers", "import_model", "recognizes"]

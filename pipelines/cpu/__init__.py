@@ -2,5 +2,3 @@
 
 from netkiln.pipelines.cpu import selection
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-
-__all__ = ["CpuBackEnd", "selection"]

@@ -1,4 +1,4 @@
-"""Attention in one pass over the keys, with no tensor of scores."""
+"""Attention in one pass over the keys, with an online softmax and no tensor of scores."""
 
 from dataclasses import dataclass
 
@@ -7,15 +7,16 @@ import numpy as np
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.functions import rough_exp
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
+from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.rows import larger
 from netkiln.pipelines.cpu.sharing import pieces
-from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.emit.register import F32, Index, Register, fma, index, where
+from netkiln.pipelines.emit.register import F32, Index, Register, fma, index
 from netkiln.pipelines.emit.summation import summing
 from netkiln.support import Shape
 
@@ -24,17 +25,23 @@ KEYS_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class AttentionKernel(Kernel):
-    """A job is one block of one head's queries, with a query in each lane.
+    """A job is NR queries of one head, with a query in each lane, so the softmax crosses no lanes.
 
-    So the softmax never crosses lanes, and operands are read by element, whatever their strides.
+        pack the queries as [depth, NR]
+        for each block of keys:
+            scores[keys, NR] = scale * keys @ queries + mask  # the microkernel, MR keys at a time
+            new = max(maxima, scores);  rescale = exp(maxima - new);  maxima = new
+            powers = exp(scores - maxima);  totals = totals * rescale + sum(powers)
+            sums[features, NR] = sums * rescale + values @ powers  # the microkernel again
+        store sums / totals
+
+    Keys and values are broadcast from where they lie, whatever their strides.
     """
 
     heads: Shape
     queries: ChannelBlocks
-    tile_rows: int
-    scale: float
-    zeroes_nan: bool
-    mask_replaces: bool
+    mr: int
+    scoring: Scoring
 
     name = "attention"
 
@@ -59,9 +66,9 @@ class AttentionKernel(Kernel):
         query, keys, values = (x.within(head) for x in (query, keys, values))
         size, first = self.queries.size, block * self.queries.size
         (depth, length), features = keys.shape, values.shape[1]
-        turned, sums = (Buffer.scratch((rows, size), F32) for rows in (depth, features))
+        packed, sums = (Buffer.scratch((rows, size), F32) for rows in (depth, features))
         scores = Buffer.scratch((min(length, KEYS_AT_ONCE), size), F32)
-        self._turn(query, first, turned, 0, depth)
+        self._pack(query, first, packed, 0, depth)
         for feature in loop(features):
             for lanes in self._lanes:
                 sums[feature].store(lanes, self._filled(0))
@@ -71,83 +78,79 @@ class AttentionKernel(Kernel):
         state = [self._filled(float(np.finfo(F32).min))] * vectors + [self._filled(0)] * vectors
         for start, count in pieces(length, KEYS_AT_ONCE, carrying=state):
             bias = mask and mask.within(head)
-            peaks = self._score(keys, turned, bias, first, start, count, scores, state[:vectors])
-            shrink = [rough_exp(old - new) for old, new in zip(state, peaks, strict=False)]
+            maxima = self._score(keys, packed, bias, first, start, count, scores, state[:vectors])
+            rescale = [rough_exp(old - new) for old, new in zip(state, maxima, strict=False)]
             added = [self._filled(0)] * vectors
             for key in loop(count, carrying=added):
                 for at, lanes in enumerate(self._lanes):
-                    power = rough_exp(scores[key].load(lanes) - peaks[at])
+                    power = rough_exp(scores[key].load(lanes) - maxima[at])
                     scores[key].store(lanes, power)
                     added[at] += power
-            self._weigh(values, start, count, scores, shrink, sums)
-            state[:] = *peaks, *map(fma, state[vectors:], shrink, added)
+            self._add_values(values, start, count, scores, rescale, sums)
+            state[:] = *maxima, *map(fma, state[vectors:], rescale, added)
         self._finish(sums, state[vectors:], head, first, output)
 
     def _filled(self, number: float) -> Register:
         return Register.constant(number, F32).splat(self.queries.width)
 
-    def _turn(self, matrix: Buffer, first: Index, turned: Buffer, start: Index, count: int) -> None:
-        """Copies the block's rows into columns. Past the last query, that one repeats."""
+    def _pack(self, matrix: Buffer, first: Index, packed: Buffer, start: Index, count: int) -> None:
+        """Transposes the block's rows. Past the last query, that one repeats."""
         for lane in loop(self.queries.size):
             row = index(first + lane).minimum(self.queries.channels - 1)
             for at, length in pieces(count, 8):
                 for column in range(length):
                     element = matrix[row, start + at + column].element()
-                    turned[at + column, lane].set_element(element)
+                    packed[at + column, lane].set_element(element)
 
     def _score(
         self,
         keys: Buffer,
-        turned: Buffer,
+        packed: Buffer,
         mask: Buffer | None,
         first: Index,
         start: Index,
         count: int,
         scores: Buffer,
-        peaks: list[Register],
+        maxima: list[Register],
     ) -> list[Register]:
         """Returns the new largest scores."""
         if mask and mask.strides[0]:
-            self._turn(mask, first, scores, start, count)
-        for key, height in pieces(count, self.tile_rows, carrying=peaks):
-            tile = Tile(Dot(), height, self._lanes)
+            self._pack(mask, first, scores, start, count)
+        for key, height in pieces(count, self.mr, carrying=maxima):
+            tile = Microkernel(Dot(), height, self._lanes)
             for step in summing(keys.shape[0], tile.sums):
-                tile.step([keys[step, start + key + row] for row in range(height)], turned[step])
+                tile.step([keys[step, start + key + row] for row in range(height)], packed[step])
             for number, product in enumerate(tile.sums):
-                row, at = divmod(number, len(peaks))
-                lanes, score = self._lanes[at], product * self.scale
+                row, at = divmod(number, len(maxima))
+                lanes, score = self._lanes[at], product * self.scoring.scale
                 if mask and mask.strides[0]:
-                    score = self._masked(score, scores[key + row].load(lanes))
+                    score = self.scoring.masked(score, scores[key + row].load(lanes))
                 elif mask:
-                    score = self._masked(
-                        score, mask[0, start + key + row].element().splat(lanes.width)
-                    )
+                    shared = mask[0, start + key + row].element().splat(lanes.width)
+                    score = self.scoring.masked(score, shared)
                 scores[key + row].store(lanes, score)
-                peaks[at] = larger(peaks[at], score)
-        return peaks
+                maxima[at] = larger(maxima[at], score)
+        return maxima
 
-    def _masked(self, score: Register, mask: Register) -> Register:
-        return where(mask.equals(0), score, mask) if self.mask_replaces else score + mask
-
-    def _weigh(
+    def _add_values(
         self,
         values: Buffer,
         start: Index,
         count: int,
         powers: Buffer,
-        shrink: list[Register],
+        rescale: list[Register],
         sums: Buffer,
     ) -> None:
-        for feature, height in pieces(values.shape[1], self.tile_rows):
-            tile = Tile(Dot(), height, self._lanes)
+        for feature, height in pieces(values.shape[1], self.mr):
+            tile = Microkernel(Dot(), height, self._lanes)
             for key in loop(count, carrying=tile.sums):
                 tile.step(
                     [values[start + key, feature + row] for row in range(height)], powers[key]
                 )
             for number, product in enumerate(tile.sums):
-                row, at = divmod(number, len(shrink))
+                row, at = divmod(number, len(rescale))
                 place, lanes = sums[feature + row], self._lanes[at]
-                place.store(lanes, fma(place.load(lanes), shrink[at], product))
+                place.store(lanes, fma(place.load(lanes), rescale[at], product))
 
     def _finish(
         self, sums: Buffer, totals: list[Register], head: list[Index], first: Index, output: Output
@@ -157,7 +160,7 @@ class AttentionKernel(Kernel):
         for feature in loop(features):
             for lanes, total, scale in zip(self._lanes, totals, scales, strict=True):
                 mean = sums[feature].load(lanes) * scale
-                sums[feature].store(lanes, where(total > 0, mean, 0) if self.zeroes_nan else mean)
+                sums[feature].store(lanes, self.scoring.guarded(mean, total))
         for lane in loop(index(queries - first).minimum(self.queries.size)):
             destination = output[ravel([*head, first + lane], (*self.heads, queries))].destination
             for at, length in pieces(features, 8):

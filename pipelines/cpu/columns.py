@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from netkiln.pipelines.cpu.memory import Buffer
+from netkiln.pipelines.cpu.microkernel import store_rows
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.cpu.tile import store_rows
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register
@@ -13,7 +13,12 @@ from netkiln.pipelines.emit.summation import summing, terms_of
 
 @dataclass(frozen=True)
 class ColumnSumKernel(Kernel):
-    """`input` is [matrix, line, row, channel]."""
+    """`input` is [matrix, line, row, channel].
+
+    for each matrix and block of channels:  # the jobs
+        for each line and row:  sums[channels] += input[matrix, line, row, channels]
+        store epilogue(sums)
+    """
 
     matrices: int
     blocks: ChannelBlocks

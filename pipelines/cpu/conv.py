@@ -19,9 +19,16 @@ from netkiln.pipelines.emit.summation import summing, terms_of
 
 @dataclass(frozen=True)
 class ConvKernel(ProductKernel):
-    """A tile's rows are output pixels, numbered through the batch so that small images fill tiles.
+    """An indirect GEMM. Its rows are all the batch's output pixels, and K is taps * channels.
 
-    No padded copy of the image exists: a pixel whose tap falls outside reads `padding` instead.
+        for each group, row block and panel:  # the jobs
+            for each tile of MR pixels in the row block:
+                for each run of taps whose inputs lie side by side:
+                    rows[MR] = each pixel's input under the run, or `padding` if that is outside
+                    run the microkernel over the run's share of K
+                store epilogue(sums)
+
+    The addresses are computed, so there is no indirection buffer and no padded copy of the image.
     """
 
     window: Window
@@ -40,10 +47,10 @@ class ConvKernel(ProductKernel):
         padding: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (group, _, block, _), (*leading, length) = job, self.window.size
+        (group, _, panel, _), (*leading, length) = job, self.window.size
         steps, pitch = weights.shape[2] // math.prod(self.window.size), weights.shape[3]
         channel = group * (input.shape[-1] // self.products)
-        for tile, rows, lookahead in self.tiles(job, weights, corrections, output):
+        for tile, rows, prefetcher in self.tiles(job, weights, corrections, output):
             corners = [self._corner(input, row) for row in rows]
             origins = [input[*corner, channel] for corner in corners]
             runs, taps_per_run = self._runs(input, corners)
@@ -59,8 +66,8 @@ class ConvKernel(ProductKernel):
                         if self.skips_padding:
                             count = where(functools.reduce(operator.or_, inside), index(count), 0)
                     done = (line * length + run) * steps
-                    ahead = lookahead and lookahead + done
-                    start = weights[group, block, done]
+                    ahead = prefetcher and prefetcher + done
+                    start = weights[group, panel, done]
                     tile.accumulate(cells, start, count, pitch, ahead, most=longest_run)
 
     def _corner(self, input: Buffer, row: Index) -> list[Index]:

@@ -42,7 +42,7 @@ class Transform:
 
     @cached_property
     def matrices(self) -> tuple[Array, Array, Array]:
-        """For the inputs, the weights and the outputs."""
+        """Bᵀ for the inputs, G for the weights and Aᵀ for the outputs."""
         inputs, weights, outputs = (
             np.zeros((self.products, size)) for size in (self.patch, self.taps, self.tile)
         )

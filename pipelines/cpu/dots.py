@@ -13,24 +13,24 @@ from netkiln.support import DType
 
 @dataclass(frozen=True)
 class Dot:
-    """Adds `depth` products to each lane. A lane's weights for one step lie side by side."""
+    """Adds KR products to each lane. A lane's KR weights are packed side by side."""
 
-    depth: ClassVar[int] = 1
+    kr: ClassVar[int] = 1
     sums: ClassVar[DType] = F32
     temporaries: ClassVar[int] = 1  # registers, beside the sums and the weights
 
     def inputs(self, at: Pointer, width: int) -> Register:
-        """The same `depth` inputs in every lane."""
-        if self.depth == 1:
+        """The same KR inputs in every lane."""
+        if self.kr == 1:
             return at.element().splat(width)
-        word = vector.bitcast(_words(1), at.load(Lanes.full(self.depth)).handle)
+        word = vector.bitcast(_words(1), at.load(Lanes.full(self.kr)).handle)
         repeated = vector.shuffle(word, word, [0] * width)
-        elements = ir.VectorType.get([width * self.depth], at.memory.type.element_type)
+        elements = ir.VectorType.get([width * self.kr], at.memory.type.element_type)
         return Register(vector.bitcast(elements, repeated), at.dtype)
 
     def weights(self, at: Pointer, lanes: Lanes) -> Register:
-        width = lanes.width * self.depth
-        return at.load(Lanes(lanes.offset * self.depth, width, width))
+        width = lanes.width * self.kr
+        return at.load(Lanes(lanes.offset * self.kr, width, width))
 
     def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return fma(inputs, weights, sums)
@@ -55,7 +55,7 @@ class PairDot(WideningDot):
     """x86 also multiplies bytes in pairs, but that instruction saturates."""
 
     intrinsic: str
-    depth, temporaries = 2, 2
+    kr, temporaries = 2, 2
 
     def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return sums + call_intrinsic(self.intrinsic, sums, inputs, weights)
@@ -66,7 +66,7 @@ class ByteDot(Dot):
     """Of 8-bit inputs and int8 weights, as they are."""
 
     intrinsic: str
-    depth, sums = 4, I32
+    kr, sums = 4, I32
 
     def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return call_intrinsic(self.intrinsic, sums, sums, inputs, weights)

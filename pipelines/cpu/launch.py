@@ -4,11 +4,11 @@ import math
 
 from netkiln.pipelines.cpu.memory import Buffer
 from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.subnormals import stop_flushing
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
 from netkiln.pipelines.emit.register import Index
-from netkiln.pipelines.subnormals import stop_flushing
 
 _CLAIMED_AT_ONCE = 8  # by one of IREE's workers. So only every eighth that is launched has work.
 _MOST_WORKGROUPS = 48

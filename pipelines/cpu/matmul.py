@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer
+from netkiln.pipelines.cpu.microkernel import Microkernel, Prefetcher
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.cpu.tile import Lookahead, Tile
 from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import Index
@@ -18,7 +18,7 @@ _CACHED_WEIGHT_BYTES = 64 * 1024
 
 @dataclass(frozen=True)
 class ProductKernel(Kernel):
-    """Independent products, whose `weights` are packed as [product, block, step, channel...]."""
+    """Independent products, whose `weights` are packed as [product, panel, K / KR, NR * KR]."""
 
     dot: Dot
     tiling: Tiling
@@ -36,36 +36,43 @@ class ProductKernel(Kernel):
         output: Output,
         *,
         side_by_side: bool = True,
-    ) -> Iterator[tuple[Tile, list[Index], Lookahead | None]]:
+    ) -> Iterator[tuple[Microkernel, list[Index], Prefetcher | None]]:
         """Loops over a job's tiles, giving each one's rows. Stores what the body sums."""
-        product, strip, block, part = job
+        product, row_block, panel, split = job
         tiling, (_, _, steps, pitch) = self.tiling, weights.shape
-        channel = block * tiling.blocks.size + (
-            product * tiling.blocks.channels if side_by_side else 0
-        )
+        channel = panel * tiling.nr + (product * tiling.blocks.channels if side_by_side else 0)
         rows_before = 0 if side_by_side else product * tiling.rows
         output, bias = output.without_bias()
-        of_block = {name: buffer[product, block] for name, buffer in corrections.items()}
+        of_panel = {name: buffer[product, panel] for name, buffer in corrections.items()}
         weight_bytes = math.prod(weights.shape) * weights.start.dtype.itemsize
-        for lanes in tiling.blocks.cases(block):
-            for number, first, height in tiling.tiles(strip, part):
-                lookahead = None
+        for lanes in tiling.blocks.cases(panel):
+            for number, first, height in tiling.tiles(row_block, split):
+                prefetcher = None
                 if weight_bytes > _CACHED_WEIGHT_BYTES:
-                    start = weights[product, block]
-                    lookahead = Lookahead.over(start, steps, pitch, number, tiling.tiles_per_strip)
-                for row in range(height if tiling.strips > 1 else 0):
-                    output[rows_before + first + row].prefetch(channel, tiling.blocks.size)
-                tile = Tile(self.dot, height, lanes, bias and bias + channel, **of_block)
-                yield tile, [first + row for row in range(height)], lookahead
+                    start = weights[product, panel]
+                    prefetcher = Prefetcher.over(
+                        start, steps, pitch, number, tiling.tiles_per_row_block
+                    )
+                for row in range(height if tiling.row_blocks > 1 else 0):
+                    output[rows_before + first + row].prefetch(channel, tiling.nr)
+                tile = Microkernel(self.dot, height, lanes, bias and bias + channel, **of_panel)
+                yield tile, [first + row for row in range(height)], prefetcher
                 tile.store(output, rows_before + first, channel)
 
 
 @dataclass(frozen=True)
 class MatmulKernel(ProductKernel):
-    """`input` is [product, row, depth]. With an `order`, that says where in a row a step reads."""
+    """A GEMM. `input` is [product, row, K], and is read where it lies, without packing.
+
+        for each product, row block and panel:  # the jobs
+            for each tile of MR rows in the row block:
+                run the microkernel over K, while prefetching a share of the next panel
+
+    With an `order`, step k reads `input[row, order[k]]`, which absorbs a channel shuffle.
+    """
 
     side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
-    summed_in_a_row: int = BLOCK
+    kc: int = BLOCK
 
     name = "matmul"
 
@@ -78,14 +85,15 @@ class MatmulKernel(ProductKernel):
         order: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (product, _, block, _), (_, _, steps, pitch) = job, weights.shape
+        (product, _, panel, _), (_, _, steps, pitch) = job, weights.shape
         tiles = self.tiles(job, weights, corrections, output, side_by_side=self.side_by_side)
-        for tile, rows, lookahead in tiles:
+        for tile, rows, prefetcher in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
-                panel = weights[product, block]
-                tile.accumulate(inputs, panel, steps, pitch, lookahead, block=self.summed_in_a_row)
+                tile.accumulate(
+                    inputs, weights[product, panel], steps, pitch, prefetcher, kc=self.kc
+                )
             else:
                 for step in summing(steps, tile.sums):
                     place = order[product, step].element().convert(None)
-                    tile.step([row + place for row in inputs], weights[product, block, step])
+                    tile.step([row + place for row in inputs], weights[product, panel, step])

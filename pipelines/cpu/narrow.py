@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from netkiln.dialect import Window
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Pointer
+from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.cpu.strips import Strip, strips
-from netkiln.pipelines.cpu.tile import Tile
+from netkiln.pipelines.cpu.pixel_tiles import PixelTile, pixel_tiles
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
@@ -18,12 +18,19 @@ from netkiln.pipelines.emit.summation import summing
 
 @dataclass(frozen=True)
 class NarrowKernel(Kernel):
-    """`weights` are packed as [group, block, tap and input channel, output channel]."""
+    """A direct convolution. `weights` are packed as [group, panel, taps * channels, NR].
+
+    for each line of the result, group and panel:  # the jobs
+        for each tile of MR pixels in the line:
+            for each tap, and unrolled, each input channel:
+                one step of the microkernel, without the pixels for which the tap is padding
+            store epilogue(sums)
+    """
 
     window: Window
     lines: int
     groups: int
-    longest_strip: int
+    mr: int
     blocks: ChannelBlocks
 
     @property
@@ -38,30 +45,35 @@ class NarrowKernel(Kernel):
         self,
         line: Index,
         group: Index,
-        block: Index,
+        panel: Index,
         *,
         input: Buffer,
         weights: Buffer,
         output: Output,
     ) -> None:
         (output, bias), inputs = output.without_bias(), input.shape[-1] // self.groups
-        channel = group * self.blocks.channels + block * self.blocks.size
-        for lanes in self.blocks.cases(block):
-            for strip in strips(self.window, input, line, self.longest_strip):
-                tile = Tile(Dot(), len(strip.cells), lanes, bias and bias + channel)
-                for tap in strip.taps(tile.sums, terms=inputs):
+        channel = group * self.blocks.channels + panel * self.blocks.size
+        for lanes in self.blocks.cases(panel):
+            for pixels in pixel_tiles(self.window, input, line, self.mr):
+                tile = Microkernel(Dot(), len(pixels.cells), lanes, bias and bias + channel)
+                for tap in pixels.taps(tile.sums, terms=inputs):
                     first = ravel([*tap, 0], self.window.size) * inputs
                     self._add_row(
-                        tile, strip, strip.origin(tap, group * inputs), weights[group, block, first]
+                        tile,
+                        pixels,
+                        pixels.origin(tap, group * inputs),
+                        weights[group, panel, first],
                     )
-                tile.store(output, strip.first_row, channel)
+                tile.store(output, pixels.first_row, channel)
 
-    def _add_row(self, tile: Tile, strip: Strip, origin: Pointer, weights: Pointer) -> None:
+    def _add_row(
+        self, tile: Microkernel, pixels: PixelTile, origin: Pointer, weights: Pointer
+    ) -> None:
         """Cells that are inside the image for the same outputs share a loop."""
-        axis, channels = self.window.axes[-1], strip.input.shape[-1] // self.groups
-        column_stride, channel_stride = strip.input.strides[-2:]
+        axis, channels = self.window.axes[-1], pixels.input.shape[-1] // self.groups
+        column_stride, channel_stride = pixels.input.strides[-2:]
         for inside, run in itertools.groupby(
-            range(axis.size), key=lambda cell: [cell in cells for cells in strip.cells]
+            range(axis.size), key=lambda cell: [cell in cells for cells in pixels.cells]
         ):
             alike = list(run)
             for cell in summing(alike[-1] + 1, tile.sums, start=alike[0], terms=channels):

@@ -13,6 +13,8 @@ from netkiln.pipelines.formulas.singles import inverse_deviation
 
 @dataclass(frozen=True)
 class RowKernel(Kernel):
+    """A job is a row. Each pass over it is a loop of vectors."""
+
     rows: int
     channels: int
     width: int
@@ -27,7 +29,7 @@ class RowKernel(Kernel):
 
 @dataclass(frozen=True)
 class MapKernel(RowKernel):
-    """Nothing but an epilogue."""
+    """Nothing but an epilogue: for each vector of the row, store epilogue()."""
 
     name = "map"
 
@@ -38,13 +40,19 @@ class MapKernel(RowKernel):
 
 
 @dataclass(frozen=True)
-class StandardizeKernel(RowKernel):
+class LayerNormKernel(RowKernel):
+    """The corrected two-pass variance, which also finds what rounding took from the mean.
+
+    estimate = mean(x)
+    correction, square = mean(x - estimate), mean((x - estimate)²)
+    store epilogue((x - estimate - correction) / sqrt(square - correction² + epsilon))
+    """
+
     epsilon: float
 
     name = "layer_norm"
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
-        """The second pass also finds what rounding took from the mean."""
         total, moments, destination = self.filled(0), self.filled(0) * 2, output[row]
         for channel, lanes in vectors(self.channels, self.width, sums=total):
             total[0] += input[row, channel].load(lanes)
@@ -65,7 +73,12 @@ class StandardizeKernel(RowKernel):
 
 @dataclass(frozen=True)
 class SoftmaxKernel(RowKernel):
-    """The row's powers must fit in scratch memory."""
+    """The three-pass softmax.
+
+    peak = max(x)
+    powers = exp(x - peak), kept in scratch memory;  total = sum(powers)
+    store epilogue(powers / total)
+    """
 
     name = "softmax"
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from netkiln.dialect import Window
 from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
+from netkiln.pipelines.cpu.microkernel import store_rows
 from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.pixel_tiles import PixelTile, pixel_tiles
 from netkiln.pipelines.cpu.sharing import share
-from netkiln.pipelines.cpu.strips import Strip, strips
-from netkiln.pipelines.cpu.tile import store_rows
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
@@ -18,7 +18,7 @@ from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, I32, Index, Register, combine, fma, index
 from netkiln.support import DType, Shape
 
-STRIP_LENGTH = 10
+PIXELS_PER_TILE = 10
 _LEAST_JOBS = 32
 _CHANNELS_PER_JOB = 64
 
@@ -40,46 +40,60 @@ class SlidingKernel(Kernel):
         lines, channels = math.prod(self.result_shape[:-2]), self.result_shape[-1]
         return lines, min(ceil_div(_LEAST_JOBS, lines), ceil_div(channels, _CHANNELS_PER_JOB))
 
-    def strips(
+    def pixel_tiles(
         self, input: Buffer, line: Index, part: Index
-    ) -> Iterator[tuple[Strip, Index, Lanes]]:
+    ) -> Iterator[tuple[PixelTile, Index, Lanes]]:
         start, stop = share(part, self.jobs[1], self._vectors.count)
-        for strip in strips(self.window, input, line, STRIP_LENGTH):
+        for pixels in pixel_tiles(self.window, input, line, PIXELS_PER_TILE):
             for vector in loop(stop, start=start):
                 for (lanes,) in self._vectors.cases(vector):
-                    yield strip, vector * self.width, lanes
+                    yield pixels, vector * self.width, lanes
 
 
 @dataclass(frozen=True)
 class DepthwiseKernel(SlidingKernel):
-    """`filter` is [tap..., 1, channel]."""
+    """`filter` is [tap..., 1, channel]. Each lane is a channel.
+
+    for each tile of pixels in the job's line, and each vector of channels:
+        sums[pixel] = bias
+        for each row of the window:
+            for each input in it, loaded once:  sums[each pixel that reads it] += input * weight
+        store epilogue(sums)
+    """
 
     name = "depthwise"
 
     def emit(
         self, line: Index, part: Index, *, input: Buffer, filter: Buffer, output: Output
     ) -> None:
-        for strip, channel, lanes in self.strips(input, line, part):
-            filter_strip(strip, filter, channel, lanes, output)
+        for pixels, channel, lanes in self.pixel_tiles(input, line, part):
+            filter_pixels(pixels, filter, channel, lanes, output)
 
 
-def filter_strip(
-    strip: Strip, filter: Buffer, channel: Index, lanes: Lanes, output: Output
+def filter_pixels(
+    pixels: PixelTile, filter: Buffer, channel: Index, lanes: Lanes, output: Output
 ) -> None:
     output, bias = output.without_bias()
     initial = (bias + channel).load(lanes) if bias else Register.constant(0, F32).splat(lanes.width)
-    sums = [initial] * len(strip.cells)
-    for tap in strip.taps(sums, terms=1):
-        cells = range(strip.window.size[-1])
+    sums = [initial] * len(pixels.cells)
+    for tap in pixels.taps(sums, terms=1):
+        cells = range(pixels.window.size[-1])
         weights = [filter[*tap, cell, 0, channel].load(lanes) for cell in cells]
-        for x, readers in strip.inputs(tap, channel, lanes):
+        for x, readers in pixels.inputs(tap, channel, lanes):
             for column, cell in readers:
                 sums[column] = fma(x, weights[cell], sums[column])
-    store_rows(output, strip.first_row, channel, [lanes], sums)
+    store_rows(output, pixels.first_row, channel, [lanes], sums)
 
 
 @dataclass(frozen=True)
 class PoolKernel(SlidingKernel):
+    """Each lane is a channel.
+
+    for each tile of pixels in the job's line, and each vector of channels:
+        for each input under the windows, loaded once:  combine it into the pixels that read it
+        store epilogue(the totals, over their numbers of cells for a mean)
+    """
+
     reduction: Reduction
     mean: bool
     dtype: DType
@@ -90,19 +104,19 @@ class PoolKernel(SlidingKernel):
 
     def emit(self, line: Index, part: Index, *, input: Buffer, output: Output) -> None:
         neutral = Register.constant(identity(self.reduction, self.dtype), self.dtype)
-        for strip, channel, lanes in self.strips(input, line, part):
-            totals = [neutral.splat(self.width)] * len(strip.cells)
-            for tap in strip.taps(totals, terms=int(self.reduction == "sum")):
-                for x, readers in strip.inputs(tap, channel, lanes):
+        for pixels, channel, lanes in self.pixel_tiles(input, line, part):
+            totals = [neutral.splat(self.width)] * len(pixels.cells)
+            for tap in pixels.taps(totals, terms=int(self.reduction == "sum")):
+                for x, readers in pixels.inputs(tap, channel, lanes):
                     for column, _ in readers:
                         totals[column] = combine(self.reduction, totals[column], x)
             if self.mean:
-                totals = self._means(strip, totals)
-            store_rows(output, strip.first_row, channel, [lanes], totals)
+                totals = self._means(pixels, totals)
+            store_rows(output, pixels.first_row, channel, [lanes], totals)
 
-    def _means(self, strip: Strip, sums: list[Register]) -> list[Register]:
+    def _means(self, pixels: PixelTile, sums: list[Register]) -> list[Register]:
         rows = index(1)
-        for start, stop in strip.leading_taps:
+        for start, stop in pixels.leading_taps:
             rows *= stop - start
-        counts = ((rows * len(cells)).convert(I32).convert(F32) for cells in strip.cells)
+        counts = ((rows * len(cells)).convert(I32).convert(F32) for cells in pixels.cells)
         return [total / count.splat(self.width) for total, count in zip(sums, counts, strict=True)]

@@ -1,4 +1,4 @@
-"""How a product is cut into register tiles, and in what order they are visited."""
+"""How a product is cut into register tiles of MR rows by NR channels, and how they are ordered."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from netkiln.pipelines.emit.kernel import Grid
 from netkiln.pipelines.emit.register import Index, index
 from netkiln.pipelines.targets import VectorUnit
 
-_MOST_ROWS = 8  # each row's address takes a general register
+_MOST_MR = 8  # each row's address takes a general register
 MOST_VECTORS = 8
 _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
-_STRIP_BYTES = 256 * 1024  # to stay in L2 while every block of weights passes over them
-_BLOCK_BYTES = 384 * 1024  # of weights, to stay in L2 beside the next block, which is prefetched
+_ROW_BLOCK_BYTES = 256 * 1024  # to stay in L2 while every panel of weights passes over them
+_PANEL_BYTES = 384 * 1024  # to stay in L2 beside the next panel, which is prefetched
 _LEAST_JOBS = 256
 _MOST_REPEATED_ROWS = 0.01
 _SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
@@ -26,7 +26,7 @@ _SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
 
 @dataclass(frozen=True)
 class ChannelBlocks:
-    """Cuts channels into blocks of `vectors` registers. The last block may be smaller."""
+    """Cuts channels into blocks of `vectors` registers. In a product, their `size` is NR."""
 
     channels: int
     vectors: int
@@ -54,14 +54,14 @@ class ChannelBlocks:
 
 class TileShape(NamedTuple):
     cost: float  # of one step along the inner dimension for all tiles, in vector multiply-adds
-    rows: int
-    vectors: int
+    mr: int
+    vectors: int  # NR, in registers
 
 
-def widest_cached_block(rows: int, bytes_per_vector: int) -> int:
+def widest_cached_panel(rows: int, bytes_per_vector: int) -> int:
     """In vectors. Weights that one tile reads, or that cannot stay anyway, are better wide."""
-    vectors = ceil_div(_BLOCK_BYTES, bytes_per_vector)
-    return vectors if rows > _MOST_ROWS and vectors > 1 else MOST_VECTORS
+    vectors = ceil_div(_PANEL_BYTES, bytes_per_vector)
+    return vectors if rows > _MOST_MR and vectors > 1 else MOST_VECTORS
 
 
 @cache
@@ -72,7 +72,7 @@ def best_tile(
     dot: Dot,
     widths: Sequence[int] = range(1, MOST_VECTORS + 1),
 ) -> TileShape:
-    heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_ROWS + 1)}
+    heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_MR + 1)}
     return min(
         TileShape(_cost(rows, channels, unit.lanes, height, width), height, width)
         for height in heights
@@ -100,48 +100,62 @@ def _cost(rows: int, channels: int, lanes: int, height: int, width: int) -> floa
 
 @dataclass(frozen=True)
 class Tiling:
-    """Each strip of rows meets every block of channels in turn. A job is a part of one meeting."""
+    """The rows are cut into `row_blocks` that fit in L2, and the channels into panels of NR.
+
+    A job multiplies one row block by one panel. Where that gives too few jobs for the threads to
+    share, each row block is cut again into `splits`.
+    """
 
     rows: int
-    tile_rows: int
+    mr: int
     blocks: ChannelBlocks
-    strips: int
-    parts: int
+    row_blocks: int
+    splits: int
 
     @classmethod
     def choose(
         cls,
         rows: int,
         blocks: ChannelBlocks,
-        tile_rows: int,
+        mr: int,
         *,
         input_bytes: int,
         weight_bytes: int,
         batches: int,
     ) -> Self:
-        most_parts = max(1, ceil_div(rows, tile_rows) // (1 + _repeats_rows(rows, tile_rows)))
-        strips = min(ceil_div(input_bytes + 4 * rows * blocks.channels, _STRIP_BYTES), most_parts)
-        if strips * weight_bytes > 2 * blocks.count * input_bytes:  # reread the input instead
-            strips = 1
-        parts = min(ceil_div(_LEAST_JOBS, batches * strips * blocks.count), most_parts // strips)
-        return cls(rows, tile_rows, blocks, strips, parts)
+        most_splits = max(1, ceil_div(rows, mr) // (1 + _repeats_rows(rows, mr)))
+        row_blocks = min(
+            ceil_div(input_bytes + 4 * rows * blocks.channels, _ROW_BLOCK_BYTES), most_splits
+        )
+        if row_blocks * weight_bytes > 2 * blocks.count * input_bytes:  # reread the input instead
+            row_blocks = 1
+        splits = min(
+            ceil_div(_LEAST_JOBS, batches * row_blocks * blocks.count), most_splits // row_blocks
+        )
+        return cls(rows, mr, blocks, row_blocks, splits)
+
+    @property
+    def nr(self) -> int:
+        return self.blocks.size
 
     @property
     def jobs(self) -> Grid:
-        return self.strips, self.blocks.count, self.parts
+        return self.row_blocks, self.blocks.count, self.splits
 
     @property
     def count(self) -> int:
-        return ceil_div(self.rows, self.tile_rows)
+        return ceil_div(self.rows, self.mr)
 
     @property
-    def tiles_per_strip(self) -> int:
-        return max(1, self.count // self.strips)
+    def tiles_per_row_block(self) -> int:
+        return max(1, self.count // self.row_blocks)
 
-    def tiles(self, strip: Index, part: Index) -> Iterator[tuple[Index, Index, int]]:
+    def tiles(self, row_block: Index, split: Index) -> Iterator[tuple[Index, Index, int]]:
         """Loops over a job's tiles, giving each one's number, first row and height."""
-        start, stop = share(strip * self.parts + part, self.strips * self.parts, self.count)
-        height, short = self.tile_rows, -self.rows % self.tile_rows
+        start, stop = share(
+            row_block * self.splits + split, self.row_blocks * self.splits, self.count
+        )
+        height, short = self.mr, -self.rows % self.mr
         if not short or _repeats_rows(self.rows, height):
             for tile in loop(stop, start=start):
                 first = tile * height
@@ -154,9 +168,9 @@ class Tiling:
             yield tile, tile * (height - 1) + tall, height - 1
 
 
-def _repeats_rows(rows: int, tile_rows: int) -> bool:
+def _repeats_rows(rows: int, mr: int) -> bool:
     """Whether the last tile moves back over its neighbour, which must then be in the same job.
 
     Otherwise some tiles are a row shorter, and that doubles the code.
     """
-    return 0 < -rows % tile_rows <= rows * _MOST_REPEATED_ROWS
+    return 0 < -rows % mr <= rows * _MOST_REPEATED_ROWS

@@ -15,9 +15,9 @@ from netkiln.pipelines.cpu.conv import is_within
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer, vectors
+from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.outliers import PatchPeaks
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.cpu.tile import Tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
@@ -82,7 +82,7 @@ def _even_blocks(channels: int, width: int) -> ChannelBlocks:
 
 @dataclass(frozen=True)
 class TransformKernel(Kernel):
-    """Transforms a tile's columns into scratch memory, and then its rows."""
+    """A job is a tile and a block of channels, one to a lane. B, G and A are in cook_toom.py."""
 
     winograd: Winograd
     channels: int
@@ -99,6 +99,13 @@ class TransformKernel(Kernel):
 
 @dataclass(frozen=True)
 class InputKernel(TransformKernel):
+    """V = Bᵀ d B, for a tile's patch d of the image.
+
+    for each column of the patch:  half[:, column] = Bᵀ d[:, column]
+    for each row of half:  store half[row] B, one value in each plane
+    for floats, store whether the patch holds an outlier
+    """
+
     name = "winograd_input"
 
     def emit(
@@ -138,6 +145,13 @@ class InputKernel(TransformKernel):
 
 @dataclass(frozen=True)
 class OutputKernel(TransformKernel):
+    """Y = Aᵀ M A, for a tile's products M.
+
+    if the tile's patch held an outlier:  convolve its pixels directly, with the microkernel
+    else for each column of M:  half[:, column] = Aᵀ M[:, column]
+    for each row of half within the image:  store epilogue(half[row] A, or the direct pixels)
+    """
+
     name = "winograd_output"
 
     def emit(
@@ -199,7 +213,7 @@ class OutputKernel(TransformKernel):
         for vector in loop((channels + self.width - 1) // self.width):
             block, lane = unravel(first + vector * self.width, (weights.shape[1], pitch))
             for line in loop(self.winograd.overlap(tile)[0]):
-                pixels = Tile(Dot(), across.tile, [lanes])
+                pixels = Microkernel(Dot(), across.tile, [lanes])
                 for tap in summing(taps, pixels.sums, terms=terms_of(steps)):
                     y, x = unravel(tap, (down.taps, across.taps))
                     cells = [
@@ -240,9 +254,10 @@ class OutputKernel(TransformKernel):
 
 @dataclass(frozen=True)
 class FilterKernel(Kernel):
-    """Runs as an artifact loads, since the planes are up to four times as large as the weights.
+    """U = G g Gᵀ, as the artifact loads, since U is up to four times as large as the filter g.
 
-    A plane is a combination of the taps, by `factors` [plane, tap] and in their type.
+    for each panel, plane and step along K:  # the jobs
+        store sum(factors[plane, tap] * weights[tap, panel, step] for each tap)
     """
 
     planes: int

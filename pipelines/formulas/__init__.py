@@ -1,5 +1,3 @@
 """What elementwise ops compute, for the bodies of linalg ops and the epilogues of kernels alike."""
 
 from netkiln.pipelines.formulas.plain import formula_of, needs_float32
-
-__all__ = ["formula_of", "needs_float32"]

@@ -4,5 +4,3 @@ from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.pipelines.fusion.emission import emit_kernels
 from netkiln.pipelines.fusion.grouping import form_groups
 from netkiln.pipelines.fusion.preparation import prepare_kernels
-
-__all__ = ["BackEnd", "emit_kernels", "form_groups", "prepare_kernels"]

@@ -6,5 +6,3 @@ tensor cores' instruction, which is CUDA's, involves a whole warp.
 
 from netkiln.pipelines.gpu import selection
 from netkiln.pipelines.gpu.back_end import GpuBackEnd
-
-__all__ = ["GpuBackEnd", "selection"]

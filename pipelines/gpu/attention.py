@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from netkiln.dialect.bindings import math
+from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div, ravel
 from netkiln.pipelines.emit.kernel import Grid
@@ -72,9 +73,7 @@ class AttentionKernel(GpuKernel):
     queries: int
     depth: int
     features: int
-    scale: float
-    zeroes_nan: bool
-    mask_replaces: bool
+    scoring: Scoring
 
     name = "attention"
 
@@ -173,11 +172,11 @@ class AttentionKernel(GpuKernel):
         key: Index,
         length: int,
     ) -> Register:
-        score = product * self.scale
+        score = product * self.scoring.scale
         if mask is not None:
             row = clamped(query, self.queries, self._query_block)
             (bias,) = mask.load(mask[*head, row, clamped(key, length, self.key_block)])
-            score = where(bias.equals(0), score, bias) if self.mask_replaces else score + bias
+            score = self.scoring.masked(score, bias)
         exists = below(key, length, self.key_block)
         return score if exists is None else where(exists, score, -np.inf)
 
@@ -220,7 +219,7 @@ class AttentionKernel(GpuKernel):
         for at, (query, total) in enumerate(zip(queries, totals, strict=True)):
             scale, down = 1 / total, (query, self.queries, self._query_block)
             means = [x * scale for x in sums[at * self.nr : (at + 1) * self.nr]]
-            means = [where(total > 0, x, 0) for x in means] if self.zeroes_nan else means
+            means = [self.scoring.guarded(mean, total) for mean in means]
             row = ravel([*head, clamped(*down)], (*self.heads, self.queries))
             for start in range(0, self.nr, lanes):
                 granule = self._team.member + start // LANES * self.team_size

@@ -81,6 +81,8 @@ class LineKernel(GpuKernel):
 
 @dataclass(frozen=True)
 class ReduceKernel(LineKernel):
+    """Each thread combines every nth element, the team its totals, and one stores the epilogue."""
+
     kind: Reduction
 
     @property
@@ -96,6 +98,8 @@ class ReduceKernel(LineKernel):
 
 @dataclass(frozen=True)
 class SoftmaxKernel(LineKernel):
+    """peak = max(x);  total = sum(exp(x - peak));  store epilogue(exp(x - peak) / total)"""
+
     name = "softmax"
 
     def emit(self, job: Index, *, input: Buffer, output: Output) -> None:
@@ -107,13 +111,14 @@ class SoftmaxKernel(LineKernel):
 
 
 @dataclass(frozen=True)
-class StandardizeKernel(LineKernel):
+class LayerNormKernel(LineKernel):
+    """The corrected two-pass variance, as in cpu/rows.py. A team shares each pass."""
+
     epsilon: float
 
     name = "layer_norm"
 
     def emit(self, job: Index, *, input: Buffer, output: Output) -> None:
-        """The second pass also finds what rounding took from the mean."""
         line, length = self.line(job, input), input.shape[1]
         estimate = line.reduce("sum", lambda x: [x])[0] / length
         moments = line.reduce("sum", lambda x: [offset := x - estimate, offset * offset], 2)

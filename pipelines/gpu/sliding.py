@@ -28,6 +28,8 @@ def inside_image(window: Window, place: Sequence[Index], image: Shape) -> Regist
 
 @dataclass(frozen=True)
 class PixelKernel(GpuKernel):
+    """A thread computes up to four neighbouring channels of one pixel."""
+
     shape: Shape  # of the result
 
     @property
@@ -84,7 +86,11 @@ class SlidingKernel(PixelKernel):
 
 @dataclass(frozen=True)
 class DepthwiseKernel(SlidingKernel):
-    """`filter` is [tap, channel]. If it holds integers, their zero points are taken off already."""
+    """`filter` is [tap, channel]. If it holds integers, their zero points are taken off already.
+
+    for each tap:  sums[channels] += input[under the tap, channels] * filter[tap, channels]
+    store epilogue(sums)
+    """
 
     zero_point: int = 0  # of the input
 
@@ -107,6 +113,8 @@ class DepthwiseKernel(SlidingKernel):
 
 @dataclass(frozen=True)
 class PoolKernel(SlidingKernel):
+    """For each tap in the image, combine its inputs into the totals. Then store their epilogue."""
+
     reduction: Reduction
     mean: bool
 

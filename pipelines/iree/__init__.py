@@ -2,5 +2,3 @@
 
 from netkiln.pipelines.iree.compiler import run_compiler
 from netkiln.pipelines.iree.gpu_kernels import MisalignedError
-
-__all__ = ["MisalignedError", "run_compiler"]

@@ -18,6 +18,7 @@ from netkiln.artifact.notes import append_notes
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import find_tool, ir, llvm
 from netkiln.dialect.walking import children
+from netkiln.pipelines.cpu.subnormals import keep_subnormals_in
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
 from netkiln.pipelines.iree.control_flow import (
@@ -30,7 +31,6 @@ from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.options import Options
-from netkiln.pipelines.subnormals import keep_subnormals_in
 from netkiln.support import NetkilnError
 from netkiln.support.files import accessing
 

@@ -1,10 +1,13 @@
-"""Legalization of every kiln op to linalg, tensor, arith, math and scf."""
+"""Legalization of every kiln op to linalg, tensor, arith, math and scf.
+
+Importing a module registers its lowerings.
+"""
 
 from netkiln.artifact.record import Device
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import func, ir, passmanager
 from netkiln.dialect.walking import operations
-from netkiln.pipelines.legalize import (  # noqa: F401 (importing one registers its lowerings)
+from netkiln.pipelines.legalize import (
     contractions,
     control,
     detection,

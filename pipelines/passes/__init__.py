@@ -8,14 +8,3 @@ from netkiln.pipelines.passes.integers import form_integer_ops
 from netkiln.pipelines.passes.layouts import assign_layouts
 from netkiln.pipelines.passes.recovery import recover_layers
 from netkiln.pipelines.passes.redundancy import cse
-
-__all__ = [
-    "assign_layouts",
-    "cse",
-    "decompose",
-    "fold",
-    "form_integer_ops",
-    "fuse",
-    "recover_layers",
-    "sink_dequantize",
-]

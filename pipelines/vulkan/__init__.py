@@ -5,11 +5,3 @@ from netkiln.pipelines.vulkan.division import refine_divisions
 from netkiln.pipelines.vulkan.features import required_features
 from netkiln.pipelines.vulkan.loop_nests import separate_loop_nests
 from netkiln.pipelines.vulkan.subnormals import emulate_subnormals
-
-__all__ = [
-    "compare_bits",
-    "emulate_subnormals",
-    "refine_divisions",
-    "required_features",
-    "separate_loop_nests",
-]

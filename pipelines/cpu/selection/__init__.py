@@ -4,7 +4,7 @@ from netkiln.pipelines.cpu.selection import (
     attention,
     channelwise,
     expansion,
-    minimal_filtering,
     preparation,
     products,
+    winograd,
 )

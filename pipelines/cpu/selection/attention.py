@@ -6,6 +6,7 @@ from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.tiling import ChannelBlocks, best_tile
+from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 
@@ -24,7 +25,6 @@ def attention(b: CpuBackEnd, op: ops.Attention, destination: Destination) -> Val
     *heads, queries, _ = op.query.shape
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
     tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
-    kernel = AttentionKernel(
-        tuple(heads), blocks, tile.rows, op.scale, op.zeroes_nan, op.mask_replaces
-    )
+    scoring = Scoring(op.scale, op.zeroes_nan, op.mask_replaces)
+    kernel = AttentionKernel(tuple(heads), blocks, tile.mr, scoring)
     return b.dispatch(kernel, destination, op.multiply_adds, **b.attention_views(op))

@@ -6,7 +6,7 @@ from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.columns import ColumnSumKernel
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.rows import MapKernel, SoftmaxKernel, StandardizeKernel
+from netkiln.pipelines.cpu.rows import LayerNormKernel, MapKernel, SoftmaxKernel
 from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.fusion.back_end import Destination
@@ -78,7 +78,7 @@ def call_map(b: CpuBackEnd, destination: Destination) -> Value:
 @selects(ops.LayerNorm, when=lambda _, op: is_float32(op))
 def layer_norm(b: CpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
     rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
-    kernel = StandardizeKernel(rows, channels, b.vectors.lanes, op.epsilon)
+    kernel = LayerNormKernel(rows, channels, b.vectors.lanes, op.epsilon)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
 
 

@@ -2,7 +2,7 @@
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-from netkiln.pipelines.cpu.expansion import ExpansionKernel, ring_lines
+from netkiln.pipelines.cpu.expansion import ExpansionKernel, buffered_lines
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.packing import pack
@@ -18,7 +18,7 @@ _LEAST_JOBS = 24
 
 
 def _most_vectors(b: CpuBackEnd, depthwise: ops.Conv) -> int:
-    per_vector = 4 * b.vectors.lanes * ring_lines(depthwise.window) * depthwise.input.shape[2]
+    per_vector = 4 * b.vectors.lanes * buffered_lines(depthwise.window) * depthwise.input.shape[2]
     return min(_MOST_VECTORS, (SCRATCH_BYTES - 8192) // per_vector)
 
 
@@ -45,7 +45,7 @@ def expansion(
     wanted = ceil_div(_LEAST_JOBS, images * tiling.blocks.count)
     bands = min(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])
     return b.dispatch(
-        ExpansionKernel(packed.dot, tiling.blocks, tiling.tile_rows, second.window, images, bands),
+        ExpansionKernel(packed.dot, tiling.blocks, tiling.mr, second.window, images, bands),
         destination,
         first.multiply_adds + second.multiply_adds,
         between,

@@ -1,4 +1,4 @@
-"""Tilings for products, and weights in the order in which those read them."""
+"""Chooses a product's MR and NR, and packs its weights as [product, panel, K / KR, NR * KR]."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from netkiln.pipelines.cpu.tiling import (
     ChannelBlocks,
     Tiling,
     best_tile,
-    widest_cached_block,
+    widest_cached_panel,
 )
 from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.fusion.codes import centered_bytes
@@ -48,7 +48,7 @@ def pack(
 ) -> Packed:
     """`matrices` are the op's weights as [product, depth, channel]."""
     dot, (products, depth, channels) = dot_for(b.vectors, op), matrices.shape
-    cached = widest_cached_block(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
+    cached = widest_cached_panel(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
     widths = range(1, min(most_vectors, cached) + 1)
     vectors = b.once_per_node(
         (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot, widths).vectors
@@ -58,12 +58,12 @@ def pack(
     tiling = Tiling.choose(
         rows,
         blocks,
-        best_tile(rows, channels, b.vectors, dot, (vectors,)).rows,
+        best_tile(rows, channels, b.vectors, dot, (vectors,)).mr,
         input_bytes=input_bytes // products,
         weight_bytes=matrices.spec.nbytes // products,
         batches=products,
     )
-    steps = f"{dot.depth}i" if dot.depth > 1 else ""
+    steps = f"{dot.kr}i" if dot.kr > 1 else ""
     weights = b.layout_transform(matrices, "BIO", f"BOI{blocks.size}o{steps}")
     operands = {"weights": b.reshape(weights, (*weights.shape[:3], -1))}
     if isinstance(op, QUANTIZED):
@@ -89,5 +89,5 @@ def _corrections(
         return {"offsets": b.constant(in_blocks(sums).astype(np.int32))}
     if any(op.weight_zero_points):
         zeros = np.resize(op.weight_zero_points, (matrices.shape[0], blocks.channels))
-        return {"zero_points": b.constant(in_blocks(zeros).repeat(dot.depth, -1), np.int16)}
+        return {"zero_points": b.constant(in_blocks(zeros).repeat(dot.kr, -1), np.int16)}
     return {}

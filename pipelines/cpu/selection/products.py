@@ -17,10 +17,10 @@ from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_point
 
 FEW_CHANNELS = 4
 _FEW_GROUPED_CHANNELS = 8
-_LONGEST_STRIP = 12
+_MOST_NARROW_MR = 12
 # A transformer has a few huge channels, which coarsen whatever is added after them. Convolutions
 # would take 4% longer with blocks this short.
-_MATMUL_BLOCK = 128
+_MATMUL_KC = 128
 
 
 def _has_dot(_: CpuBackEnd, op: Op) -> bool:
@@ -33,9 +33,7 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     products = math.prod(batch)
     rows = op.lhs.size // (products * depth)
     packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
-    kernel = MatmulKernel(
-        packed.dot, packed.tiling, products, side_by_side=False, summed_in_a_row=_MATMUL_BLOCK
-    )
+    kernel = MatmulKernel(packed.dot, packed.tiling, products, side_by_side=False, kc=_MATMUL_KC)
     input = b.view(op.lhs, (products, rows, depth))
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 
@@ -61,7 +59,7 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
     rows, groups = _pixels(op), op.groups
     packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
-    if packed.dot.depth == 1 and (picked := picked_channels(op.input)):
+    if packed.dot.kr == 1 and (picked := picked_channels(op.input)):
         storage, layout = b.view(picked[0], (1, rows, -1))
         layout = layout.broadcast((groups, *layout.shape[1:]))
         order = b.constant(np.reshape(picked[1], (groups, -1)), np.int32)
@@ -84,8 +82,8 @@ def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
     columns = op.infer().shape[-2]
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
-    longest = min((b.vectors.registers - 1) // blocks.vectors - 1, _LONGEST_STRIP)
-    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, longest, blocks)
+    mr = min((b.vectors.registers - 1) // blocks.vectors - 1, _MOST_NARROW_MR)
+    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, mr, blocks)
     input = b.view(op.input, by_element=True)
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 

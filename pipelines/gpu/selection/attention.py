@@ -3,6 +3,7 @@
 import math
 
 from netkiln.dialect import Value, ops
+from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.emit.strides import View
 from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.fusion.back_end import Destination
@@ -20,7 +21,13 @@ def _kernel(b: GpuBackEnd, op: ops.Attention) -> AttentionKernel | None:
     (*heads, queries, depth), (keys, features) = op.query.shape, op.values.shape[-2:]
     if not is_float32(op):
         return None
-    given = tuple(heads), queries, depth, features, op.scale, op.zeroes_nan, op.mask_replaces
+    given = (
+        tuple(heads),
+        queries,
+        depth,
+        features,
+        Scoring(op.scale, op.zeroes_nan, op.mask_replaces),
+    )
     fitting = [
         kernel
         for kernel in (AttentionKernel(threads, team, mr, *given) for threads, team, mr in _SHAPES)

@@ -7,7 +7,7 @@ from netkiln.dialect import Value, ops
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
-from netkiln.pipelines.gpu.lines import ReduceKernel, SoftmaxKernel, StandardizeKernel
+from netkiln.pipelines.gpu.lines import LayerNormKernel, ReduceKernel, SoftmaxKernel
 from netkiln.support import Shape
 
 _THREADS = 128
@@ -66,5 +66,5 @@ def softmax(b: GpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
 @selects(ops.LayerNorm, when=lambda _, op: _is_short(op, [op.input.rank - 1]))
 def layer_norm(b: GpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
     shape = _as_lines(op.input, [op.input.rank - 1])
-    kernel = StandardizeKernel(*_geometry(b, shape), op.epsilon)
+    kernel = LayerNormKernel(*_geometry(b, shape), op.epsilon)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))

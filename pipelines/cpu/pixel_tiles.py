@@ -15,8 +15,8 @@ from netkiln.pipelines.emit.summation import summing
 
 
 @dataclass(frozen=True)
-class Strip:
-    """A few neighbouring outputs along the last spatial axis.
+class PixelTile:
+    """A few neighbouring output pixels along the last spatial axis.
 
     Along the other axes padding narrows the loops, and along this one it is known in advance.
     """
@@ -82,28 +82,28 @@ class Strip:
             yield x, [(output, cell) for _, output, cell in readers]
 
 
-def strips(window: Window, input: Buffer, line: Index, longest: int) -> Iterator[Strip]:
-    """Strips that meet the border get code of their own, and the rest share a loop."""
+def pixel_tiles(window: Window, input: Buffer, line: Index, longest: int) -> Iterator[PixelTile]:
+    """Tiles that meet the border get code of their own, and the rest share a loop."""
     *leading, columns = window.output_shape(input.shape[1:-1])
     axis, position = window.axes[-1], unravel(line, (input.shape[0], *leading))
     length = ceil_div(columns, ceil_div(columns, longest))
-    for start, stop, cells in _alike_strips(axis, input.shape[-2], length):
+    for start, stop, cells in _alike_tiles(axis, input.shape[-2], length):
         for number in loop(stop, start=start):
             column = number * length
-            yield Strip(window, input, position, column, line * columns + column, cells)
+            yield PixelTile(window, input, position, column, line * columns + column, cells)
 
 
-def _alike_strips(
+def _alike_tiles(
     axis: WindowAxis, extent: int, length: int
 ) -> Iterator[tuple[int, int, list[list[int]]]]:
-    """Ranges of strips with the same cells. Only strips near a border need looking at."""
+    """Ranges of tiles with the same cells. Only tiles near a border need looking at."""
     columns = axis.positions(extent)
     count, near = ceil_div(columns, length), max(axis.before, axis.after) + 1
 
-    def cells_of(strip: int) -> list[list[int]]:
+    def cells_of(tile: int) -> list[list[int]]:
         return [
             [cell for cell in range(axis.size) if 0 <= axis.input_at(column, cell) < extent]
-            for column in range(columns)[strip * length : (strip + 1) * length]
+            for column in range(columns)[tile * length : (tile + 1) * length]
         ]
 
     looked_at = sorted({*range(count)[:near], *range(count)[-near:]})

@@ -46,7 +46,7 @@ def _product_cost(
 ) -> float:
     dot, channels = dot_for(unit, op), op.filter.shape[-1]
     step = best_tile(rows, channels, unit, dot).cost * (1 if dot == Dot() else _INTEGER_STEP_COST)
-    return depth * max(step / dot.depth, channels * weight_size * _WEIGHT_COST)
+    return depth * max(step / dot.kr, channels * weight_size * _WEIGHT_COST)
 
 
 def _cost(unit: VectorUnit, op: Convolution, winograd: Winograd) -> float:

@@ -1,4 +1,4 @@
-"""The register tile that all products share."""
+"""The microkernel that all products share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,34 +15,43 @@ _STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
 
 @dataclass(frozen=True)
-class Lookahead:
-    """Fetches the next block of weights bit by bit, while the tiles work through this one."""
+class Prefetcher:
+    """Fetches the next panel of weights bit by bit, while the tiles work through this one."""
 
     position: Pointer
     stride: int
 
     @staticmethod
-    def over(block: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Lookahead":
+    def over(panel: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Prefetcher":
         if tiles == 1:
-            return Lookahead(block + _STREAMING_DISTANCE // block.dtype.itemsize, pitch)
+            return Prefetcher(panel + _STREAMING_DISTANCE // panel.dtype.itemsize, pitch)
         stride = ceil_div(pitch, tiles)
-        return Lookahead(block + steps * pitch + tile % tiles * (steps * stride), stride)
+        return Prefetcher(panel + steps * pitch + tile % tiles * (steps * stride), stride)
 
-    def __add__(self, steps: Index) -> "Lookahead":
-        return Lookahead(self.position + steps * self.stride, self.stride)
+    def __add__(self, steps: Index) -> "Prefetcher":
+        return Prefetcher(self.position + steps * self.stride, self.stride)
 
     def fetch(self) -> None:
         for line in range(0, self.stride, CACHE_LINE // self.position.dtype.itemsize):
             (self.position + line).prefetch()
 
 
-class Tile:
-    """The sums for a few rows and one block of channels."""
+class Microkernel:
+    """A tile of MR rows by NR channels, whose sums stay in vector registers.
+
+        sums[MR, NR] = bias
+        for each step of KR along the depth K:
+            w[NR] = the step's packed weights
+            for each of the MR rows, unrolled:  sums[row] += broadcast(input[row, step]) * w
+        store epilogue(sums)
+
+    A float sum starts afresh every KC steps, and the partial sums are added (emit/summation.py).
+    """
 
     def __init__(
         self,
         dot: Dot,
-        rows: int,
+        mr: int,
         block: list[Lanes],
         bias: Pointer | None = None,
         *,
@@ -51,7 +60,7 @@ class Tile:
     ) -> None:
         """The sums start from `bias + offsets`. `zero_points` lie like one step's weights."""
         self._dot, self._block, self._zero_points = dot, block, zero_points
-        self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * rows
+        self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * mr
 
     def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Register:
         sums = bias.load(lanes) if bias else Register.constant(0, self._dot.sums).splat(lanes.width)
@@ -77,16 +86,16 @@ class Tile:
         weights: Pointer,
         steps: Index,
         pitch: int,
-        lookahead: Lookahead | None = None,
+        prefetcher: Prefetcher | None = None,
         *,
         most: int | None = None,
-        block: int = BLOCK,
+        kc: int = BLOCK,
     ) -> None:
-        """Adds steps of consecutive inputs, and of weights `pitch` apart. `most` bounds them."""
-        for step in summing(steps, self.sums, most=most, block=block):
-            if lookahead:
-                (lookahead + step).fetch()
-            self.step([row + step * self._dot.depth for row in inputs], weights + step * pitch)
+        """The loop over K, whose steps of weights are `pitch` apart. `most` bounds `steps`."""
+        for step in summing(steps, self.sums, most=most, block=kc):
+            if prefetcher:
+                (prefetcher + step).fetch()
+            self.step([row + step * self._dot.kr for row in inputs], weights + step * pitch)
 
     def store(self, output: Output, first_row: Index, channel: Index) -> None:
         store_rows(output, first_row, channel, self._block, self.sums)
