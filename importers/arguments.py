@@ -3,9 +3,10 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from netkiln.support import NetkilnError, concerning, quoted, require
 
@@ -36,18 +37,37 @@ def by_name(
     return bound
 
 
+class Pack:
+    """A dataclass that stands in a signature for its fields, which several operators share."""
+
+    is_prefixed: ClassVar = False  # by the parameter's name, so that a handler can take two
+
+
 @cache
-def signature_of(handler: Callable[..., Any]) -> inspect.Signature:
-    """Without the builder, which comes first."""
-    return inspect.Signature(list(inspect.signature(handler).parameters.values())[1:])
+def _signature(handler: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(partial(handler, None))
+
+
+@cache
+def parameters_of(handler: Callable[..., Any]) -> dict[str, Parameter]:
+    """As the format knows them: without the builder, and with each pack's fields in its place."""
+    parameters = _signature(handler).parameters.values()
+    return {name: part for whole in parameters for name, part in _parts(whole).items()}
+
+
+def _parts(parameter: Parameter) -> dict[str, Parameter]:
+    """A name that is a keyword of Python ends in an underscore."""
+    if not (inspect.isclass(pack := parameter.annotation) and issubclass(pack, Pack)):
+        return {parameter.name.rstrip("_"): parameter}
+    prefix = f"{parameter.name}_" * pack.is_prefixed
+    return {prefix + name: field for name, field in inspect.signature(pack).parameters.items()}
 
 
 def bind(
     handler: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], adapt: Adapter
 ) -> inspect.BoundArguments:
-    """A parameter whose name is a keyword of Python ends in an underscore."""
-    signature = signature_of(handler)
-    own = {parameter.name.rstrip("_"): parameter for parameter in signature.parameters.values()}
+    """The arguments that follow the builder."""
+    own = parameters_of(handler)
     places = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in own.values())
     for name, parameter in own.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
@@ -57,15 +77,19 @@ def bind(
             named = {key: named[key] for key in named.keys() - others} | {name: others}
     if len(positional) > places:
         raise MisfitError(f"there are too many arguments for {quoted(list(own)[:places])}")
-    bound = signature.bind_partial()
-    required = {name: parameter.default is parameter.empty for name, parameter in own.items()}
-    for name, given in by_name(required, positional, named).items():
+    given = by_name({name: p.default is p.empty for name, p in own.items()}, positional, named)
+    for name, argument in given.items():
         with concerning(f"argument {name!r}"):
-            bound.arguments[own[name].name] = _argument_for(own[name], given, adapt)
+            given[name] = _argument_for(own[name], argument, adapt)
+    bound = _signature(handler).bind_partial()
+    for whole in bound.signature.parameters.values():
+        parts = {part.name: given[name] for name, part in _parts(whole).items() if name in given}
+        is_pack = whole.name.rstrip("_") not in own
+        bound.arguments |= {whole.name: whole.annotation(**parts)} if is_pack else parts
     return bound
 
 
-def _argument_for(parameter: inspect.Parameter, given: Any, adapt: Adapter) -> Any:
+def _argument_for(parameter: Parameter, given: Any, adapt: Adapter) -> Any:
     if parameter.kind is parameter.VAR_POSITIONAL:
         return tuple(fitted(item, parameter.annotation, adapt) for item in given)
     return fitted(given, parameter.annotation, adapt)

@@ -107,7 +107,8 @@ def dialect() -> str:
     for op in OPS.values():
         families[op.__module__].append(
             f"### `{op.mnemonic}`\n\n{inspect.getdoc(op)}\n\n"
-            f"{_fields('Operands', op.operand_fields)}{_fields('Attributes', op.attribute_fields)}"
+            f"{_fields('Operands', op.operand_fields)}{_fields('Regions', op.region_fields)}"
+            f"{_fields('Attributes', op.attribute_fields)}"
         )
     sections = (
         f"## {module.rpartition('.')[2].capitalize()}\n\n{_summary(module)}\n\n"
@@ -116,7 +117,8 @@ def dialect() -> str:
     )
     return (
         f"{_NOTICE}\n# The kiln dialect\n\n"
-        "Every op has one statically shaped result, and only `update` has an effect beyond it.\n"
+        "Every value is a statically shaped tensor. Only `if` and `loop` have several results,\n"
+        "and only `update` has an effect beyond its result.\n"
         "Elementwise operands have rank 0 or the result's rank, and their axes of size 1\n"
         "broadcast. A `window` has a `size`, and optional `strides`, `dilations`, and padding\n"
         "`before` and `after`. `conv` and `matmul` add `bias` per channel, then add `residual`,\n"

@@ -129,10 +129,8 @@ class Requantize(Elementwise):
 
     def evaluate(self, input: Array, multiplier: Array, zero_point: Array) -> Array:
         fraction, exponent = np.frexp(multiplier)
-        product, shift = (
-            input * np.asarray(fraction * 2**24, np.int64),
-            -np.asarray(exponent, np.int64),
-        )
+        product = input * np.asarray(fraction * 2**24, np.int64)
+        shift = -np.asarray(exponent, np.int64)
         match self.rounding:
             case "float" | "float_ties_up":
                 scaled = input.astype(np.float32) * multiplier

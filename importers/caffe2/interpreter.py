@@ -23,11 +23,7 @@ def check_supported(net: Net, walk: Walk) -> None:
 
 
 def run_net(
-    b: Builder,
-    walk: Walk,
-    net: Net,
-    workspace: MutableMapping[str, Blob],
-    role: Role = "computing",
+    b: Builder, walk: Walk, net: Net, workspace: MutableMapping[str, Blob], role: Role = "computing"
 ) -> None:
     for op in net.operators:
         with concerning(op):

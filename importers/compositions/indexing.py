@@ -84,12 +84,7 @@ def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 
 def scatter_elements(
-    b: Builder,
-    x: Value,
-    indices: Value,
-    updates: Value,
-    axis: int,
-    combine: ops.Combination,
+    b: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: ops.Combination
 ) -> Value:
     """The reverse of `gather_elements`."""
     require(indices.shape == updates.shape, f"{indices} and {updates} differ in shape")

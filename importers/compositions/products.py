@@ -96,10 +96,8 @@ class _Labelled:
         return _Labelled(self._b, self._b.reduce("sum", self._value, axes), list(self.sizes))
 
     def times(self, other: "_Labelled", keep: str) -> "_Labelled":
-        lhs, rhs = (
-            self.summed(keep + "".join(other.sizes)),
-            other.summed(keep + "".join(self.sizes)),
-        )
+        lhs = self.summed(keep + "".join(other.sizes))
+        rhs = other.summed(keep + "".join(self.sizes))
         shared = [label for label in lhs.sizes if label in rhs.sizes]
         for label in shared:
             require(

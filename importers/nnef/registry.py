@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from netkiln.dialect import Value
-from netkiln.importers.arguments import bind, signature_of
+from netkiln.importers.arguments import bind, parameters_of
 from netkiln.importers.nnef.arguments import adapted
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.registry import F, Handler, Registry
@@ -31,11 +31,7 @@ class NnefHandler(Handler):
         positional: Sequence[Datum],
         named: Mapping[str, Datum],
     ) -> Datum:
-        typed = (
-            {"generic": generic}
-            if generic and "generic" in signature_of(self.emit).parameters
-            else {}
-        )
+        typed = {"generic": generic} if generic and "generic" in parameters_of(self.emit) else {}
         results = self.emit(b, **self.arguments(b, positional, {**named, **typed}))
         return results if isinstance(results, Value) else list(results)
 

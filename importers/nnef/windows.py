@@ -1,12 +1,14 @@
 """NNEF's windows, which may cover any axes, have negative padding, and read beyond the edges."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value, Window
 from netkiln.dialect.window import WindowAxis
+from netkiln.importers.arguments import Pack
 from netkiln.importers.compositions import PadMode, pad_or_crop
 from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.support import Array, Shape, require
@@ -25,12 +27,21 @@ _MODES: dict[Border, PadMode] = {
 }
 
 
-def window_axes(
-    image: Shape, size: Ints, padding: Padding, stride: Ints, dilation: Ints
-) -> list[WindowAxis]:
+@dataclass(frozen=True)
+class Sliding(Pack):
+    border: Border = "constant"
+    padding: Padding = ()
+    stride: Ints = ()
+    dilation: Ints = ()
+
+
+DENSE = Sliding()
+
+
+def window_axes(image: Shape, size: Ints, sliding: Sliding) -> list[WindowAxis]:
     """No padding means as much as makes the result `ceil(image / stride)` long."""
-    axes = _given_axes(len(image), size, padding, stride, dilation)
-    if not padding:
+    axes = _given_axes(len(image), size, sliding)
+    if not sliding.padding:
         axes = [_padded_automatically(*pair) for pair in zip(axes, image, strict=True)]
     fits = all(axis.positions(extent) > 0 for axis, extent in zip(axes, image, strict=True))
     require(fits, f"a window of {list(size)} does not fit in {list(image)} with its padding")
@@ -38,28 +49,26 @@ def window_axes(
 
 
 def reverse_axes(
-    small: Shape, size: Ints, padding: Padding, stride: Ints, dilation: Ints, large: Ints
+    small: Shape, size: Ints, sliding: Sliding, large: Ints
 ) -> tuple[list[WindowAxis], Shape]:
     """The window that maps a reverse operation's result to `small`, and that result's shape."""
     if not large:
-        given = zip(_given_axes(len(small), size, padding, stride, dilation), small, strict=True)
+        given = zip(_given_axes(len(small), size, sliding), small, strict=True)
         large = [
-            (n - 1) * a.stride + a.span - a.before - a.after if padding else n * a.stride
+            (n - 1) * a.stride + a.span - a.before - a.after if sliding.padding else n * a.stride
             for a, n in given
         ]
     require(len(large) == len(small) and min(large, default=1) > 0, f"the result cannot be {large}")
-    axes = window_axes(tuple(large), size, padding, stride, dilation)
+    axes = window_axes(tuple(large), size, sliding)
     reduced = tuple(axis.positions(extent) for axis, extent in zip(axes, large, strict=True))
     require(reduced == small, f"an output of {large} belongs to an input of {reduced}, not {small}")
     return axes, tuple(large)
 
 
-def _given_axes(
-    rank: int, size: Ints, padding: Padding, stride: Ints, dilation: Ints
-) -> list[WindowAxis]:
+def _given_axes(rank: int, size: Ints, sliding: Sliding) -> list[WindowAxis]:
     ones = [1] * rank
-    steps = {"size": size, "stride": stride or ones, "dilation": dilation or ones}
-    pads = padding or [(0, 0)] * rank
+    steps = {"size": size, "stride": sliding.stride or ones, "dilation": sliding.dilation or ones}
+    pads = sliding.padding or [(0, 0)] * rank
     for name, values in (*steps.items(), ("padding", pads)):
         require(len(values) == rank, f"{name} must have {rank} items, not {len(values)}")
     for name, numbers in steps.items():

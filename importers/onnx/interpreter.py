@@ -96,10 +96,8 @@ class Interpreter:
     def _call(self, body: onnx.FunctionProto, inputs: Sequence[Value | None]) -> Sequence[Value]:
         """The body's ops all belong to the calling node."""
         scope = {name: x for name, x in zip(body.input, inputs, strict=False) if x is not None}
-        inner, absent = (
-            replace(self, opset=schemas.opset_of(body, self.opset)),
-            {*body.input} - {*scope},
-        )
+        inner = replace(self, opset=schemas.opset_of(body, self.opset))
+        absent = {*body.input} - {*scope}
         for node in body.node:
             node.input[:] = ["" if name in absent else name for name in node.input]
             scope |= inner._emit(node, scope)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Value
-from netkiln.importers.arguments import MisfitError, bind, choices_of, signature_of
+from netkiln.importers.arguments import MisfitError, bind, choices_of, parameters_of
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.tensors import element_type
@@ -38,7 +38,7 @@ class OnnxHandler(Handler):
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
     ) -> Sequence[Value]:
-        own = signature_of(self.emit).parameters
+        own = parameters_of(self.emit)
         named = {name: value for name, value in defaults.items() if name in own}
         named |= {name: v for name, v in attributes.items() if name not in _WITHOUT_EFFECT}
         # An input that is left out takes its parameter's default.

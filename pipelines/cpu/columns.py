@@ -30,10 +30,8 @@ class ColumnSumKernel(Kernel):
         return self.matrices, self.blocks.count
 
     def emit(self, matrix: Index, block: Index, *, input: Buffer, output: Output) -> None:
-        channel, zeros = (
-            block * self.blocks.size,
-            Register.constant(0, F32).splat(self.blocks.width),
-        )
+        channel = block * self.blocks.size
+        zeros = Register.constant(0, F32).splat(self.blocks.width)
         for covered in self.blocks.cases(block):
             totals, (_, lines, rows, _) = [zeros] * len(covered), input.shape
             for line in summing(lines, totals, terms=terms_of(rows)):

@@ -48,10 +48,8 @@ class Transform:
         )
         done = 0
         for phase, taps in enumerate(self._phases):
-            rows, cells = (
-                slice(done, done := done + self.tile + taps - 1),
-                slice(phase, None, self.stride),
-            )
+            rows = slice(done, done := done + self.tile + taps - 1)
+            cells = slice(phase, None, self.stride)
             inputs[rows, cells], weights[rows, cells], outputs[rows] = _dense(self.tile, taps)
         return inputs, weights, outputs.T
 

@@ -46,10 +46,8 @@ class Buffer:
         local = ir.Attribute.parse("#iree_codegen.workgroup_local")
         size = _REGISTER_FILE_BYTES // dtype.itemsize if briefly else math.prod(shape)
         assert size >= math.prod(shape)
-        flat, entry = (
-            ir.MemRefType.get([size], element_type(signless(dtype)), None, local),
-            entry_block(),
-        )
+        flat = ir.MemRefType.get([size], element_type(signless(dtype)), None, local)
+        entry = entry_block()
         shared = (op.result for op in entry if _SHARED in op.attributes and op.result.type == flat)
         if not briefly or (memory := next(shared, None)) is None:
             with ir.InsertionPoint.at_block_begin(entry):

@@ -33,7 +33,8 @@ class Selection:
 
     def __init__(self) -> None:
         self._choices: list[_Choice] = []
-        self._pairs: list[tuple[Callable[[Any, Op, Op], bool], Call]] = []
+        # Kernels of two anchors, of which the second reads the first's epilogue.
+        self.pairs: list[tuple[Callable[[Any, Op, Op], bool], Call]] = []
 
     def selects(self, *roots: type[Op], when: Suits, benefit: int = 0) -> Callable[[F], F]:
         """Of the kernels that suit an op, the one with the highest benefit runs it."""
@@ -45,21 +46,8 @@ class Selection:
 
         return register
 
-    def selects_map(self, call: F) -> F:
-        self.call_map = call
-        return call
-
-    def selects_pair(self, *, when: Callable[[Any, Op, Op], bool]) -> Callable[[F], F]:
-        """For a kernel that runs two anchors, of which the second reads the first's epilogue."""
-
-        def register(call: F) -> F:
-            self._pairs.append((when, call))
-            return call
-
-        return register
-
     def call_for_pair(self, builder: object, first: Op, second: Op) -> Call | None:
-        return next((call for suits, call in self._pairs if suits(builder, first, second)), None)
+        return next((call for suits, call in self.pairs if suits(builder, first, second)), None)
 
     def call_for(self, builder: object, op: Op) -> Call | None:
         rooted = (choice for choice in self._choices if isinstance(op, choice.roots))

@@ -195,10 +195,8 @@ class AttentionKernel(GpuKernel):
         return shrinks
 
     def _weighed(self, powers: _Tile, values: _Tile) -> list[Register]:
-        sums, granules = (
-            _zeros(self.mr * self.nr),
-            self._spread(self._team.member, self.nr // LANES),
-        )
+        sums = _zeros(self.mr * self.nr)
+        granules = self._spread(self._team.member, self.nr // LANES)
         for member in loop(self.team_size, carrying=sums):
             lhs = [powers.load(row, member) for row in self._rows()]
             for lane, key in enumerate(self._spread(member, LANES)):

@@ -172,10 +172,8 @@ class GemmKernel(GpuKernel):
         self, weights: Buffer, number: Index, word: Index, first_column: Index, cell: Cell
     ) -> list[Register]:
         columns, words = self.product.columns, list[Register]()
-        lanes, conditions = (
-            lanes_for(columns),
-            (cell.exists, below(word, weights.shape[1], self._round)),
-        )
+        lanes = lanes_for(columns)
+        conditions = (cell.exists, below(word, weights.shape[1], self._round))
         for start in range(0, LANES, lanes):
             column = first_column + cell.column * LANES + start
             column = clamped(column, columns, self.tiling.columns, lanes)

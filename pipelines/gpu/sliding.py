@@ -77,10 +77,8 @@ class SlidingKernel(PixelKernel):
         for tap in summing(math.prod(self.window.size), totals, terms=terms):
             along = zip(self.window.axes, pixel, unravel(tap, self.window.size), strict=True)
             cell = [axis.input_at(position, offset) for axis, position, offset in along]
-            inside, at = (
-                inside_image(self.window, cell, input.shape[1:-1]),
-                input[batch, *cell, place.channel],
-            )
+            inside = inside_image(self.window, cell, input.shape[1:-1])
+            at = input[batch, *cell, place.channel]
             yield tap, guarded([inside], partial(input.load, at, self.lanes), outside), inside
 
 

@@ -5,9 +5,11 @@ every page then faults again. A GPU's driver is slower still.
 """
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from netkiln.dialect.bindings import arith, ir, stream, util
 from netkiln.pipelines.emit.register import index
+from netkiln.pipelines.legalize.hoisting import define_global
 
 KEPT = "kiln.kept"  # marks the allocation of an input or result that no caller sees
 _INTERNAL = "!stream.resource<transient>", "!stream.resource<staging>"
@@ -46,16 +48,9 @@ def _is_carried(resource: ir.Value) -> bool:
 
 def _share(module: ir.Module, symbol: str, allocations: list[ir.OpView]) -> None:
     resource, size = allocations[0].result.type, max(map(_size_of, allocations))
+    allocate = partial(stream.resource_alloc, uninitialized=True, affinity=allocations[0].affinity)
     with ir.InsertionPoint(module.body):
-        util.GlobalOp(symbol, ir.TypeAttr.get(resource), sym_visibility="private")
-        initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
-    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        affinity = allocations[0].affinity
-        memory = stream.resource_alloc(
-            resource, index(size).handle, uninitialized=True, affinity=affinity
-        )
-        util.GlobalStoreOp(memory, symbol)
-        util.ReturnOp([])
+        define_global(symbol, resource, lambda: allocate(resource, index(size).handle))
     for allocation in allocations:
         for user in [use.owner for use in allocation.result.uses]:
             if isinstance(user, stream.ResourceDeallocaOp):

@@ -32,10 +32,8 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
             for column in loop(counts[1], carrying=line):
                 columns = _neighbours(op, region, 1, bin_column, column)
                 for (y, y_weight), (x, x_weight) in itertools.product(rows, columns):
-                    pixel, weight = (
-                        element_of(op.input, [image, y, x, channel]),
-                        y_weight * x_weight,
-                    )
+                    pixel = element_of(op.input, [image, y, x, channel])
+                    weight = y_weight * x_weight
                     if pixel.dtype == np.uint8:
                         weight = (weight * CODE_WEIGHT_UNIT).apply(math.roundeven).convert(I32)
                     line[0] += weight * pixel.convert(result.dtype)

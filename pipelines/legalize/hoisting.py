@@ -1,6 +1,7 @@
 """Moves marked ops on constants to the moment when an artifact is loaded."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import ir, util
@@ -20,20 +21,26 @@ def hoist_to_load(program: Program) -> None:
             if key not in symbols:
                 symbols[key] = f"prepared_{len(symbols)}"
                 with ir.InsertionPoint(function):
-                    _define(symbols[key], operation)
+                    compute = partial(_on_constants, operation)
+                    define_global(symbols[key], operation.result.type, compute)
             with ir.InsertionPoint(operation):
                 loaded = util.GlobalLoadOp(operation.result.type, symbols[key]).result
             operation.result.replace_all_uses_with(loaded)
             operation.erase()
 
 
-def _define(symbol: str, operation: ir.OpView) -> None:
-    util.GlobalOp(symbol, ir.TypeAttr.get(operation.result.type), sym_visibility="private")
+def _on_constants(operation: ir.OpView) -> ir.Value:
+    constants = [operand.owner.clone().result for operand in operation.operands]
+    moved = operation.clone()
+    for position, constant in enumerate(constants):
+        moved.operands[position] = constant
+    return moved.result
+
+
+def define_global(symbol: str, type: ir.Type, initial: Callable[[], ir.Value]) -> None:
+    """What `initial` emits runs once, on loading."""
+    util.GlobalOp(symbol, ir.TypeAttr.get(type), sym_visibility="private")
     initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
     with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        constants = [operand.owner.clone().result for operand in operation.operands]
-        moved = operation.clone()
-        for position, constant in enumerate(constants):
-            moved.operands[position] = constant
-        util.GlobalStoreOp(moved.result, symbol)
+        util.GlobalStoreOp(initial(), symbol)
         util.ReturnOp([])

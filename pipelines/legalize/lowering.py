@@ -68,6 +68,14 @@ def in_memory(b: Builder, value: Value) -> Value:
     return wrap(b, flow.TensorCloneOp(unwrap(value), []).result, value.spec)
 
 
+def behind_views(value: ir.Value) -> ir.Value:
+    """What a legalized tensor is a reshape or a slice of."""
+    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
+    while isinstance(value.owner, views):
+        value = value.owner.operands[0]
+    return value
+
+
 def cast_to(handle: ir.Value, wanted: ir.Type) -> ir.Value:
     if handle.type == wanted:
         return handle

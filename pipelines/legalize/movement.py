@@ -6,7 +6,14 @@ from netkiln.dialect.layout import inverse, reordering
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.emit.register import Register
 from netkiln.pipelines.legalize.loops import loop_variables, map_elements, map_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory, signless_type, unwrap, wrap
+from netkiln.pipelines.legalize.lowering import (
+    LOWERINGS,
+    behind_views,
+    in_memory,
+    signless_type,
+    unwrap,
+    wrap,
+)
 from netkiln.support import TensorSpec
 
 _MOST_PARTS = 256  # each merge lists them again
@@ -87,20 +94,13 @@ def lower_pad(b: Builder, op: ops.Pad) -> Value:
     result = op.infer()
     if not op.input.size:
         return b.full(result.shape, op.fill, result.dtype)
-    if _is_padded(unwrap(op.input)):
+    if isinstance(behind_views(unwrap(op.input)).owner, tensor.PadOp):
         return _pad_by_joining(b, op)
     fill = Register.constant(op.fill, result.dtype)
     pad = tensor.PadOp(signless_type(result), unwrap(op.input), [], [], op.before, op.after)
     with ir.InsertionPoint(pad.region.blocks.append(*[ir.IndexType.get()] * op.input.rank)):
         tensor.yield_(fill.handle)
     return wrap(b, pad.result, result)
-
-
-def _is_padded(x: ir.Value) -> bool:
-    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
-    while isinstance(x.owner, views):
-        x = x.owner.operands[0]
-    return isinstance(x.owner, tensor.PadOp)
 
 
 def _pad_by_joining(b: Builder, op: ops.Pad) -> Value:

@@ -76,10 +76,7 @@ def lower_pool(b: Builder, op: ops.Pool) -> Value:
     pooled = combined(
         b,
         TensorSpec(op.infer().shape, wide),
-        [
-            (image, [batch, *cell, channel]),
-            (extent_of(b, window.size, op.input), tap),
-        ],
+        [(image, [batch, *cell, channel]), (extent_of(b, window.size, op.input), tap)],
         loops=window.rank,
         step=lambda total, cell, _: combine(op.reduction, total, cell.convert(wide)),
     )

@@ -104,11 +104,9 @@ def _folds_safely(weights: Value, scale: Value) -> bool:
     """Both must be known, and no product may overflow, or lose digits by becoming subnormal."""
     if weights.constant is None or scale.constant is None:
         return False
-    limits, sizes, factors = (
-        np.finfo(weights.dtype),
-        np.abs(weights.constant),
-        np.abs(scale.constant),
-    )
+    limits = np.finfo(weights.dtype)
+    sizes = np.abs(weights.constant)
+    factors = np.abs(scale.constant)
     largest = float(sizes.max(initial=0)) * float(factors.max(initial=0))
     least = math.prod(float(x.min(initial=np.inf, where=x > 0)) for x in (sizes, factors))
     return float(limits.smallest_normal) <= least and largest <= float(limits.max)

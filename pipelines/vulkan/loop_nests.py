@@ -7,8 +7,11 @@ import numpy as np
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, flow, ir, linalg, passmanager, scf, tensor, util
 from netkiln.dialect.walking import operations
+from netkiln.pipelines.legalize.lowering import behind_views
 
 _FUSION = "builtin.module(canonicalize, linalg-fuse-elementwise-ops, cse)"
+_HANDED_ON = ir.Block, scf.ForOp, scf.IfOp, scf.WhileOp
+_STORED = *_HANDED_ON, arith.ConstantOp, util.GlobalLoadOp, flow.TensorCloneOp, tensor.EmptyOp
 
 
 def separate_loop_nests(program: Program) -> None:
@@ -44,21 +47,5 @@ def _broadcast_reads(nest: ir.OpView) -> Iterator[int]:
 def _separate(nest: ir.OpView, positions: Iterable[int]) -> None:
     with ir.InsertionPoint(nest), nest.location:
         for position in list(positions):
-            if _is_computed(operand := nest.operands[position]):
+            if not isinstance(behind_views(operand := nest.operands[position]).owner, _STORED):
                 nest.operands[position] = flow.TensorCloneOp(operand, []).result
-
-
-def _is_computed(value: ir.Value) -> bool:
-    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
-    while isinstance(value.owner, views):
-        value = value.owner.operands[0]
-    stored = (
-        ir.Block,
-        scf.ForOp,
-        scf.IfOp,
-        scf.WhileOp,
-        arith.ConstantOp,
-        util.GlobalLoadOp,
-        flow.TensorCloneOp,
-    )
-    return not isinstance(value.owner, (*stored, tensor.EmptyOp))

@@ -117,9 +117,8 @@ def encoder_layer(
 ) -> Value:
     def attend(x: Value) -> Value:
         weights = in_weight, in_bias, out_weight, out_bias
-        return multi_head_attention(b, x, x, x, width, heads, *weights, mask, mask_type=mask_type)[
-            0
-        ]
+        y, _ = multi_head_attention(b, x, x, x, width, heads, *weights, mask, mask_type=mask_type)
+        return y
 
     def feed_forward(x: Value) -> Value:
         hidden = c.linear(b, x, up_weight, up_bias)

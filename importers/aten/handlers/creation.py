@@ -1,12 +1,14 @@
 """New tensors, and new contents for old ones."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.arguments import Pack
 from netkiln.importers.aten.arguments import Ints, Known, Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import converted, result_type
@@ -16,6 +18,16 @@ from netkiln.support import DType, is_float, require
 from netkiln.support.limits import check_computed
 
 _FLOAT = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Options(Pack):
+    """Where overloads differ only in their number of arguments, all must be counted."""
+
+    dtype: DType | None
+    layout: int | None
+    device: str | None
+    pins: bool | None
 
 
 def _filled(b: Builder, shape: Sequence[int], fill: Operand, dtype: DType) -> Value:
@@ -78,28 +90,13 @@ def tensor(b: Builder, data: Scalar | list[Any], dtype: DType | None = None, *_:
 
 
 @handles("arange")
-def count_to(
-    b: Builder,
-    end: Known,
-    dtype: DType | None,
-    layout: int | None,
-    device: str | None,
-    pins: bool | None,
-) -> Value:
-    return arange(b, 0, end, 1, dtype, layout, device, pins)
+def count_to(b: Builder, end: Known, options: _Options) -> Value:
+    return arange(b, 0, end, 1, options.dtype)
 
 
 @handles("arange")
-def count_from(
-    b: Builder,
-    start: Known,
-    end: Known,
-    dtype: DType | None,
-    layout: int | None,
-    device: str | None,
-    pins: bool | None,
-) -> Value:
-    return arange(b, start, end, 1, dtype, layout, device, pins)
+def count_from(b: Builder, start: Known, end: Known, options: _Options) -> Value:
+    return arange(b, start, end, 1, options.dtype)
 
 
 @handles("arange")
@@ -123,15 +120,8 @@ def linspace(
 
 
 @handles("eye")
-def square_eye(
-    b: Builder,
-    size: int,
-    dtype: DType | None,
-    layout: int | None,
-    device: str | None,
-    pins: bool | None,
-) -> Value:
-    return eye(b, size, size, dtype)
+def square_eye(b: Builder, size: int, options: _Options) -> Value:
+    return eye(b, size, size, options.dtype)
 
 
 @handles("eye")

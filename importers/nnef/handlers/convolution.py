@@ -6,10 +6,10 @@ from netkiln.dialect import Value, ops
 from netkiln.dialect.layout import channels_first, spatial_axes
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef import windows
-from netkiln.importers.nnef.arguments import Ints, Padding
+from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
-from netkiln.importers.nnef.windows import Axes, Border
+from netkiln.importers.nnef.windows import DENSE, Axes, Border, Sliding
 from netkiln.support import Shape, is_float, require
 
 _MOST_SPATIAL_AXES = 3  # of kiln's windows
@@ -21,16 +21,14 @@ def conv(
     input: Value,
     filter: Value,
     bias: Value | None = None,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding = DENSE,
     groups: int = 1,
 ) -> Value:
     """No groups means one per input channel."""
     input, filter = _operands(b, input, filter, bias)
-    axes = windows.window_axes(input.shape[2:], filter.shape[2:], padding, stride, dilation)
-    return _biased(b, _convolve(b, input, filter, axes, border, groups or input.shape[1]), bias)
+    axes = windows.window_axes(input.shape[2:], filter.shape[2:], sliding)
+    result = _convolve(b, input, filter, axes, sliding.border, groups or input.shape[1])
+    return _biased(b, result, bias)
 
 
 @operation
@@ -39,10 +37,7 @@ def deconv(
     input: Value,
     filter: Value,
     bias: Value | None = None,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding = DENSE,
     output_shape: Ints = (),
     groups: int = 1,
 ) -> Value:
@@ -51,15 +46,9 @@ def deconv(
     groups = groups or (output_shape[1] if is_whole else input.shape[1])
     if b.is_tract:
         filter = _from_tract_filter(b, filter, groups)
-    axes, image = windows.reverse_axes(
-        input.shape[2:],
-        filter.shape[2:],
-        padding,
-        stride,
-        dilation,
-        output_shape[2:] if is_whole else output_shape,
-    )
-    result = _spread(b, input, filter, axes, border, groups, image)
+    wanted = output_shape[2:] if is_whole else output_shape
+    axes, image = windows.reverse_axes(input.shape[2:], filter.shape[2:], sliding, wanted)
+    result = _spread(b, input, filter, axes, sliding.border, groups, image)
     require(
         not is_whole or output_shape[1] == result.shape[1],
         f"output_shape is {output_shape}, but the filter gives {result.shape[1]} channels",
@@ -74,13 +63,10 @@ def separable_conv(
     plane_filter: Value,
     point_filter: Value,
     bias: Value | None = None,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding = DENSE,
     groups: int = 1,
 ) -> Value:
-    planes = conv(b, input, plane_filter, None, border, padding, stride, dilation, groups=0)
+    planes = conv(b, input, plane_filter, None, sliding, groups=0)
     return conv(b, planes, point_filter, bias, groups=groups)
 
 
@@ -91,15 +77,12 @@ def separable_deconv(
     plane_filter: Value,
     point_filter: Value,
     bias: Value | None = None,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding = DENSE,
     output_shape: Ints = (),
     groups: int = 1,
 ) -> Value:
     planes = deconv(b, input, point_filter, groups=groups)
-    return deconv(b, planes, plane_filter, bias, border, padding, stride, dilation, output_shape, 0)
+    return deconv(b, planes, plane_filter, bias, sliding, output_shape, 0)
 
 
 def _operands(b: NnefBuilder, input: Value, filter: Value, bias: Value | None) -> list[Value]:

@@ -7,28 +7,21 @@ from netkiln.dialect import Value, ops
 from netkiln.dialect.layout import channels_first, channels_last
 from netkiln.dialect.ops.checks import with_size
 from netkiln.importers.nnef import windows
-from netkiln.importers.nnef.arguments import Ints, Padding
+from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles_each, operation
-from netkiln.importers.nnef.windows import IDENTITY, Axes, Border
+from netkiln.importers.nnef.windows import DENSE, IDENTITY, Axes, Sliding
 
 Kind: TypeAlias = Literal["max", "sum", "mean"]
 
 
 @handles_each({"max_pool": "max", "avg_pool": "mean"})
-def pool(
-    kind: Kind,
-    b: NnefBuilder,
-    input: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
-) -> Value:
+def pool(kind: Kind, b: NnefBuilder, input: Value, size: Ints, sliding: Sliding = DENSE) -> Value:
     """The zeros of a constant border take part, and those of an ignored one do not."""
-    axes = windows.window_axes(input.shape, size, padding, stride, dilation)
-    border = max_border(b, border) if kind == "max" else border
+    axes = windows.window_axes(input.shape, size, sliding)
+    border = sliding.border
+    if kind == "max" and b.is_tract and border == "constant":
+        border = "ignore"  # padding never wins a maximum in tract
     fill = 0 if kind == "max" and border == "constant" else None
     x, axes = windows.with_borders(b, input, axes, border, fill)
     if kind == "mean" and border == "constant" and any(axis.before or axis.after for axis in axes):
@@ -36,36 +29,16 @@ def pool(
     return _pooled(b, kind, x, axes)
 
 
-def max_border(b: NnefBuilder, border: Border) -> Border:
-    """Padding never wins a maximum in tract."""
-    return "ignore" if b.is_tract and border == "constant" else border
-
-
 @operation
 def box(
-    b: NnefBuilder,
-    input: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
-    normalize: bool = False,
+    b: NnefBuilder, input: Value, size: Ints, sliding: Sliding, normalize: bool = False
 ) -> Value:
-    return pool("mean" if normalize else "sum", b, input, size, border, padding, stride, dilation)
+    return pool("mean" if normalize else "sum", b, input, size, sliding)
 
 
 @operation
-def rms_pool(
-    b: NnefBuilder,
-    input: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
-) -> Value:
-    return b.sqrt(pool("mean", b, input * input, size, border, padding, stride, dilation))
+def rms_pool(b: NnefBuilder, input: Value, size: Ints, sliding: Sliding) -> Value:
+    return b.sqrt(pool("mean", b, input * input, size, sliding))
 
 
 def _pooled(b: NnefBuilder, kind: Kind, x: Value, axes: Axes) -> Value:

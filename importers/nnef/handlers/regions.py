@@ -15,6 +15,7 @@ from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import Kind, pool
 from netkiln.importers.nnef.handlers.resampling import Method
 from netkiln.importers.nnef.registry import handles_each, operation
+from netkiln.importers.nnef.windows import Sliding
 from netkiln.support import require
 
 
@@ -105,7 +106,7 @@ def roi_align(
     require(len(sampling_rate) == len(output_size), "expected a sampling rate per output size")
     size = [count * rate for count, rate in zip(output_size, sampling_rate, strict=True)]
     samples = roi_resample(b, input, rois, batch_index, size, resize_method)
-    return pool(kind, b, samples, [1, 1, *sampling_rate], stride=[1, 1, *sampling_rate])
+    return pool(kind, b, samples, [1, 1, *sampling_rate], Sliding(stride=[1, 1, *sampling_rate]))
 
 
 @handles_each({"avg_roi_pool": "mean", "max_roi_pool": "max"})

@@ -10,7 +10,7 @@ from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
 from netkiln.importers.nnef.registry import operation
-from netkiln.importers.nnef.windows import Border, extended
+from netkiln.importers.nnef.windows import Border, Sliding, extended
 from netkiln.support import require
 
 Method: TypeAlias = Literal["symmetric", "asymmetric", "aligned"]
@@ -35,7 +35,7 @@ def nearest_downsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
 @operation
 def area_downsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
     _spatial_factors(input, factor, dividing=True)
-    return pool("mean", b, input, [1, 1, *factor], stride=[1, 1, *factor])
+    return pool("mean", b, input, [1, 1, *factor], Sliding(stride=[1, 1, *factor]))
 
 
 @operation

@@ -9,29 +9,21 @@ from netkiln.dialect.ops.reductions import identity
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef import windows
-from netkiln.importers.nnef.arguments import Ints, Padding
+from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
 from netkiln.importers.nnef.registry import operation
-from netkiln.importers.nnef.windows import IDENTITY, Border
+from netkiln.importers.nnef.windows import IDENTITY, Sliding
 from netkiln.support import Array, require
 from netkiln.support.limits import check_computed
 
 
 @operation
-def argmax_pool(
-    b: NnefBuilder,
-    input: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
-) -> Value:
+def argmax_pool(b: NnefBuilder, input: Value, size: Ints, sliding: Sliding) -> Value:
     require(not b.is_tract, "tract numbers these positions differently, which is not supported")
-    axes = windows.window_axes(input.shape, size, padding, stride, dilation)
-    fill = identity("max", input.dtype) if border == "ignore" else 0
-    x, axes = windows.with_borders(b, input, axes, border, fill)
+    axes = windows.window_axes(input.shape, size, sliding)
+    fill = identity("max", input.dtype) if sliding.border == "ignore" else 0
+    x, axes = windows.with_borders(b, input, axes, sliding.border, fill)
     shape = [axis.positions(extent) for axis, extent in zip(axes, x.shape, strict=True)]
     at, taps = 0, []
     for axis in axes:
@@ -45,31 +37,15 @@ def argmax_pool(
 
 @operation
 def max_pool_with_index(
-    b: NnefBuilder,
-    input: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    b: NnefBuilder, input: Value, size: Ints, sliding: Sliding
 ) -> tuple[Value, Value]:
-    window = size, border, padding, stride, dilation
-    return pool("max", b, input, *window), argmax_pool(b, input, *window)
+    return pool("max", b, input, size, sliding), argmax_pool(b, input, size, sliding)
 
 
 @operation
-def sample(
-    b: NnefBuilder,
-    input: Value,
-    index: Value,
-    size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
-) -> Value:
-    axes = windows.window_axes(input.shape, size, padding, stride, dilation)
-    x, axes = windows.with_borders(b, input, axes, border, fill=0)
+def sample(b: NnefBuilder, input: Value, index: Value, size: Ints, sliding: Sliding) -> Value:
+    axes = windows.window_axes(input.shape, size, sliding)
+    x, axes = windows.with_borders(b, input, axes, sliding.border, fill=0)
     shape = tuple(axis.positions(extent) for axis, extent in zip(axes, x.shape, strict=True))
     require(index.shape == shape, f"the index must have the shape {shape}, but is {index}")
     index = c.checked_indices(b, index, math.prod(size), wrap=False)
@@ -89,23 +65,20 @@ def desample(
     input: Value,
     index: Value,
     size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding,
     output_shape: Ints = (),
 ) -> Value:
     """Each result cell sums the inputs whose windows cover it, and whose index points at it."""
-    require(border in ("constant", "ignore"), "the border must be 'constant'")
+    require(sliding.border in ("constant", "ignore"), "the border must be 'constant'")
     require(index.shape == input.shape, f"the index {index} does not fit the input {input}")
-    axes, shape = windows.reverse_axes(input.shape, size, padding, stride, dilation, output_shape)
+    axes, shape = windows.reverse_axes(input.shape, size, sliding, output_shape)
     index = c.checked_indices(b, index, math.prod(size), wrap=False)
     at, summed = 0, []
     for number, (axis, extent) in enumerate(zip(axes, shape, strict=True)):
         if axis != IDENTITY:
             positions, valid, taps = _contributions(axis, extent)
             input, index = (
-                windows.gathered(b, x, at, positions, valid, border) for x in (input, index)
+                windows.gathered(b, x, at, positions, valid, sliding.border) for x in (input, index)
             )
             trailing = (1,) * (index.rank - at - 2)
             index -= taps.reshape(taps.shape + trailing) * math.prod(size[number + 1 :])
@@ -119,22 +92,19 @@ def debox(
     b: NnefBuilder,
     input: Value,
     size: Ints,
-    border: Border = "constant",
-    padding: Padding = (),
-    stride: Ints = (),
-    dilation: Ints = (),
+    sliding: Sliding,
     output_shape: Ints = (),
     normalize: bool = False,
 ) -> Value:
     require(not (b.is_tract and normalize), "tract ignores normalize; divide explicitly")
-    axes, shape = windows.reverse_axes(input.shape, size, padding, stride, dilation, output_shape)
+    axes, shape = windows.reverse_axes(input.shape, size, sliding, output_shape)
     for at, (axis, extent) in enumerate(zip(axes, shape, strict=True)):
         if axis != IDENTITY:
             positions, valid, _ = _contributions(axis, extent)
             if positions.shape[1] == 1:  # a plain look-up, which can inherit a layout
-                input = windows.gathered(b, input, at, positions[:, 0], valid[:, 0], border)
+                input = windows.gathered(b, input, at, positions[:, 0], valid[:, 0], sliding.border)
             else:
-                cells = windows.gathered(b, input, at, positions, valid, border)
+                cells = windows.gathered(b, input, at, positions, valid, sliding.border)
                 input = b.reduce("sum", cells, [at + 1], keep=False)
     return input / math.prod(size) if normalize else input
 

@@ -11,12 +11,7 @@ from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
 from netkiln.support import require
 
-_PLAIN = {
-    "Sigmoid": c.sigmoid,
-    "Softplus": c.softplus,
-    "HardSwish": c.hard_swish,
-    "Mish": c.mish,
-}
+_PLAIN = {"Sigmoid": c.sigmoid, "Softplus": c.softplus, "HardSwish": c.hard_swish, "Mish": c.mish}
 
 
 @handles("Relu")

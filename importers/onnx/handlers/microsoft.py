@@ -1,5 +1,7 @@
 """What ONNX Runtime's quantizer writes in its own domain."""
 
+from typing import Any
+
 import numpy as np
 
 from netkiln.dialect import Builder, Value
@@ -8,6 +10,7 @@ from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.handlers import activations, convolution
 from netkiln.importers.onnx.handlers.products import transposed
 from netkiln.importers.onnx.handlers.quantized import (
+    Encoded,
     dequantize,
     integer_matmul,
     quantize,
@@ -17,23 +20,15 @@ from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import require
 
 
-def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
-    return quantize(b, y, scale, zero, output_dtype=like.dtype)
+def _encoded(b: Builder, y: Value, scale: Value, zero: Value | None, like: Encoded) -> Value:
+    return quantize(b, y, scale, zero, output_dtype=like.codes.dtype)
 
 
 @handles("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def binary(
-    b: OnnxBuilder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value | None,
-    y: Value,
-    y_scale: Value,
-    y_zero: Value | None,
-    scale: Value,
-    zero: Value | None = None,
+    b: OnnxBuilder, x: Encoded, y: Encoded, scale: Value, zero: Value | None = None
 ) -> Value:
-    lhs, rhs = dequantize(b, x, x_scale, x_zero), dequantize(b, y, y_scale, y_zero)
+    lhs, rhs = x.decoded(b), y.decoded(b)
     return _encoded(b, lhs + rhs if b.operator == "QLinearAdd" else lhs * rhs, scale, zero, x)
 
 
@@ -42,9 +37,7 @@ def binary(
 )
 def activation(
     b: OnnxBuilder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value | None,
+    x: Encoded,
     scale: Value,
     zero: Value | None = None,
     *,
@@ -52,7 +45,7 @@ def activation(
     axis: int = -1,
     opset: int = 13,
 ) -> Value:
-    y = dequantize(b, x, x_scale, x_zero)
+    y = x.decoded(b)
     if b.operator == "QLinearSoftmax":
         y = c.softmax(b, y, activations.softmax_axes(y, axis, opset))
     else:
@@ -63,32 +56,17 @@ def activation(
 @handles("com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool")
 def pool(
     b: OnnxBuilder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value | None,
+    x: Encoded,
     scale: Value,
     zero: Value | None = None,
     *,
     channels_last: int = 0,
     kernel_shape: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    pads: Ints | None = None,
-    strides: Ints | None = None,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    **sliding: Any,
 ) -> Value:
     channels = -1 if channels_last else 1
-    y = b.move_axis(dequantize(b, x, x_scale, x_zero), channels, 1)
-    y = convolution.average_pool(
-        b,
-        y,
-        kernel_shape=y.shape[2:] if kernel_shape is None else kernel_shape,
-        auto_pad=auto_pad,
-        pads=pads,
-        strides=strides,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-    )
+    y = b.move_axis(x.decoded(b), channels, 1)
+    y = convolution.average_pool(b, y, kernel_shape=kernel_shape or y.shape[2:], **sliding)
     return _encoded(b, b.move_axis(y, 1, channels), scale, zero, x)
 
 
@@ -102,12 +80,8 @@ def concat(b: Builder, scale: Value, zero: Value, *triples: Value, axis: int) ->
 @handles("com.microsoft.QGemm")
 def gemm(
     b: Builder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    weight: Value,
-    weight_scale: Value,
-    weight_zero: Value,
+    x: Encoded,
+    weight: Encoded,
     bias: Value | None = None,
     scale: Value | None = None,
     zero: Value | None = None,
@@ -117,9 +91,9 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     """Without a scale of its own, the result is float."""
-    factors = transposed(b, x, transA), transposed(b, weight, transB)
-    sums = integer_matmul(b, *factors, x_zero, weight_zero)
+    factors = transposed(b, x.codes, transA), transposed(b, weight.codes, transB)
+    sums = integer_matmul(b, *factors, x.zero, weight.zero)
     sums = sums if bias is None else sums + bias
     if scale is None or zero is None:
-        return b.cast(sums, np.float32) * (alpha * x_scale * weight_scale)
-    return requantized(b, sums, [alpha * x_scale, weight_scale], scale, zero)
+        return b.cast(sums, np.float32) * (alpha * x.scale * weight.scale)
+    return requantized(b, sums, [alpha * x.scale, weight.scale], scale, zero)

@@ -1,6 +1,7 @@
 """Quantization, and products of 8-bit codes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
+from netkiln.importers.arguments import Pack
 from netkiln.importers.onnx.handlers.convolution import geometry
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import DType, bits_of, is_float, is_integer, require
@@ -151,10 +153,8 @@ def integer_matmul(
             ops.QuantizedMatmul(x, weight, input_zero_point=zero, weight_zero_points=zeros)
         )
 
-    rows, columns = (
-        b.with_rank(x, max(x.rank, 2)),
-        b.unsqueeze(weight, 1) if weight.rank == 1 else weight,
-    )
+    rows = b.with_rank(x, max(x.rank, 2))
+    columns = b.unsqueeze(weight, 1) if weight.rank == 1 else weight
     sums = _sums(
         b, product, rows, columns, None if zero is None else _per_row(b, zero), weight_zero
     )
@@ -172,35 +172,36 @@ def requantized(
     return b.emit(ops.Requantize(sums, multiplier, b.reshape(zero, ()), "float"))
 
 
+@dataclass(frozen=True)
+class Encoded(Pack):
+    """Three inputs in a row."""
+
+    codes: Value
+    scale: Value
+    zero: Value | None
+
+    is_prefixed = True
+
+    def decoded(self, b: Builder) -> Value:
+        return dequantize(b, self.codes, self.scale, self.zero)
+
+
 @handles("QLinearConv", widens_halves=False)
 def linear_conv(
     b: Builder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    weight: Value,
-    weight_scale: Value,
-    weight_zero: Value,
+    x: Encoded,
+    weight: Encoded,
     scale: Value,
     zero: Value,
     bias: Value | None = None,
     **attributes: Any,
 ) -> Value:
-    sums = c.with_bias(b, integer_conv(b, x, weight, x_zero, weight_zero, **attributes), bias)
-    return requantized(b, sums, [x_scale, b.along(weight_scale, 1, x.rank)], scale, zero)
+    sums = integer_conv(b, x.codes, weight.codes, x.zero, weight.zero, **attributes)
+    scales = x.scale, b.along(weight.scale, 1, sums.rank)
+    return requantized(b, c.with_bias(b, sums, bias), scales, scale, zero)
 
 
 @handles("QLinearMatMul", widens_halves=False)
-def linear_matmul(
-    b: Builder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    weight: Value,
-    weight_scale: Value,
-    weight_zero: Value,
-    scale: Value,
-    zero: Value,
-) -> Value:
-    sums = integer_matmul(b, x, weight, x_zero, weight_zero)
-    return requantized(b, sums, [_per_row(b, x_scale), weight_scale], scale, zero)
+def linear_matmul(b: Builder, x: Encoded, weight: Encoded, scale: Value, zero: Value) -> Value:
+    sums = integer_matmul(b, x.codes, weight.codes, x.zero, weight.zero)
+    return requantized(b, sums, [_per_row(b, x.scale), weight.scale], scale, zero)

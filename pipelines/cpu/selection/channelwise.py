@@ -69,7 +69,6 @@ def _width(b: CpuBackEnd, destination: Destination, *inputs: Value) -> int:
     return b.vectors.lanes * 4 // max(dtype.itemsize for dtype in dtypes)
 
 
-@CpuBackEnd.selection.selects_map
 def call_map(b: CpuBackEnd, destination: Destination) -> Value:
     *leading, channels = destination.layout.shape
     return b.dispatch(MapKernel(math.prod(leading), channels, _width(b, destination)), destination)
@@ -92,3 +91,6 @@ def softmax(b: CpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
     rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
     kernel = SoftmaxKernel(rows, channels, b.vectors.lanes)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+CpuBackEnd.selection.call_map = call_map

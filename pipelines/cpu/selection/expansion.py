@@ -31,7 +31,6 @@ def _expands_large_image(b: CpuBackEnd, first: Op, second: Op) -> bool:
     return is_large and _most_vectors(b, second) > 0
 
 
-@CpuBackEnd.selection.selects_pair(when=_expands_large_image)
 def expansion(
     b: CpuBackEnd,
     first: Convolution,
@@ -53,3 +52,6 @@ def expansion(
         filter=second.filter,
         **packed.operands,
     )
+
+
+CpuBackEnd.selection.pairs.append((_expands_large_image, expansion))

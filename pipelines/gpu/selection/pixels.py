@@ -12,7 +12,6 @@ from netkiln.pipelines.gpu.sliding import DepthwiseKernel, MapKernel, PoolKernel
 _THREADS = 128
 
 
-@GpuBackEnd.selection.selects_map
 def call_map(b: GpuBackEnd, destination: Destination) -> Value:
     return b.dispatch(MapKernel(_THREADS, destination.layout.shape), destination)
 
@@ -36,3 +35,6 @@ def depthwise(b: GpuBackEnd, op: Convolution, destination: Destination) -> Value
         zero = op.input_zero_point
     kernel = DepthwiseKernel(_THREADS, op.infer().shape, op.window, zero)
     return b.dispatch(kernel, destination, op.multiply_adds, input=b.view(op.input), filter=filter)
+
+
+GpuBackEnd.selection.call_map = call_map
