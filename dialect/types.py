@@ -2,7 +2,7 @@
 
 from netkiln.dialect.bindings import ir
 from netkiln.support import DType, TensorSpec, require
-from netkiln.support.dtypes import ELEMENT_TYPES, TENSOR_DTYPES
+from netkiln.support.dtypes import DTYPES, ELEMENT_TYPES
 from netkiln.support.limits import check_tensor
 
 
@@ -17,8 +17,8 @@ def tensor_type(spec: TensorSpec) -> ir.Type:
 
 def dtype_of(element: ir.Type) -> DType:
     name = str(element)
-    require(name in TENSOR_DTYPES, f"the element type {name} is not supported")
-    return TENSOR_DTYPES[name]
+    require(name in DTYPES, f"the element type {name} is not supported")
+    return DTYPES[name]
 
 
 def spec_of(tensor: ir.Type) -> TensorSpec:

@@ -20,8 +20,8 @@ def import_model(request: Request, format: str | None) -> Imported:
     with accessing(path, "read"):
         require(path.exists(), f"{path} does not exist")
     if format is not None:
+        require_choice(format, (*_FORMATS, "fx"), "format")
         format = "flexflow" if format == "fx" else format  # FlexFlow writes it from torch.fx
-        require_choice(format, _FORMATS, "format")
     _refuse_swapped(request)
     format = format or _format_of(path) or _refuse_unknown(path)
     takes_overrides = format == "flexflow"

@@ -1,8 +1,10 @@
 """The docs and the example stay true."""
 
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,19 @@ def test_readme_example_runs(tmp_path, monkeypatch):
     names = {}
     exec(re.search("```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], names)
     assert names["outputs"]["probabilities"].sum() == pytest.approx(1)
+
+
+def test_the_walk_of_a_convolution_is_what_its_commands_print(tmp_path):
+    page = (DOCS / "architecture.md").read_text("utf-8")
+    model, commands = re.search(r"(<ir_version.*?)```.*?```sh\n(.*?)```", page, re.S).groups()
+    (tmp_path / "conv.onnxtxt").write_text(model)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True)
+    grouped = (tmp_path / "4.mlir").read_text().partition("kiln.group")[2]
+    assert re.findall(r"kiln\.(\w+)", grouped)[:4] == ["conv", "add", "clamp", "yield"]
+    emitted = (tmp_path / "5.mlir").read_text()
+    for shown in "flow.dispatch @conv_3x3_0", ":12 = scf.for", "memref<9216xf32>, vector<8xf32>":
+        assert shown in page and shown in emitted
 
 
 def test_the_demo_classifies_digits(tmp_path):

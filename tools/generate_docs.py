@@ -9,6 +9,7 @@ from pathlib import Path
 
 from netkiln.dialect.attributes import Field
 from netkiln.dialect.op import OPS
+from netkiln.importers import torchscript  # noqa: F401 (it registers the handlers)
 from netkiln.importers.aten.registry import HANDLERS as TORCHSCRIPT
 from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
 from netkiln.importers.flexflow.registry import HANDLERS as FX

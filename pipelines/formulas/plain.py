@@ -59,16 +59,14 @@ def _cast(x: Register, source: DType, target: DType) -> Register:
 
 
 def _abs(x: Register) -> Register:
-    return (
-        x if x.kind is Kind.UNSIGNED else x.apply(math.absf if x.kind is Kind.FLOAT else math.absi)
-    )
+    absolute = math.absf if x.kind is Kind.FLOAT else math.absi
+    return x if x.kind is Kind.UNSIGNED else x.apply(absolute)
 
 
 def _traps(divisor: Register) -> Register:
     """The processor traps on a divisor of 0, and on -1 under the most negative integer."""
-    return (
-        divisor.equals(0) | divisor.equals(-1) if divisor.kind is Kind.SIGNED else divisor.equals(0)
-    )
+    is_zero = divisor.equals(0)
+    return is_zero | divisor.equals(-1) if divisor.kind is Kind.SIGNED else is_zero
 
 
 def _divide(lhs: Register, rhs: Register) -> Register:

@@ -13,9 +13,10 @@ import pytest
 import netkiln
 from caffe2_writer import Caffe2Writer
 from chains import CHAINS, INPUT, X, expected
-from netkiln import NetkilnError, _limits
+from netkiln import NetkilnError
 from netkiln.dialect import Window, ops
 from netkiln.importers import walk
+from netkiln.support import limits
 from nnef_models import OPERATORS, TRACT, write_model
 from support import ROOT, build_model
 
@@ -81,7 +82,7 @@ DOUBLING = "".join(
     for n in range(40)
 )
 NONE = "%none : NoneType = prim::Constant()"
-TOO_MANY = _limits.MOST_NODES + 1
+TOO_MANY = limits.MOST_NODES + 1
 
 EXCESSES = {
     "nnef nodes": (nnef("y = x;" + ";" * TOO_MANY), "nodes"),
@@ -142,8 +143,8 @@ def test_every_format_counts_its_nodes(format, tmp_path, monkeypatch):
 
 def test_the_limits_are_stated():
     page = (ROOT / "docs" / "limits.md").read_text("utf-8")
-    limits = {name: most for name, most in vars(_limits).items() if name.startswith("MOST_")}
-    assert [name for name, most in limits.items() if f"| {most:,} |" not in page] == []
+    bounds = {name: most for name, most in vars(limits).items() if name.startswith("MOST_")}
+    assert [name for name, most in bounds.items() if f"| {most:,} |" not in page] == []
 
 
 def calls_of(function):

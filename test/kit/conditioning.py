@@ -60,14 +60,14 @@ class Tracer(Builder):
     def arrays(self, value):
         return [value.constant] * 3 if value.constant is not None else self.twins[value.handle]
 
-    def create(self, op, result):
-        if result.size > MOST_ELEMENTS:
+    def create(self, op, specs):
+        if specs[0].size > MOST_ELEMENTS:
             raise NetkilnError("too large")
-        value = super().create(op, result)
+        (value,) = super().create(op, specs)
         if op.operands:
             operands = {name: self.arrays(x) for name, x in op.operands.items()}
             own, *twins = (
-                compute(op, {name: arrays[n] for name, arrays in operands.items()}, result)
+                compute(op, {name: arrays[n] for name, arrays in operands.items()}, specs)[0]
                 for n in range(3)
             )
             seen = own, *(arrays[0] for arrays in operands.values())
@@ -79,7 +79,7 @@ class Tracer(Builder):
                     for x, s in zip(twins, (1, -1), strict=True)
                 ]
             self.twins[value.handle] = [own, *twins]
-        return value
+        return [value]
 
     def is_stable(self, value):
         own, *twins = self.arrays(value)

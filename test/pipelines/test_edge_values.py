@@ -6,7 +6,7 @@ import pytest
 import netkiln
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions as c
-from netkiln.support.dtypes import TENSOR_DTYPES
+from netkiln.support.dtypes import DTYPES
 from support import PATHS, assert_same, build_model, runner, slow
 
 INF, NAN = np.inf, np.nan
@@ -53,8 +53,8 @@ def test_double_exponentials_and_logarithms():
 
 @pytest.mark.parametrize(
     "dtype",
-    [x if x.itemsize != 2 else slow(x) for x in TENSOR_DTYPES.values()],
-    ids=list(TENSOR_DTYPES),
+    [x if x.itemsize != 2 else slow(x) for x in DTYPES.values()],
+    ids=list(DTYPES),
 )
 def test_arithmetic_and_casts(dtype):
     def define(b, x):
@@ -66,7 +66,7 @@ def test_arithmetic_and_casts(dtype):
         if dtype.kind in "iu":
             functions += [unchecked(ops.Rem)]
         yield b.stack([b.cast(f(b.unsqueeze(x, 1), x), dtype) for f in functions], 0)
-        yield from (b.cast(x, other) for other in TENSOR_DTYPES.values())
+        yield from (b.cast(x, other) for other in DTYPES.values())
 
     assert_paths_agree({"x": extremes(dtype)}, define, rtol=1e-6, atol=1e-37)
 

@@ -14,8 +14,9 @@ import pytest
 import netkiln
 import onnx_cases
 from caffe2_cases import CASES
-from netkiln import NetkilnError, _devices
+from netkiln import NetkilnError
 from netkiln.pipelines.targets import TARGETS
+from netkiln.runtime import devices
 from onnx_models import model_of
 from random_layers import RandomLayers
 from support import DIGITS, ROOT, build_model, needs, slow, tool
@@ -42,7 +43,7 @@ def test_the_code_is_for_the_target(name):
 @pytest.mark.parametrize("target", ["cuda", "riscv64"])
 @pytest.mark.parametrize("family", ["int8_products", "reductions"])
 def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, monkeypatch):
-    monkeypatch.setattr(_devices, "find_gpus", lambda device: [])
+    monkeypatch.setattr(devices, "find_gpus", lambda device: [])
     case = CASES[family]()
     artifact = netkiln.load(case.write(tmp_path), inputs=case.feeds).compile(target)
     with pytest.raises(NetkilnError, match=r"no cuda device was found|it is for riscv64"):

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import netkiln
-from netkiln import NetkilnError, Session, TensorSpec, _host
+from netkiln import NetkilnError, Session, TensorSpec
 from netkiln.artifact.vmfb import read_record
 from netkiln.runtime.workers import yielding_to_workers
+from netkiln.support import host
 from support import DIGITS, assert_same, edited, tool
 
 BATCH = (256, 1, 8, 8)
@@ -132,8 +133,8 @@ def test_a_later_format_is_refused(digits_vmfb, tmp_path):
 
 def test_code_for_another_processor_is_refused(digits, monkeypatch):
     artifact = digits.compile("x86-64-v4")
-    monkeypatch.setattr(_host, "architecture", lambda: "x86_64")
-    monkeypatch.setattr(_host, "cpu_features", lambda: {"avx", "avx2", "fma", "f16c"})
+    monkeypatch.setattr(host, "architecture", lambda: "x86_64")
+    monkeypatch.setattr(host, "cpu_features", lambda: {"avx", "avx2", "fma", "f16c"})
     with pytest.raises(NetkilnError, match=r"needs avx512bw, .*which this CPU lacks"):
         Session(artifact)
     with pytest.raises(NetkilnError, match="it is for aarch64, and this machine is x86_64"):

@@ -1,7 +1,5 @@
 """What ONNX Runtime's quantizer writes in its own domain."""
 
-from typing import Any
-
 import numpy as np
 
 from netkiln.dialect import Builder, Value
@@ -62,11 +60,19 @@ def pool(
     *,
     channels_last: int = 0,
     kernel_shape: Ints | None = None,
-    **sliding: Any,
+    auto_pad: str = "NOTSET",
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
 ) -> Value:
     channels = -1 if channels_last else 1
     y = b.move_axis(x.decoded(b), channels, 1)
-    y = convolution.average_pool(b, y, kernel_shape=kernel_shape or y.shape[2:], **sliding)
+    size = y.shape[2:] if kernel_shape is None else kernel_shape
+    sliding = {"kernel_shape": size, "auto_pad": auto_pad, "pads": pads, "strides": strides}
+    y = convolution.average_pool(
+        b, y, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **sliding
+    )
     return _encoded(b, b.move_axis(y, 1, channels), scale, zero, x)
 
 

@@ -22,7 +22,7 @@ from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
 from netkiln.support import TensorSpec, bits_of
-from netkiln.support.dtypes import DTYPES
+from netkiln.support.dtypes import ALL_DTYPES
 
 _FEW_CHANNELS = 4  # which are read where they lie, even in planes
 
@@ -86,7 +86,7 @@ def _packed(b: GpuBackEnd, dot: Dot, matrices: Value) -> View:
     if dot.packed == 1:
         return b.view(matrices)
     if isinstance(dot, TensorCoreDot):
-        halves = np.asarray(matrices.constant).astype(DTYPES[dot.precision])
+        halves = np.asarray(matrices.constant).astype(ALL_DTYPES[dot.precision])
         matrices = b.constant(halves.view(np.int16))
     words = b.layout_transform(matrices, "BIO", f"BIO{dot.packed}i")
     return View.whole(b.reshape(words, (*words.shape[:2], -1)))

@@ -43,8 +43,8 @@ _TABLE = (
     *(ElementType(f"ui{n}", f"uint{n}", Kind.UNSIGNED, n, f"ui{n}") for n in (8, 16, 32, 64)),
 )
 ELEMENT_TYPES: Final[dict[DType, ElementType]] = {np.dtype(row.numpy): row for row in _TABLE}
-DTYPES: Final = {row.mlir: dtype for dtype, row in ELEMENT_TYPES.items()}
-TENSOR_DTYPES: Final = {name: t for name, t in DTYPES.items() if ELEMENT_TYPES[t].in_tensors}
+ALL_DTYPES: Final = {row.mlir: dtype for dtype, row in ELEMENT_TYPES.items()}
+DTYPES: Final = {name: t for name, t in ALL_DTYPES.items() if ELEMENT_TYPES[t].in_tensors}
 
 
 def kind_of(dtype: DType) -> Kind:
@@ -66,14 +66,14 @@ def bits_of(dtype: DType) -> int:
 
 
 def accumulator_dtype(dtype: DType) -> DType:
-    return DTYPES[ELEMENT_TYPES[dtype].accumulator]
+    return ALL_DTYPES[ELEMENT_TYPES[dtype].accumulator]
 
 
 def signed_dtype(dtype: DType) -> DType:
     """The signed integer of the same width."""
-    return DTYPES[f"i{bits_of(dtype)}"]
+    return ALL_DTYPES[f"i{bits_of(dtype)}"]
 
 
 def widest_dtype(dtype: DType) -> DType:
     """The 64-bit number of the same kind."""
-    return DTYPES[{Kind.FLOAT: "f64", Kind.UNSIGNED: "ui64"}.get(kind_of(dtype), "i64")]
+    return ALL_DTYPES[{Kind.FLOAT: "f64", Kind.UNSIGNED: "ui64"}.get(kind_of(dtype), "i64")]

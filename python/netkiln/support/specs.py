@@ -11,7 +11,7 @@ from typing import Final, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln.support.dtypes import ELEMENT_TYPES, TENSOR_DTYPES, Array, DType
+from netkiln.support.dtypes import DTYPES, ELEMENT_TYPES, Array, DType
 from netkiln.support.errors import NetkilnError, require
 
 Shape: TypeAlias = tuple[int, ...]
@@ -69,13 +69,13 @@ class TensorSpec:
 def parse_spec(text: str) -> TensorSpec | Shape:
     """Reads `1x3x8x8xf32`, or `1x3x8x8`, which leaves the type open."""
     *sizes, last = text.split("x")
-    dtype = (TENSOR_DTYPES | {dtype.name: dtype for dtype in TENSOR_DTYPES.values()}).get(last)
+    dtype = (DTYPES | {dtype.name: dtype for dtype in DTYPES.values()}).get(last)
     if dtype is None:
         sizes.append(last)
     if not all(re.fullmatch("[0-9]+", size) for size in sizes):
         raise NetkilnError(
             f"{text!r} is not a shape such as 1x3x224x224 or 1x128xi64; "
-            f"the types are {', '.join(TENSOR_DTYPES)}"
+            f"the types are {', '.join(DTYPES)}"
         )
     shape = tuple(map(int, sizes))
     return shape if dtype is None else TensorSpec(shape, dtype)

@@ -34,6 +34,12 @@ def load(tmp_path):
     return load
 
 
+@pytest.mark.parametrize("format", ["flexflow", "fx"])
+def test_the_format_has_two_names(format, load):
+    model = load(NET, name="model.onnx", format=format, overrides={"softmax": {"axis": 1}})
+    assert [spec.shape for spec in model.outputs.values()] == [(2, 5)]
+
+
 NUMERIC = """x, , 2050
 conv, x:, 2011, 3, 3, 3, 1, 1, 1, 1, 10, 1
 bn, conv:, 2021

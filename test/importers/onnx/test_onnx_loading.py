@@ -107,7 +107,7 @@ def test_a_report_and_a_cut_avoid_unsupported_operators(load, tmp_path):
         ("y = Gelu(x)", 17, "Gelu in opset 17"),
         ("y = Relu(x)", 999, "upgrade `onnx`"),
         ("y = Cast<to = 16>(x)", 17, "BFLOAT16 are not supported"),
-        ("s = Cast<to = 7>(x) y = Reshape(x, s)", 17, "'shape' must be known at compile time"),
+        ("s = Cast<to = 7>(x) y = Reshape(x, s)", 17, "'shape': it must be known at compile time"),
         ("t = Constant<value = bool {1}>() y = Dropout(x, , t)", 17, "training mode"),
         ("y = Bernoulli(x)", 17, "its definition needs RandomUniformLike"),
     ],
@@ -120,12 +120,12 @@ def test_refusals(load, nodes, opset, message):
 @pytest.mark.parametrize(
     ("operator", "message"),
     [
-        ("QLinearAveragePool<size = [2]>", "unexpected keyword argument 'size'"),
-        ("QLinearAveragePool<kernel_shape = 2>", "'kernel_shape' cannot be 2"),
-        ("QLinearAveragePool<kernel_shape = [2.0]>", r"'kernel_shape' cannot be \[2.0\]"),
-        ("QLinearAveragePool<auto_pad = 1>", "'auto_pad' cannot be 1"),
-        ("QLinearSoftmax<axis = 1.0>", "'axis' cannot be 1.0"),
-        ('QLinearLeakyRelu<alpha = "small">', "'alpha' cannot be 'small'"),
+        ("QLinearAveragePool<size = [2]>", "there is no parameter 'size'"),
+        ("QLinearAveragePool<kernel_shape = 2>", "'kernel_shape': expected a list, not 2"),
+        ("QLinearAveragePool<kernel_shape = [2.0]>", "'kernel_shape': expected an integer"),
+        ("QLinearAveragePool<auto_pad = 1>", "'auto_pad': expected a string, not 1"),
+        ("QLinearSoftmax<axis = 1.0>", "'axis': expected an integer, not 1.0"),
+        ('QLinearLeakyRelu<alpha = "small">', "'alpha': expected a number, not 'small'"),
     ],
 )
 def test_attributes_are_checked_where_there_is_no_schema(load, operator, message):

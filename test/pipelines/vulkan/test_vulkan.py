@@ -10,9 +10,10 @@ import pytest
 import netkiln
 from caffe2_cases import CASES
 from image_graphs import random_graph
-from netkiln import NetkilnError, _devices
+from netkiln import NetkilnError
 from netkiln.artifact.vmfb import read_record
 from netkiln.dialect import ops
+from netkiln.runtime import devices
 from netkiln.runtime.executor import Executor
 from random_ops import RandomOps
 from support import assert_same, build_model, needs, slow, tool
@@ -20,7 +21,7 @@ from support import assert_same, build_model, needs, slow, tool
 
 @pytest.fixture(autouse=True)
 def gpu():
-    gpus = _devices.find_gpus("vulkan")
+    gpus = devices.find_gpus("vulkan")
     needs(gpus, "a Vulkan device, such as that of Debian's mesa-vulkan-drivers")
     return gpus[0]
 
@@ -131,7 +132,7 @@ def test_a_type_that_the_device_lacks_is_refused_by_name(digits, gpu, monkeypatc
     assert read_record(digits.compile("vulkan")).features == ()
     artifact = build_model({"x": np.ones(3, "f2")}, lambda b, x: [x + x]).compile("vulkan")
     lesser = gpu._replace(report=gpu.report.replace("shaderFloat16=yes", "shaderFloat16=no"))
-    monkeypatch.setattr(_devices, "find_gpus", lambda device: [lesser])
+    monkeypatch.setattr(devices, "find_gpus", lambda device: [lesser])
     with pytest.raises(NetkilnError, match="it needs shaderFloat16, which"):
         netkiln.Session(artifact)
 
