@@ -91,14 +91,12 @@ class ExpansionKernel(Kernel):
                     first_row = (image * height + new) * width
                     into_buffer = replace(inner, destination_of=buffer.rows_of(new, first_row))
                     for column, count in pieces(width, self.mr):
-                        tile = Microkernel(
-                            self.dot, count, covered, bias and bias + channel, **of_panel
-                        )
+                        own_bias = bias and bias + channel
+                        tile = Microkernel(self.dot, count, covered, own_bias, **of_panel)
                         rows = [input[image, new, column + at] for at in range(count)]
                         tile.accumulate(rows, weights[0, panel], steps, pitch)
                         tile.store(into_buffer, first_row + column, channel)
-                for pixels in pixel_tiles(
-                    self.window, buffer, image * lines + line, PIXELS_PER_TILE
-                ):
+                in_batch = image * lines + line
+                for pixels in pixel_tiles(self.window, buffer, in_batch, PIXELS_PER_TILE):
                     for at, lanes in vectors(sum(part.used for part in covered), self.blocks.width):
                         filter_pixels(pixels, filter, channel + at, lanes, output)
