@@ -16,7 +16,7 @@ test: $(VENV)/.with-test
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest --quiet --numprocesses auto -m "not slow"
 
-# More of the same: every imported operator compiled, other vector widths and other devices.
+# More of the same: more importers' cases compiled, other vector widths and other devices.
 test-slow: $(VENV)/.with-test
 	$(BIN)/pytest --quiet --numprocesses auto -m slow
 

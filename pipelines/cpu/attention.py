@@ -29,11 +29,11 @@ class AttentionKernel(Kernel):
 
         pack the queries as [depth, NR]
         for each block of keys:
-            scores[keys, NR] = scale * keys @ queries + mask  # the microkernel, MR keys at a time
+            scores[keys, NR] = scale * keysᵀ @ queries + mask  # the microkernel, MR keys at a time
             new = max(maxima, scores);  rescale = exp(maxima - new);  maxima = new
             powers = exp(scores - maxima);  totals = totals * rescale + sum(powers)
-            sums[features, NR] = sums * rescale + values @ powers  # the microkernel again
-        store sums / totals
+            sums[features, NR] = sums * rescale + valuesᵀ @ powers  # the microkernel again
+        store sums / totals, element by element and so without an epilogue
 
     Keys and values are broadcast from where they lie, whatever their strides.
     """

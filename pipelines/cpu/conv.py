@@ -21,11 +21,11 @@ from netkiln.pipelines.emit.summation import summing, terms_of
 class ConvKernel(ProductKernel):
     """An indirect GEMM. Its rows are all the batch's output pixels, and K is taps * channels.
 
-        for each group, row block and panel:  # the jobs
-            for each tile of MR pixels in the row block:
-                for each run of taps whose inputs lie side by side:
+        for each product, row block, panel and split:  # the jobs
+            for each tile of MR pixels in the split:
+                for each line of the window, and each run of its taps whose inputs are contiguous:
                     rows[MR] = each pixel's input under the run, or `padding` if that is outside
-                    run the microkernel over the run's share of K
+                    run the microkernel over the run's share of K, unless all rows are padding
                 store epilogue(sums)
 
     The addresses are computed, so there is no indirection buffer and no padded copy of the image.
@@ -47,9 +47,9 @@ class ConvKernel(ProductKernel):
         padding: Buffer | None = None,
         **corrections: Buffer,
     ) -> None:
-        (group, _, panel, _), (*leading, length) = job, self.window.size
+        (product, _, panel, _), (*leading, length) = job, self.window.size
         steps, pitch = weights.shape[2] // math.prod(self.window.size), weights.shape[3]
-        channel = group * (input.shape[-1] // self.products)
+        channel = product * (input.shape[-1] // self.products)
         for tile, rows, prefetcher in self.tiles(job, weights, corrections, output):
             corners = [self._corner(input, row) for row in rows]
             origins = [input[*corner, channel] for corner in corners]
@@ -57,25 +57,25 @@ class ConvKernel(ProductKernel):
             longest_run = steps * (taps_per_run if isinstance(taps_per_run, int) else length)
             for line in summing(math.prod(leading), tile.sums, terms=terms_of(length * steps)):
                 for run in summing(runs, tile.sums, most=length, terms=terms_of(steps)):
-                    moves = self._moves([*unravel(line, (1, *leading))[1:], run])
-                    distance = sum(map(operator.mul, moves, input.strides[1:]))
-                    cells, count = [origin + distance for origin in origins], taps_per_run * steps
+                    offsets = self._offsets([*unravel(line, (1, *leading))[1:], run])
+                    distance = sum(map(operator.mul, offsets, input.strides[1:]))
+                    inputs, count = [origin + distance for origin in origins], taps_per_run * steps
                     if padding:
-                        inside = [self._is_inside(input, corner, moves) for corner in corners]
-                        cells = list(map(Pointer.where, cells, inside, repeat(padding.start)))
+                        inside = [self._is_inside(input, corner, offsets) for corner in corners]
+                        inputs = list(map(Pointer.where, inputs, inside, repeat(padding.start)))
                         if self.skips_padding:
                             count = where(functools.reduce(operator.or_, inside), index(count), 0)
                     done = (line * length + run) * steps
                     ahead = prefetcher and prefetcher + done
-                    start = weights[group, panel, done]
-                    tile.accumulate(cells, start, count, pitch, ahead, most=longest_run)
+                    start = weights[product, panel, done]
+                    tile.accumulate(inputs, start, count, pitch, ahead, most=longest_run)
 
     def _corner(self, input: Buffer, row: Index) -> list[Index]:
         """A pixel's image, and where in it the window starts."""
         image, *place = unravel(row, (input.shape[0], *self.window.output_shape(input.shape[1:-1])))
         return [image, *map(WindowAxis.input_at, self.window.axes, place, repeat(0))]
 
-    def _moves(self, tap: Sequence[Index]) -> list[Index]:
+    def _offsets(self, tap: Sequence[Index]) -> list[Index]:
         return [cell * axis.dilation for cell, axis in zip(tap, self.window.axes, strict=True)]
 
     def _runs(self, input: Buffer, corners: Sequence[Sequence[Index]]) -> tuple[Index, Index]:
@@ -90,10 +90,12 @@ class ConvKernel(ProductKernel):
         return where(is_whole, index(1), last.size), where(is_whole, index(last.size), 1)
 
     def _is_inside(
-        self, input: Buffer, corner: Sequence[Index], moves: Sequence[Index]
+        self, input: Buffer, corner: Sequence[Index], offsets: Sequence[Index]
     ) -> Register:
-        axes = zip(self.window.axes, corner[1:], moves, input.shape[1:-1], strict=True)
-        padded = ((at + move, size) for axis, at, move, size in axes if axis.before + axis.after)
+        axes = zip(self.window.axes, corner[1:], offsets, input.shape[1:-1], strict=True)
+        padded = (
+            (at + offset, size) for axis, at, offset, size in axes if axis.before + axis.after
+        )
         return functools.reduce(operator.and_, starmap(is_within, padded))
 
 

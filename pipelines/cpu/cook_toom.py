@@ -5,6 +5,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -14,6 +15,12 @@ from netkiln.support import Array
 # With infinity, six points at most: more would lose too many digits. These lose the fewest.
 _POINTS = 0, 1, -1, 2, -0.5
 _INTEGER_POINTS = 3  # with these the matrices hold whole numbers, and the weights' halves
+
+
+class Matrices(NamedTuple):
+    inputs: Array  # Bᵀ
+    weights: Array  # G
+    outputs: Array  # Aᵀ
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,7 @@ class Transform:
         return [len(range(at, self.taps, self.stride)) for at in range(min(self.stride, self.taps))]
 
     @cached_property
-    def matrices(self) -> tuple[Array, Array, Array]:
-        """Bᵀ for the inputs, G for the weights and Aᵀ for the outputs."""
+    def matrices(self) -> Matrices:
         inputs, weights, outputs = (
             np.zeros((self.products, size)) for size in (self.patch, self.taps, self.tile)
         )
@@ -51,7 +57,7 @@ class Transform:
             rows = slice(done, done := done + self.tile + taps - 1)
             cells = slice(phase, None, self.stride)
             inputs[rows, cells], weights[rows, cells], outputs[rows] = _dense(self.tile, taps)
-        return inputs, weights, outputs.T
+        return Matrices(inputs, weights, outputs.T)
 
 
 def _dense(tile: int, taps: int) -> tuple[Array, Array, Array]:

@@ -18,7 +18,11 @@ _CACHED_WEIGHT_BYTES = 64 * 1024
 
 @dataclass(frozen=True)
 class ProductKernel(Kernel):
-    """Independent products, whose `weights` are packed as [product, panel, K / KR, NR * KR]."""
+    """`products` are the matrices of a batch, or the groups of a grouped convolution.
+
+    `weights` are packed as [product, panel, K / KR, NR * KR], so `pitch` is NR * KR. For codes,
+    `corrections` account for the zero points.
+    """
 
     dot: Dot
     tiling: Tiling
@@ -64,9 +68,10 @@ class ProductKernel(Kernel):
 class MatmulKernel(ProductKernel):
     """A GEMM. `input` is [product, row, K], and is read where it lies, without packing.
 
-        for each product, row block and panel:  # the jobs
-            for each tile of MR rows in the row block:
-                run the microkernel over K, while prefetching a share of the next panel
+        for each product, row block, panel and split:  # the jobs
+            for each tile of MR rows in the split:
+                run the microkernel over K, prefetching some of the next panel if weights are large
+            store epilogue(sums)
 
     With an `order`, step k reads `input[row, order[k]]`, which absorbs a channel shuffle.
     """

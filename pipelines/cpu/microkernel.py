@@ -45,7 +45,7 @@ class Microkernel:
             for each of the MR rows, unrolled:  sums[row] += broadcast(input[row, step]) * w
         store epilogue(sums)
 
-    A float sum starts afresh every KC steps, and the partial sums are added (emit/summation.py).
+    A float sum starts afresh within KC steps, and the partial sums are added (emit/summation.py).
     """
 
     def __init__(
@@ -58,7 +58,10 @@ class Microkernel:
         offsets: Pointer | None = None,
         zero_points: Pointer | None = None,
     ) -> None:
-        """The sums start from `bias + offsets`. `zero_points` lie like one step's weights."""
+        """`block` has the vectors that make up NR, and `dot` the instruction for a step.
+
+        The sums start from `bias + offsets`. `zero_points` lie like one step's weights.
+        """
         self._dot, self._block, self._zero_points = dot, block, zero_points
         self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * mr
 

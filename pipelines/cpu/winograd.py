@@ -1,8 +1,8 @@
 """The transforms around the matrix products of a Winograd convolution.
 
-Between them, a tensor is [plane, tile, channel], with a plane for each product of a tile.
-Float inputs have one more plane. There, the first channel of each block is 1 if the block holds an
-outlier, and then the tile's outputs are computed directly.
+Between them, a tensor is [plane, tile, channel], with a plane for each product of a tile, and a
+`MatmulKernel` computes M = V U for each plane. Float inputs have one more plane, of flags. A tile
+that holds an outlier, as outliers.py defines one, is flagged there and convolved directly.
 """
 
 from collections.abc import Sequence
@@ -32,15 +32,15 @@ INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
 
 @dataclass(frozen=True)
 class Winograd:
-    down: Transform
-    across: Transform
+    y_axis: Transform
+    x_axis: Transform
     images: Shape  # the batch, height and width of the result
     before: tuple[int, int]  # the padding
 
     @property
     def grid(self) -> Shape:
         batch, height, width = self.images
-        return batch, ceil_div(height, self.down.tile), ceil_div(width, self.across.tile)
+        return batch, ceil_div(height, self.y_axis.tile), ceil_div(width, self.x_axis.tile)
 
     @property
     def tiles(self) -> int:
@@ -49,10 +49,10 @@ class Winograd:
 
     @property
     def planes(self) -> int:
-        return self.down.products * self.across.products
+        return self.y_axis.products * self.x_axis.products
 
     def filter_factors(self, *, in_integers: bool) -> Array:
-        factors = np.kron(self.down.matrices[1], self.across.matrices[1])
+        factors = np.kron(self.y_axis.matrices.weights, self.x_axis.matrices.weights)
         return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
 
     def cell(
@@ -60,8 +60,8 @@ class Winograd:
     ) -> Pointer:
         """Of a tile's patch."""
         image, row, column = unravel(tile, self.grid)
-        y += row * (self.down.tile * self.down.stride) - self.before[0]
-        x += column * (self.across.tile * self.across.stride) - self.before[1]
+        y += row * (self.y_axis.tile * self.y_axis.stride) - self.before[0]
+        x += column * (self.x_axis.tile * self.x_axis.stride) - self.before[1]
         is_inside = is_within(y, input.shape[1]) & is_within(x, input.shape[2])
         return input[image, y, x, channel].where(is_inside, padding.start)
 
@@ -69,8 +69,8 @@ class Winograd:
         """How many of a tile's rows and columns lie within the result."""
         _, row, column = unravel(tile, self.grid)
         return (
-            index(self.images[1] - row * self.down.tile).minimum(self.down.tile),
-            index(self.images[2] - column * self.across.tile).minimum(self.across.tile),
+            index(self.images[1] - row * self.y_axis.tile).minimum(self.y_axis.tile),
+            index(self.images[2] - column * self.x_axis.tile).minimum(self.x_axis.tile),
         )
 
 
@@ -101,8 +101,8 @@ class TransformKernel(Kernel):
 class InputKernel(TransformKernel):
     """V = Bᵀ d B, for a tile's patch d of the image.
 
-    for each column of the patch:  half[:, column] = Bᵀ d[:, column]
-    for each row of half:  store half[row] B, one value in each plane
+    for each column of the patch:  partial[:, column] = Bᵀ d[:, column]
+    for each row of partial:  store partial[row] B, one value in each plane
     for floats, store whether the patch holds an outlier
     """
 
@@ -111,36 +111,36 @@ class InputKernel(TransformKernel):
     def emit(
         self, tile: Index, block: Index, *, input: Buffer, padding: Buffer, output: Output
     ) -> None:
-        down, across = self.winograd.down, self.winograd.across
+        y_axis, x_axis = self.winograd.y_axis, self.winograd.x_axis
         first, dtype = block * self.blocks.size, input.start.dtype
-        half = Buffer.scratch((down.products, across.patch, self.blocks.size), dtype)
-        peaks = PatchPeaks(down, across, self.width, input.shape[2]) if dtype == F32 else None
+        partial = Buffer.scratch((y_axis.products, x_axis.patch, self.blocks.size), dtype)
+        peaks = PatchPeaks(y_axis, x_axis, self.width, input.shape[2]) if dtype == F32 else None
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
-            for x in loop(across.patch):
+            for x in loop(x_axis.patch):
                 cells = [
-                    self.winograd.cell(input, padding, tile, y, x, first) for y in range(down.patch)
+                    self.winograd.cell(input, padding, tile, y, x, first)
+                    for y in range(y_axis.patch)
                 ]
                 column = peaks.empty_column() if peaks else []
                 for at, lanes in vectors(channels, self.width, carrying=column):
                     patch = [(cell + at).load(lanes) for cell in cells]
                     column[:] = peaks.including(column, patch) if peaks else []
-                    for y, value in enumerate(_times(down.matrices[0], patch)):
-                        half[y, x, at].store(lanes.whole(), value)
+                    for y, value in enumerate(_times(y_axis.matrices.inputs, patch)):
+                        partial[y, x, at].store(lanes.whole(), value)
                 if peaks:
                     peaks.keep_column(x, column)
-            for line in loop(down.products):
-                planes = (line * across.products + x for x in range(across.products))
+            for line in loop(y_axis.products):
+                planes = (line * x_axis.products + x for x in range(x_axis.products))
                 rows = [output[plane * self.winograd.tiles + tile] for plane in planes]
                 for at, lanes in vectors(channels, self.width):
-                    patch = [half[line, x, at].load(lanes.whole()) for x in range(across.patch)]
-                    for destination, value in zip(
-                        rows, _times(across.matrices[0], patch), strict=True
-                    ):
+                    patch = [partial[line, x, at].load(lanes.whole()) for x in range(x_axis.patch)]
+                    values = _times(x_axis.matrices.inputs, patch)
+                    for destination, value in zip(rows, values, strict=True):
                         destination.store(first + at, lanes, value)
         if peaks:
-            verdict = output[self.winograd.planes * self.winograd.tiles + tile].destination + first
-            verdict.set_element(peaks.is_uneven(*self.winograd.overlap(tile)).convert(F32))
+            flag = output[self.winograd.planes * self.winograd.tiles + tile].destination + first
+            flag.set_element(peaks.has_outlier(*self.winograd.overlap(tile)).convert(F32))
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,8 @@ class OutputKernel(TransformKernel):
     """Y = Aᵀ M A, for a tile's products M.
 
     if the tile's patch held an outlier:  convolve its pixels directly, with the microkernel
-    else for each column of M:  half[:, column] = Aᵀ M[:, column]
-    for each row of half within the image:  store epilogue(half[row] A, or the direct pixels)
+    else for each column of M:  partial[:, column] = Aᵀ M[:, column]
+    for each row of partial within the image:  store epilogue(partial[row] A, or the direct pixels)
     """
 
     name = "winograd_output"
@@ -165,31 +165,34 @@ class OutputKernel(TransformKernel):
         **original: Buffer,
     ) -> None:
         """With `outliers`, it also takes the convolution's `original` operands."""
-        down, across, images = self.winograd.down, self.winograd.across, self.winograd.images
+        y_axis, x_axis = self.winograd.y_axis, self.winograd.x_axis
         image, row, column = unravel(tile, self.winograd.grid)
-        top, left, first = row * down.tile, column * across.tile, block * self.blocks.size
-        half = Buffer.scratch((down.tile, across.products, self.blocks.size), planes.start.dtype)
-        is_spoiled = self._is_spoiled(outliers, tile) if outliers else None
-        columns: Index = across.products
-        if is_spoiled is not None:
-            columns = where(is_spoiled, 0, index(columns))
-            with when(is_spoiled):
-                self._convolve_directly(tile, first, half, **original)
+        top, left, first = row * y_axis.tile, column * x_axis.tile, block * self.blocks.size
+        shape = y_axis.tile, x_axis.products, self.blocks.size
+        partial = Buffer.scratch(shape, planes.start.dtype)
+        has_outlier = self._has_outlier(outliers, tile) if outliers else None
+        columns: Index = x_axis.products
+        if has_outlier is not None:
+            columns = where(has_outlier, 0, index(columns))
+            with when(has_outlier):
+                self._convolve_directly(tile, first, partial, **original)
         for covered in self.blocks.cases(block):
             channels = sum(lanes.used for lanes in covered)
             for x in loop(columns):
-                cells = [planes[y * across.products + x, tile, first] for y in range(down.products)]
+                cells = [
+                    planes[y * x_axis.products + x, tile, first] for y in range(y_axis.products)
+                ]
                 for at, lanes in vectors(channels, self.width):
                     products = [(cell + at).load(lanes) for cell in cells]
-                    for y, value in enumerate(_times(down.matrices[2], products)):
-                        half[y, x, at].store(lanes.whole(), value)
+                    for y, value in enumerate(_times(y_axis.matrices.outputs, products)):
+                        partial[y, x, at].store(lanes.whole(), value)
             for line in loop(self.winograd.overlap(tile)[0]):
-                pixel = ravel([image, top + line, left], images)
+                pixel = ravel([image, top + line, left], self.winograd.images)
                 for at, lanes in vectors(channels, self.width):
-                    values = self._finished(half.within([line]), at, is_spoiled)
+                    values = self._finished(partial.within([line]), at, has_outlier)
                     self._store(output, pixel, left, first + at, lanes, values)
 
-    def _is_spoiled(self, outliers: Buffer, tile: Index) -> Register:
+    def _has_outlier(self, outliers: Buffer, tile: Index) -> Register:
         blocks = _even_blocks(outliers.shape[-1], self.width)
         count = [Register.constant(0, F32)]
         for block in loop(blocks.count, carrying=count):
@@ -207,33 +210,30 @@ class OutputKernel(TransformKernel):
         weights: Buffer,
     ) -> None:
         """For one block of channels. `weights` are [tap, block, input channel, channel]."""
-        down, across, lanes = self.winograd.down, self.winograd.across, Lanes.full(self.width)
+        y_axis, x_axis, lanes = self.winograd.y_axis, self.winograd.x_axis, Lanes.full(self.width)
         taps, _, steps, pitch = weights.shape
         channels = index(self.channels - first).minimum(self.blocks.size)
         for vector in loop((channels + self.width - 1) // self.width):
             block, lane = unravel(first + vector * self.width, (weights.shape[1], pitch))
             for line in loop(self.winograd.overlap(tile)[0]):
-                pixels = Microkernel(Dot(), across.tile, [lanes])
+                pixels = Microkernel(Dot(), x_axis.tile, [lanes])
                 for tap in summing(taps, pixels.sums, terms=terms_of(steps)):
-                    y, x = unravel(tap, (down.taps, across.taps))
-                    cells = [
-                        self.winograd.cell(
-                            input, padding, tile, line * down.stride + y, at * across.stride + x, 0
-                        )
-                        for at in range(across.tile)
-                    ]
+                    y, x = unravel(tap, (y_axis.taps, x_axis.taps))
+                    y += line * y_axis.stride
+                    under = (at * x_axis.stride + x for at in range(x_axis.tile))
+                    cells = [self.winograd.cell(input, padding, tile, y, at, 0) for at in under]
                     pixels.accumulate(cells, weights[tap, block, 0, lane], steps, pitch)
                 for at, value in enumerate(pixels.sums):
                     results[line, at, vector * self.width].store(lanes, value)
 
     def _finished(self, line: Buffer, channel: Index, is_direct: Register | None) -> list[Register]:
-        across = self.winograd.across
-        held = [line[x, channel].load(Lanes.full(self.width)) for x in range(across.products)]
+        x_axis = self.winograd.x_axis
+        held = [line[x, channel].load(Lanes.full(self.width)) for x in range(x_axis.products)]
         if is_direct is None:
-            return [value >> INTEGER_GAIN_BITS for value in _times(across.matrices[2], held)]
-        values = held[: across.tile]
+            return [value >> INTEGER_GAIN_BITS for value in _times(x_axis.matrices.outputs, held)]
+        values = held[: x_axis.tile]
         with when(~is_direct, carrying=values):
-            values[:] = _times(across.matrices[2], held)
+            values[:] = _times(x_axis.matrices.outputs, held)
         return values
 
     def _store(
@@ -245,9 +245,9 @@ class OutputKernel(TransformKernel):
         lanes: Lanes,
         values: list[Register],
     ) -> None:
-        across, width = self.winograd.across, self.winograd.images[2]
+        x_axis, width = self.winograd.x_axis, self.winograd.images[2]
         for x, value in enumerate(values):
-            may_overhang = 0 < width % across.tile <= x
+            may_overhang = 0 < width % x_axis.tile <= x
             with when(index(left) < width - x) if may_overhang else nullcontext():
                 output[pixel + x].store(channel, lanes, value)
 

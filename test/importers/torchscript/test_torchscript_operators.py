@@ -40,6 +40,13 @@ def test_text(name, tmp_path):
     check(model, path, inputs.values(), recorded(name, "results").values())
 
 
+def test_every_case_is_recorded():
+    needs(importlib.util.find_spec("torch"), "torch")
+    from torchscript_cases import CASES
+
+    assert sorted(NAMES) == sorted(CASES), "run tools/record_torchscript.py"
+
+
 @pytest.mark.parametrize("is_frozen", [False, True])
 @pytest.mark.parametrize("name", [n for n in NAMES if n.endswith("trace") or n in MODULES])
 def test_archive(name, is_frozen, tmp_path):
