@@ -33,10 +33,9 @@ def adapted(b: NnefBuilder, datum: Datum, annotation: Any) -> Any:
         return tuple(convert(b, item, int) for item in items)
     if typing.get_origin(annotation) is Sequence:
         return items
-    item = items[0] if len(items) == 1 else datum
-    return (
-        int(item) if annotation is int and isinstance(item, float) and item.is_integer() else item
-    )
+    item: Any = items[0] if len(items) == 1 else datum
+    is_whole = isinstance(item, float) and item.is_integer()
+    return int(item) if is_whole and annotation is int else item
 
 
 def known(b: NnefBuilder, datum: Datum) -> Datum:

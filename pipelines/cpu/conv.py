@@ -93,9 +93,7 @@ class ConvKernel(ProductKernel):
         self, input: Buffer, corner: Sequence[Index], offsets: Sequence[Index]
     ) -> Register:
         axes = zip(self.window.axes, corner[1:], offsets, input.shape[1:-1], strict=True)
-        padded = (
-            (at + offset, size) for axis, at, offset, size in axes if axis.before + axis.after
-        )
+        padded = ((at + by, size) for axis, at, by, size in axes if axis.before + axis.after)
         return functools.reduce(operator.and_, starmap(is_within, padded))
 
 

@@ -114,7 +114,7 @@ class _Grouping:
         takes_epilogue = not isinstance(model.producer, ops.Attention)  # which stores by element
         while takes_epilogue and waiting and len(run) <= _LONGEST_EPILOGUE:
             reader = min(waiting, key=lambda handle: self._order.get(handle, len(self._order)))
-            if reader is None or not self._is_free(reader, model):
+            if not self._is_free(reader, model):
                 break
             if self._waits(reader, run) or self._reads_stored_booleans(reader, run):
                 break
@@ -133,7 +133,7 @@ class _Grouping:
             is_known = len(reader.results) == 1 and reader.result in self._values
             yield reader.result if is_known and is_beside(handle, reader) else None
 
-    def _is_free(self, handle: ir.Value, like: Value) -> bool:
+    def _is_free(self, handle: ir.Value | None, like: Value) -> bool:
         """Whether it could join an epilogue of this shape, and is in none yet."""
         value = self._values.get(handle)
         op = None if value is None else value.producer
@@ -180,9 +180,7 @@ class _Grouping:
         value = self._values[handle]
         op = value.producer
         decodes = isinstance(op, ops.Dequantize) and bits_of(op.input.dtype) == 8
-        feeds_epilogue = all(
-            r is not None and self._is_free(r, value) for r in self._readers(handle)
-        )
+        feeds_epilogue = all(self._is_free(reader, value) for reader in self._readers(handle))
         return value.dtype in STORED_DTYPES and not (decodes and feeds_epilogue)
 
     def _is_worth_mapping(self, handle: ir.Value) -> bool:
@@ -201,11 +199,7 @@ class _Grouping:
             return value is not None and isinstance(value.producer, ops.Concat)
 
         readers = list(self._readers(values[-1]))
-        is_input = (
-            r in self._anchors and r.owner.operands[0] == values[-1]
-            for r in readers
-            if r is not None
-        )
+        is_input = (r.owner.operands[0] == values[-1] for r in self._anchors.intersection(readers))
         return any(is_input) or any(map(is_joining, [*readers, *values[0].owner.operands]))
 
 

@@ -9,15 +9,15 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from netkiln.artifact.checksums import sealed
 from netkiln.artifact.notes import append_notes
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import find_tool, ir, llvm
-from netkiln.dialect.walking import children
+from netkiln.dialect.bindings import find_tool, llvm
+from netkiln.dialect.walking import children, nested
 from netkiln.pipelines.cpu.subnormals import keep_subnormals_in
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import fill_constants
@@ -93,17 +93,11 @@ def _amend(source: Program, options: Options, paused: Program) -> None:
     await_submissions(module)
     keep_scratch_memory(module)
     if target.device == "cpu":
-        for function in _definitions(module.operation):
-            if function.sym_name.value not in source.kernels:  # those see to it themselves
+        inner = (x for op in nested(module.operation, skipping="llvm.func") for x in children(op))
+        for function in [op for op in inner if isinstance(op, llvm.LLVMFuncOp)]:
+            is_kernel = function.sym_name.value in source.kernels  # which sees to it itself
+            if function.body.blocks and not is_kernel:
                 keep_subnormals_in(function, target.architecture)
-
-
-def _definitions(operation: ir.OpView) -> Iterator[llvm.LLVMFuncOp]:
-    for child in children(operation):
-        if not isinstance(child, llvm.LLVMFuncOp):
-            yield from _definitions(child)
-        elif child.body.blocks:
-            yield child
 
 
 def _run(command: list[str], folder: str) -> None:

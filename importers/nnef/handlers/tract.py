@@ -12,16 +12,11 @@ from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles, handles_each, operation
 from netkiln.support import Array, DType, NetkilnError, is_float, is_integer, require
+from netkiln.support.dtypes import DTYPES
 from netkiln.support.limits import check_computed
 
-_DTYPES: dict[str, DType] = {
-    "bool": np.dtype(bool),
-    "tdim": np.dtype(np.int64),
-    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
-    **{
-        f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)
-    },
-}
+_DTYPES = {name.replace("ui", "u"): dtype for name, dtype in DTYPES.items() if name != "i1"}
+_DTYPES |= {"bool": DTYPES["i1"], "tdim": DTYPES["i64"]}
 
 
 def tract_dtype(name: str) -> DType:
