@@ -21,7 +21,7 @@ def verify(program: Program) -> None:
 
 
 def _verify_block(builder: Builder, block: ir.Block, *, is_outermost: bool = False) -> None:
-    for operation in list(block)[:-1]:
+    for operation in block if is_outermost else list(block)[:-1]:
         if (name := operation.operation.name).startswith("kiln."):
             with concerning(f"{source_node(operation)}: {name}"):
                 keeps_state = name in (ops.State.mnemonic, ops.Update.mnemonic)

@@ -219,7 +219,7 @@ class OutputKernel(TransformKernel):
                 pixels = Microkernel(Dot(), x_axis.tile, [lanes])
                 for tap in summing(taps, pixels.sums, terms=terms_of(steps)):
                     y, x = unravel(tap, (y_axis.taps, x_axis.taps))
-                    y += line * y_axis.stride
+                    y = line * y_axis.stride + y
                     under = (at * x_axis.stride + x for at in range(x_axis.tile))
                     cells = [self.winograd.cell(input, padding, tile, y, at, 0) for at in under]
                     pixels.accumulate(cells, weights[tap, block, 0, lane], steps, pitch)

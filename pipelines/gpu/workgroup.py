@@ -92,9 +92,9 @@ class Team:
         return thread_id() // self.stride % self.size
 
     def all_reduce(self, kind: str, values: Sequence[Register]) -> list[Register]:
-        """Combines each float over the team. All get the same bits, since all take one order."""
+        """Combines each value over the team. All get the same bits, since all take one order."""
         results, thread, stride = list(values), thread_id(), self.stride
-        shared = Shared.allocate(len(values) * self.threads, F32, lanes=1)
+        shared = Shared.allocate(len(values) * self.threads, values[0].dtype or F32, lanes=1)
         planes = [shared + number * self.threads for number in range(len(values))]
         while (left := self.size * self.stride // stride) > 1:
             radix = min(left, _RADIX)

@@ -87,6 +87,19 @@ def test_any_tiling(kinds, target, gpu, monkeypatch):
     check(drawn.model(kinds, 2), drawn.feeds, target)
 
 
+@pytest.mark.parametrize("target", ["portable", *OTHER_TARGETS])
+def test_a_team_adds_up_the_splits_of_an_integer_product(target, gpu):
+    random = np.random.default_rng(SEED)
+    feeds = {"x": random.integers(0, 256, (4, 30_000), np.uint8)}
+    weights = random.integers(-128, 128, (30_000, 4), np.int8)
+
+    def define(b, x):
+        zeros = {"input_zero_point": 3, "weight_zero_points": (0,)}
+        return [b.emit(ops.QuantizedMatmul(x, b.constant(weights), **zeros))]
+
+    assert "reduce_sum" in check(build_model(feeds, define), feeds, target)
+
+
 @functools.cache
 def exchange_of(kernel):
     return Shared.allocate(6 * 256, I32, lanes=1)
