@@ -71,7 +71,7 @@ class MatmulKernel(ProductKernel):
         for each product, row block, panel and split:  # the jobs
             for each tile of MR rows in the split:
                 run the microkernel over K, prefetching some of the next panel if weights are large
-            store epilogue(sums)
+                store epilogue(sums)
 
     With an `order`, step k reads `input[row, order[k]]`, which absorbs a channel shuffle.
     """

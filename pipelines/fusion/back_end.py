@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -59,6 +59,13 @@ class BackEnd(Builder, ABC):
 
     def has_kernel(self, op: Op) -> bool:
         return self.selection.call_for(self, op) is not None
+
+    def with_epilogue(
+        self, place: Destination, end: Value, anchor: Value | None, fused: Container[ir.Value]
+    ) -> Destination:
+        """`place`, reached through the `fused` values that lead from `anchor` to `end`."""
+        epilogue, operands = Epilogue.leading_to(end, anchor, fused, self.formula_of)
+        return replace(place, epilogue=epilogue, epilogue_operands=operands)
 
     def view(self, value: Value, shape: Shape | None = None, *, by_element: bool = False) -> View:
         """The value under a shape, with as few ops left to run before it as can be."""

@@ -7,7 +7,6 @@ from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.locations import source_name, source_node
 from netkiln.dialect.walking import operations
-from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.placement import Concatenations
 from netkiln.support import NetkilnError, concerning
@@ -41,18 +40,14 @@ def _call(b: BackEnd, group: ops.Group, destination: Destination) -> Value:
         layout = destination.layout.transposed(inverse(last.permutation))
         result, destination = last.input, replace(destination, layout=layout)
     anchors = [x for x in members if not isinstance(x.producer, ops.Elementwise | ops.Transpose)]
-
-    def behind(anchor: Value | None, end: Value, place: Destination) -> Destination:
-        epilogue, operands = Epilogue.leading_to(end, anchor, fused, b.formula_of)
-        return replace(place, epilogue=epilogue, epilogue_operands=operands)
-
     match [anchor.producer for anchor in anchors]:
         case []:
-            return b.selection.call_map(b, behind(None, result, destination))
+            return b.selection.call_map(b, b.with_epilogue(destination, result, None, fused))
         case [Op() as op] if call := b.selection.call_for(b, op):
-            return call(b, op, behind(anchors[0], result, destination))
+            return call(b, op, b.with_epilogue(destination, result, anchors[0], fused))
         case [Op() as first, Op() as second] if call := b.selection.call_for_pair(b, first, second):
             between = next(iter(second.operands.values()))
-            inner = behind(anchors[0], between, Destination.new(between.spec))
-            return call(b, first, inner, second, behind(anchors[1], result, destination))
+            inner = b.with_epilogue(Destination.new(between.spec), between, anchors[0], fused)
+            outer = b.with_epilogue(destination, result, anchors[1], fused)
+            return call(b, first, inner, second, outer)
     raise NetkilnError("the target has no kernel for this group")

@@ -7,7 +7,6 @@ from netkiln.dialect import Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import in_dataflow_order, is_beside
-from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
@@ -67,9 +66,7 @@ class Concatenations:
     def copy_parts(self, joined: ir.Value) -> None:
         for number, place in self._copies[joined].items():
             b, part = self._b, Value(joined.owner.operands[number], self._b)
-            epilogue, operands = Epilogue.leading_to(part, None, (), b.formula_of)
-            destination = self._destination(place, part.spec)
-            destination = replace(destination, epilogue=epilogue, epilogue_operands=operands)
+            destination = b.with_epilogue(self._destination(place, part.spec), part, None, fused=())
             self._storage[place.whole] = b.selection.call_map(b, destination)
 
     def read(self, result: ir.Value) -> Value:

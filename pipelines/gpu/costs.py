@@ -125,7 +125,7 @@ def _loads(dot: Dot, product: Product, t: Tiling) -> Numbers:
 def _registers(dot: Dot, product: Product, t: Tiling) -> Numbers:
     """A little more than `ptxas` was seen to need."""
     is_long = product.steps(dot, t) * t.depth // t.slices > SUMMED_IN_A_ROW
-    sums = t.mr * t.nr * (1 + is_long * (is_float(dot.sums)))
+    sums = t.mr * t.nr * (1 + is_long * is_float(dot.sums))
     addresses = _loads(dot, product, t) * (7 if product.window.size else 3)
     return sums + LANES * t.mr + 2 * t.nr + _fetched(dot, t) + addresses + 28
 
