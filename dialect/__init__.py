@@ -1,4 +1,4 @@
-"""The `kiln` dialect: statically shaped tensor ops with one meaning each."""
+"""The `kiln` dialect: tensor ops with one meaning each."""
 
 from netkiln.dialect import ops
 from netkiln.dialect.builder import Builder
@@ -7,6 +7,7 @@ from netkiln.dialect.layout import Layout
 from netkiln.dialect.op import Op
 from netkiln.dialect.program import Program
 from netkiln.dialect.region import Region
+from netkiln.dialect.spans import Span
 from netkiln.dialect.value import Value
 from netkiln.dialect.verifier import verify
 from netkiln.dialect.window import Window

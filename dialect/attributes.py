@@ -3,15 +3,27 @@
 import dataclasses
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.types import dtype_of, element_type, spec_of, tensor_type
-from netkiln.support import Array, DType, NetkilnError, TensorSpec, concerning, quoted, require
+from netkiln.support import (
+    Array,
+    DType,
+    NetkilnError,
+    TensorSpec,
+    concerning,
+    is_fixed,
+    quoted,
+    require,
+)
+from netkiln.support.requirements import parsed
+from netkiln.support.sizes import Expression, Size
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -19,15 +31,16 @@ Floats: TypeAlias = tuple[float, ...]
 
 @dataclass(frozen=True)
 class Codec:
-    kind: str  # the builtin attribute that holds it, as IRDL names it
-    holder: type
+    kind: str  # the builtin attribute that holds it, as IRDL names it, unless several may
+    holder: type | UnionType
     encode: Callable[[Any], ir.Attribute]
     read: Callable[[Any], Any]
     choices: tuple[str, ...] = ()
 
     def decode(self, attribute: ir.Attribute) -> Any:
         if not isinstance(attribute, self.holder):
-            raise NetkilnError(f"expected a builtin.{self.kind} attribute, not {attribute}")
+            kind = self.kind or "integer"
+            raise NetkilnError(f"expected a builtin.{kind} attribute, not {attribute}")
         value = self.read(attribute)
         if self.choices and value not in self.choices:
             raise NetkilnError(f"expected one of {quoted(self.choices)}, not {value!r}")
@@ -35,6 +48,8 @@ class Codec:
 
 
 def _encode_integer(value: int) -> ir.Attribute:
+    if not is_fixed(value):
+        return ir.StringAttr.get(str(value))
     require(-(2**63) <= value < 2**63, "a number does not fit in 64 bits")
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value))
 
@@ -54,6 +69,7 @@ def _read_array(attribute: ir.DenseElementsAttr) -> Array:
 _SIMPLE: dict[object, Codec] = {
     bool: Codec("integer", ir.BoolAttr, ir.BoolAttr.get, lambda a: a.value),
     int: Codec("integer", ir.IntegerAttr, _encode_integer, lambda a: a.value),
+    Size: Codec("", ir.IntegerAttr | ir.StringAttr, _encode_integer, lambda a: parsed(a.value)),
     float: Codec("float", ir.FloatAttr, ir.FloatAttr.get_f64, lambda a: a.value),
     str: Codec("string", ir.StringAttr, ir.StringAttr.get, lambda a: a.value),
     DType: Codec(
@@ -73,7 +89,8 @@ def codec_for(annotation: Any) -> Codec:
     if typing.get_origin(annotation) is Literal:
         return dataclasses.replace(_SIMPLE[str], choices=typing.get_args(annotation))
     if typing.get_origin(annotation) is tuple:
-        item = codec_for(typing.get_args(annotation)[0])
+        listed = typing.get_args(annotation)[0]
+        item = codec_for(Size if listed is int else listed)
         return Codec(
             "array",
             ir.ArrayAttr,
@@ -132,3 +149,26 @@ def decode_fields(attributes: dict[str, ir.Attribute], fields: tuple[Field, ...]
         else:
             require(not field.required, f"attribute {field.name!r} is missing")
     return values
+
+
+def symbolic_sizes(record: Any) -> Iterator[int]:
+    """At any depth of tuples and dataclasses."""
+    if isinstance(record, Expression):
+        yield record
+    elif isinstance(record, tuple) or dataclasses.is_dataclass(record):
+        for part in record if isinstance(record, tuple) else vars(record).values():
+            yield from symbolic_sizes(part)
+
+
+def with_sizes(attribute: Any, change: Callable[[int], int]) -> Any:
+    """A field's value, with each symbolic size in it changed."""
+    match attribute:
+        case Expression():
+            return change(attribute)
+        case tuple():
+            return tuple(with_sizes(item, change) for item in attribute)
+        case TensorSpec():
+            return TensorSpec(with_sizes(attribute.shape, change), attribute.dtype)
+        case _ if dataclasses.is_dataclass(type(attribute)):
+            return type(attribute)(*with_sizes(tuple(vars(attribute).values()), change))
+    return attribute

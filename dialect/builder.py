@@ -1,5 +1,6 @@
 """The one way that ops enter the IR."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
@@ -9,14 +10,38 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import ir
+from netkiln.dialect.layout import channels_last
 from netkiln.dialect.op import OPS, Op
-from netkiln.dialect.ops.checks import broadcast_shape, common_dtype, normalize_axis
+from netkiln.dialect.ops.checks import (
+    broadcast_shape,
+    common_dtype,
+    is_one,
+    normalize_axis,
+    with_size,
+)
 from netkiln.dialect.region import Region
+from netkiln.dialect.size_folding import MOST_SIZES, folded_sizes
+from netkiln.dialect.spans import Span
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Operand, Value
 from netkiln.dialect.walking import YIELD
-from netkiln.support import Array, DType, Kind, NetkilnError, Shape, TensorSpec, is_float, require
+from netkiln.dialect.window import Window
+from netkiln.support import (
+    Array,
+    DType,
+    Kind,
+    NetkilnError,
+    Shape,
+    TensorSpec,
+    is_fixed,
+    is_float,
+    maximum,
+    possibly,
+    provably,
+    require,
+)
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
+from netkiln.support.sizes import as_size, refuse, simplified, strict_equality
 
 _MOST_INLINE_ELEMENTS = 32
 # Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
@@ -63,10 +88,13 @@ class Builder:
 
     def emit_all(self, op: Op) -> Sequence[Value]:
         """Checks an op, and returns its results: folded if they can be, or else newly created."""
-        specs = op.infer_all()
-        for spec in specs:
-            check_tensor(spec.shape)
-        return self.fold(op, specs) or self.create(op, specs)
+        with strict_equality(False):
+            specs = op.infer_all()
+            for spec in specs:
+                check_tensor(spec.shape)
+                for size in itertools.filterfalse(is_fixed, spec.shape):
+                    require(size >= 0, f"the shape {spec.shape} has a negative size")
+            return self.fold(op, specs) or self.create(op, specs)
 
     def create(self, op: Op, specs: list[TensorSpec]) -> Sequence[Value]:
         self._created += 1
@@ -80,10 +108,14 @@ class Builder:
             return self.emit_all(simpler)
         if simpler is not None or op.regions:
             return [simpler] if isinstance(simpler, Value) else simpler
+        if not all(is_fixed(*spec.shape) for spec in specs):
+            return None
         if not any(spec.size for spec in specs):
             return [self.constant(np.empty(spec.shape, spec.dtype)) for spec in specs]
+        if sizes := folded_sizes(op, specs[0]):
+            return [self.sizes(sizes, specs[0])]
         arrays = {name: x.constant for name, x in operands.items() if x.constant is not None}
-        if len(arrays) < len(operands) or not op.is_foldable:
+        if len(arrays) < len(operands) or not op.is_foldable or op.has_symbols:
             return None
         budget = _MOST_FOLDING_GROWTH * sum(array.nbytes for array in arrays.values())
         is_too_large = sum(spec.nbytes for spec in specs) > max(budget, _ALWAYS_FOLDED_BYTES)
@@ -136,8 +168,24 @@ class Builder:
     def known(self, value: Value) -> Array:
         """As `computed`, for what decides a shape or a setting."""
         if (array := self.computed(value)) is None:
+            if value.is_symbolic:
+                refuse(*value.as_sizes or ())
             raise NetkilnError("it must be known at compile time, but depends on the inputs")
         return array
+
+    def known_sizes(self, value: Value) -> list[int]:
+        """As `known`, but flattened, and the elements may be in symbols."""
+        return (
+            list(value.as_sizes or ()) if value.is_symbolic else self.known(value).ravel().tolist()
+        )
+
+    def sizes_in(self, value: Value) -> tuple[int, ...] | None:
+        if isinstance(op := value.producer, ops.Sizes):
+            return op.values
+        array = value.constant
+        if array is None or array.size > MOST_SIZES or not np.isfinite(array).all():
+            return None
+        return tuple(map(int, array.flat)) if (array % 1 == 0).all() else None
 
     def _steps_from_constants(self, value: Value) -> list[Value]:
         """What a value needs, in order and ending with itself. Nothing, if it needs an input."""
@@ -146,7 +194,13 @@ class Builder:
         while path:
             op = path[-1].producer
             is_opaque = isinstance(op, _OPAQUE) and path[-1].constant is None
-            if op is None or op.regions or is_opaque or path[-1].handle in self._varying:
+            if (
+                op is None
+                or op.regions
+                or op.has_symbols
+                or is_opaque
+                or path[-1].handle in self._varying
+            ):
                 self._varying.update(step.handle for step in path)
                 return []
             if waiting := [x for x in op.operands.values() if x.handle not in steps]:
@@ -158,6 +212,10 @@ class Builder:
 
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """Small constants are inline. Large ones go to the table of weights."""
+        listed = contents if isinstance(contents, list | tuple) else [contents]
+        if not is_fixed(*listed):
+            shape = [len(listed)] * (listed is contents)
+            return self.sizes(listed, TensorSpec(shape, np.int64 if dtype is None else dtype))
         with np.errstate(over="ignore"):
             array = np.asarray(contents, dtype)
         if array.size <= _MOST_INLINE_ELEMENTS:
@@ -165,6 +223,17 @@ class Builder:
         name = self._fresh_weight_name()
         self.weights[name] = array
         return self.emit(ops.Weight(name, TensorSpec.of(array)))
+
+    def sizes(self, values: Sequence[Any], spec: TensorSpec) -> Value:
+        if is_fixed(*values):
+            return self.constant(np.array(values).astype(spec.dtype).reshape(spec.shape))
+        return self.emit(ops.Sizes(tuple(map(as_size, values)), spec))
+
+    def iota(self, count: int) -> Value:
+        if not is_fixed(count):
+            return self.emit(ops.Iota(count))
+        check_computed(count)
+        return self.constant(np.arange(count, dtype=np.int64))
 
     def placeholder(self, spec: TensorSpec) -> Value:
         """A tensor of which only the shape is known. It serves a report, and cannot be compiled."""
@@ -186,6 +255,8 @@ class Builder:
         return [self.with_rank(value, rank) if value.rank else value for value in values]
 
     def _number(self, number: Array | float, dtype: DType) -> Value:
+        if not is_fixed(number):
+            return self.constant(number, dtype)
         with np.errstate(all="ignore"):
             array = np.asarray(number).astype(dtype)
         if not is_float(dtype) and not np.array_equal(array, number):
@@ -204,7 +275,6 @@ class Builder:
     sin = _emits(ops.Sin)
     sqrt = _emits(ops.Sqrt)
     tanh = _emits(ops.Tanh)
-    check = _emits(ops.Check)
     scatter = _emits(ops.Scatter)
     segment_reduce = _emits(ops.SegmentReduce)
     layout_transform = _emits(ops.LayoutTransform)
@@ -225,6 +295,13 @@ class Builder:
     greater = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "lt"))
     greater_equal = _broadcasts(lambda lhs, rhs: ops.Compare(rhs, lhs, "le"))
 
+    def check(self, x: Value, condition: Value, message: str) -> Value:
+        if not condition.is_symbolic:
+            return self.emit(ops.Check(x, condition, message))
+        for holds in self.known_sizes(condition):
+            require(holds >= 1, message)
+        return x
+
     def div(self, lhs: Operand, rhs: Operand) -> Value:
         return self.emit(ops.Div(*self._divisible(lhs, rhs)))
 
@@ -237,7 +314,7 @@ class Builder:
         """The ops are defined for any divisor, but no source runtime divides an integer by 0."""
         lhs, rhs = self.aligned(lhs, rhs)
         known = rhs.constant
-        if is_float(rhs.dtype) or not lhs.size or (known is not None and known.all()):
+        if is_float(rhs.dtype) or provably(lhs.size == 0) or (known is not None and known.all()):
             return lhs, rhs
         return lhs, self.check(rhs, self.not_equal(rhs, 0), "an integer is divided by zero")
 
@@ -268,11 +345,13 @@ class Builder:
 
     def reshape(self, x: Value, shape: Iterable[int]) -> Value:
         """One size may be -1, for whatever remains."""
-        sizes = [int(size) for size in shape]
-        if sizes.count(-1) == 1:
-            known = -math.prod(sizes)
-            require(known > 0 and x.size % known == 0, f"cannot reshape {x} to {tuple(sizes)}")
-            sizes[sizes.index(-1)] = x.size // known
+        sizes = [int(size) if is_fixed(size) else size for size in shape]
+        if len(free := [at for at, size in enumerate(sizes) if provably(size == -1)]) == 1:
+            whole, known = simplified(x.size), simplified(-math.prod(sizes))
+            problem = f"cannot reshape {x} to {tuple(sizes)}"
+            require(possibly(known > 0), problem)
+            require(whole % known == 0, problem)
+            sizes[free[0]] = whole // known
         return self.emit(ops.Reshape(x, tuple(sizes)))
 
     def with_rank(self, x: Value, rank: int) -> Value:
@@ -313,12 +392,9 @@ class Builder:
 
     def slice(self, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
         axis = normalize_axis(axis, x.rank)
-        require(
-            0 <= start <= stop <= x.shape[axis], f"{start}:{stop} is outside axis {axis} of {x}"
-        )
-        starts, sizes, steps = [0] * x.rank, list(x.shape), [1] * x.rank
-        starts[axis], sizes[axis], steps[axis] = start, len(range(start, stop, step)), step
-        return self.emit(ops.Slice(x, tuple(starts), tuple(sizes), tuple(steps)))
+        for inside in start >= 0, start <= stop, stop <= x.shape[axis]:
+            require(inside, f"{start}:{stop} is outside axis {axis} of {x}")
+        return self.take(x, axis, Span(start, -((start - stop) // step), step))
 
     def pad(self, x: Value, padding: Sequence[tuple[int, int]], fill: float = 0) -> Value:
         before, after = (tuple(amounts[side] for amounts in padding) for side in (0, 1))
@@ -328,13 +404,16 @@ class Builder:
         axis = normalize_axis(axis, x.rank)
         return self.pad(x, [(before, after) if a == axis else (0, 0) for a in range(x.rank)], fill)
 
-    def take(self, x: Value, axis: int, cells: range) -> Value:
+    def take(self, x: Value, axis: int, cells: Span) -> Value:
         """As `slice`, in either direction."""
-        if cells.step < 0 and len(cells) > 1:
-            check_computed(len(cells))
-            return self.gather(x, np.arange(cells.start, cells.stop, cells.step), axis)
-        start, stop = (cells[0], cells[-1] + 1) if cells else (0, 0)
-        return self.slice(x, axis, start, stop, abs(cells.step))
+        axis = normalize_axis(axis, x.rank)
+        start, length, step = cells
+        if step < 0 and possibly(length > 1):
+            positions = self.iota(length) * step + start
+            return self.gather(x, self.cast(positions, np.int32), axis)
+        start = 0 if provably(length == 0) else maximum(start, 0) if step < 0 else start
+        starts, steps = (with_size((n,) * x.rank, axis, m) for n, m in ((0, start), (1, abs(step))))
+        return self.emit(ops.Slice(x, starts, with_size(x.shape, axis, length), steps))
 
     def gather(self, table: Value, indices: Value | Array, axis: int = 0) -> Value:
         if not isinstance(indices, Value):
@@ -350,6 +429,14 @@ class Builder:
             return result
         return self.reshape(result, (n for axis, n in enumerate(x.shape) if axis not in reduced))
 
+    def cells_inside(self, window: Window, image: Shape, dtype: DTypeLike) -> Value:
+        """For each position of the window, how many of its cells are not padding."""
+        if is_fixed(*image, *window.before, *window.after):
+            return self.constant(window.cells_inside(image), dtype)
+        ones, layout = self.full((1, *image, 1), 1, dtype), channels_last(window.rank)
+        counts = self.emit(ops.Pool(ones, "sum", window=window, layout=layout))
+        return self.reshape(counts, counts.shape[1:-1])
+
     def cumsum(self, x: Value, axis: int = 0) -> Value:
         return self.emit(ops.Cumsum(x, normalize_axis(axis, x.rank)))
 
@@ -360,7 +447,7 @@ class Builder:
         """Batch axes broadcast as in NumPy."""
         if rhs.rank > 2 and lhs.rank >= 2:
             lhs, rhs = self.aligned(lhs, rhs)
-            if math.prod(rhs.shape[:-2]) == 1:
+            if is_one(math.prod(rhs.shape[:-2])):
                 return self.emit(ops.Matmul(lhs, self.reshape(rhs, rhs.shape[-2:])))
             batch = broadcast_shape(lhs.shape[:-2], rhs.shape[:-2])
             lhs, rhs = (self.broadcast(x, batch + x.shape[-2:]) for x in (lhs, rhs))

@@ -10,20 +10,29 @@ from numpy.typing import ArrayLike
 from netkiln.artifact.signature import choose_entry_point
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.builder import compute
+from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_node
-from netkiln.dialect.program import Program, signature_of
+from netkiln.dialect.program import Program
 from netkiln.dialect.region import Region
+from netkiln.dialect.types import spec_of
 from netkiln.dialect.value import Value
 from netkiln.dialect.walking import reads
 from netkiln.support import Array, concerning
 
 
 def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    function = program.function(choose_entry_point(program.entry_points, feeds))
-    signature = signature_of(function)
+    name = choose_entry_point(program.entry_points, feeds)
+    signature = signature_of(program.function(name))
+    arguments = signature.arguments(feeds)
+    if signature.symbols:
+        program = program.specialized(signature.bind(arguments))
+    function = program.function(name)
+    arguments += (
+        np.zeros(x.shape, x.dtype) for x in map(spec_of, function.type.inputs[len(arguments) :])
+    )
     with program.editing() as builder:
-        results = _run(Region(function.entry_block, builder), {}, *signature.arguments(feeds))
-    returned = results[: len(signature.result_specs)]  # without the updates
+        results = _run(Region(function.entry_block, builder), {}, *arguments)
+    returned = results[: len(signature.result_specs)]  # without the state
     return signature.named_outputs([np.array(result, order="C") for result in returned])
 
 
@@ -35,6 +44,9 @@ def _run(region: Region, outer: MutableMapping[ir.Value, Array], *arguments: Arr
         values = [Value(result, region.builder) for result in operation.results]
         if (constant := values[0].constant) is not None:
             own[operation.result] = constant
+            continue
+        if len(values) == 1 and not values[0].size:
+            own[operation.result] = np.empty(values[0].shape, values[0].dtype)
             continue
         op = values[0].producer
         assert op is not None

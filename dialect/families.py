@@ -9,7 +9,7 @@ from netkiln.dialect.ops.contractions import Multiplying
 # The most telling comes first.
 _FAMILIES: dict[str, tuple[type[Op], ...]] = {
     "convolution": (ops.Filtered,),
-    "matmul": (Multiplying, ops.Attention),
+    "matmul": (Multiplying, ops.Attention, ops.Loop),
     "pooling": (ops.Windowed, ops.RoiAlign),
     "reduction": (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.Cumsum, ops.TopK),
     "lookup": (ops.Gather, ops.Scatter, ops.SegmentReduce),

@@ -19,7 +19,11 @@ def irdl_definition() -> str:
 
 def _operation(op: type[Op]) -> str:
     # IRDL has no optional attributes, but accepts undeclared ones.
-    attributes = {f.name: f"#builtin.{f.codec.kind}" for f in op.attribute_fields if f.required}
+    attributes = {
+        f.name: f"#builtin.{f.codec.kind}"
+        for f in op.attribute_fields
+        if f.required and f.codec.kind
+    }
     # A constraint binds to one type, so independent values each need their own.
     bases = {field.name: _TENSOR for field in op.operand_fields} | attributes | {"result": _TENSOR}
     operands = (

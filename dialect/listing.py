@@ -2,9 +2,10 @@
 
 from netkiln.dialect import ops
 from netkiln.dialect.families import family_of
+from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_name, source_node
 from netkiln.dialect.op import Op
-from netkiln.dialect.program import Program, signature_of
+from netkiln.dialect.program import Program
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import operations, tensor_blocks
 from netkiln.support.report import NodeReport, Report
@@ -16,7 +17,8 @@ def list_ops(program: Program) -> Report:
     blocks = [(operation, block) for operation in body for block in tensor_blocks(operation)]
     defined = [(op, x) for op in body for x in op.results]
     defined += ((op, x) for op, block in blocks for x in block.arguments)
-    names = dict(zip(program.main.arguments, signature.inputs, strict=True))
+    arguments = *signature.inputs, *(state.name for state in signature.state)
+    names = dict(zip(program.main.arguments, arguments, strict=True))
     names |= {x: f"{source_name(op)}:{position}" for position, (op, x) in enumerate(defined)}
     names |= dict(zip(terminator.operands, signature.outputs, strict=False))
     nodes, weights = [], dict[str, int]()

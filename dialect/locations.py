@@ -14,11 +14,16 @@ def source_name(operation: ir.OpView) -> str:
 
 def source_node(operation: ir.OpView) -> str:
     """The model's node that an op came from, or the op's place in a `.mlir` file."""
-    location = operation.location
+    return _place(operation.location) or "an unnamed node"
+
+
+def place_prefix(location: ir.Location) -> str:
+    return f"{place}: " if (place := _place(location)) else ""
+
+
+def _place(location: ir.Location) -> str:
     if isinstance(location, ir.NameLoc):
         child = location.child_loc
         operator = f" ({child.name_str})" if isinstance(child, ir.NameLoc) else ""
         return f"node {location.name_str!r}{operator}"
-    if isinstance(location, ir.FileLineColLoc):
-        return f"line {location.start_line}"
-    return "an unnamed node"
+    return f"line {location.start_line}" if isinstance(location, ir.FileLineColLoc) else ""

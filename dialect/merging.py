@@ -5,19 +5,26 @@ from collections.abc import Sequence
 from netkiln.artifact.signature import ENTRY_POINT, entry_point_name, listed
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import func, ir
-from netkiln.dialect.program import Program, signature_of
+from netkiln.dialect.interface import signature_of
+from netkiln.dialect.program import Program
 from netkiln.dialect.walking import operations
-from netkiln.support import Array, TensorSpec, require
+from netkiln.support import Array, TensorSpec, is_fixed, require
 
 
 def merged(programs: Sequence[Program]) -> Program:
     """The function with the largest inputs comes first, and so decides how weights are packed."""
     if len(programs) == 1:
         return programs[0]
+    has_state = any(signature_of(program.main).state for program in programs)
+    require(not has_state, "a model with state can have only one shape")
     choices = [signature_of(program.main).inputs for program in programs]
     shapes = [[spec.shape for spec in inputs.values()] for inputs in choices]
     for inputs, own in zip(choices, shapes, strict=True):
         require(inputs.keys() == choices[0].keys(), "each set of inputs must have the same names")
+        require(
+            all(is_fixed(*shape) for shape in own),
+            "with several sets of inputs, no size can be a symbol",
+        )
         require(shapes.count(own) == 1, f"the shapes of {listed(inputs)} are given twice")
 
     whole = Program()

@@ -5,7 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from netkiln.dialect.attributes import Field, decode_fields, encode_fields, fields_of
+from netkiln.dialect.attributes import (
+    Field,
+    decode_fields,
+    encode_fields,
+    fields_of,
+    symbolic_sizes,
+)
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.region import Region
 from netkiln.dialect.types import tensor_type
@@ -82,6 +88,12 @@ class Op:
     @property
     def regions(self) -> dict[str, Region]:
         return {field.name: getattr(self, field.name) for field in self.region_fields}
+
+    @property
+    def has_symbols(self) -> bool:
+        """In its attributes."""
+        attributes = tuple(getattr(self, field.name) for field in self.attribute_fields)
+        return next(symbolic_sizes(attributes), None) is not None
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**(vars(self) | changes))

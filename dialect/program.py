@@ -1,23 +1,36 @@
 """A module of kiln IR together with its weights."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
 from netkiln.artifact.notes import KernelNote
 from netkiln.artifact.signature import COUNT, ENTRY_POINT, Signature, entry_point_name
 from netkiln.dialect import ops
-from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.attributes import with_sizes
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.builder import Builder
-from netkiln.dialect.types import spec_of, tensor_type
+from netkiln.dialect.interface import (
+    INPUTS,
+    OUTPUTS,
+    REQUIREMENTS,
+    TRIMMED,
+    read_attribute,
+    signature_of,
+    state_results,
+    update_function_type,
+    write_attribute,
+)
+from netkiln.dialect.locations import place_prefix
+from netkiln.dialect.substitution import retype, substitute
+from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Value
-from netkiln.dialect.walking import is_dead, tensor_blocks, terminator_of
+from netkiln.dialect.walking import is_dead, tensor_blocks
 from netkiln.support import Array, NetkilnError, TensorSpec, require
-
-_INPUTS, _OUTPUTS, _TRIMMED = NAME_ATTRIBUTES = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
-_NAMES = codec_for(tuple[str, ...])
+from netkiln.support.requirements import Requirements
+from netkiln.support.sizes import evaluated
 
 
 class Program:
@@ -71,7 +84,7 @@ class Program:
     @contextmanager
     def defining(self, inputs: Mapping[str, TensorSpec] = {}) -> Iterator["Definition"]:
         """Adds the entry point, and directs the builder into its body."""
-        with self.editing() as builder:
+        with self.requiring() as builder:
             with ir.InsertionPoint(self.module.body):
                 main = func.FuncOp(ENTRY_POINT, ([], []))
             with ir.InsertionPoint(main.add_entry_block()):
@@ -80,6 +93,30 @@ class Program:
                     definition.add_input(name, spec)
                 yield definition
         self.erase_dead_code()
+
+    @contextmanager
+    def requiring(self) -> Iterator[Builder]:
+        """As `editing`. What is required of symbols meanwhile, each run of `main` will check."""
+        requirements = Requirements(lambda: place_prefix(ir.Location.current))
+        with self.editing() as builder:
+            with requirements.recording():
+                yield builder
+            if requirements.listed:
+                earlier = read_attribute(self.main, REQUIREMENTS)
+                write_attribute(self.main, REQUIREMENTS, (*earlier, *requirements.listed))
+            if requirements.equalities:
+                _unify(builder, self.main, requirements.simplified)
+
+    def specialized(self, values: Mapping[str, int]) -> Self:
+        """A copy in which the symbols have these values."""
+        copy, change = self.clone(), partial(evaluated, values=values)
+        with copy.editing() as builder:
+            for function in copy.functions:
+                substitute(builder, function, change)
+                for argument in function.arguments:
+                    retype(argument, change)
+                update_function_type(function)
+        return copy
 
     def cut_at(self, positions: Iterable[int]) -> Self:
         """A copy that returns the results of the entry point's ops at these positions.
@@ -90,12 +127,13 @@ class Program:
         *body, terminator = copy.main.entry_block
         with copy.editing():
             results = {f"{at}.{x.result_number}": x for at in positions for x in body[at].results}
+            kept = state_results(copy.main)
             terminator.erase()
             with ir.InsertionPoint(copy.main.entry_block):
-                func.return_(list(results.values()))
+                func.return_([*results.values(), *kept])
             update_function_type(copy.main)
-            copy.main.attributes[_OUTPUTS] = _NAMES.encode(results)
-            copy.main.attributes[_TRIMMED] = _NAMES.encode(())
+            write_attribute(copy.main, OUTPUTS, results)
+            write_attribute(copy.main, TRIMMED, ())
         copy.erase_dead_code()
         return copy
 
@@ -130,28 +168,22 @@ class Definition:
         lengths = [self.builder.cast(count, COUNT.dtype) for count in counts.values()]
         func.return_([value.handle for value in (*outputs.values(), *lengths, *updates)])
         update_function_type(self._main)
-        self._main.attributes[_INPUTS] = _NAMES.encode(self.inputs)
-        self._main.attributes[_OUTPUTS] = _NAMES.encode(outputs)
+        write_attribute(self._main, INPUTS, self.inputs)
+        write_attribute(self._main, OUTPUTS, outputs)
         if counts:
-            self._main.attributes[_TRIMMED] = _NAMES.encode(counts)
+            write_attribute(self._main, TRIMMED, counts)
 
 
-def signature_of(function: func.FuncOp) -> Signature:
-    def names(key: str) -> tuple[str, ...]:
-        return tuple(_NAMES.decode(function.attributes[key])) if key in function.attributes else ()
-
-    return Signature(
-        dict(zip(names(_INPUTS), map(spec_of, function.type.inputs), strict=True)),
-        dict(zip(names(_OUTPUTS), map(spec_of, function.type.results), strict=False)),
-        names(_TRIMMED),
-    )
-
-
-def update_function_type(function: func.FuncOp) -> None:
-    """Makes it agree with the body's arguments and results."""
-    block, results = function.entry_block, terminator_of(function.entry_block).operands
-    types = ([value.type for value in values] for values in (block.arguments, results))
-    function.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))
+def _unify(b: Builder, function: func.FuncOp, simplified: Callable[[int], int]) -> None:
+    """Writes equal sizes alike, so that patterns see that they are. Inputs keep their symbols."""
+    for argument in function.arguments:
+        x = Value(argument, b)
+        if (shape := with_sizes(x.shape, simplified)) != x.shape:
+            with ir.InsertionPoint.at_block_begin(function.entry_block):
+                renamed = b.reshape(x, shape).handle
+            argument.replace_all_uses_except(renamed, renamed.owner.operation)
+    substitute(b, function, simplified)
+    update_function_type(function)
 
 
 def _sweep(parent: ir.OpView) -> Iterator[str]:

@@ -58,6 +58,16 @@ class Value:
         return self.builder.contents(self)
 
     @property
+    def is_symbolic(self) -> bool:
+        """Whether it is a `kiln.sizes`."""
+        return isinstance(self.handle, ir.OpResult) and self.handle.owner.name == "kiln.sizes"
+
+    @cached_property
+    def as_sizes(self) -> tuple[int, ...] | None:
+        """The elements in row-major order, if they are a few whole numbers or sizes."""
+        return self.builder.sizes_in(self)
+
+    @property
     def location(self) -> ir.Location:
         return self.handle.location
 

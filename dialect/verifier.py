@@ -6,7 +6,7 @@ from netkiln.dialect.builder import Builder
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.program import Program
 from netkiln.dialect.types import spec_of
-from netkiln.dialect.walking import YIELD
+from netkiln.dialect.walking import SYMBOL, YIELD
 from netkiln.support import NetkilnError, concerning, require
 
 
@@ -22,7 +22,7 @@ def verify(program: Program) -> None:
 
 def _verify_block(builder: Builder, block: ir.Block, *, is_outermost: bool = False) -> None:
     for operation in block if is_outermost else list(block)[:-1]:
-        if (name := operation.operation.name).startswith("kiln."):
+        if (name := operation.operation.name).startswith("kiln.") and name != SYMBOL:
             with concerning(f"{source_node(operation)}: {name}"):
                 keeps_state = name in (ops.State.mnemonic, ops.Update.mnemonic)
                 require(is_outermost or not keeps_state, "it cannot be in a region")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from netkiln.dialect.bindings import func, ir
 
+SYMBOL = "kiln.symbol"  # an index in generated code, until its function is given the value
 YIELD = "kiln.yield"  # ends the block of a kiln op's region
 
 

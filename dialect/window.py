@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
-from netkiln.support import Array, Shape, require
+from netkiln.support import Array, Shape, is_fixed, require
 from netkiln.support.limits import MOST_EXTENT, check_computed, check_limit
 
 
@@ -33,7 +33,7 @@ class WindowAxis(NamedTuple):
 
     def same_padding(self, extent: int) -> int:
         """In all, for one window to a stride. It is negative where those leave cells over."""
-        return self.span - (extent % self.stride or self.stride)
+        return (extent - 1) // self.stride * self.stride + self.span - extent
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ class Window:
         values = getattr(self, name)
         label = name if least else f"padding {name}"
         require(len(values) in (0, self.rank), f"the window needs {self.rank} values for {label}")
-        require(all(v >= least for v in values), f"the window's {label} must be {least} or more")
-        check_limit(max(values, default=0), MOST_EXTENT, f"cells in the window's {label}")
-        if name != "size" and set(values) == {least}:
+        for value in map(int, values) if least else values:  # only padding may be in symbols
+            require(value >= least, f"the window's {label} must be {least} or more")
+            check_limit(value, MOST_EXTENT, f"cells in the window's {label}")
+        if name != "size" and is_fixed(*values) and set(values) == {least}:
             object.__setattr__(self, name, ())
 
     @property
@@ -86,7 +87,8 @@ class Window:
 
     def output_shape(self, image: Shape) -> Shape:
         shape = tuple(axis.positions(extent) for axis, extent in zip(self.axes, image, strict=True))
-        require(min(shape) > 0, f"a window of {self.size} does not fit in an image of {image}")
+        for count in shape:
+            require(count > 0, f"a window of {self.size} does not fit in an image of {image}")
         return shape
 
     def taps(self, positions: Shape) -> Iterator[tuple[Ints, tuple[slice, ...]]]:

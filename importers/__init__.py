@@ -4,9 +4,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from netkiln.dialect.tying import bound_symbols, tie_state
 from netkiln.importers.request import Format, Imported, Request
 from netkiln.importers.state_dict import is_state_dict
-from netkiln.support import NetkilnError, quoted, require
+from netkiln.support import NetkilnError, concerning, quoted, require
 from netkiln.support.errors import require_choice
 from netkiln.support.files import accessing
 from netkiln.support.limits import within_means
@@ -27,7 +28,12 @@ def import_model(request: Request, format: str | None) -> Imported:
     takes_overrides = format == "flexflow"
     require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
     with within_means(path):
-        return _importer(format).import_model(request)
+        imported = _importer(format).import_model(request)
+    with concerning(path):
+        bound_symbols(imported.program, request.bounds)
+        if request.state:
+            tie_state(imported.program, request.state)
+    return imported
 
 
 def _importer(format: str) -> Format:

@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from netkiln.support import NetkilnError, concerning, quoted, require
+from netkiln.support.sizes import Expression
 
 # A format's own conversions. It takes an argument and an annotation, and gives what to check in the
 # argument's place. It sees a union or a list whole, and then each of its parts.
@@ -116,6 +117,8 @@ def fitted(given: Any, annotation: Any, adapt: Adapter) -> Any:
             return [fitted(item, parts[0], adapt) for item in given]
     elif origin is float and type(given) is int:
         return float(given)
+    elif isinstance(given, Expression) and origin in (int, float):
+        return given if origin is int else float(given)
     else:
         expected = _DESCRIPTIONS.get(origin, f"a {origin.__name__}")
         fits = isinstance(given, origin) and not (origin is int and isinstance(given, bool))

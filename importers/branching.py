@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from netkiln.dialect import Builder, Value
-from netkiln.support import require
+from netkiln.support import quoted, require
+from netkiln.support.sizes import HOW_TO_FIX, symbols_in
 
 T = TypeVar("T")
 
@@ -40,3 +41,10 @@ class BranchingBuilder(Builder):
             return x
         holds = condition if self.guard is None else condition | ~self.guard
         return super().check(x, holds, message)
+
+
+def depending_on(condition: Value) -> str:
+    """Ends the message about branches whose results cannot be selected from."""
+    if not condition.is_symbolic:
+        return "depending on a tensor's values"
+    return f"depending on {quoted(symbols_in(*condition.as_sizes or ()))}; {HOW_TO_FIX}"

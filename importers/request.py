@@ -19,6 +19,8 @@ class Request:
     inputs: dict[str, TensorSpec | Shape]  # a bare shape leaves the type to the model
     outputs: tuple[str, ...]  # empty for the model's own
     overrides: Mapping[str, Mapping[str, object]]  # by node, then by setting
+    state: Mapping[str, str] = field(default_factory=dict)  # by input, the output that it takes
+    bounds: Mapping[str, int] = field(default_factory=dict)  # by symbol
     walk: Walk = field(default_factory=Walk)
     max_feature_length: int | None = None  # for the shape rules of Glow's private operators
 

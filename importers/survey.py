@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeVar
 from netkiln.dialect import Builder, Op
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.families import family_of
-from netkiln.dialect.program import signature_of
-from netkiln.dialect.walking import operations
+from netkiln.dialect.interface import signature_of
 from netkiln.importers.request import Imported
 from netkiln.importers.walk import SourceNode, Walk, tally
 from netkiln.support import Array, NetkilnError, TensorSpec
@@ -92,7 +91,7 @@ class Survey(Walk):
         outputs = list(outputs)
         self._outputs = self._behind(outputs)
         owners = {str(notes.location): notes for notes in self._notes.values()}
-        for operation in operations(ir.InsertionPoint.current.block.owner):
+        for operation in ir.InsertionPoint.current.block:
             if (notes := owners.get(str(operation.location))) and (op := b.read(operation)):
                 notes.ops.append(op)
         self._finished = {node: _reported(node, self._notes[node]) for node in self._finished}

@@ -13,6 +13,7 @@ from netkiln.dialect.locations import node_location
 from netkiln.support import Array, NetkilnError
 from netkiln.support.limits import MOST_NODES, check_limit, within_means
 from netkiln.support.report import Status, UnsupportedOperator
+from netkiln.support.sizes import strict_equality
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
@@ -85,7 +86,12 @@ class Walk:
         if status is None:
             try:
                 # What overflows becomes infinite, as in the original, and meets the same checks.
-                with self._location(node), within_means(), np.errstate(all="ignore"):
+                with (
+                    self._location(node),
+                    within_means(),
+                    np.errstate(all="ignore"),
+                    strict_equality(),
+                ):
                     results = emit()
             except _UnknownError:
                 status = "unknown"

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from netkiln.dialect import Builder, Layout, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.interface import signature_of, update_function_type
 from netkiln.dialect.layout import channels_first, inverse, reordering
-from netkiln.dialect.program import signature_of, update_function_type
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.walking import is_kiln, operations
 from netkiln.support import TensorSpec, concerning, quoted, require

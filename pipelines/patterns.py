@@ -8,8 +8,9 @@ from netkiln.dialect import Builder, Op, Program, Value
 from netkiln.dialect.bindings import ir, rewrite
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.op import OPS
+from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import is_dead
-from netkiln.support import concerning
+from netkiln.support import concerning, is_fixed
 
 B = TypeVar("B", bound=Builder, contravariant=True)
 Replacement: TypeAlias = Value | Sequence[Value] | None
@@ -77,10 +78,18 @@ class Patterns(Generic[B]):
             replacement = self.replacement(builder, op)
         if replacement is None:
             return True
-        handles = [value.handle for value in replacement]
+        with rewriter.ip, operation.location:
+            handles = list(map(_typed_alike, replacement, operation.results))
         assert [x.type for x in handles] == operation.results.types, f"{op} became {replacement}"
         rewriter.replace_op(operation, handles)
         return False
+
+
+def _typed_alike(new: Value, old: ir.Value) -> ir.Value:
+    """Sizes that are required to be equal may still be written differently."""
+    if new.handle.type == old.type or (old.type.has_static_shape and is_fixed(new.size)):
+        return new.handle
+    return new.builder.reshape(new, spec_of(old.type).shape).handle
 
 
 def _stays(operation: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:

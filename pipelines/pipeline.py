@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from netkiln.artifact.parameters import archive_of, fingerprint
 from netkiln.artifact.record import REFLECTION_KEY, Record
+from netkiln.artifact.signature import ENTRY_POINT
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Op, Program, ops
 from netkiln.dialect.bindings import ir
@@ -29,6 +30,9 @@ from netkiln.pipelines.passes import (
     recover_layers,
     sink_dequantize,
 )
+from netkiln.pipelines.passes.caches import reserve_caches
+from netkiln.pipelines.passes.invariants import hoist_invariants
+from netkiln.pipelines.passes.sharing import share_tensors
 from netkiln.pipelines.vulkan import (
     compare_bits,
     emulate_subnormals,
@@ -37,15 +41,19 @@ from netkiln.pipelines.vulkan import (
     separate_loop_nests,
 )
 from netkiln.support.errors import require_choice
+from netkiln.support.sizes import typical
 
 _OPTIMIZE = (
+    "hoist-invariants",
     "cse",
     "fold",
+    "reserve-caches",
     "sink-dequantize",
     "form-integer-ops",
     "recover-layers",
     "decompose",
     "fuse",
+    "share-tensors",
     "assign-layouts",
     "cse",
 )
@@ -71,11 +79,14 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "cse": cse,
         "dce": Program.erase_dead_code,
         "fold": fold,
+        "hoist-invariants": hoist_invariants,
+        "reserve-caches": reserve_caches,
         "sink-dequantize": sink_dequantize,
         "form-integer-ops": form_integer_ops,
         "recover-layers": recover_layers,
         "decompose": decompose,
         "fuse": fuse,
+        "share-tensors": share_tensors,
         "assign-layouts": assign_layouts,
         **{name: partial(_with_back_end, options, [run]) for name, run in _KERNELS.items()},
         "select-kernels": partial(_with_back_end, options, [*_KERNELS.values()]),
@@ -128,7 +139,8 @@ def _compile(program: Program, options: Options) -> Artifact:
         external_weights=fingerprint(lowered.parameters) if irpa else None,
         weights_checksum=zlib.crc32(irpa) if irpa else None,
         is_small=_work(program) < _LEAST_THREADED_WORK,
-        has_state=any(op.name == ops.State.mnemonic for op in program.main.entry_block),
+        has_state=bool(entry_points[ENTRY_POINT].state)
+        or any(op.name == ops.State.mnemonic for op in program.main.entry_block),
     )
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
@@ -140,7 +152,9 @@ def _work(program: Program) -> int:
     """Of the largest entry point, in multiply-adds. An element takes about as long as ten."""
     with program.editing() as builder:
         described = (filter(None, map(builder.read, operations(f))) for f in program.functions)
-        return max(sum(op.multiply_adds + 10 * _size(op) for op in ops) for ops in described)
+        return max(
+            sum(typical(op.multiply_adds + 10 * _size(op)) for op in ops) for ops in described
+        )
 
 
 def _size(op: Op) -> int:

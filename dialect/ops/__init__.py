@@ -49,6 +49,7 @@ from netkiln.dialect.ops.indexing import Check, Combination, Gather, Scatter, Se
 from netkiln.dialect.ops.movement import (
     Broadcast,
     Concat,
+    Insert,
     LayoutTransform,
     Pad,
     Reshape,
@@ -66,6 +67,7 @@ from netkiln.dialect.ops.quantized import (
     Rounding,
 )
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
+from netkiln.dialect.ops.sizes import Iota, Sizes
 from netkiln.dialect.ops.state import State, Update
 from netkiln.dialect.ops.transformers import Attention, Gelu, LayerNorm
 from netkiln.dialect.ops.windowed import Pool, Windowed

@@ -1,10 +1,21 @@
 """Conditions that many shape rules share."""
 
-import numpy as np
+from collections.abc import Sequence
 
 from netkiln.dialect.value import Value
-from netkiln.support import DType, Kind, NetkilnError, Shape, kind_of, require
+from netkiln.support import (
+    DType,
+    Kind,
+    NetkilnError,
+    Shape,
+    TensorSpec,
+    is_fixed,
+    kind_of,
+    provably,
+    require,
+)
 from netkiln.support.limits import check_tensor
+from netkiln.support.sizes import simplified
 
 _DESCRIPTIONS = {
     Kind.FLOAT: "floating-point values",
@@ -24,13 +35,35 @@ def common_dtype(*values: Value, kinds: Kind = Kind.ANY) -> DType:
     return dtype
 
 
+def common_size(lhs: int, rhs: int, problem: str) -> int:
+    """Requires them to be equal, and gives the simpler."""
+    require(lhs == rhs, problem)
+    if is_fixed(lhs) or is_fixed(rhs):
+        return lhs if is_fixed(lhs) else rhs
+    return min(simplified(lhs), simplified(rhs), key=lambda size: (len(str(size)), str(size)))
+
+
+def common_shape(lhs: Sequence[int], rhs: Sequence[int], problem: str) -> Shape:
+    require(len(lhs) == len(rhs), problem)
+    return tuple(common_size(a, b, problem) for a, b in zip(lhs, rhs, strict=True))
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
+    """Only a fixed 1 broadcasts. A symbol must equal whatever else it meets."""
+    result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         check_tensor(shape)
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise NetkilnError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if is_one(result[axis]):
+                result[axis] = size
+            elif not (is_one(size) or provably(size == result[axis])):
+                problem = f"shapes {' and '.join(map(str, shapes))} do not broadcast"
+                result[axis] = common_size(result[axis], size, problem)
+    return TensorSpec(result).shape
+
+
+def is_one(size: int) -> bool:
+    return is_fixed(size) and size == 1
 
 
 def check_axis(axis: int, rank: int) -> None:

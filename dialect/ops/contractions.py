@@ -8,11 +8,11 @@ import numpy as np
 from netkiln.dialect.attributes import Floats, Ints
 from netkiln.dialect.layout import reordering, spatial_axes
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import common_dtype
+from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.dialect.ops.reductions import exact_dtype
 from netkiln.dialect.ops.windowed import Windowed
 from netkiln.dialect.value import Value
-from netkiln.support import Array, Kind, Shape, TensorSpec, require
+from netkiln.support import Array, Kind, Shape, TensorSpec, possibly, require
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -34,8 +34,8 @@ class Fusing(Op, abstract=True):
             fits = self.bias.shape == (channels,)
             require(fits, f"the bias must have {channels} values, but is {self.bias}")
         if self.residual is not None:
-            fits = self.residual.shape == shape
-            require(fits, f"the residual must have the shape {shape}, but is {self.residual}")
+            problem = f"the residual must have the shape {shape}, but is {self.residual}"
+            common_shape(self.residual.shape, shape, problem)
         require(len(self.clamp) == 2 and self.clamp[0] <= self.clamp[1], "clamp must be a range")
         return TensorSpec(shape, common_dtype(*self.operands.values(), kinds=Kind.FLOAT))
 
@@ -139,14 +139,18 @@ class Spreading(Filtered, abstract=True):
 
     def spread_image(self) -> Shape:
         extra = self.extra or (0,) * self.window.rank
-        require(len(extra) == self.window.rank and min(extra) >= 0, "bad `extra` sizes")
+        require(
+            len(extra) == self.window.rank and all(possibly(n >= 0) for n in extra),
+            "bad `extra` sizes",
+        )
         image = tuple(
             (extent - 1) * axis.stride + axis.span - axis.before - axis.after + more
             for axis, extent, more in zip(
                 self.window.axes, self.input_sizes[1:-1], extra, strict=True
             )
         )
-        require(min(image) > 0, "the padding crops the whole image away")
+        for extent in image:
+            require(extent > 0, "the padding crops the whole image away")
         return image
 
     def spread_shape(self) -> Shape:
@@ -199,8 +203,8 @@ class Multiplying(Op, abstract=True):
     def product_shape(self) -> Shape:
         lhs, rhs = self.lhs, self.rhs
         require(min(lhs.rank, rhs.rank) >= 2, f"expected matrices, not {lhs} and {rhs}")
-        fits = lhs.shape[-1] == rhs.shape[-2] and rhs.shape[:-2] in ((), lhs.shape[:-2])
-        require(fits, f"cannot multiply {lhs} by {rhs}")
+        shared = (*lhs.shape[:-2], lhs.shape[-1]) if rhs.rank > 2 else lhs.shape[-1:]
+        common_shape(shared, rhs.shape[:-1], f"cannot multiply {lhs} by {rhs}")
         return (*lhs.shape[:-1], rhs.shape[-1])
 
 

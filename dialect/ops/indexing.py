@@ -5,10 +5,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
+from netkiln.dialect.ops.checks import check_axis, common_dtype, common_shape, with_size
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
-from netkiln.support import Array, Kind, NetkilnError, TensorSpec, require
+from netkiln.support import Array, Kind, NetkilnError, TensorSpec, minimum, require
 from netkiln.support.dtypes import widest_dtype
 
 Combination: TypeAlias = Literal["replace", Reduction]
@@ -25,7 +25,7 @@ class Gather(Op):
         table = self.table
         check_axis(self.axis, table.rank)
         common_dtype(self.indices, kinds=Kind.INTEGER)
-        require(table.shape[self.axis] or not self.indices.size, "the table is empty")
+        require(table.shape[self.axis] >= minimum(self.indices.size, 1), "the table is empty")
         return TensorSpec(with_size(table.shape, self.axis, *self.indices.shape), table.dtype)
 
     def evaluate(self, table: Array, indices: Array) -> Array:
@@ -49,10 +49,9 @@ class Scatter(Op):
         target, indices, updates = self.target, self.indices, self.updates
         common_dtype(indices, kinds=Kind.INTEGER)
         common_dtype(target, updates, kinds=Kind.ANY if self.combine == "replace" else Kind.NUMBER)
-        fits = (
-            target.rank and indices.rank == 1 and updates.shape == indices.shape + target.shape[1:]
-        )
-        require(fits, f"cannot put {updates} into the rows {indices} of {target}")
+        problem = f"cannot put {updates} into the rows {indices} of {target}"
+        require(target.rank and indices.rank == 1, problem)
+        common_shape(updates.shape, indices.shape + target.shape[1:], problem)
         return target.spec
 
     def evaluate(self, target: Array, indices: Array, updates: Array) -> Array:

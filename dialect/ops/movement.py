@@ -1,13 +1,14 @@
-"""Ops that move elements to places known at compile time."""
+"""Ops that move elements to places that only the shapes decide."""
 
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.layout import Layout, inverse, reordering
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
+from netkiln.dialect.ops.checks import check_axis, common_dtype, common_shape, is_one, with_size
 from netkiln.dialect.value import Value
-from netkiln.support import Array, TensorSpec, is_float, require
+from netkiln.support import Array, TensorSpec, is_float, provably, require
+from netkiln.support.sizes import Size
 
 
 class Reshape(Op):
@@ -111,10 +112,10 @@ class Broadcast(Op):
     shape: Ints
 
     def infer(self) -> TensorSpec:
-        fits = self.input.rank == len(self.shape) and all(
-            size in (1, wanted) for size, wanted in zip(self.input.shape, self.shape, strict=True)
-        )
-        require(fits, f"cannot broadcast {self.input} to {self.shape}")
+        problem = f"cannot broadcast {self.input} to {self.shape}"
+        require(self.input.rank == len(self.shape), problem)
+        for size, wanted in zip(self.input.shape, self.shape, strict=True):
+            require(is_one(size) or size == wanted, problem)
         return TensorSpec(self.shape, self.input.dtype)
 
     def evaluate(self, input: Array) -> Array:
@@ -137,9 +138,10 @@ class Concat(Op):
     def infer(self) -> TensorSpec:
         lhs, rhs, axis = self.lhs, self.rhs, self.axis
         check_axis(axis, lhs.rank)
-        fits = lhs.rank == rhs.rank and with_size(lhs.shape, axis) == with_size(rhs.shape, axis)
-        require(fits, f"cannot join {lhs} and {rhs} along axis {axis}")
-        shape = with_size(lhs.shape, axis, lhs.shape[axis] + rhs.shape[axis])
+        problem = f"cannot join {lhs} and {rhs} along axis {axis}"
+        require(lhs.rank == rhs.rank, problem)
+        others = common_shape(with_size(lhs.shape, axis), with_size(rhs.shape, axis), problem)
+        shape = *others[:axis], lhs.shape[axis] + rhs.shape[axis], *others[axis:]
         return TensorSpec(shape, common_dtype(lhs, rhs))
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
@@ -163,8 +165,9 @@ class Slice(Op):
         columns = self.starts, self.sizes, self.steps, self.input.shape
         require(len(set(map(len, columns))) == 1, f"expected one range per axis of {self.input}")
         for start, size, step, extent in zip(*columns, strict=True):
-            inside = start >= 0 and step > 0 and (not size or start + (size - 1) * step < extent)
-            require(inside, f"the slice reaches outside {self.input}")
+            for inside in start >= 0, step > 0, not size or start + (size - 1) * step < extent:
+                if not provably(inside):
+                    require(inside, f"the slice reaches outside {self.input}")
         return TensorSpec(self.sizes, self.input.dtype)
 
     def evaluate(self, input: Array) -> Array:
@@ -173,6 +176,37 @@ class Slice(Op):
 
     def simplify(self) -> Value | None:
         return self.input if self.sizes == self.input.shape else None
+
+
+class Insert(Op):
+    """`target`, with `update` in place of its elements from `start` on along an axis."""
+
+    target: Value
+    update: Value
+    axis: int
+    start: Size
+
+    def infer(self) -> TensorSpec:
+        target, update, axis = self.target, self.update, self.axis
+        check_axis(axis, target.rank)
+        problem = f"cannot put {update} into {target} from {self.start} on"
+        common_shape(with_size(target.shape, axis), with_size(update.shape, axis), problem)
+        for inside in self.start >= 0, self.start + update.shape[axis] <= target.shape[axis]:
+            require(inside, problem)
+        return TensorSpec(target.shape, common_dtype(target, update))
+
+    def evaluate(self, target: Array, update: Array) -> Array:
+        before, _, after = np.split(
+            target, [self.start, self.start + update.shape[self.axis]], self.axis
+        )
+        return np.concatenate([before, update, after], self.axis)
+
+    @property
+    def place(self) -> "Slice":
+        """What is replaced."""
+        rank = self.target.rank
+        starts = with_size((0,) * rank, self.axis, self.start)
+        return Slice(self.target, starts, self.update.shape, (1,) * rank)
 
 
 class Pad(Op):
@@ -186,7 +220,8 @@ class Pad(Op):
     def infer(self) -> TensorSpec:
         input, before, after = self.input, self.before, self.after
         require(len(before) == len(after) == input.rank, f"expected two pads per axis of {input}")
-        require(min(before + after, default=0) >= 0, "padding must not be negative")
+        for amount in before + after:
+            require(amount >= 0, "padding must not be negative")
         if not is_float(input.dtype):
             with np.errstate(invalid="ignore"):
                 fits = np.array(self.fill).astype(input.dtype) == self.fill

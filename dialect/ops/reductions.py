@@ -8,7 +8,8 @@ from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
 from netkiln.dialect.value import Value
-from netkiln.support import Array, DType, Kind, TensorSpec, is_float, require
+from netkiln.support import Array, DType, Kind, TensorSpec, is_fixed, is_float, require
+from netkiln.support.sizes import Size
 
 Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
 UFUNCS: dict[Reduction, np.ufunc] = {
@@ -97,14 +98,15 @@ class TopK(Op):
 
     input: Value
     axis: int
-    k: int
+    k: Size
     largest: bool = True
 
     def infer(self) -> TensorSpec:
         check_axis(self.axis, self.input.rank)
         common_dtype(self.input, kinds=Kind.NUMBER)
         extent = self.input.shape[self.axis]
-        require(0 < self.k <= extent, f"cannot pick {self.k} of {extent} elements")
+        for fits in self.k >= int(is_fixed(self.k, extent)), self.k <= extent:
+            require(fits, f"cannot pick {self.k} of {extent} elements")
         return TensorSpec(with_size(self.input.shape, self.axis, self.k), np.int64)
 
     def evaluate(self, input: Array) -> Array:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import broadcast_shape, common_dtype
+from netkiln.dialect.ops.checks import broadcast_shape, common_dtype, common_shape
 from netkiln.dialect.ops.elementwise import Elementwise, erf
 from netkiln.dialect.value import Value
 from netkiln.support import Array, Kind, TensorSpec, require
@@ -42,8 +42,9 @@ class LayerNorm(Op):
 
     def infer(self) -> TensorSpec:
         x, *vectors = self.operands.values()
-        fits = x.rank and all(vector.shape == x.shape[-1:] for vector in vectors)
-        require(fits, f"a gain and a bias must match the last axis of {x}")
+        require(x.rank, problem := f"a gain and a bias must match the last axis of {x}")
+        for vector in vectors:
+            common_shape(vector.shape, x.shape[-1:], problem)
         return TensorSpec(x.shape, common_dtype(x, *vectors, kinds=Kind.FLOAT))
 
     def evaluate(self, input: Array, gain: Array | int = 1, bias: Array | int = 0) -> Array:
@@ -74,16 +75,15 @@ class Attention(Op):
 
     def infer(self) -> TensorSpec:
         query, keys, values = self.query, self.keys, self.values
-        fits = (
-            query.rank == keys.rank == values.rank >= 2
-            and query.shape[:-2] == keys.shape[:-2] == values.shape[:-2]
-            and keys.shape[-2:] == (query.shape[-1], values.shape[-2])
-        )
-        require(fits, f"{query}, {keys} and {values} are no query, keys and values")
+        problem = f"{query}, {keys} and {values} are no query, keys and values"
+        require(query.rank == keys.rank == values.rank >= 2, problem)
+        common_shape(query.shape[:-2], values.shape[:-2], problem)
+        common_shape(keys.shape, (*query.shape[:-2], query.shape[-1], values.shape[-2]), problem)
         if (mask := self.mask) is not None:
             scores = (*query.shape[:-1], keys.shape[-1])
-            fits = mask.rank == len(scores) and broadcast_shape(mask.shape, scores) == scores
-            require(fits, f"the mask {mask} does not fit scores of {scores}")
+            problem = f"the mask {mask} does not fit scores of {scores}"
+            require(mask.rank == len(scores), problem)
+            common_shape(broadcast_shape(mask.shape, scores), scores, problem)
         dtype = common_dtype(*self.operands.values(), kinds=Kind.FLOAT)
         return TensorSpec((*query.shape[:-1], values.shape[-1]), dtype)
 

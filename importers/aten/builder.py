@@ -6,7 +6,7 @@ from netkiln.dialect import Value
 from netkiln.importers.aten.promotion import Number
 from netkiln.importers.branching import BranchingBuilder
 from netkiln.importers.walk import Walk
-from netkiln.support import Array, Kind, kind_of, require
+from netkiln.support import Array, Kind, is_integer, kind_of, require
 
 
 class AtenBuilder(BranchingBuilder):
@@ -21,5 +21,7 @@ class AtenBuilder(BranchingBuilder):
         require(x.size == 1, f"{x} is not one number")
         if x.constant is not None:
             return x.constant.item()  # type: ignore[no-any-return]
+        if x.is_symbolic and is_integer(x.dtype):
+            return self.known_sizes(x)[0]
         wide = {Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}.get(kind_of(x.dtype), np.int64)
         return Number(self.cast(self.reshape(x, ()), wide))

@@ -6,13 +6,14 @@ from dataclasses import replace
 from netkiln.dialect import Builder, Value, Window
 from netkiln.importers.compositions import PadMode
 from netkiln.support import require
+from netkiln.support.sizes import Expression
 
 PAD_MODES: dict[str, PadMode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def per_axis(values: int | Sequence[int], rank: int) -> tuple[int, ...]:
     """One value serves every axis."""
-    listed = (values,) if isinstance(values, int) else tuple(values)
+    listed = (values,) if isinstance(values, int | Expression) else tuple(values)
     require(listed and len(listed) in (1, rank), f"expected 1 or {rank} values, not {values}")
     return listed * (rank // len(listed))
 

@@ -2,11 +2,13 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.support import DType, Kind, NetkilnError, is_float, kind_of
+from netkiln.support.sizes import Expression
 
 _FLOAT = np.dtype(np.float32)
 _CATEGORIES = {Kind.BOOLEAN: 0, Kind.UNSIGNED: 1, Kind.SIGNED: 1, Kind.FLOAT: 2}
@@ -40,8 +42,8 @@ def promoted(b: Builder, *operands: object, to_float: bool = False) -> list[Valu
 
 def converted(b: Builder, operand: object, dtype: DType) -> Value:
     """A tensor or a number as a tensor of this type."""
-    value = operand.value if isinstance(operand, Number) else operand
-    return b.cast(value if isinstance(value, Value) else b.constant(np.array(value)), dtype)
+    value: Any = operand.value if isinstance(operand, Number) else operand
+    return b.cast(value if isinstance(value, Value) else b.constant(value), dtype)
 
 
 def floating(b: Builder, x: object) -> Value:
@@ -54,6 +56,8 @@ def _type(operand: object) -> tuple[int, DType]:
             return 2 if operand.rank else 1, operand.dtype
         case Number(value):
             return 0, _FLOAT if is_float(value.dtype) else value.dtype
+        case Expression():
+            return 0, np.dtype(np.int64)
         case float():
             return 0, _FLOAT
         case int() if -(2**63) <= operand < 2**63:

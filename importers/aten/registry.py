@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from netkiln.dialect import Value
+from netkiln.dialect.ops.checks import common_shape
 from netkiln.importers.arguments import MisfitError, bind
 from netkiln.importers.aten.arguments import Quantized, adapted
 from netkiln.importers.aten.builder import AtenBuilder
@@ -74,8 +75,9 @@ def call(b: AtenBuilder, kind: str, arguments: Sequence[Any]) -> Any:
         return _as_data(_emit(b, handler, bound.args), is_dense)
     if (pure := pure_form(kind)) and arguments and isinstance(target := arguments[0], Tensor):
         result = call(b, pure, arguments)
-        fits = isinstance(result, Tensor) and result.shape == target.shape
-        require(fits and result.encoding == target.encoding, f"{result} does not fit in {target}")
+        problem = f"{result} does not fit in {target}"
+        require(isinstance(result, Tensor) and result.encoding == target.encoding, problem)
+        common_shape(result.shape, target.shape, problem)
         if result is not target:
             target.assign(b.cast(result.value, target.spec.dtype), b.guard)
         return target

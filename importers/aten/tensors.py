@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from netkiln.dialect import Value
 from netkiln.dialect.layout import inverse
-from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.support import Array, NetkilnError, Shape, TensorSpec, require
+from netkiln.dialect.ops.checks import normalize_axis, with_size
+from netkiln.dialect.spans import Span
+from netkiln.dialect.strides import Strided
+from netkiln.support import NetkilnError, Shape, TensorSpec, is_fixed, provably, require
+from netkiln.support.sizes import strict_equality
 
 
 class Encoding(NamedTuple):
@@ -38,7 +40,7 @@ class _View(NamedTuple):
 
 
 class Tensor:
-    """A chain of views of some memory. NumPy tracks its strides, in an array without data."""
+    """A chain of views of some memory."""
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class Tensor:
         self.stands_for_number = False  # as tracing writes `x * 2`
         self._memory = _Memory(value, is_stored, has_known_strides)
         self._views: tuple[_View, ...] = ()
-        self._strided = _contiguous(value.shape)
+        self._strided = Strided.dense(value.shape)
         self._seen, self._value = value, value
 
     def __repr__(self) -> str:
@@ -73,7 +75,8 @@ class Tensor:
     @property
     def is_contiguous(self) -> bool:
         """Whether it certainly is."""
-        return self._memory.has_known_strides and self._strided.flags.c_contiguous
+        with strict_equality(False):
+            return self._memory.has_known_strides and self._strided.is_dense
 
     @property
     def value(self) -> Value:
@@ -127,7 +130,7 @@ class Tensor:
         if self.is_contiguous:
             return self
         duplicate = self.copied()
-        if not self._memory.has_known_strides:
+        if not (self._memory.has_known_strides and is_fixed(*self.shape)):  # an axis may be 1
             duplicate.may_alias([self])
         return duplicate
 
@@ -136,41 +139,39 @@ class Tensor:
         b = self._value.builder
         new, old = b.reshape(self._value, shape).shape, self.shape
         view = _View(lambda x: b.reshape(x, new), lambda _, part: b.reshape(part, old))
-        must_alias |= [n for n in new if n != 1] == [n for n in old if n != 1]
-        if must_alias or self._memory.has_known_strides:
-            try:
-                return self._through(view, self._strided.reshape(new, copy=False))
-            except ValueError:
-                if must_alias:
-                    return self._through(view, _contiguous(new))
-        return self.contiguous()._through(view, _contiguous(new))
+        with strict_equality(False):
+            must_alias |= [n for n in new if n != 1] == [n for n in old if n != 1]
+            strided = self._strided.reshaped(new)
+        if must_alias or (strided and self._memory.has_known_strides):
+            return self._through(view, strided or Strided.dense(new))
+        return self.contiguous()._through(view, Strided.dense(new))
 
     def permuted(self, axes: Iterable[int]) -> Tensor:
         b, order = self._value.builder, [normalize_axis(axis, self.rank) for axis in axes]
         require(sorted(order) == list(range(self.rank)), f"{order} is no order of {self}'s axes")
         view = _View(lambda x: b.transpose(x, order), lambda _, x: b.transpose(x, inverse(order)))
-        return self._through(view, self._strided.transpose(order))
+        return self._through(view, self._strided.transposed(order))
 
-    def sliced(self, axis: int, cells: range) -> Tensor:
+    def sliced(self, axis: int, cells: Span) -> Tensor:
         b, axis = self._value.builder, normalize_axis(axis, self.rank)
-        extent = self.shape[axis]
+        extent, (start, length, step) = self.shape[axis], cells
 
         def write(whole: Value, part: Value) -> Value:
-            if not cells:
+            if provably(length == 0):
                 return whole
-            if cells.step == 1:
-                ends = (
-                    b.slice(whole, axis, 0, cells.start),
-                    b.slice(whole, axis, cells.stop, extent),
+            if step == 1:
+                before, after = (
+                    b.slice(whole, axis, *at) for at in ((0, start), (start + length, extent))
                 )
-                return b.concat([ends[0], part, ends[1]], axis)
+                return b.concat([before, part, after], axis)
             sources = np.arange(extent)
-            sources[cells] = extent + np.arange(len(cells))
+            sources[start::step][:length] = extent + np.arange(length)
             return b.gather(b.concat([whole, part], axis), sources, axis)
 
-        strided = self._strided[
-            (slice(None),) * axis + (slice(cells.start, cells.stop, cells.step),)
-        ]
+        strides = self._strided.strides
+        strided = Strided(
+            with_size(self.shape, axis, length), with_size(strides, axis, strides[axis] * step)
+        )
         return self._through(_View(lambda x: b.take(x, axis, cells), write), strided)
 
     def expanded(self, shape: Sequence[int]) -> Tensor:
@@ -183,9 +184,13 @@ class Tensor:
             return b.reshape(part, old)
 
         view = _View(lambda x: b.broadcast(x, new.shape), write)
-        return self._through(view, np.broadcast_to(self._strided, new.shape))
+        return self._through(view, self._with_rank(len(new.shape)).broadcast(new.shape))
 
-    def _through(self, view: _View, strided: Array) -> Tensor:
+    def _with_rank(self, rank: int) -> Strided:
+        added = rank - self.rank
+        return Strided((1,) * added + self.shape, (0,) * added + self._strided.strides)
+
+    def _through(self, view: _View, strided: Strided) -> Tensor:
         value, result = view.read(self.value), copy.copy(self)
         result._views, result._strided, result._value = (*self._views, view), strided, value
         result.stands_for_number = False
@@ -196,8 +201,3 @@ class Tensor:
         for view in self._views:
             stages.append(view.read(stages[-1]))
         return stages
-
-
-def _contiguous(shape: Shape) -> Array:
-    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)

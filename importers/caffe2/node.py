@@ -104,8 +104,8 @@ class Node:
 
     def constant(self, position: Int) -> Array:
         """An input that decides a shape."""
-        array = self.input(position).constant
-        if array is None:
+        x = self.input(position)
+        if (array := x.builder.known(x) if x.is_symbolic else x.constant) is None:
             raise NetkilnError(
                 f"its input {self.operator.inputs[position]!r} decides a shape, so it must be "
                 "known at compile time; have the init net fill it"
@@ -113,10 +113,11 @@ class Node:
         return array
 
     def constant_ints(self, position: Int) -> list[Int]:
-        array = self.constant(position)
-        name = self.operator.inputs[position]
-        require(is_integer(array.dtype), f"its input {name!r} must hold integers")
-        return list(array.ravel().tolist())
+        x, name = self.input(position), self.operator.inputs[position]
+        sizes = x.as_sizes if x.is_symbolic else None
+        numbers = list(sizes or self.constant(position).ravel().tolist())
+        require(is_integer(x.dtype), f"its input {name!r} must hold integers")
+        return numbers
 
     def constant_int(self, position: Int) -> Int:
         numbers = self.constant_ints(position)

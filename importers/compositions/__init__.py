@@ -48,6 +48,7 @@ from netkiln.importers.compositions.formulas import (
     truncate,
 )
 from netkiln.importers.compositions.indexing import (
+    arange,
     channel_shuffle,
     checked_indices,
     counting,
@@ -83,7 +84,9 @@ from netkiln.importers.compositions.resampling import (
     depth_to_space,
     interpolate,
     pad_or_crop,
+    scaled_extent,
     space_to_depth,
+    take_nearest,
 )
 from netkiln.importers.compositions.shapes import as_matrix, distinct_axes, pick, squeeze, unsqueeze
 from netkiln.importers.compositions.statistics import (

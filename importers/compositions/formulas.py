@@ -9,8 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import is_one
 from netkiln.importers.compositions.precision import widening_halves
-from netkiln.support import is_float, require
+from netkiln.support import is_float, provably, require
 from netkiln.support.dtypes import signed_dtype
 
 Unary: TypeAlias = Callable[[Builder, Value], Value]
@@ -149,6 +150,8 @@ def truncate(b: Builder, x: Value) -> Value:
 def floor_mod(b: Builder, x: Value, divisor: Value | int) -> Value:
     """The remainder with the divisor's sign."""
     x, divisor = b.aligned(x, divisor)
+    if (pairs := _size_pairs(b, x, divisor)) is not None:
+        return b.sizes([size % by for size, by in pairs], x.spec)
     rest = b.rem(x, divisor)
     return b.select(_differs_in_sign(b, rest, divisor), rest + divisor, rest)
 
@@ -161,6 +164,19 @@ def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     whole = b.round((x - rest) / divisor)
     quotient = b.select(_differs_in_sign(b, rest, divisor), whole - 1, whole)
     return b.select(b.equal(divisor, 0), x / divisor, quotient)
+
+
+def _size_pairs(b: Builder, x: Value, divisor: Value) -> list[tuple[int, int]] | None:
+    """Sizes with positive divisors, whose remainders have a much simpler form than the general."""
+    if (
+        not x.is_symbolic
+        or is_float(x.dtype)
+        or not is_one(divisor.size)
+        or divisor.as_sizes is None
+    ):
+        return None
+    (by,) = divisor.as_sizes
+    return [(size, by) for size in b.known_sizes(x)] if provably(by > 0) else None
 
 
 def _differs_in_sign(b: Builder, rest: Value, divisor: Value) -> Value:
@@ -179,7 +195,7 @@ def round_half_away(b: Builder, x: Value) -> Value:
 
 def power(b: Builder, x: Value, exponent: Value) -> Value:
     """Common exponents need no logarithm, which is slower and less accurate."""
-    known = exponent.constant if exponent.size == 1 and exponent.rank <= x.rank else None
+    known = exponent.constant if is_one(exponent.size) and exponent.rank <= x.rank else None
     times = math.nan if known is None else known.item()
     if not is_float(x.dtype):
         return _integer_power(b, x, times) if times >= 0 else _power_by_bits(b, x, exponent)

@@ -3,22 +3,34 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import common_dtype, with_size
+from netkiln.dialect.ops.checks import common_dtype, common_shape, with_size
+from netkiln.dialect.spans import Span
 from netkiln.importers.compositions.formulas import total
-from netkiln.support import Array, Kind, Shape, is_float, require
+from netkiln.support import Array, Kind, Shape, is_fixed, is_float, provably, require
 from netkiln.support.dtypes import signed_dtype
 from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
+from netkiln.support.sizes import indicator
 
 
 def counting(count: int, dtype: DTypeLike = np.int64) -> Array:
     """`np.arange`, for a count that a model may choose freely."""
     check_computed(count)
     return np.arange(max(count, 0), dtype=dtype)
+
+
+def arange(b: Builder, start: Any, stop: Any, step: Any, dtype: DTypeLike) -> Value:
+    """The ends may be sizes."""
+    if is_fixed(start, stop):
+        return b.constant(stepping(start, stop, step).astype(dtype))
+    start, stop, step = (int(x) if is_fixed(x) and x == int(x) else x for x in (start, stop, step))
+    require(step, "a step cannot be zero")
+    return b.cast(b.iota(Span.between(start, stop, step).length) * step + start, dtype)
 
 
 def stepping(start: float, stop: float, step: float) -> Array:
@@ -33,7 +45,7 @@ def stepping(start: float, stop: float, step: float) -> Array:
 
 def positions(b: Builder, x: Value, axis: int) -> Value:
     """Each element's int64 position along an axis, shaped to broadcast against `x`."""
-    return b.along(b.constant(counting(x.shape[axis]), np.int64), axis, x.rank)
+    return b.along(b.iota(x.shape[axis]), axis, x.rank)
 
 
 def flat_positions(b: Builder, indices: Value, axis: int, shape: Shape) -> Value:
@@ -45,8 +57,8 @@ def flat_positions(b: Builder, indices: Value, axis: int, shape: Shape) -> Value
 def gather_batched(b: Builder, table: Value, indices: Value, axis: int) -> Value:
     """A gather in which the axes before `axis` are shared by the table and its int64 indices."""
     batch, extent = table.shape[:axis], table.shape[axis]
-    require(indices.shape[:axis] == batch, f"{indices} and {table} differ before axis {axis}")
-    firsts = counting(math.prod(batch)).reshape(batch + (1,) * (indices.rank - axis)) * extent
+    common_shape(indices.shape[:axis], batch, f"{indices} and {table} differ before axis {axis}")
+    firsts = b.reshape(b.iota(math.prod(batch)), batch + (1,) * (indices.rank - axis)) * extent
     rows = b.reshape(table, (math.prod(batch) * extent, *table.shape[axis + 1 :]))
     return b.gather(rows, indices + firsts)
 
@@ -64,17 +76,25 @@ def channel_shuffle(b: Builder, x: Value, groups: int, axis: int) -> Value:
 def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = True) -> Value:
     """An index out of range fails the run. With `wrap`, a negative one counts from the end."""
     common_dtype(indices, kinds=Kind.INTEGER)
-    indices = b.cast(indices, np.int64)
+    indices, problem = (
+        b.cast(indices, np.int64),
+        f"an index is out of range for an axis of {extent}",
+    )
+    if (known := indices.as_sizes) and not is_fixed(extent, *known):
+        for position in known:
+            require(position >= -extent * wrap, problem)
+            require(position < extent, problem)
+        return b.sizes([at + extent * indicator(at < 0) for at in known], indices.spec)
     if wrap:
         indices = b.select(indices < 0, indices + extent, indices)
     valid = (indices >= 0) & (indices < extent)
-    return b.check(indices, valid, f"an index is out of range for an axis of {extent}")
+    return b.check(indices, valid, problem)
 
 
 def _element_positions(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     sizes = zip(with_size(indices.shape, axis), with_size(x.shape, axis), strict=False)
-    fits = indices.rank == x.rank and all(used <= size for used, size in sizes)
-    require(fits, f"the indices {indices} do not fit {x}")
+    for fits in indices.rank == x.rank, *(used <= size for used, size in sizes):
+        require(fits, f"the indices {indices} do not fit {x}")
     return flat_positions(b, checked_indices(b, indices, x.shape[axis]), axis, x.shape)
 
 
@@ -87,7 +107,7 @@ def scatter_elements(
     b: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: ops.Combination
 ) -> Value:
     """The reverse of `gather_elements`."""
-    require(indices.shape == updates.shape, f"{indices} and {updates} differ in shape")
+    common_shape(indices.shape, updates.shape, f"{indices} and {updates} differ in shape")
     operands = x, _element_positions(b, x, indices, axis), updates
     target, places, values = (b.reshape(value, [value.size]) for value in operands)
     return b.reshape(b.scatter(target, places, values, combine), x.shape)
@@ -122,7 +142,9 @@ def scatter_nd(
     """The reverse of `gather_nd`."""
     rows, places = _as_rows(b, x, coordinates, 0)
     expected = places.shape + rows.shape[1:]
-    require(updates.shape == expected, f"the updates must have the shape {expected}, not {updates}")
+    common_shape(
+        updates.shape, expected, f"the updates must have the shape {expected}, not {updates}"
+    )
     updates = b.reshape(updates, (places.size, *rows.shape[1:]))
     return b.reshape(b.scatter(rows, b.reshape(places, [places.size]), updates, combine), x.shape)
 
@@ -136,11 +158,12 @@ def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
     return split(b, x, axis, [x.shape[axis] // count for _ in unrolled(count)])
 
 
-def pieces(extent: int, sizes: Sequence[int]) -> list[range]:
+def pieces(extent: int, sizes: Sequence[int]) -> list[Span]:
     check_limit(len(sizes), MOST_STEPS, "pieces")
-    fits = sum(sizes) == extent and min(sizes, default=0) >= 0
-    require(fits, f"pieces of {list(sizes)!s:.80} do not make up an axis of {extent}")
-    return [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    problem = f"pieces of {list(sizes)!s:.80} do not make up an axis of {extent}"
+    for fits in sum(sizes) == extent, *(size >= 0 for size in sizes):
+        require(fits, problem)
+    return list(map(Span, itertools.accumulate(sizes, initial=0), sizes))
 
 
 def repeat(b: Builder, x: Value, times: Sequence[int]) -> Value:
@@ -160,7 +183,7 @@ def triangle(b: Builder, x: Value, diagonal: int, *, upper: bool) -> Value:
 
 def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Value, Value]:
     """The elements and their positions. NaN is the largest number."""
-    if not k:
+    if provably(k == 0):
         nothing = b.slice(x, axis, 0, 0)
         return nothing, b.cast(nothing, np.int64)
     keys = x

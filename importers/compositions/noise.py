@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from netkiln.dialect import Builder, Value
-from netkiln.importers.compositions.indexing import counting
 from netkiln.support import Shape
 
 
@@ -18,7 +17,7 @@ def scrambled(b: Builder, x: Value) -> Value:
 
 def uniform(b: Builder, key: Value, shape: Shape) -> Value:
     """From 0 to below 1."""
-    positions = b.constant(counting(math.prod(shape), np.uint32).reshape(shape))
+    positions = b.reshape(b.cast(b.iota(math.prod(shape)), np.uint32), shape)
     bits = scrambled(b, scrambled(b, positions + key) + scrambled(b, key))
     return b.cast(bits / 2**8, np.float32) * 2.0**-24
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.layout import channels_first
+from netkiln.dialect.ops.checks import is_one
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.compositions.indexing import counting, gather_elements
 from netkiln.importers.compositions.precision import widening_halves
 from netkiln.importers.compositions.statistics import mean
-from netkiln.support import Shape, require
+from netkiln.support import Shape, is_fixed, provably, require
 from netkiln.support.limits import check_computed, unrolled
+from netkiln.support.sizes import indicator
 
 
 def ceil_mode_overhang(window: Window, image: Shape) -> Shape:
@@ -21,7 +23,7 @@ def ceil_mode_overhang(window: Window, image: Shape) -> Shape:
 
     def overhang(axis: WindowAxis, extent: int) -> int:
         short = -(axis.before + extent + axis.after - axis.span) % axis.stride
-        return short if axis.positions(extent) * axis.stride < axis.before + extent else 0
+        return short * indicator(axis.positions(extent) * axis.stride < axis.before + extent)
 
     require(len(image) == window.rank, f"a window of {window.size} does not suit images of {image}")
     return tuple(map(overhang, window.axes, image))
@@ -62,19 +64,22 @@ def mean_pool(
     if divisor is None and not (counts_padding and window.is_padded):
         return _pool(b, "mean", x, whole)
     sums = _pool(b, "sum", x, whole)
-    if divisor is not None or whole == window:
+    if divisor is not None or whole is window:
         return sums / (divisor or math.prod(window.size))
     padded = tuple(a.before + n + a.after for n, a in zip(x.shape[2:], window.axes, strict=True))
     overhanging = replace(window.unpadded(), after=ceil_mode_overhang(window, x.shape[2:]))
-    return sums / overhanging.cells_inside(padded)
+    return sums / b.cells_inside(overhanging, padded, x.dtype)
 
 
 def adaptive_pool(b: Builder, kind: Literal["max", "mean"], x: Value, image: Shape) -> Value:
     """The bins cover the image evenly, and so may overlap."""
-    fits = len(image) == x.rank - 2 > 0 and min(*x.shape[2:], *image) > 0
-    require(fits, f"cannot pool {x} to {image}")
+    for fits in len(image) == x.rank - 2 > 0, *(n > 0 for n in (*x.shape[2:], *image)):
+        require(fits, f"cannot pool {x} to {image}")
     pairs = list(zip(x.shape[2:], image, strict=True))
-    if not any(extent % bins for extent, bins in pairs):
+    if not is_fixed(*x.shape[2:]) and all(map(is_one, image)):
+        axes = range(2, x.rank)
+        return mean(b, x, axes) if kind == "mean" else b.reduce(kind, x, axes)
+    if is_fixed(*x.shape[2:]) and not any(extent % bins for extent, bins in pairs):
         size = tuple(extent // bins for extent, bins in pairs)
         return _pool(b, kind, x, Window(size, size))
     for axis, (extent, bins) in enumerate(pairs, 2):
@@ -88,9 +93,10 @@ def adaptive_pool(b: Builder, kind: Literal["max", "mean"], x: Value, image: Sha
 
 
 def _whole(window: Window, x: Value, ceil_mode: bool) -> Window:
-    if not ceil_mode:
+    overhang = ceil_mode_overhang(window, x.shape[2:]) if ceil_mode else ()
+    if all(provably(more == 0) for more in overhang):
         return window
-    pairs = zip(window.axes, ceil_mode_overhang(window, x.shape[2:]), strict=True)
+    pairs = zip(window.axes, overhang, strict=True)
     return replace(window, after=tuple(axis.after + more for axis, more in pairs))
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import is_one
 from netkiln.support import require
 
 _TERM = r"[^\W\d]*(\.\.\.)?[^\W\d]*"
@@ -81,7 +82,9 @@ class _Labelled:
     def __init__(self, b: Builder, value: Value, labels: Sequence[str]) -> None:
         self._b = b
         value, labels = _diagonals(b, value, labels)
-        self.sizes = {label: n for label, n in zip(labels, value.shape, strict=True) if n != 1}
+        self.sizes = {
+            label: n for label, n in zip(labels, value.shape, strict=True) if not is_one(n)
+        }
         self._value = b.reshape(value, self.sizes.values())
 
     def grouped(self, *groups: Sequence[str]) -> Value:

@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over time."""
+"""Recurrent layers, as loops over time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from netkiln.dialect import Builder, Value
+import numpy as np
+
+from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.control import COUNTER
 from netkiln.importers.compositions.formulas import sigmoid
 from netkiln.importers.compositions.indexing import split_evenly
 from netkiln.importers.compositions.products import linear
-from netkiln.importers.compositions.shapes import pick
 from netkiln.support import require
-from netkiln.support.limits import unrolled
 
 Activation: TypeAlias = Callable[[Value], Value]
 
@@ -91,14 +92,26 @@ def recur(
 
     Beyond its length, a sequence keeps its state and gives zeros.
     """
-    require(sequence.rank == 3 and sequence.shape[0], f"{sequence} is no batch of sequences")
-    b, times, outputs = cell.b, unrolled(sequence.shape[0]), {}
-    for time in reversed(times) if reverse else times:
-        following = cell.step(pick(b, sequence, 0, time), state)
-        if lengths is None:
-            state, outputs[time] = following, following[0]
-        else:
-            running = b.unsqueeze(lengths > time, 1)
-            state = [b.select(running, *pair) for pair in zip(following, state, strict=True)]
-            outputs[time] = b.select(running, following[0], 0)
-    return b.stack([outputs[time] for time in times], 0), state
+    b = cell.b
+    require(sequence.rank == 3, problem := f"{sequence} is no batch of sequences")
+    require(sequence.shape[0] > 0, problem)
+    steps, batch, _ = sequence.shape
+    state = [b.broadcast(x, (batch, x.shape[-1])) for x in state]
+    if lengths is not None:
+        is_within = b.reshape(b.iota(steps), (steps, 1)) < b.cast(lengths, np.int64)
+        running = b.reshape(b.cast(is_within, sequence.dtype), (steps, batch, 1))
+
+    def step(time: Value, *before: Value) -> list[Value]:
+        after = cell.step(b.gather(sequence, time), before)
+        output = after[0]
+        if lengths is not None:
+            goes_on = b.gather(running, time) > 0
+            after = [b.select(goes_on, *pair) for pair in zip(after, before, strict=True)]
+            output = b.select(goes_on, output, 0)
+        return [*(b.reshape(x, old.shape) for x, old in zip(after, before, strict=True)), output]
+
+    body = b.region(step, COUNTER, *(x.spec for x in state))
+    *last, outputs = b.emit_all(
+        ops.Loop(b.constant(steps, COUNTER.dtype), tuple(state), body, reverse=reverse)
+    )
+    return outputs, last

@@ -1,37 +1,70 @@
 """Reading an axis beyond its ends, and between its cells, and trading cells for channels."""
 
 import math
+from fractions import Fraction
 from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netkiln.dialect import Builder, Value
-from netkiln.importers.compositions.formulas import total
-from netkiln.support import Array, require
+from netkiln.dialect.spans import Span
+from netkiln.importers.compositions.formulas import floor_mod, total
+from netkiln.support import Array, is_fixed, maximum, provably, require
 from netkiln.support.limits import check_computed, unrolled
+from netkiln.support.sizes import refuse
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]  # as NumPy's
+_LONGEST_SCALED, _MOST_DENOMINATOR = 2**20, 1000
 
 
 def pad_or_crop(
     b: Builder, x: Value, axis: int, before: int, after: int, mode: PadMode, fill: float = 0
 ) -> Value:
     """A negative amount crops."""
-    extent, pads = x.shape[axis], (max(before, 0), max(after, 0))
+    extent, pads = x.shape[axis], (maximum(before, 0), maximum(after, 0))
     require(before + extent + after > 0, f"padding of {before, after} crops all of {x}")
-    kept = range(max(-before, 0), sum(pads) + extent + min(after, 0))
-    if mode == "constant" or not any(pads):
+    kept = Span(maximum(-before, 0), before + extent + after)
+    if mode == "constant" or provably(sum(pads) == 0):
         return b.take(b.pad_axis(x, axis, *pads, fill), axis, kept)
-    require(extent, f"{x} has no edge to extend")
-    check_computed(extent + sum(pads))
-    return b.gather(x, np.pad(np.arange(extent), pads, mode)[kept.start : kept.stop], axis)
+    require(extent > 0, f"{x} has no edge to extend")
+    places = b.iota(kept.length) - before
+    return b.gather(x, b.cast(_folded_in(b, places, extent, mode), np.int32), axis)
+
+
+def _folded_in(b: Builder, places: Value, extent: int, mode: PadMode) -> Value:
+    """The cell that stands at each place, which may be beyond either end."""
+    if mode == "edge":
+        return b.minimum(b.maximum(places, 0), extent - 1)
+    period = {"wrap": extent, "symmetric": 2 * extent, "reflect": maximum(2 * extent - 2, 1)}[mode]
+    cells = floor_mod(b, places, period)
+    return cells if mode == "wrap" else b.minimum(cells, period - (mode == "symmetric") - cells)
+
+
+def scaled_extent(extent: int, scale: float, dtype: DTypeLike) -> int:
+    """The floor of their product, which is rounded to `dtype` first."""
+    factor = np.asarray(scale, dtype)
+    if is_fixed(extent):
+        return int(factor * np.asarray(extent, dtype))
+    tried = np.arange(_LONGEST_SCALED + 1)
+    wanted = np.floor(factor * tried.astype(dtype))
+    for fraction in (exact := Fraction(factor.item())).limit_denominator(_MOST_DENOMINATOR), exact:
+        if (
+            fraction.denominator < 2**32
+            and (tried * fraction.numerator // fraction.denominator == wanted).all()
+        ):
+            require(
+                extent <= _LONGEST_SCALED, f"scaling a longer axis by {scale} may round otherwise"
+            )
+            return extent * fraction.numerator // fraction.denominator
+    return refuse(extent)
 
 
 def interpolate(
     b: Builder,
     x: Value,
     axis: int,
-    places: Array,
+    places: Value | Array,
     *,
     cubic: bool = False,
     sharpness: float = -0.75,
@@ -44,23 +77,37 @@ def interpolate(
     the axis its edge repeats, or else those cells take no part.
     """
     reach = math.ceil(blur * (2 if cubic else 1))
+    places = places if isinstance(places, Value) else b.constant(places)
     check_computed(len(unrolled(2 * reach)), places.size)
-    cells = np.floor(places) + np.arange(1 - reach, 1 + reach)[:, None]
-    distances, last = np.abs(cells - places) / blur, x.shape[axis] - 1
-    weights = _cubic_weights(distances, sharpness) if cubic else np.maximum(1 - distances, 0)
-    if not repeats_edge:
-        weights *= (cells >= 0) & (cells <= last)
-    weights /= np.where(weights.any(0), weights.sum(0), 1)
+    if places.constant is not None:  # these fold, so that the wider type costs nothing
+        places = b.cast(places, np.float64)
+    last = b.constant(x.shape[axis] - 1, places.dtype)
+    rows = [b.floor(places) + offset for offset in range(1 - reach, 1 + reach)]
+
+    def weight_of(cells: Value) -> Value:
+        distance = b.abs(cells - places) / blur
+        weight = _cubic_weight(b, distance, sharpness) if cubic else b.maximum(1 - distance, 0)
+        return weight if repeats_edge else b.select((cells >= 0) & (cells <= last), weight, 0)
+
+    weights = list(map(weight_of, rows))
+    whole = total(weights)
+    whole = b.select(b.equal(whole, 0), 1, whole)
     return total(
-        b.gather(x, row.clip(0, last), axis) * b.along(b.constant(weight, x.dtype), axis, x.rank)
-        for row, weight in zip(cells, weights, strict=True)
+        take_nearest(b, x, axis, cells) * b.along(b.cast(weight / whole, x.dtype), axis, x.rank)
+        for cells, weight in zip(rows, weights, strict=True)
     )
 
 
-def _cubic_weights(distance: Array, a: float) -> Array:
-    """Keys' kernel."""
-    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), np.polyval([1, -5, 8, -4], distance)
-    return np.select([distance <= 1, distance < 2], [near, a * far])
+def take_nearest(b: Builder, x: Value, axis: int, cells: Value) -> Value:
+    """`cells` are whole floats. Beyond the axis its edge repeats."""
+    inside = b.minimum(b.maximum(cells, 0), x.shape[axis] - 1)
+    return b.gather(x, b.cast(inside, np.int32), axis)
+
+
+def _cubic_weight(b: Builder, d: Value, a: float) -> Value:
+    """Keys' kernel, at the distances `d`."""
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d - 4
+    return b.select(d <= 1, near, b.select(d < 2, a * far, 0))
 
 
 def depth_to_space(b: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
@@ -76,8 +123,9 @@ def depth_to_space(b: Builder, x: Value, block: int, *, channels_first: bool) ->
 
 def space_to_depth(b: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
     """The reverse of `depth_to_space`."""
-    fits = x.rank == 4 and block > 0 and x.shape[2] % block == x.shape[3] % block == 0
-    require(fits, f"cannot cut {x} into squares of {block}")
+    require(x.rank == 4 and block > 0, problem := f"cannot cut {x} into squares of {block}")
+    for extent in x.shape[2:]:
+        require(extent % block == 0, problem)
     batch, channels, height, width = *x.shape[:2], x.shape[2] // block, x.shape[3] // block
     squares = b.reshape(x, (batch, channels, height, block, width, block))
     order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)

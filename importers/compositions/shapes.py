@@ -16,8 +16,8 @@ def distinct_axes(axes: Collection[int], rank: int) -> set[int]:
 
 def squeeze(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     dropped = {normalize_axis(axis, x.rank) for axis in axes}
-    are_single = all(x.shape[axis] == 1 for axis in dropped)
-    require(are_single, f"the axes {sorted(dropped)} of {x} are not all of size 1")
+    for axis in dropped:
+        require(x.shape[axis] == 1, f"the axes {sorted(dropped)} of {x} are not all of size 1")
     return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 

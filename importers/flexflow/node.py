@@ -12,6 +12,7 @@ from netkiln.importers.flexflow.settings import Settings, how_to_set
 from netkiln.importers.flexflow.weights import Shapes, Tensors, Weights
 from netkiln.importers.walk import Walk
 from netkiln.support import NetkilnError, quoted, require
+from netkiln.support.sizes import Expression
 
 # What a node computes: a tensor, a number, a shape or the pieces of a split.
 Datum: TypeAlias = Value | int | float | tuple["Datum", ...]
@@ -103,6 +104,8 @@ def as_tensor(argument: Argument) -> Value:
 
 
 def as_integer(argument: object) -> int:
+    if isinstance(argument, Expression):
+        return argument
     if not isinstance(argument, int) or not -(2**63) <= argument < 2**63:
         kind = "the tensor " if isinstance(argument, Value) else ""
         raise NetkilnError(f"expected an integer, not {kind}{argument!r:.80}")

@@ -6,7 +6,8 @@ import onnx
 
 from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.onnx.tensors import element_type
-from netkiln.support import NetkilnError, Shape, TensorSpec, concerning, quoted, require
+from netkiln.support import NetkilnError, Shape, TensorSpec, concerning, provably, require
+from netkiln.support.sizes import symbol
 
 Dimensions = list[int | str]  # a symbol may be empty
 
@@ -14,7 +15,7 @@ Dimensions = list[int | str]  # a symbol may be empty
 def input_specs(
     inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, TensorSpec | Shape]
 ) -> dict[str, TensorSpec]:
-    """A symbol that one input's shape fixes is fixed for the others too."""
+    """What one input's shape puts in a symbol's place stands there in the others too."""
     declared = {value.name: _dimensions(value) for value in inputs}
     shapes = {name: x.shape if isinstance(x, TensorSpec) else x for name, x in given.items()}
     symbols = {
@@ -29,7 +30,7 @@ def input_specs(
             dtype = element_type(value.type.tensor_type.elem_type)
             if isinstance(example, TensorSpec):
                 require(example.dtype == dtype, f"the model takes {dtype}, not {example.dtype}")
-            shape = shapes[name] if name in shapes else _fixed(name, declared[name], symbols)
+            shape = shapes[name] if name in shapes else _own(name, declared[name], symbols)
         specs[name] = TensorSpec(shape, dtype)
     return specs
 
@@ -50,16 +51,20 @@ def _bindings(name: str, declared: Dimensions | None, shape: Shape) -> Iterator[
     if declared is None:
         return
     pairs = list(zip(declared, shape, strict=False))
-    fits = len(declared) == len(shape) and all(isinstance(d, str) or d == n for d, n in pairs)
+    fits = len(declared) == len(shape) and all(
+        isinstance(d, str) or provably(d == n) for d, n in pairs
+    )
     require(fits, f"input {name!r} has the shape {declared} in the model, and cannot be {shape}")
     yield from ((d, n) for d, n in pairs if isinstance(d, str) and d.strip("?"))
 
 
-def _fixed(name: str, declared: Dimensions | None, symbols: Mapping[str, int]) -> Shape:
-    sizes = [symbols.get(d, d) if isinstance(d, str) else d for d in declared or ()]
-    example = tuple(size if isinstance(size, int) else 1 for size in sizes)
-    unknown = [size or f"axis {at}" for at, size in enumerate(sizes) if isinstance(size, str)]
-    if declared is not None and not unknown:
-        return example
-    remedy = how_to_give_shape(name, example) if example else how_to_give_shape(name)
-    raise NetkilnError(f"the model leaves {quoted(unknown) if unknown else 'it'} open; {remedy}")
+def _own(name: str, declared: Dimensions | None, symbols: Mapping[str, int]) -> Shape:
+    """A size that the file leaves without a name is named after its input and its axis."""
+    if declared is None:
+        raise NetkilnError(f"the model leaves it open; {how_to_give_shape(name)}")
+    return tuple(
+        symbols.get(size, symbol(size if size.strip("?") else f"{name}_{axis}"))
+        if isinstance(size, str)
+        else size
+        for axis, size in enumerate(declared)
+    )

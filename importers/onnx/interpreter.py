@@ -10,6 +10,7 @@ from typing import TypeAlias
 import onnx
 
 from netkiln.dialect import Value
+from netkiln.importers.branching import depending_on
 from netkiln.importers.onnx import schemas
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors, subgraphs
@@ -115,8 +116,8 @@ class Interpreter:
         return self.b.branch(_look_up(scope, node.input[0]), arm, self._merged)
 
     def _merged(self, condition: Value, then: list[Value], otherwise: list[Value]) -> list[Value]:
-        agree = [x.spec for x in then] == [x.spec for x in otherwise]
-        require(agree, f"it gives {then} or {otherwise}, depending on a tensor's values")
+        agree = list(map(str, then)) == list(map(str, otherwise))
+        require(agree, f"it gives {then} or {otherwise}, {depending_on(condition)}")
         return [self.b.select(condition, *pair) for pair in zip(then, otherwise, strict=True)]
 
 

@@ -26,7 +26,8 @@ _WITHOUT_EFFECT = {"momentum", "seed", "saturate", "round_mode", "stash_type", "
 class OnnxHandler(Handler):
     """Inputs are passed by position and attributes by name, so a parameter can be either.
 
-    An input that is annotated as anything but a `Value` must be known at compile time.
+    An input that is annotated as anything but a `Value` must be known at compile time, though
+    an integer may be in symbols.
     """
 
     widens_halves: bool = True  # only right if float results have the first float input's type
@@ -73,9 +74,9 @@ def _adapted(b: OnnxBuilder, given: Any, annotation: Any) -> Any:
     if DType in choices and isinstance(given, int):
         return element_type(given) if given or NoneType not in choices else None
     if isinstance(given, Value) and Value not in choices:
-        array = b.known(given)
         if Array in choices:
-            return array
-        require(Ints in choices or array.size == 1, f"expected one number, not {given}")
-        return array.ravel().tolist() if Ints in choices else array.item()
+            return b.known(given)
+        numbers = b.known_sizes(given)
+        require(Ints in choices or len(numbers) == 1, f"expected one number, not {given}")
+        return numbers if Ints in choices else numbers[0]
     return given

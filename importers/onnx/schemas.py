@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from netkiln.dialect import Value
 from netkiln.importers.onnx.tensors import CODES, read_tensor
 from netkiln.support import NetkilnError, require
+from netkiln.support.requirements import written
 
 STANDARD_DOMAINS = "", "ai.onnx"
 OLDEST_OPSET = 7  # where broadcasting became NumPy's
@@ -83,7 +84,7 @@ def function_body(
         types = (
             onnx.TypeProto()
             if x is None
-            else onnx.helper.make_tensor_type_proto(CODES[x.dtype], x.shape)
+            else onnx.helper.make_tensor_type_proto(CODES[x.dtype], list(map(written, x.shape)))
             for x in inputs
         )
         encoded = schema.get_context_dependent_function_with_opset_version(

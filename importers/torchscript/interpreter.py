@@ -12,12 +12,14 @@ from netkiln.dialect import Value
 from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import call, has_only_shape_rule, is_known
 from netkiln.importers.aten.tensors import Tensor
+from netkiln.importers.branching import depending_on
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Block, Node
 from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use
-from netkiln.support import NetkilnError, concerning, require
+from netkiln.support import NetkilnError, concerning, is_fixed, is_float, require
 from netkiln.support.limits import unrolled
+from netkiln.support.sizes import Expression
 
 CONTROL_FLOW = "prim::If", "prim::Loop"
 UNINITIALIZED = Unavailable("it reads a variable that has no value")
@@ -115,6 +117,7 @@ class Interpreter:
         is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
         outer, done = self._iterations, 0
         while True:
+            most = most if is_fixed(most) else int(most)
             is_static = isinstance(most, int) and isinstance(goes_on, bool)
             require(is_static, f"{node}: how often it runs depends on a tensor's values")
             if done >= most or not goes_on:
@@ -149,13 +152,18 @@ class Interpreter:
         return results
 
     def _merged(self, node: Node, condition: Value, then: Any, otherwise: Any) -> Any:
-        is_equal = isinstance(then, int | float | str) and repr(then) == repr(otherwise)
+        is_equal = isinstance(then, int | float | str | Expression) and repr(then) == repr(
+            otherwise
+        )
         if is_equal or then is otherwise or UNINITIALIZED in (then, otherwise):
             return otherwise if then is UNINITIALIZED else then
         merge = partial(self._merged, node, condition)
+        are_numbers = all(
+            isinstance(x, int | float | Expression | Number) for x in (then, otherwise)
+        )
         match then, otherwise:
             case Tensor(spec=spec, encoding=encoding), Tensor() if (
-                spec == otherwise.spec and encoding == otherwise.encoding
+                str(spec) == str(otherwise.spec) and encoding == otherwise.encoding
             ):
                 selected = self.b.select(condition, then.value, otherwise.value)
                 return Tensor.possible_view(selected, [then, otherwise], then.encoding)
@@ -167,14 +175,12 @@ class Interpreter:
                 return self._either(
                     then, otherwise, {k: merge(then[k], otherwise[k]) for k in then}
                 )
-            case (int() | float() | Number(), int() | float() | Number()) if result_type(
-                then
-            ) == result_type(otherwise):
-                dtype = then.value.dtype if isinstance(then, Number) else np.dtype(type(then))
+            case _ if are_numbers and result_type(then) == result_type(otherwise):
+                dtype = np.dtype(np.float64) if is_float(own := result_type(then)) else own
                 arms = (converted(self.b, arm, dtype) for arm in (then, otherwise))
-                return Number(self.b.select(condition, *arms))
+                return self.b.number(self.b.select(condition, *arms))
         return Unavailable(
-            f"{node} gives {then!r:.60} or {otherwise!r:.60}, depending on a tensor's values"
+            f"{node} gives {then!r:.60} or {otherwise!r:.60}, {depending_on(condition)}"
         )
 
     def _either(self, then: object, otherwise: object, merged: object) -> object:

@@ -6,21 +6,21 @@ import numpy as np
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.functions import rough_exp
+from netkiln.pipelines.cpu.lone_query import KEYS_AT_ONCE, attend
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.rows import larger
-from netkiln.pipelines.cpu.sharing import pieces
+from netkiln.pipelines.cpu.sharing import pieces, runs
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.attention import Scoring
-from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register, fma, index
 from netkiln.pipelines.emit.summation import summing
-from netkiln.support import Shape
-
-KEYS_AT_ONCE = 128
+from netkiln.support import Shape, possibly
+from netkiln.support.sizes import most
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class AttentionKernel(Kernel):
             sums[features, NR] = sums * rescale + valuesᵀ @ powers  # the microkernel again
         store sums / totals, element by element and so without an epilogue
 
-    Keys and values are broadcast from where they lie, whatever their strides.
+    Keys and values are broadcast from where they lie, whatever their strides. A job with few
+    queries, as in a decoder's step, takes them one by one instead.
     """
 
     heads: Shape
     queries: ChannelBlocks
     mr: int
     scoring: Scoring
+    has_dense_rows: bool  # of queries, keys and values, which `attend` needs
 
     name = "attention"
 
@@ -64,10 +66,34 @@ class AttentionKernel(Kernel):
     ) -> None:
         *head, block = job
         query, keys, values = (x.within(head) for x in (query, keys, values))
-        size, first = self.queries.size, block * self.queries.size
+        first, mask = block * self.queries.size, mask and mask.within(head)
+        count, few = self.queries.channels, self.queries.width - 1
+        left = index(count - first)
+        in_turn = self.has_dense_rows and possibly(count <= few)
+        if in_turn:
+            with when(left <= few):
+                for at in loop(count, start=first):
+                    row = ravel([*head, at], (*self.heads, count))
+                    operands = query.within([at]), keys, values, mask and mask.within([at])
+                    attend(self.scoring, self.queries.width, *operands, output[row].destination)
+        if not in_turn or possibly(count > few):
+            with when(left > few if in_turn else None):
+                self._in_lanes(head, first, query, keys, values, mask, output)
+
+    def _in_lanes(
+        self,
+        head: list[Index],
+        first: Index,
+        query: Buffer,
+        keys: Buffer,
+        values: Buffer,
+        mask: Buffer | None,
+        output: Output,
+    ) -> None:
+        size = self.queries.size
         (depth, length), features = keys.shape, values.shape[1]
         packed, sums = (Buffer.scratch((rows, size), F32) for rows in (depth, features))
-        scores = Buffer.scratch((min(length, KEYS_AT_ONCE), size), F32)
+        scores = Buffer.scratch((min(most(length), KEYS_AT_ONCE), size), F32)
         self._pack(query, first, packed, 0, depth)
         for feature in loop(features):
             for lanes in self._lanes:
@@ -76,9 +102,8 @@ class AttentionKernel(Kernel):
         # The largest score so far starts finite, so that a masked one weighs 0 and not NaN.
         vectors = len(self._lanes)
         state = [self._filled(float(np.finfo(F32).min))] * vectors + [self._filled(0)] * vectors
-        for start, count in pieces(length, KEYS_AT_ONCE, carrying=state):
-            bias = mask and mask.within(head)
-            maxima = self._score(keys, packed, bias, first, start, count, scores, state[:vectors])
+        for start, count in runs(length, KEYS_AT_ONCE, carrying=state):
+            maxima = self._score(keys, packed, mask, first, start, count, scores, state[:vectors])
             rescale = [rough_exp(old - new) for old, new in zip(state, maxima, strict=False)]
             added = [self._filled(0)] * vectors
             for key in loop(count, carrying=added):
@@ -93,7 +118,9 @@ class AttentionKernel(Kernel):
     def _filled(self, number: float) -> Register:
         return Register.constant(number, F32).splat(self.queries.width)
 
-    def _pack(self, matrix: Buffer, first: Index, packed: Buffer, start: Index, count: int) -> None:
+    def _pack(
+        self, matrix: Buffer, first: Index, packed: Buffer, start: Index, count: Index
+    ) -> None:
         """Transposes the block's rows. Past the last query, that one repeats."""
         for lane in loop(self.queries.size):
             row = index(first + lane).minimum(self.queries.channels - 1)
@@ -109,7 +136,7 @@ class AttentionKernel(Kernel):
         mask: Buffer | None,
         first: Index,
         start: Index,
-        count: int,
+        count: Index,
         scores: Buffer,
         maxima: list[Register],
     ) -> list[Register]:
@@ -136,7 +163,7 @@ class AttentionKernel(Kernel):
         self,
         values: Buffer,
         start: Index,
-        count: int,
+        count: Index,
         powers: Buffer,
         rescale: list[Register],
         sums: Buffer,

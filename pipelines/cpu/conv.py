@@ -12,9 +12,10 @@ from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.matmul import ProductKernel
 from netkiln.pipelines.cpu.memory import Buffer, Pointer
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.emit.indexing import unravel
+from netkiln.pipelines.emit.indexing import is_within, unravel
 from netkiln.pipelines.emit.register import Index, Register, index, where
 from netkiln.pipelines.emit.summation import summing, terms_of
+from netkiln.support import provably
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ class ConvKernel(ProductKernel):
     def _runs(self, input: Buffer, corners: Sequence[Sequence[Index]]) -> tuple[Index, Index]:
         """How many contiguous runs of input a line of the window is, and their length in taps."""
         last, is_dense = self.window.axes[-1], input.strides[-2] == input.shape[-1]
-        if not is_dense or self.products > 1 or last.dilation > 1 or last.size > input.shape[-2]:
+        is_wider = provably(last.size > input.shape[-2])
+        if not is_dense or self.products > 1 or last.dilation > 1 or is_wider:
             return last.size, 1
         if not last.before + last.after:
             return 1, last.size
@@ -95,7 +97,3 @@ class ConvKernel(ProductKernel):
         axes = zip(self.window.axes, corner[1:], offsets, input.shape[1:-1], strict=True)
         padded = ((at + by, size) for axis, at, by, size in axes if axis.before + axis.after)
         return functools.reduce(operator.and_, starmap(is_within, padded))
-
-
-def is_within(position: Index, extent: int) -> Register:
-    return (index(position) >= 0) & (index(position) < extent)

@@ -9,6 +9,7 @@ from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
 from netkiln.pipelines.emit.register import Index
+from netkiln.support import maximum, minimum
 
 _CLAIMED_AT_ONCE = 8  # by one of IREE's workers. So only every eighth that is launched has work.
 _MOST_WORKGROUPS = 48
@@ -20,7 +21,7 @@ def define(executable: Executable, symbol: str, architecture: str) -> None:
     """A workgroup is one thread, which takes a run of jobs."""
     kernel, jobs = executable.kernel, math.prod(executable.kernel.jobs)
     work = executable.multiply_adds + _WORK_PER_BYTE * executable.bytes_touched
-    workgroups = min(ceil_div(work, _LEAST_WORK), jobs, _MOST_WORKGROUPS)
+    workgroups = maximum(minimum(ceil_div(work, _LEAST_WORK), jobs, _MOST_WORKGROUPS), 1)
     launched = (workgroups - 1) * _CLAIMED_AT_ONCE + 1
     with executable.defining(symbol, (launched, 1)) as function:
         arguments = executable.arguments(

@@ -12,6 +12,8 @@ from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import Index
 from netkiln.pipelines.emit.summation import BLOCK, summing
+from netkiln.support import possibly
+from netkiln.support.sizes import typical
 
 _CACHED_WEIGHT_BYTES = 64 * 1024
 
@@ -52,12 +54,12 @@ class ProductKernel(Kernel):
         for lanes in tiling.blocks.cases(panel):
             for number, first, height in tiling.tiles(row_block, split):
                 prefetcher = None
-                if weight_bytes > _CACHED_WEIGHT_BYTES:
+                if typical(weight_bytes) > _CACHED_WEIGHT_BYTES:
                     start = weights[product, panel]
                     prefetcher = Prefetcher.over(
                         start, steps, pitch, number, tiling.tiles_per_row_block
                     )
-                for row in range(height if tiling.row_blocks > 1 else 0):
+                for row in range(height if possibly(tiling.row_blocks > 1) else 0):
                     output[rows_before + first + row].prefetch(channel, tiling.nr)
                 tile = Microkernel(self.dot, height, lanes, bias and bias + channel, **of_panel)
                 yield tile, [first + row for row in range(height)], prefetcher

@@ -8,14 +8,23 @@ from dataclasses import dataclass, replace
 
 from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect.bindings import arith, ir, memref, stream, vector
-from netkiln.dialect.types import element_type
+from netkiln.dialect.strides import Strided
+from netkiln.dialect.types import element_type, static_sizes
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import unravel
-from netkiln.pipelines.emit.kernel import entry_block
-from netkiln.pipelines.emit.register import BOOL, Index, Register, index, signless, where
-from netkiln.pipelines.emit.strides import Strided
+from netkiln.pipelines.emit.register import (
+    BOOL,
+    Index,
+    Register,
+    dynamic_sizes,
+    index,
+    signless,
+    where,
+)
 from netkiln.pipelines.emit.summation import summing
-from netkiln.support import DType, Shape, TensorSpec
+from netkiln.pipelines.emit.symbols import entry_block
+from netkiln.support import DType, Shape, TensorSpec, is_fixed, maximum, minimum
+from netkiln.support.sizes import most
 
 SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
 CACHE_LINE = 64
@@ -33,8 +42,12 @@ class Buffer:
 
     @staticmethod
     def bound(binding: ir.Value, storage: TensorSpec, layout: Strided) -> Buffer:
-        flat = ir.MemRefType.get([storage.size], element_type(signless(storage.dtype)))
-        memory = stream.binding_subspan(flat, binding, index(0).handle, [])
+        flat = ir.MemRefType.get(
+            static_sizes([storage.size]), element_type(signless(storage.dtype))
+        )
+        memory = stream.binding_subspan(
+            flat, binding, index(0).handle, dynamic_sizes([storage.size])
+        )
         return Buffer(Pointer(memory, storage.dtype, layout.offset), layout.shape, layout.strides)
 
     @staticmethod
@@ -102,12 +115,19 @@ class Pointer:
         if lanes.used == lanes.width:
             return Register(vector.load(self._vector(lanes.width), *at), self.dtype)
         zeros = Register.constant(0, self.dtype).splat(lanes.width).handle
+        if not is_fixed(lanes.used):
+            return Register(
+                vector.maskedload(zeros.type, *at, lanes.mask.handle, zeros), self.dtype
+            )
         used = vector.load(self._vector(lanes.used), *at)
         order = [min(lane, lanes.used) for lane in range(lanes.width)]
         return Register(vector.shuffle(used, zeros, order), self.dtype)
 
     def store(self, lanes: Lanes, value: Register) -> None:
         at, stored = (self.memory, (self + lanes.offset)._position), value.handle
+        if not is_fixed(lanes.used):
+            vector.maskedstore(*at, lanes.mask.handle, stored)
+            return
         if lanes.used < lanes.width:  # a masked store would take AMD's AVX2 cores 20 cycles
             stored = vector.shuffle(stored, stored, range(lanes.used))
         vector.store(stored, *at)
@@ -138,17 +158,20 @@ class Lanes:
 
     @staticmethod
     def covering(channels: int, width: int) -> list[Lanes]:
-        return [Lanes(at, min(width, channels - at), width) for at in range(0, channels, width)]
+        starts = range(0, most(channels), width)
+        return [Lanes(at, minimum(width, maximum(channels - at, 0)), width) for at in starts]
 
     def whole(self) -> Lanes:
         """For memory that is padded to full vectors."""
         return replace(self, used=self.width)
 
+    @property
+    def mask(self) -> Register:
+        bits = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
+        return Register(vector.create_mask(bits, [index(self.used).handle]), BOOL)
+
     def used_of(self, value: Register, otherwise: float) -> Register:
-        if self.used == self.width:
-            return value
-        mask_type = ir.VectorType.get([self.width], ir.IntegerType.get_signless(1))
-        return where(Register(vector.constant_mask(mask_type, [self.used]), BOOL), value, otherwise)
+        return value if self.used == self.width else where(self.mask, value, otherwise)
 
 
 def vectors(
@@ -158,7 +181,7 @@ def vectors(
     carrying: list[Register] | None = None,
     sums: list[Register] | None = None,
 ) -> Iterator[tuple[Index, Lanes]]:
-    """Loops over a run of channels. A partial last vector gets code of its own."""
+    """Loops over a run of channels. A partial last vector, perhaps empty, gets code of its own."""
     whole, rest = divmod(channels, width)
     for number in summing(whole, sums) if sums else loop(whole, carrying=carrying):
         yield number * width, Lanes.full(width)

@@ -1,16 +1,21 @@
 """The microkernel that all products share."""
 
+import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.emit.register import F32, Index, Register
+from netkiln.pipelines.emit.register import F32, Index, Register, index, where
 from netkiln.pipelines.emit.summation import BLOCK, summing
+from netkiln.support import is_fixed
+from netkiln.support.sizes import most
 
+_SUMS_IN_FLIGHT = 8
 _STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
 
 
@@ -19,21 +24,27 @@ class Prefetcher:
     """Fetches the next panel of weights bit by bit, while the tiles work through this one."""
 
     position: Pointer
-    stride: int
+    stride: int  # from one step to the next
+    lines: int = 1  # of the cache, to fetch in a step
 
     @staticmethod
     def over(panel: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Prefetcher":
-        if tiles == 1:
-            return Prefetcher(panel + _STREAMING_DISTANCE // panel.dtype.itemsize, pitch)
-        stride = ceil_div(pitch, tiles)
-        return Prefetcher(panel + steps * pitch + tile % tiles * (steps * stride), stride)
+        """A lone tile has no time to spare, and only keeps ahead of itself."""
+        stride, itemsize = ceil_div(pitch, tiles), panel.dtype.itemsize
+        ahead = steps * pitch + tile % tiles * (steps * stride)
+        streaming = _STREAMING_DISTANCE // itemsize
+        if is_fixed(tiles):
+            ahead = streaming if tiles == 1 else ahead
+        else:
+            ahead = where(index(tiles).equals(1), streaming, index(ahead))
+        return Prefetcher(panel + ahead, stride, ceil_div(most(stride) * itemsize, CACHE_LINE))
 
     def __add__(self, steps: Index) -> "Prefetcher":
-        return Prefetcher(self.position + steps * self.stride, self.stride)
+        return replace(self, position=self.position + steps * self.stride)
 
     def fetch(self) -> None:
-        for line in range(0, self.stride, CACHE_LINE // self.position.dtype.itemsize):
-            (self.position + line).prefetch()
+        for line in range(self.lines):
+            (self.position + line * self.stride // self.lines).prefetch()
 
 
 class Microkernel:
@@ -95,10 +106,28 @@ class Microkernel:
         kc: int = BLOCK,
     ) -> None:
         """The loop over K, whose steps of weights are `pitch` apart. `most` bounds `steps`."""
-        for step in summing(steps, self.sums, most=most, block=kc):
+
+        def add_step(tile: Microkernel, step: Index) -> None:
             if prefetcher:
                 (prefetcher + step).fetch()
-            self.step([row + step * self._dot.kr for row in inputs], weights + step * pitch)
+            tile.step([row + step * self._dot.kr for row in inputs], weights + step * pitch)
+
+        ways = _SUMS_IN_FLIGHT // len(self.sums) if len(inputs) == 1 else 1
+        if ways < 2 or self._dot.sums != F32:
+            for step in summing(steps, self.sums, most=most, block=kc):
+                add_step(self, step)
+            return
+        # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
+        way, count = Microkernel(self._dot, 1, self._block), len(self.sums)
+        held = self.sums + way.sums * (ways - 1)
+        for turn in summing(steps // ways, held, most=most and most // ways + 1, block=kc):
+            for number, at in enumerate(range(0, len(held), count)):
+                way.sums = held[at : at + count]
+                add_step(way, turn * ways + number)
+                held[at : at + count] = way.sums
+        self.sums[:] = (functools.reduce(operator.add, held[at::count]) for at in range(count))
+        for step in loop(steps, start=steps // ways * ways, carrying=self.sums):
+            add_step(self, step)
 
     def store(self, output: Output, first_row: Index, channel: Index) -> None:
         store_rows(output, first_row, channel, self._block, self.sums)

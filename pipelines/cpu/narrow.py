@@ -76,7 +76,8 @@ class NarrowKernel(Kernel):
             range(axis.size), key=lambda cell: [cell in cells for cells in pixels.cells]
         ):
             alike = list(run)
-            for cell in summing(alike[-1] + 1, tile.sums, start=alike[0], terms=channels):
+            start, stop = pixels.last_taps if pixels.is_at_border else (alike[0], alike[-1] + 1)
+            for cell in summing(stop, tile.sums, start=start, most=len(alike), terms=channels):
                 under_first = origin + axis.input_at(0, cell) * column_stride
                 for channel in range(channels):
                     offsets = (

@@ -15,6 +15,7 @@ from netkiln.pipelines.cpu.functions import combine_lanes
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import I32, Index, Register
+from netkiln.support import minimum
 
 _MOST_DOUBLINGS = 4  # from the largest input of any window to that of the patch
 _HUGE = int(np.float32(2**64).view(I32))  # beyond it, the transformed products might overflow
@@ -27,7 +28,7 @@ class PatchPeaks:
     def __init__(
         self, y_axis: Transform, x_axis: Transform, width: int, image_columns: int
     ) -> None:
-        self._fewest_columns = 2 if min(x_axis.taps, image_columns) > 1 else 1
+        self._fewest_columns = minimum(x_axis.taps, image_columns, 2)
         self._y_axis, self._x_axis, self._lanes = y_axis, x_axis, Lanes.full(width)
         self._zeros = Register.constant(0, I32).splat(width)
         self._of_windows = Buffer.scratch((y_axis.tile, x_axis.patch, width), I32)

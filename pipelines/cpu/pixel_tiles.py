@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from netkiln.dialect import Window
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer
-from netkiln.pipelines.emit.control_flow import loop
-from netkiln.pipelines.emit.indexing import ceil_div, unravel
-from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.pipelines.cpu.sharing import cover
+from netkiln.pipelines.emit.control_flow import loop, when
+from netkiln.pipelines.emit.indexing import ceil_div, is_within, unravel
+from netkiln.pipelines.emit.register import Index, Register, index, where
 from netkiln.pipelines.emit.summation import summing
+from netkiln.support import is_fixed, minimum
+
+_SHORT_TILE = 4
 
 
 @dataclass(frozen=True)
@@ -27,24 +31,18 @@ class PixelTile:
     column: Index
     first_row: Index  # of the output
     cells: list[list[int]]  # for each output, its cells along the last axis that are not padding
+    is_at_border: bool = False  # a lone pixel, of whose cells only a run knows which are padding
 
     @property
     def leading_taps(self) -> list[tuple[Index, Index]]:
         """For each leading axis, the range of the window's cells that are not padding."""
-        ranges: list[tuple[Index, Index]] = []
-        for axis, at, extent in zip(
-            self.window.axes[:-1], self.line[1:], self.input.shape[1:-2], strict=True
-        ):
-            first = index(axis.input_at(at, 0))
-            start, stop = (
-                ((edge - first).maximum(0) + axis.dilation - 1) // axis.dilation
-                for edge in (0, extent)
-            )
-            padded = axis.before or axis.after
-            ranges.append(
-                (start.minimum(axis.size), stop.minimum(axis.size)) if padded else (0, axis.size)
-            )
-        return ranges
+        axes = self.window.axes[:-1]
+        return list(map(_cells_inside, axes, self.line[1:], self.input.shape[1:-2]))
+
+    @property
+    def last_taps(self) -> tuple[Index, Index]:
+        """Likewise along the last axis, for a tile at the border."""
+        return _cells_inside(self.window.axes[-1], self.column, self.input.shape[-2])
 
     def taps(self, totals: list[Register], *, terms: int) -> Iterator[list[Index]]:
         """Loops over the window's leading axes. `terms` are a cell's, or 0 if nothing is summed."""
@@ -68,29 +66,69 @@ class PixelTile:
         return self.input[batch, *subscripts, self.column * last.stride, channel]
 
     def inputs(
-        self, tap: Sequence[Index], channel: Index, lanes: Lanes
+        self, tap: Sequence[Index], channel: Index, lanes: Lanes, padding: float = 0
     ) -> Iterator[tuple[Register, list[tuple[int, int]]]]:
         """Each input in one row of the window, with the outputs and cells that read it."""
         last, origin = self.window.axes[-1], self.origin(tap, channel)
         uses = sorted(
-            (last.input_at(output, cell), output, cell)
+            (last.input_at(output, cell) + last.before, output, cell)
             for output, cells in enumerate(self.cells)
             for cell in cells
         )
         for offset, readers in itertools.groupby(uses, key=lambda use: use[0]):
-            x = (origin + offset * self.input.strides[-2]).load(lanes)
-            yield x, [(output, cell) for _, output, cell in readers]
+            offset -= last.before
+            at = origin + offset * self.input.strides[-2]
+            if self.is_at_border:
+                held = [Register.constant(padding, at.dtype).splat(lanes.width)]
+                with when(
+                    is_within(self.column * last.stride + offset, self.input.shape[-2]),
+                    carrying=held,
+                ):
+                    held[0] = at.load(lanes)
+            yield (
+                held[0] if self.is_at_border else at.load(lanes),
+                [(output, cell) for _, output, cell in readers],
+            )
 
 
 def pixel_tiles(window: Window, input: Buffer, line: Index, longest: int) -> Iterator[PixelTile]:
     """Tiles that meet the border get code of their own, and the rest share a loop."""
     *leading, columns = window.output_shape(input.shape[1:-1])
     axis, position = window.axes[-1], unravel(line, (input.shape[0], *leading))
+    if not is_fixed(input.shape[-2], axis.before, axis.after):
+        for column, length, is_at_border in _any_tiles(axis, input.shape[-2], longest):
+            cells = [list(range(axis.size))] * length
+            yield PixelTile(
+                window, input, position, column, line * columns + column, cells, is_at_border
+            )
+        return
     length = ceil_div(columns, ceil_div(columns, longest))
     for start, stop, cells in _alike_tiles(axis, input.shape[-2], length):
         for number in loop(stop, start=start):
             column = number * length
             yield PixelTile(window, input, position, column, line * columns + column, cells)
+
+
+def _cells_inside(axis: WindowAxis, position: Index, extent: int) -> tuple[Index, Index]:
+    if not (axis.before or axis.after):
+        return 0, axis.size
+    first = index(axis.input_at(position, 0))
+    start, stop = (
+        ((edge - first).maximum(0) + axis.dilation - 1) // axis.dilation for edge in (0, extent)
+    )
+    return start.minimum(axis.size), stop.minimum(axis.size)
+
+
+def _any_tiles(axis: WindowAxis, extent: int, longest: int) -> Iterator[tuple[Index, int, bool]]:
+    """For a line whose length is in symbols. Pixels near its ends go one by one."""
+    columns, lengths = axis.positions(extent), sorted({longest, min(longest, _SHORT_TILE)})[::-1]
+    start = minimum(ceil_div(axis.before, axis.stride), columns)
+    inner = index(axis._replace(after=0).positions(extent) - start)
+    inner = where(inner >= lengths[-1], inner, 0)
+    for column, length in cover(start, inner + start, lengths):
+        yield column, length, False
+    for number in loop(columns - inner):
+        yield where(index(number) < start, index(number), inner + number), 1, True
 
 
 def _alike_tiles(

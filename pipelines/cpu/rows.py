@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 
 from netkiln.pipelines.cpu.functions import combine_lanes, exp
-from netkiln.pipelines.cpu.memory import Buffer, vectors
+from netkiln.pipelines.cpu.memory import SCRATCH_BYTES, Buffer, Lanes, vectors
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register, fma, where
 from netkiln.pipelines.formulas.singles import inverse_deviation
+from netkiln.support import provably
+from netkiln.support.sizes import most
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class SoftmaxKernel(RowKernel):
     """The three-pass softmax.
 
     peak = max(x)
-    powers = exp(x - peak), kept in scratch memory;  total = sum(powers)
+    powers = exp(x - peak), kept in scratch memory if they are sure to fit;  total = sum(powers)
     store epilogue(powers / total)
     """
 
@@ -84,7 +86,8 @@ class SoftmaxKernel(RowKernel):
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
         largest, total, destination = self.filled(-math.inf), self.filled(0), output[row]
-        powers = Buffer.scratch((self.channels + self.width,), F32)
+        fits = provably(self.channels <= SCRATCH_BYTES // 4)
+        powers = Buffer.scratch((most(self.channels) + self.width,), F32) if fits else None
         for channel, lanes in vectors(self.channels, self.width, carrying=largest):
             largest[0] = larger(
                 largest[0], lanes.used_of(input[row, channel].load(lanes), -math.inf)
@@ -92,11 +95,29 @@ class SoftmaxKernel(RowKernel):
         peak = combine_lanes("maximumf", largest[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width, sums=total):
             power = exp(input[row, channel].load(lanes) - peak)
-            powers[channel].store(lanes.whole(), power)
+            if powers:
+                powers[channel].store(lanes.whole(), power)
             total[0] += lanes.used_of(power, 0)
         scale = total[0].like(1) / combine_lanes("add", total[0]).splat(self.width)
         for channel, lanes in vectors(self.channels, self.width):
-            destination.store(channel, lanes, powers[channel].load(lanes.whole()) * scale)
+            if powers:
+                power = powers[channel].load(lanes.whole())
+            else:
+                power = exp(input[row, channel].load(lanes) - peak)
+            destination.store(channel, lanes, power * scale)
+
+
+@dataclass(frozen=True)
+class RowSumKernel(RowKernel):
+    """store epilogue(sum(x)), as a row of one element"""
+
+    name = "row_sum"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        total = self.filled(0)
+        for channel, lanes in vectors(self.channels, self.width, sums=total):
+            total[0] += input[row, channel].load(lanes)
+        output[row].store(0, Lanes.full(1), combine_lanes("add", total[0]).splat(1))
 
 
 def larger(known: Register, new: Register) -> Register:

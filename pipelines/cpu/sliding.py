@@ -16,7 +16,7 @@ from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, I32, Index, Register, combine, fma, index
-from netkiln.support import DType, Shape
+from netkiln.support import DType, Shape, minimum
 
 PIXELS_PER_TILE = 10
 _LEAST_JOBS = 32
@@ -38,7 +38,7 @@ class SlidingKernel(Kernel):
     @property
     def jobs(self) -> Grid:
         lines, channels = math.prod(self.result_shape[:-2]), self.result_shape[-1]
-        return lines, min(ceil_div(_LEAST_JOBS, lines), ceil_div(channels, _CHANNELS_PER_JOB))
+        return lines, minimum(ceil_div(_LEAST_JOBS, lines), ceil_div(channels, _CHANNELS_PER_JOB))
 
     def pixel_tiles(
         self, input: Buffer, line: Index, part: Index
@@ -103,11 +103,11 @@ class PoolKernel(SlidingKernel):
         return f"{'mean' if self.mean else self.reduction}_pool"
 
     def emit(self, line: Index, part: Index, *, input: Buffer, output: Output) -> None:
-        neutral = Register.constant(identity(self.reduction, self.dtype), self.dtype)
+        neutral = identity(self.reduction, self.dtype)
         for pixels, channel, lanes in self.pixel_tiles(input, line, part):
-            totals = [neutral.splat(self.width)] * len(pixels.cells)
+            totals = [Register.constant(neutral, self.dtype).splat(self.width)] * len(pixels.cells)
             for tap in pixels.taps(totals, terms=int(self.reduction == "sum")):
-                for x, readers in pixels.inputs(tap, channel, lanes):
+                for x, readers in pixels.inputs(tap, channel, lanes, neutral):
                     for column, _ in readers:
                         totals[column] = combine(self.reduction, totals[column], x)
             if self.mean:
@@ -116,7 +116,10 @@ class PoolKernel(SlidingKernel):
 
     def _means(self, pixels: PixelTile, sums: list[Register]) -> list[Register]:
         rows = index(1)
-        for start, stop in pixels.leading_taps:
+        for start, stop in pixels.leading_taps + (
+            [pixels.last_taps] if pixels.is_at_border else []
+        ):
             rows *= stop - start
-        counts = ((rows * len(cells)).convert(I32).convert(F32) for cells in pixels.cells)
+        widths = [1] if pixels.is_at_border else map(len, pixels.cells)
+        counts = ((rows * n).convert(I32).convert(F32) for n in widths)
         return [total / count.splat(self.width) for total, count in zip(sums, counts, strict=True)]

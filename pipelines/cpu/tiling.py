@@ -7,12 +7,14 @@ from typing import NamedTuple, Self
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Lanes
-from netkiln.pipelines.cpu.sharing import share
+from netkiln.pipelines.cpu.sharing import cover, heights_up_to, share
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid
-from netkiln.pipelines.emit.register import Index, index
+from netkiln.pipelines.emit.register import Index, index, where
 from netkiln.pipelines.targets import VectorUnit
+from netkiln.support import is_fixed, maximum, minimum, possibly
+from netkiln.support.sizes import typical
 
 _MOST_MR = 8  # each row's address takes a general register
 MOST_VECTORS = 8
@@ -20,6 +22,7 @@ _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
 _ROW_BLOCK_BYTES = 256 * 1024  # to stay in L2 while every panel of weights passes over them
 _PANEL_BYTES = 384 * 1024  # to stay in L2 beside the next panel, which is prefetched
 _LEAST_JOBS = 256
+_ANY_ROWS = 840  # which stand for a symbol, since every MR divides them
 _MOST_REPEATED_ROWS = 0.01
 _SHARED_LINE_COST = 1.03  # of blocks that each write a part of a cache line
 
@@ -49,7 +52,7 @@ class ChannelBlocks:
         with when(index(block) < whole):
             yield Lanes.covering(self.size, self.width)
         with when(index(block) >= whole):
-            yield Lanes.covering(rest, self.width)
+            yield Lanes.covering(minimum(rest, self.size), self.width)
 
 
 class TileShape(NamedTuple):
@@ -60,8 +63,8 @@ class TileShape(NamedTuple):
 
 def widest_cached_panel(rows: int, bytes_per_vector: int) -> int:
     """In vectors. Weights that one tile reads, or that cannot stay anyway, are better wide."""
-    vectors = ceil_div(_PANEL_BYTES, bytes_per_vector)
-    return vectors if rows > _MOST_MR and vectors > 1 else MOST_VECTORS
+    vectors = ceil_div(_PANEL_BYTES, typical(bytes_per_vector))
+    return vectors if possibly(rows > _MOST_MR) and vectors > 1 else MOST_VECTORS
 
 
 @cache
@@ -72,6 +75,7 @@ def best_tile(
     dot: Dot,
     widths: Sequence[int] = range(1, MOST_VECTORS + 1),
 ) -> TileShape:
+    rows, channels = rows if is_fixed(rows) else _ANY_ROWS, typical(channels)
     heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_MR + 1)}
     return min(
         TileShape(_cost(rows, channels, unit.lanes, height, width), height, width)
@@ -123,15 +127,14 @@ class Tiling:
         weight_bytes: int,
         batches: int,
     ) -> Self:
-        most_splits = max(1, ceil_div(rows, mr) // (1 + _repeats_rows(rows, mr)))
-        row_blocks = min(
-            ceil_div(input_bytes + 4 * rows * blocks.channels, _ROW_BLOCK_BYTES), most_splits
-        )
-        if row_blocks * weight_bytes > 2 * blocks.count * input_bytes:  # reread the input instead
-            row_blocks = 1
-        splits = min(
-            ceil_div(_LEAST_JOBS, batches * row_blocks * blocks.count), most_splits // row_blocks
-        )
+        tiles = _tile_count(rows, mr)
+        most_splits = maximum(1, tiles // (1 + _repeats_rows(rows, mr)))
+        wanted = ceil_div(input_bytes + 4 * rows * blocks.channels, _ROW_BLOCK_BYTES)
+        row_blocks = minimum(maximum(wanted, 1), most_splits)
+        if typical(row_blocks * weight_bytes) > 2 * typical(blocks.count * input_bytes):
+            row_blocks = 1  # reread the input instead
+        wanted = ceil_div(_LEAST_JOBS, batches * row_blocks * blocks.count)
+        splits = minimum(wanted, most_splits // row_blocks, tiles)
         return cls(rows, mr, blocks, row_blocks, splits)
 
     @property
@@ -144,17 +147,22 @@ class Tiling:
 
     @property
     def count(self) -> int:
-        return ceil_div(self.rows, self.mr)
+        return _tile_count(self.rows, self.mr)
 
     @property
     def tiles_per_row_block(self) -> int:
-        return max(1, self.count // self.row_blocks)
+        return maximum(1, ceil_div(self.rows, self.mr) // self.row_blocks)
 
     def tiles(self, row_block: Index, split: Index) -> Iterator[tuple[Index, Index, int]]:
         """Loops over a job's tiles, giving each one's number, first row and height."""
         start, stop = share(
             row_block * self.splits + split, self.row_blocks * self.splits, self.count
         )
+        if not is_fixed(self.rows):
+            end = where(index(stop) < self.count, index(stop * self.mr), self.rows)
+            for first, height in cover(start * self.mr, end, heights_up_to(self.mr)):
+                yield first // self.mr, first, height
+            return
         height, short = self.mr, -self.rows % self.mr
         if not short or _repeats_rows(self.rows, height):
             for tile in loop(stop, start=start):
@@ -168,9 +176,14 @@ class Tiling:
             yield tile, tile * (height - 1) + tall, height - 1
 
 
+def _tile_count(rows: int, mr: int) -> int:
+    """With rows in symbols, the last whole tile's job also takes those that remain."""
+    return ceil_div(rows, mr) if is_fixed(rows) else maximum(rows // mr, minimum(rows, 1))
+
+
 def _repeats_rows(rows: int, mr: int) -> bool:
     """Whether the last tile moves back over its neighbour, which must then be in the same job.
 
     Otherwise some tiles are a row shorter, and that doubles the code.
     """
-    return 0 < -rows % mr <= rows * _MOST_REPEATED_ROWS
+    return is_fixed(rows) and 0 < -rows % mr <= rows * _MOST_REPEATED_ROWS

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netkiln.pipelines.cpu.conv import is_within
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer, vectors
@@ -20,11 +19,11 @@ from netkiln.pipelines.cpu.outliers import PatchPeaks
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.control_flow import loop, when
-from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
+from netkiln.pipelines.emit.indexing import ceil_div, is_within, ravel, unravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, I16, Index, Register, fma, index, where
 from netkiln.pipelines.emit.summation import summing, terms_of
-from netkiln.support import Array, Kind, Shape
+from netkiln.support import Array, Kind, Shape, possibly
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
 INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
@@ -247,7 +246,7 @@ class OutputKernel(TransformKernel):
     ) -> None:
         x_axis, width = self.winograd.x_axis, self.winograd.images[2]
         for x, value in enumerate(values):
-            may_overhang = 0 < width % x_axis.tile <= x
+            may_overhang = x > 0 and possibly((width - 1) % x_axis.tile < x)
             with when(index(left) < width - x) if may_overhang else nullcontext():
                 output[pixel + x].store(channel, lanes, value)
 

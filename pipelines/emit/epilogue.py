@@ -73,6 +73,8 @@ class Epilogue:
                 return Apply((op.mnemonic, *attributes), earlier, formula_of(op))
             if value.size == 1 and value.constant is not None:
                 return Literal(number := value.constant.item(), value.dtype, repr(number))
+            if value.size == 1 and value.is_symbolic and value.as_sizes:
+                return Literal(size := value.as_sizes[0], value.dtype, str(size))
             operands.append(value)
             return Read(len(operands) - 1)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netkiln.pipelines.emit.register import Index
+from netkiln.pipelines.emit.register import Index, Register, index
 from netkiln.support import Shape
 
 
@@ -23,3 +23,7 @@ def unravel(offset: Index, shape: Shape) -> list[Index]:
         subscripts.append(0 if size == 1 else offset % size)
         offset //= size
     return [0 if shape[0] == 1 else offset, *reversed(subscripts)]
+
+
+def is_within(position: Index, extent: int) -> Register:
+    return (index(position) >= 0) & (index(position) < extent)

@@ -4,13 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from netkiln.dialect.attributes import symbolic_sizes
 from netkiln.dialect.bindings import builtin, func, ir, stream
+from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.register import Register, index
-from netkiln.pipelines.emit.strides import Strided
+from netkiln.pipelines.emit.symbols import resolve_symbols
 from netkiln.support import TensorSpec
+from netkiln.support.sizes import symbols_in
 
 B = TypeVar("B")
 Grid: TypeAlias = tuple[int, ...]
@@ -54,25 +58,36 @@ class Executable:
         for_epilogues = (binding for _, epilogue in self.epilogues for binding in epilogue.operands)
         return [*dict(self.operands).values(), *for_epilogues, self.result]
 
+    @cached_property
+    def symbols(self) -> list[str]:
+        return symbols_in(*symbolic_sizes(self))
+
     @property
     def bytes_touched(self) -> int:
         return sum(spec.dtype.itemsize * layout.elements for spec, layout in self.bindings)
 
     @contextmanager
     def defining(self, symbol: str, workgroups: tuple[int, int]) -> Iterator[func.FuncOp]:
-        """Declares the executable, and directs what is emitted into its function."""
+        """Declares the executable, and directs what is emitted into its function.
+
+        Before its result's buffer it takes the `symbols`, which are also its workload.
+        """
         bindings = [ir.Type.parse("!stream.binding")] * len(self.bindings)
+        indices = [ir.IndexType.get()] * len(self.symbols)
         executable = stream.ExecutableOp(symbol, sym_visibility="private")
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             export = stream.ExecutableExportOp(symbol, symbol)
-            with ir.InsertionPoint(export.regions[0].blocks.append()):
+            with ir.InsertionPoint(counting := export.regions[0].blocks.append(*indices)):
                 stream.ReturnOp([index(count).handle for count in (*workgroups, 1)])
             with ir.InsertionPoint(builtin.ModuleOp().body):
-                function = func.FuncOp(symbol, (bindings, []))
+                function = func.FuncOp(symbol, ([*bindings[:-1], *indices, bindings[-1]], []))
             stream.ExecutableEndOp()
-        with ir.InsertionPoint(function.add_entry_block()):
+        with ir.InsertionPoint(body := function.add_entry_block()):
             yield function
             func.return_([])
+        for block in counting, body:
+            sizes = (argument for argument in block.arguments if argument.type in indices)
+            resolve_symbols(block, dict(zip(self.symbols, sizes, strict=True)))
 
     def arguments(
         self,
@@ -81,7 +96,8 @@ class Executable:
         output: Callable[[Epilogue, Sequence[B], B], object],
     ) -> dict[str, object]:
         """What `Kernel.emit` takes by name, in a back end's own types."""
-        pairs = zip(function.arguments, self.bindings, strict=True)
+        buffers = (x for x in function.arguments if not isinstance(x.type, ir.IndexType))
+        pairs = zip(buffers, self.bindings, strict=True)
         *read, result = (buffer(argument, *binding) for argument, binding in pairs)
         named: dict[str, object] = {name: read.pop(0) for name, _ in self.operands}
         for name, (epilogue, operands) in self.epilogues:
@@ -91,11 +107,3 @@ class Executable:
 
 def workgroup_id(axis: int) -> Register:
     return Register(stream.DispatchWorkgroupIDOp(axis).result)
-
-
-def entry_block() -> ir.Block:
-    """Of the kernel that is being emitted."""
-    block = ir.InsertionPoint.current.block
-    while block.owner.operation.name != "func.func":
-        block = block.owner.operation.block
-    return block

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from netkiln.dialect.bindings import arith, ir, math, vector
 from netkiln.dialect.types import element_type
-from netkiln.support import DType, Kind, bits_of, is_float, kind_of
+from netkiln.pipelines.emit.symbols import computed_size
+from netkiln.support import DType, Kind, bits_of, is_fixed, is_float, kind_of
 from netkiln.support.dtypes import DTYPES, signed_dtype
+from netkiln.support.sizes import least, most
 
 BOOL, I16, I32, I64 = (DTYPES[name] for name in ("i1", "i16", "i32", "i64"))
 F32, F64 = DTYPES["f32"], DTYPES["f64"]
@@ -32,11 +34,24 @@ class Register:
 
     @staticmethod
     def constant(number: Any, dtype: DType | None = None) -> Register:
+        if not is_fixed(number):
+            return Register._of_size(number, dtype)
         if dtype is None:
             return Register(arith.constant(ir.IndexType.get(), int(number)))
         with np.errstate(over="ignore"):
             bits = np.array(number, dtype).view(signless(dtype)).item()
         return Register(arith.constant(element_type(signless(dtype)), bits), dtype)
+
+    @staticmethod
+    def _of_size(size: int, dtype: DType | None) -> Register:
+        """Goes through 32 bits where it can, since a GPU may have no wider integers."""
+        position = Register(computed_size(size))
+        is_narrow = max(-least(size), most(size)) <= np.iinfo(I32).max
+        return (
+            position
+            if dtype is None
+            else position.convert(I32 if is_narrow else I64).convert(dtype)
+        )
 
     def splat(self, lanes: int) -> Register:
         lanes_type = ir.VectorType.get([lanes], self.handle.type)
@@ -201,6 +216,10 @@ Index: TypeAlias = Register | int
 
 def index(position: Index) -> Register:
     return position if isinstance(position, Register) else Register.constant(position)
+
+
+def dynamic_sizes(sizes: Iterable[int]) -> list[ir.Value]:
+    return [index(size).handle for size in sizes if not is_fixed(size)]
 
 
 def where(condition: Register, chosen: Number, otherwise: Number) -> Register:

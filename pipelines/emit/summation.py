@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import Index, Register, index
-from netkiln.support import Kind
+from netkiln.support import Kind, is_fixed, sizes
 
 BLOCK = 256
 
@@ -35,8 +35,9 @@ def summing(
     which are carried and not summed.
     """
     if most is None:
-        assert isinstance(start, int) and isinstance(stop, int)
+        assert not isinstance(start, Register) and not isinstance(stop, Register)
         most = stop - start
+    most, terms = most if is_fixed(most) else at_most(most), at_most(terms)
     if most * terms <= block or most == 1 or sums[0].kind is not Kind.FLOAT:
         yield from loop(stop, start=start, carrying=sums)
         return
@@ -57,6 +58,12 @@ def summing(
     sums[:] = totals
 
 
+def at_most(steps: int) -> int:
+    """For a number in symbols, one that takes three levels. The outermost takes any excess."""
+    return min(sizes.most(steps), BLOCK**3)
+
+
 def terms_of(steps: int) -> int:
     """How many terms a `summing` of so many steps adds to the sums that it is given."""
+    steps = at_most(steps)
     return steps if steps <= BLOCK else min(math.ceil(steps / BLOCK), BLOCK)

@@ -9,13 +9,16 @@ from typing import ClassVar, Self
 from netkiln.artifact.notes import KernelNote
 from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.bindings import flow, ir
+from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue, Formula
 from netkiln.pipelines.emit.kernel import Binding, BoundEpilogue, Executable, Kernel
-from netkiln.pipelines.emit.strides import Strided, View, views_of
+from netkiln.pipelines.emit.register import dynamic_sizes, index
+from netkiln.pipelines.emit.views import View, views_of
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
-from netkiln.support import Shape, TensorSpec
+from netkiln.support import Array, Shape, TensorSpec, is_fixed
+from netkiln.support.sizes import symbol
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class BackEnd(Builder, ABC):
         self.nodes: list[str] = []  # of the model, for which the next dispatches work
         self._program = program
         self._symbols: dict[Executable, str] = {}
+        self.packings: dict[ir.Value, tuple[Array, int]] = {}
         self._successors: dict[ir.Value, Value] = {}
 
     @abstractmethod
@@ -60,12 +64,25 @@ class BackEnd(Builder, ABC):
     def has_kernel(self, op: Op) -> bool:
         return self.selection.call_for(self, op) is not None
 
+    def runs_whole(self, operation: ir.OpView) -> bool:
+        """Whether it is a loop that is one kernel."""
+        op = self.read(operation) if operation.name == ops.Loop.mnemonic else None
+        return self.selection.call_for_loop(self, op) is not None
+
     def with_epilogue(
         self, place: Destination, end: Value, anchor: Value | None, fused: Container[ir.Value]
     ) -> Destination:
         """`place`, reached through the `fused` values that lead from `anchor` to `end`."""
         epilogue, operands = Epilogue.leading_to(end, anchor, fused, self.formula_of)
         return replace(place, epilogue=epilogue, epilogue_operands=operands)
+
+    def shared_with_lookups(self, matrix: Value, packed: View, columns: int) -> View:
+        """Notes that a matrix is packed as [panel, row, column], so that look-ups can read that."""
+        is_table = any(use.owner.name == ops.Gather.mnemonic for use in matrix.handle.uses)
+        if not is_table or matrix.rank != 2 or (contents := packed.storage.constant) is None:
+            return packed
+        self.packings[matrix.handle] = contents.ravel(), columns
+        return View(self.constant(contents.ravel()), packed.layout)
 
     def view(self, value: Value, shape: Shape | None = None, *, by_element: bool = False) -> View:
         """The value under a shape, with as few ops left to run before it as can be."""
@@ -115,7 +132,7 @@ class BackEnd(Builder, ABC):
         )
         views = itertools.chain(named.values(), *read.values())
         arguments = [self._latest(view.storage) for view in views]
-        return self._call(self._symbol_of(executable), arguments, destination)
+        return self._call(executable, arguments, destination)
 
     def _rows_of(self, operand: Value, shape: Shape) -> View:
         storage, layout = self.view(operand, operand.shape or (1,) * len(shape))
@@ -130,26 +147,30 @@ class BackEnd(Builder, ABC):
     def _symbol_of(self, executable: Executable) -> str:
         notes = self._program.kernels
         if executable not in self._symbols:
-            symbol = self._symbols[executable] = f"{executable.kernel.name}_{len(self._symbols)}"
-            notes[symbol] = KernelNote([], executable.multiply_adds, executable.bytes_touched)
+            name = self._symbols[executable] = f"{executable.kernel.name}_{len(self._symbols)}"
+            counts = executable.multiply_adds, executable.bytes_touched
+            notes[name] = KernelNote([], *(n if is_fixed(n) else 0 for n in counts))
             with ir.InsertionPoint.at_block_begin(self._program.module.body):
-                self.define(executable, symbol)
+                self.define(executable, name)
         nodes = notes[self._symbols[executable]].nodes
         nodes[:] = dict.fromkeys([*nodes, *self.nodes])
         return self._symbols[executable]
 
-    def _call(self, symbol: str, arguments: list[Value], destination: Destination) -> Value:
-        earlier = destination.partly_written
-        handles = [unwrap(x) for x in (arguments if earlier is None else [*arguments, earlier])]
-        tied = ir.IntegerAttr.get(ir.IndexType.get(), -1 if earlier is None else len(arguments))
+    def _call(
+        self, executable: Executable, arguments: list[Value], destination: Destination
+    ) -> Value:
+        earlier, name = destination.partly_written, self._symbol_of(executable)
+        sizes = [index(symbol(each)).handle for each in executable.symbols]
+        tied = [] if earlier is None else [earlier]
+        position = len(arguments) + len(sizes) if tied else -1
         call = flow.DispatchOp(
             [signless_type(destination.storage)],
-            [],
-            ir.ArrayAttr.get([ir.SymbolRefAttr.get([symbol] * 2)]),
-            handles,
-            [],
-            [],
-            tied_operands=ir.ArrayAttr.get([tied]),
+            sizes,
+            ir.ArrayAttr.get([ir.SymbolRefAttr.get([name] * 2)]),
+            [*map(unwrap, arguments), *sizes, *map(unwrap, tied)],
+            dynamic_sizes(size for x in (*arguments, *tied) for size in x.shape),
+            dynamic_sizes(destination.storage.shape),
+            tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), position)]),
         )
         if destination.at_load:
             call.attributes[AT_LOAD] = ir.UnitAttr.get()

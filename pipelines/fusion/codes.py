@@ -21,10 +21,10 @@ def in_whole_steps(
 ) -> Quantized:
     """The op on other operands, whose channels are padded for an instruction of `depth` terms."""
     groups = op.groups if isinstance(op, ops.QuantizedConv) else 1
-    grouped = b.reshape(input, (*input.shape[:-1], groups, -1))
+    grouped = b.reshape(input, (*input.shape[:-1], groups, input.shape[-1] // groups))
     padded = b.pad_axis(grouped, -1, 0, -grouped.shape[-1] % depth, zero)
     operands = (
-        b.reshape(padded, (*input.shape[:-1], -1)),
+        b.reshape(padded, (*input.shape[:-1], groups * padded.shape[-1])),
         b.pad_axis(weights, -2, 0, -weights.shape[-2] % depth),
     )
     return op.replace(**dict(zip(op.operands, operands, strict=True)), input_zero_point=zero)

@@ -1,14 +1,19 @@
 """Replaces each group by calls of kernels. What is in no group is left for linalg."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from netkiln.dialect import Op, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.layout import inverse
 from netkiln.dialect.locations import source_name, source_node
+from netkiln.dialect.strides import Strided
+from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
+from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.placement import Concatenations
+from netkiln.pipelines.fusion.tables import read_packed_tables
 from netkiln.support import NetkilnError, concerning
 
 
@@ -16,21 +21,42 @@ def emit_kernels(program: Program, b: BackEnd) -> None:
     with program.editing():
         for function in program.functions:
             _emit_function(b, function)
+            read_packed_tables(b, function)
     program.erase_dead_code()
 
 
 def _emit_function(b: BackEnd, function: func.FuncOp) -> None:
     """Erases nothing, so that the handles in the plan of concatenations stay valid."""
     joins = Concatenations(b, function)
-    for operation in [op for op in operations(function) if joins.is_from_kernels(op)]:
-        result, members = Value(operation.result, b), [*operations(operation), operation]
-        with ir.InsertionPoint(operation), operation.location, concerning(source_node(operation)):
-            b.nodes = list(filter(None, map(source_name, members)))
-            if isinstance(group := result.producer, ops.Group):
-                joins.written(result.handle, _call(b, group, joins.destination(result.handle)))
-            else:
-                joins.copy_parts(result.handle)
-            result.handle.replace_all_uses_with(joins.read(result.handle).handle)
+    for operation in list(operations(function)):
+        is_written = operation.name == ops.Insert.mnemonic and _is_stored(operation.result)
+        if is_written or b.runs_whole(operation) or joins.is_from_kernels(operation):
+            with (
+                ir.InsertionPoint(operation),
+                operation.location,
+                concerning(source_node(operation)),
+            ):
+                b.nodes = list(filter(None, map(source_name, [*operations(operation), operation])))
+                for old, new in zip(operation.results, _emit(b, joins, operation), strict=True):
+                    old.replace_all_uses_with(b.reshape(new, spec_of(old.type).shape).handle)
+
+
+def _is_stored(value: ir.Value) -> bool:
+    return spec_of(value.type).dtype in STORED_DTYPES
+
+
+def _emit(b: BackEnd, joins: Concatenations, operation: ir.OpView) -> Sequence[Value]:
+    match op := b.read(operation):
+        case ops.Loop() if call := b.selection.call_for_loop(b, op):
+            return call(b, op)
+        case ops.Insert(target, update):
+            place = Destination(target.spec, Strided.dense(target.shape).sliced(op.place), target)
+            return [b.selection.call_map(b, b.with_epilogue(place, update, None, fused=()))]
+        case ops.Group():
+            joins.written(operation.result, _call(b, op, joins.destination(operation.result)))
+        case _:
+            joins.copy_parts(operation.result)
+    return [joins.read(operation.result)]
 
 
 def _call(b: BackEnd, group: ops.Group, destination: Destination) -> Value:

@@ -12,9 +12,9 @@ import numpy as np
 from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.types import spec_of
-from netkiln.dialect.walking import in_dataflow_order, is_beside, is_kiln, terminator_of
+from netkiln.dialect.walking import in_dataflow_order, is_beside, is_kiln, operations, terminator_of
 from netkiln.pipelines.fusion.back_end import BackEnd
-from netkiln.support import bits_of
+from netkiln.support import bits_of, provably
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_EPILOGUE = 16
@@ -54,7 +54,12 @@ class _Group(NamedTuple):
 class _Grouping:
     def __init__(self, b: BackEnd, function: func.FuncOp) -> None:
         self._b = b
-        loose = (op for op in in_dataflow_order(function) if _may_be_grouped(op))
+        whole = {
+            inner for op in operations(function) if b.runs_whole(op) for inner in operations(op)
+        }
+        loose = (
+            op for op in in_dataflow_order(function) if _may_be_grouped(op) and op not in whole
+        )
         self._values = {op.result: Value(op.result, b) for op in loose}
         self._order = {handle: position for position, handle in enumerate(self._values)}
         self._anchors = set(filter(self._has_kernel, self._values))
@@ -187,7 +192,9 @@ class _Grouping:
         value = self._values[handle]
         operands = value.producer.operands.values() if value.producer else ()
         is_weight = all(x.constant is not None for x in operands)
-        if value.size < _LEAST_MAPPED_ELEMENTS or value.shape[-1] < _LEAST_MAPPED_CHANNELS:
+        if provably(value.size < _LEAST_MAPPED_ELEMENTS) or provably(
+            value.shape[-1] < _LEAST_MAPPED_CHANNELS
+        ):
             return False
         return not is_weight and not self._reads_stored_booleans(handle, [])
 

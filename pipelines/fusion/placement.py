@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from netkiln.dialect import Value, ops
 from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import in_dataflow_order, is_beside
-from netkiln.pipelines.emit.strides import Strided
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.support import TensorSpec
@@ -47,7 +47,7 @@ class Concatenations:
                     self._places[part] = _Place(whole, channel)
                 else:
                     copies[number] = _Place(whole, channel)
-                channel += part.type.shape[-1]
+                channel += spec_of(part.type).shape[-1]
 
     def is_from_kernels(self, operation: ir.OpView) -> bool:
         is_joined = any(result in self._copies for result in operation.results)
@@ -73,7 +73,9 @@ class Concatenations:
         whole, channel = self._place_of(result)
         if whole == result:
             return self._storage[whole]
-        return self._b.slice(self._storage[whole], -1, channel, channel + result.type.shape[-1])
+        return self._b.slice(
+            self._storage[whole], -1, channel, channel + spec_of(result.type).shape[-1]
+        )
 
     def _place_of(self, result: ir.Value) -> _Place:
         return self._places.get(result, _Place(result))

@@ -32,6 +32,7 @@ class Selection:
     call_map: Callable[[Any, Any], Value]  # of the kernel that is nothing but an epilogue
 
     def __init__(self) -> None:
+        self.loops: list[tuple[Suits, Callable[[Any, ops.Loop], list[Value]]]] = []
         self._choices: list[_Choice] = []
         # Kernels of two anchors, of which the second reads the first's epilogue.
         self.pairs: list[tuple[Callable[[Any, Op, Op], bool], Call]] = []
@@ -49,6 +50,10 @@ class Selection:
     def call_for_pair(self, builder: object, first: Op, second: Op) -> Call | None:
         return next((call for suits, call in self.pairs if suits(builder, first, second)), None)
 
+    def call_for_loop(self, builder: object, op: Op | None) -> Callable[..., list[Value]] | None:
+        rooted = self.loops if isinstance(op, ops.Loop) and _is_regular(op) else ()
+        return next((call for suits, call in rooted if suits(builder, op)), None)
+
     def call_for(self, builder: object, op: Op) -> Call | None:
         rooted = (choice for choice in self._choices if isinstance(op, choice.roots))
         return next((c.call for c in rooted if _is_regular(op) and c.suits(builder, op)), None)
@@ -57,7 +62,9 @@ class Selection:
 def _is_regular(op: Op) -> bool:
     """No kernel takes an empty tensor, or an image that is not channels-last."""
     laid_out = not isinstance(op, ops.Windowed) or in_preferred_layout(op)
-    return laid_out and bool(op.infer().size) and all(x.size for x in op.operands.values())
+    return laid_out and all(
+        x.size for x in (*op.infer_all(), *(v.spec for v in op.operands.values()))
+    )
 
 
 def is_float32(op: Op) -> bool:

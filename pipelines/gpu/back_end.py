@@ -8,6 +8,7 @@ from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.gpu import launch
 from netkiln.pipelines.options import Options
+from netkiln.support import possibly
 
 _MOST_BYTES = 2**31 - 1  # of a tensor, so that its offsets fit 32 bits
 
@@ -29,7 +30,9 @@ class GpuBackEnd(BackEnd):
 
     def has_kernel(self, op: Op) -> bool:
         specs = *op.infer_all(), *(x.spec for x in op.operands.values())
-        return super().has_kernel(op) and all(spec.nbytes <= _MOST_BYTES for spec in specs)
+        return super().has_kernel(op) and all(
+            possibly(spec.nbytes <= _MOST_BYTES) for spec in specs
+        )
 
 
 selects = GpuBackEnd.selection.selects

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from netkiln.dialect.attributes import with_sizes
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.gemm import SUMMED_IN_A_ROW, Product, shared_granules
@@ -16,7 +17,8 @@ from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES, WORD_BYTES, lanes
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import WARP
 from netkiln.pipelines.targets import GpuModel
-from netkiln.support import is_float
+from netkiln.support import is_fixed, is_float
+from netkiln.support.sizes import typical
 
 Numbers: TypeAlias = Any  # one for each tiling
 
@@ -43,7 +45,10 @@ _LAUNCH = 6000  # of a second kernel
 
 @functools.cache
 def best_tiling(gpu: GpuModel, dot: Dot, product: Product) -> Tiling:
+    """A depth in symbols is not split, since the number of parts is fixed."""
     table = _table(gpu, dot)
+    table = table if is_fixed(product.depth) else table[Tiling(*table.T).splits == 1]
+    product = with_sizes(product, typical)
     return Tiling(*table[np.argmin(cycles(gpu, dot, product, Tiling(*table.T)))].tolist())
 
 

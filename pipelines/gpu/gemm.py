@@ -20,7 +20,7 @@ from netkiln.pipelines.gpu.output import Output, Run
 from netkiln.pipelines.gpu.sliding import inside_image
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Cell, GpuKernel, Shared, barrier, cells, thread_id
-from netkiln.support import Shape
+from netkiln.support import Shape, possibly
 
 NO_WINDOW = Window(())
 SUMMED_IN_A_ROW = 512  # longer sums take a second register tile for their totals
@@ -93,7 +93,7 @@ class GemmKernel(GpuKernel):
         steps, stage = self.product.steps(dot, tiling), stage_granules(dot, tiling)
         shared = Shared.allocate(shared_granules(dot, tiling), dot.word)
         fetch = partial(self._fetch, input, weights, number, *corner)
-        first, ahead = fetch(split * steps), fetch(split * steps + 1) if steps > 1 else []
+        first, ahead = fetch(split * steps), fetch(split * steps + 1) if possibly(steps > 1) else []
         self._stash(shared, first)
         barrier()
 

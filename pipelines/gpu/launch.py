@@ -11,6 +11,7 @@ from netkiln.pipelines.emit.kernel import Executable, workgroup_id
 from netkiln.pipelines.gpu.memory import Buffer, below
 from netkiln.pipelines.gpu.output import Output
 from netkiln.pipelines.gpu.workgroup import GpuKernel
+from netkiln.support import is_fixed, maximum
 
 _MOST_WORKGROUPS = 65_535  # along an axis, which is all that Vulkan promises
 _SCHEDULED = (
@@ -23,13 +24,14 @@ def define(executable: Executable, symbol: str, device: Device, *, is_aligned: b
     kernel = executable.kernel
     assert isinstance(kernel, GpuKernel)
     jobs = math.prod(kernel.jobs)
-    width = ceil_div(jobs, height := ceil_div(jobs, _MOST_WORKGROUPS))
+    height = maximum(ceil_div(jobs, _MOST_WORKGROUPS), 1)
+    width = maximum(ceil_div(jobs, height), 1)
     with executable.defining(symbol, (width, height)) as function:
         scheduled = ir.Attribute.parse(_SCHEDULED.format(kernel.threads))
         function.attributes["translation_info"] = scheduled
         if kernel.resident and device == "cuda":  # or else ptxas may spill, to fit one more
             function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{kernel.resident} : i32")
         arguments = executable.arguments(function, partial(Buffer, is_aligned=is_aligned), Output)
-        job = workgroup_id(0) + (workgroup_id(1) * width if height > 1 else 0)
-        with when(below(job, jobs, width)):
+        job = workgroup_id(0) + (workgroup_id(1) * width if height != 1 else 0)
+        with when(below(job, jobs, width) if is_fixed(jobs) else job < jobs):
             kernel.emit(*unravel(job, kernel.jobs), **arguments)

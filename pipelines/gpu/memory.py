@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from netkiln.dialect.bindings import ir, memref, stream, vector
-from netkiln.dialect.types import element_type
+from netkiln.dialect.strides import Strided
+from netkiln.dialect.types import element_type, static_sizes
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.indexing import unravel
-from netkiln.pipelines.emit.kernel import entry_block
-from netkiln.pipelines.emit.register import I32, Index, Register, index, signless
-from netkiln.pipelines.emit.strides import Strided
+from netkiln.pipelines.emit.register import I32, Index, Register, dynamic_sizes, index, signless
+from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.support import DType, Shape, TensorSpec
 
 LANES = 4  # 32-bit words in the widest load
@@ -85,18 +85,24 @@ class Buffer:
 
     def _has_granules(self, count: int) -> bool:
         *leading, last = self.layout.strides
-        steps = [step for step, size in zip(leading, self.shape, strict=False) if size > 1]
+        steps = [step for step, size in zip(leading, self.shape, strict=False) if size != 1]
         is_whole = not any(step % count for step in (*steps, self.layout.offset))
         return count == 1 or (self.is_aligned and last == 1 and is_whole)
 
     def _as(self, dtype: DType, lanes: int) -> ir.Value:
         granules = self.storage.nbytes // (lanes * dtype.itemsize)
-        flat = ir.MemRefType.get([granules], granule_type(dtype, lanes))
+        flat = ir.MemRefType.get(static_sizes([granules]), granule_type(dtype, lanes))
         for use in self.binding.uses:
             if use.owner.result.type == flat:
                 return use.owner.result
-        with ir.InsertionPoint.at_block_begin(entry_block()):
-            return stream.binding_subspan(flat, self.binding, index(0).handle, [])
+        sizes = dynamic_sizes([granules])
+        start = (
+            ir.InsertionPoint.after(sizes[0].owner)
+            if sizes
+            else ir.InsertionPoint.at_block_begin(entry_block())
+        )
+        with start:
+            return stream.binding_subspan(flat, self.binding, index(0).handle, sizes)
 
 
 def guarded(

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 from netkiln.dialect.bindings import gpu, ir, memref
 from netkiln.pipelines.emit.control_flow import loop, when
-from netkiln.pipelines.emit.kernel import Kernel, entry_block
+from netkiln.pipelines.emit.kernel import Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register, combine
+from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.pipelines.gpu.memory import LANES, granule_type, read_granule, write_granule
 from netkiln.support import DType
 

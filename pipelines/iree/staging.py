@@ -19,7 +19,7 @@ class _Range(NamedTuple):
 
 
 def add_staged_twins(module: ir.Module) -> None:
-    """A function gets none if it has state, submits twice, or returns an input as it is."""
+    """A function gets none if it has state or symbols, submits twice, or returns an input."""
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
         if _can_be_staged(function):
             with ir.InsertionPoint(function):
@@ -30,7 +30,7 @@ def add_staged_twins(module: ir.Module) -> None:
 
 
 def _can_be_staged(function: util.FuncOp) -> bool:
-    if len(function.regions[0].blocks) != 1:
+    if len(function.regions[0].blocks) != 1 or not _has_fixed_sizes(function):
         return False
     (block,) = function.regions[0].blocks
     executions = _of_type(block, stream.CmdExecuteOp)
@@ -42,6 +42,11 @@ def _can_be_staged(function: util.FuncOp) -> bool:
         isinstance(x.owner, stream.TensorExportOp) and _base(x.owner.source) in captured
         for x in exports
     )
+
+
+def _has_fixed_sizes(function: util.FuncOp) -> bool:
+    imports = _of_type(function.regions[0].blocks[0], stream.TensorImportOp)
+    return not any(len(imported.result_encoding_dims) for imported in imports)
 
 
 def _stage(function: util.FuncOp) -> None:

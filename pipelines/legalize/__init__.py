@@ -49,7 +49,7 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
         embedder = Embedder(program, external=external_weights, has_halves=has_halves)
         EMBEDDING.apply_once(program, embedder)
         for function in program.functions:
-            lower_signature(function)
+            lower_signature(builder, function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")
         cleanup.run(program.module.operation)
         hoist_to_load(program)
@@ -57,4 +57,4 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
 
 def _has_halves(function: func.FuncOp) -> bool:
     operands = (operand for operation in operations(function) for operand in operation.operands)
-    return any(isinstance(operand.type.element_type, ir.F16Type) for operand in operands)
+    return any(isinstance(getattr(x.type, "element_type", None), ir.F16Type) for x in operands)

@@ -1,6 +1,7 @@
 """Moves marked ops on constants to the moment when an artifact is loaded."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from netkiln.dialect import Program
@@ -40,7 +41,13 @@ def _on_constants(operation: ir.OpView) -> ir.Value:
 def define_global(symbol: str, type: ir.Type, initial: Callable[[], ir.Value]) -> None:
     """What `initial` emits runs once, on loading."""
     util.GlobalOp(symbol, ir.TypeAttr.get(type), sym_visibility="private")
+    with initializing():
+        util.GlobalStoreOp(initial(), symbol)
+
+
+@contextmanager
+def initializing() -> Iterator[None]:
     initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
     with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        util.GlobalStoreOp(initial(), symbol)
+        yield
         util.ReturnOp([])

@@ -11,7 +11,7 @@ from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import Index, Register, index
 from netkiln.pipelines.emit.summation import BLOCK, summing
 from netkiln.pipelines.legalize.lowering import Legalizer, empty, in_memory, unwrap, wrap
-from netkiln.support import Shape, TensorSpec, is_float
+from netkiln.support import Shape, TensorSpec, is_fixed, is_float, provably
 
 Subscripts: TypeAlias = Sequence[ir.AffineExpr | int]
 Read: TypeAlias = tuple[Value, Subscripts]
@@ -39,7 +39,7 @@ def map_elements(
     reads = []
     for operand in operands:
         # Without its broadcast axes, an operand's map is one that IREE vectorizes and fuses.
-        kept = [axis for axis, size in enumerate(operand.shape) if size > 1]
+        kept = [axis for axis, size in enumerate(operand.shape) if size != 1]
         squeezed = b.reshape(operand, (operand.shape[axis] for axis in kept))
         reads.append((squeezed, [loop_variables(rank)[axis] for axis in kept]))
     return map_over(b, result, reads, body)
@@ -70,10 +70,14 @@ def sum_over(
 ) -> Value:
     """As `reduce_over`, for a `step` that adds a term. A long float sum is taken in blocks."""
     *window, depth = _extents(reads, len(result.shape), loops)
-    if not is_float(result.dtype) or math.prod(window) * depth <= _LONGEST_PLAIN_SUM:
+    if not is_float(result.dtype) or provably(math.prod(window) * depth <= _LONGEST_PLAIN_SUM):
         return reduce_over(b, result, reads, loops=loops, initial=0, step=step)
     span, last = _LONGEST_PLAIN_SUM // math.prod(window), len(result.shape) + loops - 1
-    is_splittable = span and all(ir.AffineDimExpr.get(last) in at for _, at in reads)
+    is_splittable = (
+        is_fixed(depth, *window)
+        and span
+        and all(ir.AffineDimExpr.get(last) in at for _, at in reads)
+    )
     if not is_splittable:
         return _reduce_in_body(b, result, reads, loops, 0, step, is_sum=True)
     parts = math.ceil(depth / span)
@@ -90,7 +94,9 @@ def _in_parts(b: Builder, read: Read, split_loop: int, parts: int) -> Read:
     padded = b.pad_axis(value, axis, 0, -value.shape[axis] % parts)
     shifted = [subscript.shift_dims(split_loop + 1, 1) for subscript in subscripts]
     shifted.insert(axis, *loop_variables(1))
-    return in_memory(b, b.reshape(padded, with_size(value.shape, axis, parts, -1))), shifted
+    return in_memory(
+        b, b.reshape(padded, with_size(value.shape, axis, parts, padded.shape[axis] // parts))
+    ), shifted
 
 
 def _extents(reads: Sequence[Read], first: int, count: int) -> list[int]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from netkiln.dialect import Builder, Op, Value
-from netkiln.dialect.bindings import builtin, flow, ir, tensor
-from netkiln.dialect.types import element_type, tensor_type
-from netkiln.pipelines.emit.register import signless
+from netkiln.dialect.bindings import builtin, flow, ir, tensor, util
+from netkiln.dialect.types import element_type, static_sizes, tensor_type
+from netkiln.pipelines.emit.register import dynamic_sizes, index, signless
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import Array, TensorSpec
+from netkiln.support import Array, TensorSpec, is_fixed
 
 LOWERINGS: Patterns[Builder] = Patterns()
 
@@ -40,11 +40,13 @@ def fold_first(b: Builder, op: Op) -> Sequence[Value] | None:
 
 
 def signless_type(spec: TensorSpec) -> ir.Type:
-    return tensor_type(TensorSpec(spec.shape, signless(spec.dtype)))
+    """Without its symbols, too."""
+    return ir.RankedTensorType.get(static_sizes(spec.shape), element_type(signless(spec.dtype)))
 
 
 def empty(spec: TensorSpec) -> ir.Value:
-    return tensor.empty(spec.shape, element_type(signless(spec.dtype)))
+    sizes = [size if is_fixed(size) else index(size).handle for size in spec.shape]
+    return tensor.empty(sizes, element_type(signless(spec.dtype)))
 
 
 def unwrap(value: Value) -> ir.Value:
@@ -56,6 +58,18 @@ def wrap(b: Builder, handle: ir.Value, spec: TensorSpec) -> Value:
     return Value(cast_to(handle, tensor_type(spec)), b)
 
 
+def wrap_sized(b: Builder, handle: ir.Value, spec: TensorSpec) -> Value:
+    """As `wrap`, for a tensor whose sizes IREE cannot trace: that of a global or a branch."""
+    sizes = dynamic_sizes(spec.shape)
+    return wrap(b, flow.TensorTieShapeOp(handle, sizes).result if sizes else handle, spec)
+
+
+def opaque(value: Value) -> ir.Value:
+    """As `unwrap`, behind a barrier through which IREE merges nothing."""
+    (hidden,) = util.OptimizationBarrierOp([signless_type(value.spec)], [unwrap(value)]).results
+    return unwrap(wrap_sized(value.builder, hidden, value.spec))
+
+
 def in_memory(b: Builder, value: Value) -> Value:
     """Keeps IREE from fusing a value's producer into its consumer. The clone itself is elided.
 
@@ -65,12 +79,21 @@ def in_memory(b: Builder, value: Value) -> Value:
     """
     if isinstance(value.handle, ir.BlockArgument) or value.constant is not None:
         return value
-    return wrap(b, flow.TensorCloneOp(unwrap(value), []).result, value.spec)
+    # Beside the value, and so not in each step of a loop that reads it.
+    here, owner = ir.InsertionPoint.current, value.handle.owner
+    with here if owner.operation.block == here.block else ir.InsertionPoint.after(owner):
+        clone = flow.TensorCloneOp(unwrap(value), dynamic_sizes(value.shape))
+        return wrap(b, clone.result, value.spec)
 
 
 def behind_views(value: ir.Value) -> ir.Value:
     """What a legalized tensor is a reshape or a slice of."""
-    views = tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp
+    views = (
+        flow.TensorReshapeOp,
+        tensor.CollapseShapeOp,
+        tensor.ExpandShapeOp,
+        tensor.ExtractSliceOp,
+    )
     while isinstance(value.owner, views):
         value = value.owner.operands[0]
     return value

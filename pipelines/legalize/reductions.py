@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
+from netkiln.dialect.spans import Span
 from netkiln.pipelines.emit.register import combine
 from netkiln.pipelines.legalize.loops import (
     Read,
@@ -19,7 +20,7 @@ from netkiln.pipelines.legalize.loops import (
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.rounds import reduce_in_rounds
 from netkiln.pipelines.passes.layouts import request_channels_last
-from netkiln.support import TensorSpec, is_float
+from netkiln.support import DType, TensorSpec, is_fixed, is_float
 from netkiln.support.dtypes import accumulator_dtype
 
 # The lowerings of windowed ops know one layout.
@@ -38,12 +39,13 @@ def lower_reduce(b: Builder, op: ops.Reduce) -> Value:
     wide = accumulator_dtype(x.dtype)
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     loops = dict(zip([*kept, *sorted(op.axes)], loop_variables(x.rank), strict=True))
-    reduced = reduce_over(
+    is_blocked = op.kind == "sum" and not is_fixed(*(x.shape[axis] for axis in op.axes))
+    combined = sum_over if is_blocked else partial(reduce_over, initial=identity(op.kind, wide))
+    reduced = combined(
         b,
         TensorSpec((x.shape[axis] for axis in kept), wide),
         [(x, [loops[axis] for axis in range(x.rank)])],
         loops=len(op.axes),
-        initial=identity(op.kind, wide),
         step=lambda total, element: combine(op.kind, total, element.convert(wide)),
     )
     return b.reshape(b.cast(reduced, x.dtype), result.shape)
@@ -80,7 +82,13 @@ def lower_pool(b: Builder, op: ops.Pool) -> Value:
         loops=window.rank,
         step=lambda total, cell, _: combine(op.reduction, total, cell.convert(wide)),
     )
-    return b.cast(pooled / op.cell_counts() if op.kind == "mean" else pooled, dtype)
+    return b.cast(pooled / _divisors(b, op, wide) if op.kind == "mean" else pooled, dtype)
+
+
+def _divisors(b: Builder, op: ops.Pool, dtype: DType) -> Value:
+    if not op.window.is_padded and not is_fixed(*op.input.shape[1:-1]):
+        return b.constant(math.prod(op.window.size), dtype)
+    return b.unsqueeze(b.cells_inside(op.window, op.input.shape[1:-1], dtype), -1)
 
 
 def windowed_read(
@@ -101,6 +109,6 @@ def windowed_read(
             step, subscript = axis.dilation, tap[at]
         else:
             step, subscript = 1, position[at] * axis.stride + tap[at] * axis.dilation
-        image = b.slice(image, 1 + at, 0, reach, step)
+        image = b.take(image, 1 + at, Span(0, (reach - 1) // step + 1, step))
         subscripts.append(subscript)
     return image, subscripts

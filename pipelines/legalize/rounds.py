@@ -8,13 +8,15 @@ import math
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.emit.summation import BLOCK
+from netkiln.support import is_fixed
 from netkiln.support.dtypes import accumulator_dtype
 
 _LANES = 16, 8, 4
 
 
 def reduce_in_rounds(b: Builder, op: ops.Reduce) -> Value | None:
-    if math.prod(op.input.shape[axis] for axis in op.axes) <= BLOCK:
+    terms = math.prod(op.input.shape[axis] for axis in op.axes)
+    if not is_fixed(terms) or terms <= BLOCK:
         return None
     x, axes = _with_merged_axes(b, b.cast(op.input, accumulator_dtype(op.input.dtype)), op.axes)
     for axis in axes:

@@ -14,12 +14,14 @@ from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import exact_dtype, identity
+from netkiln.dialect.spans import Span
 from netkiln.pipelines.emit.register import Register, combine
 from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.legalize.loops import filled
 from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, in_memory, unwrap, wrap
 from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
-from netkiln.support import TensorSpec
+from netkiln.support import TensorSpec, possibly
+from netkiln.support.sizes import most
 
 _MOST_KEPT = 64  # by IREE's top-k, which holds them on its stack and passes over all for each input
 _INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode
@@ -36,9 +38,10 @@ def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
 
 @LOWERINGS.on(ops.TopK)
 def lower_top_k(b: Builder, op: ops.TopK) -> Value:
-    x, shape = op.input, op.infer().shape
-    if op.k > _MOST_KEPT:
+    x = op.input
+    if (k := most(op.k)) > _MOST_KEPT:
         return top_k_by_sorting(b, op)
+    shape = with_size(x.shape, op.axis, k)
 
     # Ties go to the lower position, so any element displaces these.
     worst = filled(TensorSpec(shape, x.dtype), identity("max" if op.largest else "min", x.dtype))
@@ -46,7 +49,7 @@ def lower_top_k(b: Builder, op: ops.TopK) -> Value:
     nowhere = filled(positions, np.iinfo(np.int32).max)
     attributes = {"dimension": _INTEGER(op.axis)}
     _, best = _create("topk", [x], [worst, nowhere], attributes, partial(beats, op))
-    return b.cast(wrap(b, best, positions), np.int64)
+    return b.cast(b.take(wrap(b, best, positions), op.axis, Span(0, op.k)), np.int64)
 
 
 @LOWERINGS.on(ops.Scatter)
@@ -54,7 +57,7 @@ def lower_scatter(b: Builder, op: ops.Scatter) -> Value:
     """Stray updates go to a spare row."""
     rows, indices = op.target.shape[0], b.cast(op.indices, np.int64)
     indices = b.cast(b.select((indices >= 0) & (indices < rows), indices, rows), np.int32)
-    is_long_sum = op.combine == "sum" and indices.size > BLOCK
+    is_long_sum = op.combine == "sum" and possibly(indices.size > BLOCK)
     wide = exact_dtype(op.target.dtype) if is_long_sum else op.target.dtype
     target = b.pad_axis(b.cast(op.target, wide), 0, 0, 1)
     (result,) = _create(

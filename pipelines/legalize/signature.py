@@ -1,14 +1,61 @@
-"""Names and signedness leave a function's signature."""
+"""Names, symbols, state and signedness leave a function's signature."""
 
-from netkiln.dialect.bindings import builtin, func, ir
-from netkiln.dialect.program import NAME_ATTRIBUTES, update_function_type
+import itertools
+from collections.abc import Iterator
+
+from netkiln.artifact.signature import Signature
+from netkiln.artifact.vmfb import INVALID_INPUT
+from netkiln.dialect import Builder, Value
+from netkiln.dialect.bindings import builtin, cf, func, ir, tensor
+from netkiln.dialect.interface import SIGNATURE_ATTRIBUTES, signature_of, update_function_type
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import terminator_of
-from netkiln.pipelines.legalize.lowering import cast_to, signless_type
+from netkiln.pipelines.emit.register import Register, index
+from netkiln.pipelines.emit.symbols import resolve_symbols
+from netkiln.pipelines.legalize.lowering import cast_to, signless_type, unwrap
+from netkiln.pipelines.legalize.tied_state import lower_tied_state
+from netkiln.support import is_fixed
+from netkiln.support.limits import MOST_EXTENT
+from netkiln.support.sizes import name_of, symbol
+
+_PREDICATES = {"==": "eq", "!=": "ne", "<=": "le", ">=": "ge"}
 
 
-def lower_signature(function: func.FuncOp) -> None:
-    for name in filter(function.attributes.__contains__, NAME_ATTRIBUTES):
+def lower_signature(b: Builder, function: func.FuncOp) -> None:
+    signature, block = signature_of(function), function.entry_block
+    if signature.symbols or signature.state:
+        body = block.operations[0]
+        with ir.InsertionPoint(body):
+            _check_sizes(b, function, signature)
+        kept = lower_tied_state(b, function, body)
+        with ir.InsertionPoint.at_block_begin(block):
+            resolve_symbols(block, kept | dict(reversed(list(_extents(b, function)))))
+    _lower_types(function)
+
+
+def _extents(b: Builder, function: func.FuncOp) -> Iterator[tuple[str, ir.Value]]:
+    """Of the inputs' axes that are symbols."""
+    for x in (Value(argument, b) for argument in function.arguments):
+        for axis, size in enumerate(x.shape):
+            if name := name_of(size):
+                yield name, tensor.dim(unwrap(x), index(axis).handle)
+
+
+def _check_sizes(b: Builder, function: func.FuncOp, signature: Signature) -> None:
+    """For stock tools. Left to itself, IREE computes wrong numbers from sizes that disagree."""
+    fed = sum(not is_fixed(size) for spec in signature.inputs.values() for size in spec.shape)
+    for name, extent in itertools.islice(_extents(b, function), fed):
+        agrees = Register(extent).equals(symbol(name)) & (Register(extent) <= MOST_EXTENT)
+        cf.assert_(agrees.handle, INVALID_INPUT.format(f"the inputs disagree on {name!r}"))
+    for needed in signature.requirements:
+        holds = index(needed.lhs).compare(_PREDICATES[needed.relation], needed.rhs)
+        cf.assert_(
+            holds.handle, INVALID_INPUT.format(f"the model needs {needed} ({needed.reason})")
+        )
+
+
+def _lower_types(function: func.FuncOp) -> None:
+    for name in filter(function.attributes.__contains__, SIGNATURE_ATTRIBUTES):
         del function.attributes[name]
     block = function.entry_block
     for argument in block.arguments:

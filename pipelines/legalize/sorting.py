@@ -6,11 +6,15 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
+from netkiln.dialect.spans import Span
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import I32, Index, Register, index, where
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
 from netkiln.pipelines.legalize.lowering import in_memory
 from netkiln.support import Kind, TensorSpec
+from netkiln.support.sizes import most
+
+_LONGEST_RUN = 2**30 - 1  # so that twice as much is still an index on a GPU
 
 
 def beats(op: ops.TopK, lhs: Register, rhs: Register) -> Register:
@@ -54,9 +58,9 @@ def top_k_by_search(b: Builder, op: ops.TopK) -> Value:
         return state[0].convert(I32)
 
     one = TensorSpec(with_size(x.shape, op.axis, 1), I32)
-    for _ in range(op.k):
+    for _ in range(most(op.k)):
         winners.append(in_memory(b, map_over(b, one, [], next_winner)))
-    return b.cast(b.concat(winners, op.axis), np.int64)
+    return b.cast(b.take(b.concat(winners, op.axis), op.axis, Span(0, op.k)), np.int64)
 
 
 def top_k_by_sorting(b: Builder, op: ops.TopK) -> Value:
@@ -64,7 +68,7 @@ def top_k_by_sorting(b: Builder, op: ops.TopK) -> Value:
     x, extent = in_memory(b, op.input), op.input.shape[op.axis]
     positions = TensorSpec(x.shape, I32)
     order = map_over(b, positions, [], lambda: loop_position(op.axis).convert(I32))
-    for round in range((extent - 1).bit_length()):
+    for round in range(min(most(extent - 1), _LONGEST_RUN).bit_length()):
         order = map_over(b, positions, [], partial(_merged, op, x, in_memory(b, order), 2**round))
     return b.cast(b.slice(order, op.axis, 0, op.k), np.int64)
 

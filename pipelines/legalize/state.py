@@ -2,7 +2,7 @@
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import func, ir, util
-from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
+from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap
 from netkiln.pipelines.legalize.weights import as_attribute
 
 
@@ -18,9 +18,7 @@ def lower_state(b: Builder, function: func.FuncOp) -> None:
         for result in terminator.operands:
             if isinstance(update := Value(result, b).producer, ops.Update):
                 # IREE merges globals that are given one value, or each other's, whatever they held.
-                stored = unwrap(update.value)
-                stored = util.OptimizationBarrierOp([stored.type], [stored]).result
-                util.GlobalStoreOp(stored, symbols[update.state.handle])
+                util.GlobalStoreOp(opaque(update.value), symbols[update.state.handle])
             else:
                 results.append(result)
         func.return_(results)

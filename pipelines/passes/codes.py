@@ -12,7 +12,7 @@ import numpy as np
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import Array, bits_of
+from netkiln.support import Array, bits_of, is_fixed, maximum, possibly, provably
 
 CODES: Patterns[Builder] = Patterns()
 
@@ -26,7 +26,9 @@ def sink_dequantize(program: Program) -> None:
 
 @CODES.on(ops.Reshape, ops.Transpose, ops.LayoutTransform, ops.Slice)
 def move_codes(b: Builder, op: Movement) -> Value | None:
-    if not _is_decoded(op.input):
+    if not _is_decoded(op.input) or not (
+        is_fixed(op.input.size, op.infer().size) or _is_uniform(op.input)
+    ):
         return None
     return _decode_again(
         b,
@@ -43,9 +45,17 @@ def pool_codes(b: Builder, op: ops.Pool) -> Value | None:
     if op.kind != "max" or not isinstance(decoding, ops.Dequantize) or not _is_decoded(op.input):
         return None
     is_uniform = decoding.scale.size == decoding.zero_point.size == 1
-    if not is_uniform or not np.asarray(decoding.scale.constant) > 0 or not op.cell_counts().all():
+    if not is_uniform or not np.asarray(decoding.scale.constant) > 0 or not _sees_image(op):
         return None
     return b.emit(decoding.replace(input=b.emit(op.replace(input=decoding.input))))
+
+
+def _sees_image(op: ops.Pool) -> bool:
+    """Whether the window does at each position, and never padding alone."""
+    if is_fixed(*op.input_sizes[1:-1]):
+        return bool(op.cell_counts().all())
+    pads = (maximum(axis.before, axis.after) < axis.size for axis in op.window.axes)
+    return not op.window.dilations and all(map(provably, pads))
 
 
 @CODES.on(ops.Gather)
@@ -76,6 +86,11 @@ def _is_decoded(value: Value) -> bool:
     return False
 
 
+def _is_uniform(decoded: Value) -> bool:
+    op = decoded.producer
+    return isinstance(op, ops.Dequantize) and op.scale.size == op.zero_point.size == 1
+
+
 def _known(value: Value) -> bool:
     return value.constant is not None
 
@@ -93,7 +108,7 @@ def _moved_parameter(movement: Movement, parameter: Value) -> Array:
     """Where a blocked layout pads, the scales become 0, and so the decoded values do too."""
     assert parameter.constant is not None
     shape = movement.input.shape
-    if parameter.size == 1 and movement.infer().size <= movement.input.size:
+    if parameter.size == 1 and possibly(movement.infer().size <= movement.input.size):
         return parameter.constant.reshape(())
     moved = movement.evaluate(np.broadcast_to(parameter.constant, shape))
     for axis in range(moved.ndim):

@@ -11,7 +11,7 @@ from netkiln.dialect import Builder, Program, Value, Window, ops
 from netkiln.dialect.ops.contractions import Spreading
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import Array
+from netkiln.support import Array, maximum
 from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 
 DECOMPOSITION: Patterns[Builder] = Patterns()
@@ -46,7 +46,7 @@ def transposed_as_convolution(b: Builder, op: Spreading) -> Value:
     image = b.reshape(image, (batch, *extents, op.groups * phases.shape[-1]))
     for at, (axis, extent) in enumerate(zip(axes, op.spread_image(), strict=True), 1):
         stop = axis.before + extent
-        image = b.pad_axis(image, at, 0, max(stop - image.shape[at], 0))
+        image = b.pad_axis(image, at, 0, maximum(stop - image.shape[at], 0))
         image = b.slice(image, at, axis.before, stop)
     return b.layout_transform(image, op.channels_last, op.layout)
 

@@ -12,7 +12,7 @@ import numpy as np
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.quantized import Accumulating
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import Array, bits_of
+from netkiln.support import Array, bits_of, possibly
 
 REQUANTIZED: Patterns[Builder] = Patterns()
 DEQUANTIZED: Patterns[Builder] = Patterns()
@@ -126,7 +126,7 @@ def _as_sums(op: Product) -> _Sums | None:
     if x is None or weights is None:
         return None
     terms = rhs.shape[-2] if isinstance(op, ops.Matmul) else rhs.size // rhs.shape[outputs]
-    if terms * x.largest * weights.largest >= _LARGEST_SUM:
+    if possibly(terms * x.largest * weights.largest >= _LARGEST_SUM):
         return None
     # Every group of a transposed convolution uses the whole O axis.
     repeats = op.groups if isinstance(op, ops.ConvTranspose) else 1

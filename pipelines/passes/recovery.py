@@ -16,6 +16,7 @@ from netkiln.pipelines.passes.algebra import (
     unscaled,
 )
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import is_fixed
 
 RECOVERY: Patterns[Builder] = Patterns()
 
@@ -38,7 +39,7 @@ def channel_shuffle(b: Builder, op: ops.Reshape) -> Value | None:
     if not swaps_groups or x.rank < 3 or x.shape != op.shape or not x.size:
         return None
     groups, members = split.shape[1:3]
-    if x.shape[:2] != (split.shape[0], groups * members):
+    if x.shape[:2] != (split.shape[0], groups * members) or not is_fixed(x.shape[1]):
         return None
     return b.gather(x, np.arange(x.shape[1]).reshape(groups, members).T.ravel(), 1)
 
@@ -89,9 +90,16 @@ def _mean_of(value: Value) -> Value | None:
     """What a value averages along the last axis."""
     if not isinstance(op := value.producer, ops.Mul | ops.Div):
         return None
+    if (
+        isinstance(op, ops.Div)
+        and op.rhs.is_symbolic
+        and isinstance(total := op.lhs.producer, ops.Reduce)
+    ):
+        is_mean = (total.kind, total.axes) == ("sum", (total.input.rank - 1,))
+        return total.input if is_mean and op.rhs.as_sizes == total.input.shape[-1:] else None
     match factors(op):
         case coefficient, [Value(producer=ops.Reduce(x, "sum", axes))] if axes == (x.rank - 1,):
-            return x if is_near(coefficient * x.shape[-1], 1, x) else None
+            return x if is_fixed(x.shape[-1]) and is_near(coefficient * x.shape[-1], 1, x) else None
     return None
 
 

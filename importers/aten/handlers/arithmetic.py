@@ -11,7 +11,7 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import converted, floating, promoted
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import is_float, require
+from netkiln.support import is_float, provably, require
 from netkiln.support.dtypes import signed_dtype
 
 
@@ -118,7 +118,7 @@ def compare(b: AtenBuilder, lhs: Operand, rhs: Operand) -> Value:
 
 
 def scaled(b: Builder, x: Value, factor: Scalar) -> Value:
-    return x if factor == 1 else x * converted(b, factor, x.dtype)
+    return x if provably(factor == 1) else x * converted(b, factor, x.dtype)
 
 
 @handles("add")

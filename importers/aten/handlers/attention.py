@@ -3,8 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.handlers.normalization import layer_norm
@@ -18,6 +16,13 @@ KEY_PADDING_MASK = 1
 def _blocking(b: Builder, is_hidden: Value, dtype: DType) -> Value:
     require(is_float(dtype), f"attention needs floats, not {dtype}")
     return b.select(is_hidden, b.constant(-math.inf, dtype), 0)
+
+
+def _for_each_head(b: Builder, x: Value, heads: int) -> Value:
+    *batch, groups, length, depth = x.shape
+    require(groups and heads % groups == 0, f"{heads} heads cannot share {x}")
+    shared = b.broadcast(b.unsqueeze(x, -3), (*batch, groups, heads // groups, length, depth))
+    return b.reshape(shared, (*batch, heads, length, depth))
 
 
 @handles("scaled_dot_product_attention")
@@ -38,14 +43,13 @@ def scaled_dot_product_attention(
         min(query.rank, key.rank, value.rank) >= 2 + shares_heads, "an operand has too few axes"
     )
     if shares_heads:
-        heads = np.arange(query.shape[-3])
-        key, value = (b.gather(x, heads * x.shape[-3] // heads.size, -3) for x in (key, value))
+        key, value = (_for_each_head(b, x, query.shape[-3]) for x in (key, value))
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     if mask is not None and mask.dtype == bool:
         mask = _blocking(b, ~mask, query.dtype)
     if is_causal:
-        rows, columns = np.ogrid[: query.shape[-2], : key.shape[-2]]
-        future = _blocking(b, b.constant(columns) > b.constant(rows), query.dtype)
+        rows, columns = b.unsqueeze(b.iota(query.shape[-2]), 1), b.iota(key.shape[-2])
+        future = _blocking(b, columns > rows, query.dtype)
         if mask is None:
             return c.attention(b, query, key, value, scale, future)
         mask = mask + future

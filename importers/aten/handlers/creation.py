@@ -14,7 +14,7 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import converted, result_type
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import DType, is_float, require
+from netkiln.support import DType, is_fixed, is_float, require
 from netkiln.support.limits import check_computed
 
 _FLOAT = np.dtype(np.float32)
@@ -104,10 +104,11 @@ def arange(
     b: Builder, start: Known, end: Known, step: Known, dtype: DType | None, *_: Any
 ) -> Value:
     bounds = start, end, step
-    numbers, dtype = c.stepping(*bounds), _or(dtype, result_type(*bounds))
-    is_whole = all(x == int(x) for x in bounds)
+    dtype = _or(dtype, result_type(*bounds))
+    numbers = c.arange(b, *bounds, dtype)
+    is_whole = all(x == int(x) for x in bounds if is_fixed(x))
     require(is_whole or is_float(dtype), f"{bounds} are no range of {dtype}")
-    return b.constant(numbers.astype(dtype))
+    return numbers
 
 
 @handles("linspace")

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.ops.checks import normalize_axis, with_size
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Ints
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import promoted
 from netkiln.importers.aten.registry import handles
-from netkiln.support import NetkilnError, require
+from netkiln.support import NetkilnError, maximum, possibly, require
 from netkiln.support.limits import check_computed
 
 
@@ -20,7 +21,9 @@ def concat(b: Builder, parts: list[Value], axis: int = 0) -> Value:
     """An empty vector joins anything."""
     require(parts, "there is nothing to concatenate")
     parts = promoted(b, *parts)
-    return b.concat([part for part in parts if part.shape != (0,)] or parts, axis)
+    return b.concat(
+        [part for part in parts if part.rank != 1 or possibly(part.size > 0)] or parts, axis
+    )
 
 
 @handles("stack")
@@ -50,7 +53,12 @@ def repeat_interleave(
     b: Builder, x: Value, times: int | Value, axis: int | None = None, size: int | None = None
 ) -> Value:
     x, axis = (b.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
-    counts = times.constant if isinstance(times, Value) else np.array(times)
+    if not isinstance(times, Value):
+        require(times >= 0, f"cannot repeat axis {axis} of {x} {times} times")
+        shape = with_size(x.shape, axis, x.shape[axis], times)
+        repeated = b.broadcast(b.unsqueeze(x, axis + 1), shape)
+        return b.reshape(repeated, with_size(x.shape, axis, x.shape[axis] * times))
+    counts = times.constant
     if counts is None:
         raise NetkilnError("its shape depends on a tensor's values")
     fits = counts.size in (1, x.shape[axis]) and (counts >= 0).all()
@@ -62,7 +70,7 @@ def repeat_interleave(
 @handles("flip")
 def flip(b: Builder, x: Value, axes: Ints) -> Value:
     for axis in axes:
-        x = b.take(x, axis, range(x.shape[normalize_axis(axis, x.rank)])[::-1])
+        x = b.take(x, axis, Span.sliced(x.shape[normalize_axis(axis, x.rank)], None, None, -1))
     return x
 
 
@@ -73,7 +81,7 @@ def roll(b: Builder, x: Value, shifts: Ints, axes: Ints) -> Value:
     require(len(shifts) == len(axes), f"the shifts {shifts} do not match the axes {axes}")
     for shift, axis in zip(shifts, axes, strict=True):
         extent = x.shape[normalize_axis(axis, x.rank)]
-        cut = -shift % max(extent, 1)
+        cut = -shift % maximum(extent, 1)
         x = b.concat([b.slice(x, axis, cut, extent), b.slice(x, axis, 0, cut)], axis)
     return x
 

@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Known, Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
-from netkiln.support import NetkilnError, is_float, require
+from netkiln.support import NetkilnError, is_fixed, is_float, maximum, require
 from netkiln.support.limits import MOST_ITEMS, check_limit
+from netkiln.support.sizes import Expression, indicator
 
 _Plain: TypeAlias = Known | str | list[Known]
 
@@ -72,6 +74,8 @@ _CONVERSIONS |= {"Float": float, "FloatImplicit": float}
 
 @handles(" ".join(_FUNCTIONS))
 def known(b: AtenBuilder, first: _Plain, *others: _Plain) -> Any:
+    if not is_fixed(*_flattened([first, *others])):
+        return _of_sizes(b, first, *others)
     if b.operator in ("add", "mul") and any(isinstance(x, str | list) for x in (first, *others)):
         sizes = [x if isinstance(x, int | float) else len(x) for x in (first, *others)]
         check_limit(math.prod(sizes) if b.operator == "mul" else sum(sizes), MOST_ITEMS, "items")
@@ -83,6 +87,25 @@ def known(b: AtenBuilder, first: _Plain, *others: _Plain) -> Any:
     return result
 
 
+def _flattened(operands: list[Any]) -> list[Any]:
+    return [
+        x for operand in operands for x in (operand if isinstance(operand, list) else [operand])
+    ]
+
+
+def _of_sizes(b: AtenBuilder, *operands: Any) -> Any:
+    """Integers stay in symbols. Anything else is a number that each run computes."""
+    are_whole = all(isinstance(x, int | Expression) for x in operands)
+    if are_whole and b.operator in ("floordiv", "remainder"):
+        require(operands[1] > 0, "a size can be divided only by a positive integer")
+    elif not any(isinstance(x, list) for x in operands) and b.operator in _AT_RUN_TIME:
+        return at_run_time(b, *operands)
+    if b.operator in ("eq", "ne") and len(operands[0]) == len(operands[1]):
+        differs = maximum(0, *(indicator(x != y) for x, y in zip(*operands, strict=True)))
+        return b.number(b.constant(differs if b.operator == "ne" else 1 - differs, bool))
+    return _FUNCTIONS[b.operator](*operands)
+
+
 @handles(" ".join(_AT_RUN_TIME))
 def at_run_time(b: AtenBuilder, first: Scalar, *others: Scalar) -> Scalar:
     dtype = result_type(first, *others)
@@ -90,6 +113,12 @@ def at_run_time(b: AtenBuilder, first: Scalar, *others: Scalar) -> Scalar:
         dtype = np.dtype(np.float64)
     tensors = [Tensor(converted(b, x, dtype)) for x in (first, *others)]
     return b.number(call(b, _AT_RUN_TIME[b.operator], tensors).value)
+
+
+@handles("floor ceil")
+def whole(b: AtenBuilder, x: Number) -> Scalar:
+    rounded = c.sparing_integers(Builder.floor if b.operator == "floor" else Builder.ceil)
+    return b.number(b.cast(rounded(b, x.value), np.int64))
 
 
 @handles("__is__ __isnot__")

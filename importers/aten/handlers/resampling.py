@@ -12,7 +12,8 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.handlers.pooling import in_ranks, spatial_rank
 from netkiln.importers.aten.images import PAD_MODES
 from netkiln.importers.aten.registry import handles
-from netkiln.support import is_float, require
+from netkiln.support import is_float, maximum, minimum, possibly, provably, require
+from netkiln.support.sizes import Expression, indicator, refuse
 
 _PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", **PAD_MODES}
 _MODES = "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"
@@ -38,9 +39,9 @@ def pad(
     for at, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         axis = x.rank - 1 - at
         if mode == "circular":  # it alone crops first
-            x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-            before, after = max(before, 0), max(after, 0)
-        if before or after:
+            x = b.slice(x, axis, maximum(-before, 0), x.shape[axis] + minimum(after, 0))
+            before, after = maximum(before, 0), maximum(after, 0)
+        if possibly(before != 0) or possibly(after != 0):
             x = c.pad_or_crop(b, x, axis, before, after, _PAD_MODES[mode], fill)
     return x
 
@@ -79,7 +80,7 @@ def interpolate(
     antialias: bool = False,
 ) -> Value:
     require(mode in _MODES, f"unknown mode {mode!r}")
-    size = [size] * (x.rank - 2) if isinstance(size, int) else size
+    size = [size] * (x.rank - 2) if isinstance(size, int | Expression) else size
     scales: Sequence[float | None] = scale if isinstance(scale, list) else [scale] * (x.rank - 2)
     if recomputes_scale or mode == "area":
         size, scales = _sizes(x, size, scales), [None] * len(scales)
@@ -89,9 +90,13 @@ def interpolate(
 
 
 def _sizes(x: Value, size: Ints | None, scales: Sequence[float | None]) -> Ints:
-    sizes = size or [int(n * (s or 0)) for n, s in zip(x.shape[2:], scales, strict=False)]
-    fits = len(sizes) == len(scales) == x.rank - 2 > 0 and min(*sizes, *x.shape[2:]) > 0
-    require(fits, f"cannot resize {x} to {sizes}")
+    scaled = zip(x.shape[2:], scales, strict=False)
+    sizes = size or [c.scaled_extent(n, scale or 0, np.float64) for n, scale in scaled]
+    for fits in (
+        len(sizes) == len(scales) == x.rank - 2 > 0,
+        *(n > 0 for n in (*sizes, *x.shape[2:])),
+    ):
+        require(fits, f"cannot resize {x} to {sizes}")
     return sizes
 
 
@@ -108,23 +113,29 @@ def _resized(
     is_nearest, sizes = mode.startswith("nearest"), _sizes(x, size, scales)
     require(is_nearest or is_float(x.dtype), f"only floats can be interpolated, not {x}")
     real: Any = np.float64 if x.dtype == np.float64 and not is_nearest else np.float32
-    is_small_image = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
+    is_small_image = indicator(len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE)
+
+    def ratio(dividend: int, divisor: int) -> Value:
+        return b.constant(dividend, real) / divisor
+
     for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2):
-        extent, cells = x.shape[axis], c.counting(count, real)
-        step = real(1 / scale if scale else extent / count)
+        extent, cells = x.shape[axis], b.cast(b.iota(count), real)
+        step = b.constant(1 / scale, real) if scale else ratio(extent, count)
         if is_nearest:
-            if mode == "nearest" and is_small_image and count in (extent, 2 * extent):
-                step = real(extent / count)
-            nearest = (cells + 0.5 * (mode != "nearest")) * step
-            x = b.gather(x, nearest.astype(int).clip(0, extent - 1), axis)
-        elif count != extent or (mode == "bicubic" and not antialias):
-            if aligns_corners:
-                step = real((extent - 1) / (count - 1) if count > 1 else 0)
-            places = (
-                cells * step if aligns_corners and not antialias else (cells + 0.5) * step - 0.5
-            )
-            kernel: dict[str, Any] = {"cubic": mode == "bicubic"}
-            if antialias:
-                kernel |= {"sharpness": -0.5, "blur": max(float(step), 1), "repeats_edge": False}
-            x = c.interpolate(b, x, axis, places.astype(np.float64), **kernel)
+            is_plain = maximum(indicator(count == extent), indicator(count == 2 * extent))
+            ignores_scale = b.constant((mode == "nearest") * is_small_image * is_plain, bool)
+            step = b.select(ignores_scale, ratio(extent, count), step)
+            x = c.take_nearest(b, x, axis, b.floor((cells + 0.5 * (mode != "nearest")) * step))
+            continue
+        if aligns_corners:
+            step = ratio((extent - 1) * indicator(count > 1), maximum(count - 1, 1))
+        places = cells * step if aligns_corners and not antialias else (cells + 0.5) * step - 0.5
+        kernel: dict[str, Any] = {"cubic": mode == "bicubic"}
+        if antialias:
+            blur = refuse(extent, count) if step.constant is None else max(float(step.constant), 1)
+            kernel |= {"sharpness": -0.5, "blur": blur, "repeats_edge": False}
+        is_kept = (mode != "bicubic" or antialias) and count == extent
+        if not provably(is_kept):
+            places = b.select(b.constant(indicator(is_kept), bool), cells, places)
+            x = c.interpolate(b, x, axis, places, **kernel)
     return x

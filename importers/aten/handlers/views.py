@@ -8,13 +8,15 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Ints
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import NetkilnError, require
+from netkiln.support import NetkilnError, provably, require
 from netkiln.support.limits import check_computed, unrolled
+from netkiln.support.sizes import Expression, indicator
 
 
 @handles("view _unsafe_view")
@@ -55,7 +57,7 @@ def unflatten(b: Builder, x: Tensor, axis: int, sizes: Ints) -> Tensor:
 def squeeze(b: Builder, x: Tensor, axes: int | Ints | None = None) -> Tensor:
     listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     dropped = {normalize_axis(axis, x.rank or 1) for axis in listed}
-    return x.reshaped(n for axis, n in enumerate(x.shape) if n != 1 or axis not in dropped)
+    return x.reshaped(n for axis, n in enumerate(x.shape) if axis not in dropped or n != 1)
 
 
 @handles("unsqueeze")
@@ -99,7 +101,9 @@ def view_in_place(b: AtenBuilder, x: Tensor, *arguments: Any) -> Tensor:
 def expand(b: Builder, x: Tensor, shape: Ints, implicit: bool = False) -> Tensor:
     require(len(shape) >= x.rank, f"cannot expand {x} to {shape}")
     own = (-1,) * (len(shape) - x.rank) + x.shape
-    return x.expanded([old if new == -1 else new for old, new in zip(own, shape, strict=True)])
+    return x.expanded(
+        [old if provably(new == -1) else new for old, new in zip(own, shape, strict=True)]
+    )
 
 
 @handles("expand_as")
@@ -131,23 +135,25 @@ def slice_(
     b: Builder, x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1
 ) -> Tensor:
     require(step > 0, "a slice's step must be positive")
-    return x.sliced(axis, range(_extent(x, axis))[start:stop:step])
+    return x.sliced(axis, Span.sliced(_extent(x, axis), start, stop, step))
 
 
 @handles("narrow")
 def narrow(b: AtenBuilder, x: Tensor, axis: int, start: int | Value, length: int) -> Tensor:
     first = b.number(start) if isinstance(start, Value) else start  # as tracing writes a size
-    if not isinstance(first, int):
+    if not isinstance(first, int | Expression):
         raise NetkilnError("its start must not depend on a tensor's values")
-    cells = range(_extent(x, axis))[first:][:length]
-    require(len(cells) == length, f"axis {axis} of {x} has no {length} cells from {first} on")
+    cells = Span(first + _extent(x, axis) * indicator(first < 0), length)
+    for fits in cells.start >= 0, length >= 0, cells.start + length <= _extent(x, axis):
+        require(fits, f"axis {axis} of {x} has no {length} cells from {first} on")
     return x.sliced(axis, cells)
 
 
 @handles("select")
 def select(b: AtenBuilder, x: Tensor, axis: int, index: int) -> Tensor:
     extent = _extent(x, axis)
-    require(-extent <= index < extent, f"axis {axis} of {x} has no index {index}")
+    for fits in index >= -extent, index < extent:
+        require(fits, f"axis {axis} of {x} has no index {index}")
     return squeeze(b, narrow(b, x, axis, index, 1), axis)
 
 
@@ -155,9 +161,11 @@ def select(b: AtenBuilder, x: Tensor, axis: int, index: int) -> Tensor:
 def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     """PyTorch gives a view, which cannot be written through where its windows overlap."""
     axis, extent = normalize_axis(axis, x.rank), _extent(x, axis)
-    require(0 <= size <= extent and step > 0, f"axis {axis} of {x} has no windows of {size}")
-    check_computed((extent - size) // step + 1, size)
-    cells = np.arange(0, extent - size + 1, step)[:, None] + np.arange(size)
+    for fits in size >= 0, size <= extent, step > 0:
+        require(fits, f"axis {axis} of {x} has no windows of {size}")
+    check_computed(count := (extent - size) // step + 1, size)
+    starts, offsets = (b.cast(b.iota(n), np.int32) for n in (count, size))
+    cells = b.unsqueeze(starts * step, 1) + offsets
     windows = b.move_axis(b.gather(x.value, cells, axis), axis + 1, -1)
     return Tensor.possible_view(windows, [x], x.encoding)
 
@@ -170,7 +178,7 @@ def unbind(b: AtenBuilder, x: Tensor, axis: int = 0) -> list[Tensor]:
 @handles("split split_with_sizes unsafe_split unsafe_split_with_sizes")
 def split(b: Builder, x: Tensor, sizes: int | Ints, axis: int = 0) -> list[Tensor]:
     extent = _extent(x, axis)
-    if isinstance(sizes, int):
+    if not isinstance(sizes, list):
         require(sizes > 0 or not extent, f"cannot cut {x} into pieces of {sizes}")
         sizes = [
             min(sizes, extent - at * sizes) for at in unrolled(-(-extent // (sizes or 1)))
@@ -186,7 +194,7 @@ def chunk(b: Builder, x: Tensor, count: int, axis: int = 0) -> list[Tensor]:
 
 @handles("tensor_split")
 def tensor_split(b: Builder, x: Tensor, cuts: int | Ints, axis: int = 0) -> list[Tensor]:
-    if isinstance(cuts, int):
+    if not isinstance(cuts, list):
         require(cuts > 0, f"cannot cut {x} into {cuts} pieces")
         each, more = divmod(_extent(x, axis), cuts)
         return split(b, x, [each + (at < more) for at in unrolled(cuts)], axis)

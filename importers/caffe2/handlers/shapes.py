@@ -10,7 +10,7 @@ from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-from netkiln.support import require
+from netkiln.support import maximum, possibly, provably, require
 
 
 @handles("Reshape", side_outputs=True)
@@ -18,10 +18,10 @@ def reshape(b: Builder, node: Node) -> list[Value]:
     """A size of 0 keeps the input's."""
     x = node.input(0)
     sizes = node.ints("shape") if node.input_count == 1 else node.constant_ints(1)
-    if x.size:
-        sizes = [x.shape[axis] if n == 0 and axis < x.rank else n for axis, n in enumerate(sizes)]
+    if possibly(x.size > 0):
+        sizes = [x.shape[a] if provably(n == 0) and a < x.rank else n for a, n in enumerate(sizes)]
     else:
-        sizes = [max(size, 0) for size in sizes]
+        sizes = [maximum(size, 0) for size in sizes]
     dtype = np.int64 if node.input_count == 1 else node.input(1).dtype
     return [b.reshape(x, sizes), b.constant(x.shape, dtype)]
 

@@ -13,6 +13,7 @@ from netkiln.importers.flexflow.node import Argument, Datum, Node, as_integer, a
 from netkiln.importers.flexflow.registry import handles
 from netkiln.support import NetkilnError, is_float, require
 from netkiln.support.dtypes import DTYPES
+from netkiln.support.sizes import Expression
 
 _TORCH_DTYPES = {f"torch.{dtype.name}": dtype for dtype in DTYPES.values()}
 
@@ -26,7 +27,7 @@ def _apply(
     to_float: bool = False,
 ) -> Datum:
     """Sizes are Python's numbers, and follow its rules."""
-    if not all(isinstance(operand, int | float) for operand in operands):
+    if not all(isinstance(operand, int | float | Expression) for operand in operands):
         return on_tensors(b, *promoted(b, *operands, to_float=to_float))
     try:
         result = on_numbers(*operands)

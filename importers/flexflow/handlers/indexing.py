@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.flexflow.node import (
     Argument,
@@ -15,8 +16,9 @@ from netkiln.importers.flexflow.node import (
 )
 from netkiln.importers.flexflow.registry import handles
 from netkiln.importers.flexflow.settings import how_to_set
-from netkiln.support import NetkilnError, Shape, require
+from netkiln.support import NetkilnError, Shape, is_fixed, require
 from netkiln.support.limits import MOST_STEPS, unrolled
+from netkiln.support.sizes import indicator
 
 
 @handles("GETITEM")
@@ -27,16 +29,21 @@ def getitem(b: Builder, node: Node) -> Datum:
     if not isinstance(source, tuple):
         return _indexed(b, as_tensor(source), index if isinstance(index, tuple) else (index,))
     cells = _cells(index, len(source))
-    return source[cells] if isinstance(cells, int) else tuple(source[cell] for cell in cells)
+    if not isinstance(cells, Span):
+        return source[cells]
+    return tuple(source[cells.start + at * cells.step] for at in range(cells.length))
 
 
-def _cells(index: Argument, extent: int) -> int | range:
+def _cells(index: Argument, extent: int) -> int | Span:
     if not isinstance(index, slice):
-        require(-extent <= as_integer(index) < extent, f"{index} is outside a length of {extent}")
-        return as_integer(index) % extent
-    bounds = [None if n is None else as_integer(n) for n in (index.start, index.stop, index.step)]
-    require(bounds[2] != 0, "a slice's step cannot be zero")
-    return range(extent)[slice(*bounds)]
+        for fits in (position := as_integer(index)) >= -extent, position < extent:
+            require(fits, f"{index} is outside a length of {extent}")
+        return position + extent * indicator(position < 0)
+    start, stop = (None if n is None else as_integer(n) for n in (index.start, index.stop))
+    require(
+        step := 1 if index.step is None else as_integer(index.step), "a slice's step cannot be zero"
+    )
+    return Span.sliced(extent, start, stop, step)
 
 
 def _indexed(b: Builder, x: Value, items: tuple[Argument, ...]) -> Value:
@@ -67,7 +74,7 @@ def _along(b: Builder, x: Value, axis: int, index: Argument) -> Value:
         return b.gather(x, c.checked_indices(b, index, x.shape[axis]), axis)
     require(not isinstance(index, bool), "a mask is not supported")
     cells = _cells(index, x.shape[axis])
-    if isinstance(cells, range):
+    if isinstance(cells, Span):
         return b.take(x, axis, cells)
     return c.pick(b, x, axis, cells)
 
@@ -84,7 +91,9 @@ def _reading(node: Node, x: Value) -> tuple[int, Shape]:
     """The field is PyTorch's size, with the axis dropped, but FlexFlow takes it for the axis."""
     (field,) = node.arguments(1)
     size, count = node.assume("size", field, in_doubt=False), _pieces_read(node)
-    literal = {(axis, _pieces(size, extent)) for axis, extent in enumerate(x.shape)}
+    literal = {
+        (axis, _pieces(size, extent)) for axis, extent in enumerate(x.shape) if is_fixed(extent)
+    }
     literal = {(axis, sizes) for axis, sizes in literal if sum(sizes) == x.shape[axis]}
     # A lone first piece says nothing about how many there are.
     readings = {r for r in literal if len(r[1]) == count or count < 2 or not isinstance(size, int)}

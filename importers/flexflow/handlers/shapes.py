@@ -7,7 +7,7 @@ from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers.aten.promotion import promoted
 from netkiln.importers.flexflow.node import Datum, Node, as_integer, as_tensor
 from netkiln.importers.flexflow.registry import handles
-from netkiln.support import NetkilnError, require
+from netkiln.support import NetkilnError, provably, require
 
 
 @handles("GETATTR")
@@ -54,7 +54,9 @@ def expand(b: Builder, node: Node) -> Value:
     x, sizes = node.tensor(), _target_shape(node)
     added = len(sizes) - x.rank
     require(added >= 0 and -1 not in sizes[:added], f"cannot expand {x} to {sizes}")
-    return b.broadcast(x, (x.shape[at - added] if n == -1 else n for at, n in enumerate(sizes)))
+    return b.broadcast(
+        x, (x.shape[at - added] if provably(n == -1) else n for at, n in enumerate(sizes))
+    )
 
 
 @handles("TRANSPOSE")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
@@ -86,10 +87,12 @@ def slice_(
     for axis, first, last, step in zip(axes, begin, end, steps, strict=True):
         extent = input.shape[axis]
         if b.is_tract:  # which cuts first, and then steps through the cut in either direction
-            cells = range(extent)[first : last or None][::step]
+            cut = Span.sliced(extent, first, last or None)
+            start, length, _ = Span.sliced(cut.length, None, None, step)
+            cells = Span(cut.start + start, length, step)
         else:
             last = last or extent * (set(steps) == {1})
-            cells = range(extent)[first:last:step]
+            cells = Span.sliced(extent, first, last, step)
         input = b.take(input, axis, cells)
     return input
 

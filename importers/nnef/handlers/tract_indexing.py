@@ -6,12 +6,13 @@ import numpy as np
 
 from netkiln.dialect import Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints, convert
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.shapes import gather
 from netkiln.importers.nnef.registry import operation
-from netkiln.support import require
+from netkiln.support import maximum, require
 
 Reduction: TypeAlias = Literal["none", "add"]
 
@@ -41,7 +42,8 @@ def tract_core_downsample(
 ) -> Value:
     require(stride and modulo >= 0, "the stride must not be 0, nor modulo negative")
     extent = input.shape[normalize_axis(axis, input.rank)]
-    return b.take(input, axis, range(modulo, extent)[::stride])
+    start, length, _ = Span.sliced(maximum(extent - modulo, 0), None, None, stride)
+    return b.take(input, axis, Span(modulo + start, length, stride))
 
 
 @operation

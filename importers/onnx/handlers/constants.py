@@ -32,10 +32,11 @@ def constant_of_shape(b: Builder, shape: Ints, *, value: Array | None = None) ->
     return b.broadcast(fill, shape)
 
 
-@handles("Range")
-def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Value:
+@handles("Range", widens_halves=False)
+def arange(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     require(start.size == limit.size == delta.size == 1, "expected three numbers")
-    return b.constant(c.stepping(start.item(), limit.item(), delta.item()), start.dtype)
+    first, stop, step = (b.known_sizes(x)[0] for x in (start, limit, delta))
+    return c.arange(b, first, stop, step, start.dtype)
 
 
 @handles("Shape", widens_halves=False)

@@ -12,7 +12,7 @@ from netkiln.dialect.layout import channels_first, spatial_axes
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import require
+from netkiln.support import maximum, minimum, require
 
 
 def window_over(
@@ -35,7 +35,7 @@ def window_over(
     if not auto_pad.startswith("SAME"):
         explicit = tuple(pads or ()) if auto_pad != "VALID" else ()
         return replace(window, before=explicit[:rank], after=explicit[rank:])
-    return _padded(window, [max(n, 0) for n in _shortfalls(window, x)], auto_pad)
+    return _padded(window, [maximum(n, 0) for n in _shortfalls(window, x)], auto_pad)
 
 
 def _shortfalls(window: Window, x: Value) -> Ints:
@@ -84,17 +84,18 @@ def conv_transpose(
     """A result that is asked to be larger than the filter reaches gets zeros at its end."""
     fields = geometry(x, weight, auto_pad=auto_pad, **attributes)
     window: Window = fields["window"]
-    extra = np.array(output_padding or [0] * window.rank)
+    extra = output_padding or [0] * window.rank
     require(len(extra) == window.rank, f"expected {window.rank} values of output_padding")
     if output_shape or auto_pad.startswith("SAME"):
         pairs = list(zip(window.axes, x.shape[2:], strict=True))
         wanted = (output_shape or [n * axis.stride for axis, n in pairs])[-window.rank :]
         require(len(wanted) == window.rank, f"expected {window.rank} values of output_shape")
-        excess = np.array([(n - 1) * axis.stride + axis.span for axis, n in pairs]) + extra - wanted
-        window = _padded(window, excess.clip(0).tolist(), auto_pad)
-        extra -= excess.clip(max=0)
+        reach = ((n - 1) * axis.stride + axis.span for axis, n in pairs)
+        excess = [n + more - size for n, more, size in zip(reach, extra, wanted, strict=True)]
+        window = _padded(window, [maximum(n, 0) for n in excess], auto_pad)
+        extra = [more - minimum(n, 0) for more, n in zip(extra, excess, strict=True)]
     fields |= {"window": window, "filter_layout": f"IO{spatial_axes(window.rank)}"}
-    y = b.emit(ops.ConvTranspose(x, weight, extra=tuple(extra.tolist()), **fields))
+    y = b.emit(ops.ConvTranspose(x, weight, extra=tuple(extra), **fields))
     return c.with_bias(b, y, bias)
 
 
@@ -112,7 +113,7 @@ def max_pool(
         places = b.gather(
             b.constant(np.arange(math.prod(image)).reshape(image, order="F").ravel()), places
         )
-    firsts = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(image))
+    firsts = b.reshape(b.iota(math.prod(x.shape[:2])), x.shape[:2] + (1,) * len(image))
     return y, places + firsts * math.prod(image)
 
 
@@ -121,23 +122,25 @@ def average_pool(
     b: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Value:
     window, rounds_up = _pooling(x, ceil_mode, **sliding)
-    overhangs = rounds_up and any(c.ceil_mode_overhang(window, x.shape[2:]))
-    require(
-        not (overhangs and count_include_pad and window.dilations),
-        "ONNX's tests and ONNX Runtime disagree on the divisor of a dilated window that reaches "
-        "beyond the padding; turn ceil_mode or count_include_pad off",
-    )
+    is_disputed = rounds_up and count_include_pad and window.dilations
+    for overhang in c.ceil_mode_overhang(window, x.shape[2:]) if is_disputed else ():
+        require(
+            overhang == 0,
+            "ONNX's tests and ONNX Runtime disagree on the divisor of a dilated window that "
+            "reaches beyond the padding; turn ceil_mode or count_include_pad off",
+        )
     return c.mean_pool(b, x, window, ceil_mode=rounds_up, counts_padding=bool(count_include_pad))
 
 
 def _pooling(x: Value, ceil_mode: int, auto_pad: str = "", **sliding: Any) -> tuple[Window, bool]:
     """The window, and whether it rounds up. Automatic padding has one shape in either mode."""
     window = window_over(x, auto_pad=auto_pad, **sliding)
-    require(
-        not auto_pad.startswith("SAME") or min(_shortfalls(window, x)) > -2,
-        "its strides make the SAME padding negative, and runtimes disagree on where the windows "
-        "then start; give explicit pads",
-    )
+    for shortfall in _shortfalls(window, x) if auto_pad.startswith("SAME") else ():
+        require(
+            shortfall > -2,
+            "its strides make the SAME padding negative, and runtimes disagree on where the "
+            "windows then start; give explicit pads",
+        )
     return window, bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 

@@ -21,9 +21,9 @@ _COMBINATIONS: dict[str, ops.Combination] = {
 @handles("Gather")
 def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     checked = c.checked_indices(b, indices, x.shape[normalize_axis(axis, x.rank)])
-    if checked.rank or checked.constant is None:
+    if checked.rank or checked.as_sizes is None:
         return b.gather(x, checked, axis)
-    return c.pick(b, x, axis, checked.constant.item())
+    return c.pick(b, x, axis, *checked.as_sizes)
 
 
 @handles("GatherElements")

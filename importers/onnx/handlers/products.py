@@ -3,6 +3,7 @@
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import common_shape
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import is_float, require
@@ -13,8 +14,8 @@ def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     """Integers are multiplied and summed, since the dialect's product takes floats."""
     if is_float(lhs.dtype):
         return c.matmul(b, lhs, rhs)
-    fits = lhs.rank and lhs.shape[-1:] == rhs.shape[-2:][:1]
-    require(fits, f"cannot multiply {lhs} by {rhs}")
+    require(lhs.rank, problem := f"cannot multiply {lhs} by {rhs}")
+    common_shape(lhs.shape[-1:], rhs.shape[-2:][:1], problem)
     if rhs.rank == 1:
         return b.reduce("sum", lhs * rhs, [-1], keep=False)
     columns = b.unsqueeze(rhs, -3) if lhs.rank > 1 else rhs

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.ops.checks import broadcast_shape, common_shape, is_one, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.arguments import Pack
 from netkiln.importers.onnx.handlers.convolution import geometry
@@ -26,10 +26,13 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int =
             parameter.shape[axis] == blocks.max(initial=-1) + 1, f"{parameter} does not fit {x}"
         )
         return b.gather(parameter, blocks, axis)
-    if parameter.size == 1:
+    if is_one(parameter.size):
         return b.reshape(parameter, ())
-    fits = parameter.shape == (x.shape[normalize_axis(axis, x.rank)],)
-    require(fits, f"{parameter} does not fit axis {axis} of {x}")
+    common_shape(
+        parameter.shape,
+        [x.shape[normalize_axis(axis, x.rank)]],
+        f"{parameter} does not fit axis {axis} of {x}",
+    )
     return b.along(parameter, axis, x.rank)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles, handles_each
@@ -56,7 +57,7 @@ def extreme_position(
 
 
 def _reversed(b: Builder, x: Value, axis: int) -> Value:
-    return b.take(x, axis, range(x.shape[axis])[::-1])
+    return b.take(x, axis, Span.sliced(x.shape[axis], None, None, -1))
 
 
 @handles("CumSum")

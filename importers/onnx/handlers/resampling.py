@@ -1,15 +1,17 @@
 """Padding and resizing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import normalize_axis, with_size
+from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import Array, NetkilnError, is_float, require
+from netkiln.support import Array, NetkilnError, is_float, maximum, possibly, provably, require
+from netkiln.support.sizes import refuse
 
 _PAD_MODES: dict[str, c.PadMode] = {
     "constant": "constant",
@@ -17,11 +19,11 @@ _PAD_MODES: dict[str, c.PadMode] = {
     "edge": "edge",
     "wrap": "wrap",
 }
-_NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(_snapped(places) - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(_snapped(places) + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_NEAREST: dict[str, c.Unary] = {
+    "round_prefer_floor": lambda b, places: b.ceil(_snapped(b, places) - 0.5),
+    "round_prefer_ceil": lambda b, places: b.floor(_snapped(b, places) + 0.5),
+    "floor": Builder.floor,
+    "ceil": Builder.ceil,
 }
 
 
@@ -39,14 +41,15 @@ def pad(
     require(mode in _PAD_MODES, f"unknown mode {mode!r}")
     axes = [normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     require(len(pads) == 2 * len(axes), f"{pads} are not two amounts for each of {len(axes)} axes")
-    amounts = np.zeros((x.rank, 2), np.int64)
-    amounts[axes] = np.reshape(pads, (2, -1)).T
-    added, removed = amounts.clip(0).tolist(), (-amounts).clip(0).tolist()
+    given = dict(zip(axes, zip(pads, pads[len(axes) :], strict=False), strict=True))
+    amounts = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    added, removed = ([(maximum(s * m, 0), maximum(s * n, 0)) for m, n in amounts] for s in (1, -1))
     if mode == "constant":
         return _cropped(b, _surrounded(b, x, added, value), removed)
     x = _cropped(b, x, removed)
     for axis, (before, after) in enumerate(added):
-        x = c.pad_or_crop(b, x, axis, before, after, _PAD_MODES[mode]) if before or after else x
+        if possibly(before + after > 0):
+            x = c.pad_or_crop(b, x, axis, before, after, _PAD_MODES[mode])
     return x
 
 
@@ -95,79 +98,93 @@ def resize(
     require(is_plain or not blends_integers, "integers are interpolated only linearly, unfiltered")
     axes = [normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     scales = first if b.opset < 11 and first is not None else scales
-    targets = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
+    targets = _targets(b, [x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     region = first if crops and first is not None else np.repeat([0, 1], len(axes))
     require(region.size == 2 * len(axes), "the region must have two ends for each axis")
     y = b.cast(x, np.promote_types(x.dtype, np.float32)) if blends_integers else x
-    is_outside = np.zeros((1,) * x.rank, bool)
+    is_outside = b.constant(False)
     for axis, (scale, count), ends in zip(axes, targets, region.reshape(2, -1).T, strict=True):
         extent = x.shape[axis]
-        if (scale, count, *ends) == (1, extent, 0, 1):
+        is_kept = provably(count == extent) and scale.constant in (None, 1)
+        if is_kept and tuple(ends) == (0, 1):
             continue
-        places = _places(coordinate_transformation_mode, extent, scale, count, ends)
+        places = _places(b, coordinate_transformation_mode, extent, scale, count, ends)
         if mode == "nearest":
-            rounding = _NEAREST[nearest_mode or ("ceil" if scale < 1 else "floor")]
-            y = b.gather(y, rounding(places).clip(0, extent - 1), axis)
+            rounding = _NEAREST[
+                nearest_mode or ("ceil" if _factor(scale, extent, count) < 1 else "floor")
+            ]
+            y = c.take_nearest(b, y, axis, rounding(b, places))
         else:
             y = c.interpolate(
                 b,
                 y,
                 axis,
-                places.astype(np.float64),
+                places,
                 cubic=mode == "cubic",
                 sharpness=cubic_coeff_a,
-                blur=max(1 / scale, 1) if antialias else 1,
+                blur=max(1 / _factor(scale, extent, count), 1) if antialias else 1,
                 repeats_edge=not exclude_outside,
             )
-        beyond = (places < 0) | (places > extent - 1)
-        is_outside = is_outside | beyond.reshape(with_size((1,) * x.rank, axis, count))
-    y = b.select(b.constant(is_outside), extrapolation_value, y) if crops else y
+        is_outside |= b.along((places < 0) | (places > extent - 1), axis, x.rank)
+    y = b.select(is_outside, extrapolation_value, y) if crops else y
     # Truncating, as ONNX Runtime does, must not take a step from what rounding left just short.
     return b.cast(y * (1 + 8 * np.finfo(y.dtype).eps), x.dtype) if blends_integers else y
 
 
-def _snapped(places: Array) -> Array:
+def _factor(scale: Value, *sizes: int) -> float:
+    """For a choice that needs the scale itself, which comes from the sizes."""
+    return refuse(*sizes) if scale.constant is None else float(scale.constant)
+
+
+def _snapped(b: Builder, places: Value) -> Value:
     """As in ONNX Runtime, a place that misses a tie by a rounding error is that tie."""
-    ties = np.floor(places) + 0.5
-    return np.where(np.abs(places - ties) <= 1e-6, ties, places)
+    ties = b.floor(places) + 0.5
+    return b.select(b.abs(places - ties) <= 1e-6, ties, places)
 
 
 def _targets(
-    extents: Ints, scales: Array | None, sizes: Ints | None, policy: str
-) -> list[tuple[float, int]]:
-    """The scale and the length of each axis."""
+    b: Builder, extents: Ints, scales: Array | None, sizes: Ints | None, policy: str
+) -> list[tuple[Value, int]]:
+    """The float32 scale and the length of each axis."""
     require(policy in ("stretch", "not_larger", "not_smaller"), f"unknown policy {policy!r}")
-    given = np.array(sizes or ([] if scales is None else scales), np.float32)
-    fits = given.shape == (len(extents),) and (given > 0).all() and np.isfinite(given).all()
-    require(fits and all(extents), f"cannot resize axes of {extents} by {given.tolist()}")
-    lengths = np.array(extents, np.float32)
+    given = sizes or ([] if scales is None else scales.astype(np.float32).ravel().tolist())
+    problem = f"cannot resize axes of {extents} by {given}"
+    require(len(given) == len(extents) and (sizes or np.isfinite(given).all()), problem)
+    pairs = list(zip(given, extents, strict=True))
+    for number, extent in pairs:
+        if not provably(number == (extent if sizes else 1)):
+            require(number > 0, problem)
+            require(extent > 0, problem)
+    single = partial(b.constant, dtype=np.float32)
     if not sizes:
-        return list(zip(given.tolist(), (given * lengths).astype(int).tolist(), strict=True))
-    ratios = (given / lengths).tolist()
+        return [(single(s), n if s == 1 else c.scaled_extent(n, s, np.float32)) for s, n in pairs]
+    ratios = [single(size) / single(extent) for size, extent in pairs]
     if policy == "stretch":
         return list(zip(ratios, sizes, strict=True))
-    scale = min(ratios) if policy == "not_larger" else max(ratios)
-    return [(scale, int(scale * extent + 0.5)) for extent in extents]
+    scale = (min if policy == "not_larger" else max)(_factor(r, *sizes, *extents) for r in ratios)
+    return [(single(scale), int(scale * extent + 0.5)) for extent in extents]
 
 
-def _places(mode: str, extent: int, scale: float, count: int, ends: Array) -> Array:
+def _places(b: Builder, mode: str, extent: int, scale: Value, count: int, ends: Array) -> Value:
     """Where in the input each result lies. Float32, as in ONNX Runtime, decides the nearest."""
-    cells, start, end = c.counting(count, np.float32), float(ends[0]), float(ends[1])
-    centers = (cells + 0.5) / scale
+    cells, start, end = b.cast(b.iota(count), np.float32), float(ends[0]), float(ends[1])
+    centers, last = (cells + 0.5) / scale, b.constant(extent - 1, np.float32)
+    are_several = b.constant(count, np.float32) > 1
     match mode:
-        case "half_pixel" | "pytorch_half_pixel":
-            return centers - 0.5 if count > 1 or mode == "half_pixel" else cells
+        case "half_pixel":
+            return centers - 0.5
+        case "pytorch_half_pixel":
+            return b.select(are_several, centers - 0.5, cells)
         case "half_pixel_symmetric":
-            return extent / 2 * (1 - count / np.float32(scale * extent)) + centers - 0.5
+            return (last + 1) / 2 * (1 - count / (scale * extent)) + centers - 0.5
         case "tf_half_pixel_for_nn":
             return centers
         case "asymmetric":
             return cells / scale
         case "align_corners":
-            return np.asarray(cells * (extent - 1) / max(count - 1, 1))
-        case "tf_crop_and_resize" if count > 1:
-            return start * (extent - 1) + cells * (end - start) * (extent - 1) / (count - 1)
+            return cells * last / maximum(count - 1, 1)
         case "tf_crop_and_resize":
-            return cells + (start + end) * (extent - 1) / 2
+            spread = start * last + cells * (end - start) * last / maximum(count - 1, 1)
+            return b.select(are_several, spread, cells + (start + end) * last / 2)
     raise NetkilnError(f"unknown coordinate_transformation_mode {mode!r}")

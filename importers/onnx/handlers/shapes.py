@@ -2,10 +2,11 @@
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import require
+from netkiln.support import maximum, minimum, provably, require
 from netkiln.support.limits import unrolled
 
 
@@ -16,10 +17,11 @@ def identity(b: Builder, x: Value) -> Value:
 
 @handles("Reshape")
 def reshape(b: Builder, x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
-    """A size of 0 keeps the input's, unless it is allowed."""
+    """A fixed size of 0 keeps the input's, unless it is allowed."""
     if not allowzero:
-        require(0 not in shape[x.rank :], f"cannot reshape {x} to {shape}")
-        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+        are_kept = [provably(size == 0) for size in shape]
+        require(not any(are_kept[x.rank :]), f"cannot reshape {x} to {shape}")
+        shape = [x.shape[axis] if are_kept[axis] else size for axis, size in enumerate(shape)]
     return b.reshape(x, shape)
 
 
@@ -66,7 +68,7 @@ def split(
     """Without sizes, only the last pieces may be shorter."""
     extent, count = x.shape[normalize_axis(axis, x.rank)], num_outputs or b.result_count
     each = -(-extent // count)
-    sizes = split or [min(each, max(extent - at * each, 0)) for at in unrolled(count)]
+    sizes = split or [minimum(each, maximum(extent - at * each, 0)) for at in unrolled(count)]
     return tuple(c.split(b, x, axis, sizes))
 
 
@@ -84,7 +86,8 @@ def slice_(
     for axis, start, end, step in zip(*columns, strict=True):
         require(step, "a step cannot be zero")
         extent = x.shape[normalize_axis(axis, x.rank)]
-        x = b.take(x, axis, range(extent)[max(start, -extent) : end : step])
+        first = maximum(start, -extent) if step < 0 else start
+        x = b.take(x, axis, Span.sliced(extent, first, end, step))
     return x
 
 

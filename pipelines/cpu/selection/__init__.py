@@ -6,5 +6,6 @@ from netkiln.pipelines.cpu.selection import (
     expansion,
     preparation,
     products,
+    recurrence,
     winograd,
 )

@@ -1,23 +1,36 @@
 """Attention as one kernel."""
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.cpu.attention import KEYS_AT_ONCE, AttentionKernel
+from netkiln.pipelines.cpu.attention import AttentionKernel
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.lone_query import KEYS_AT_ONCE
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.tiling import ChannelBlocks, best_tile
 from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
+from netkiln.support import is_fixed, possibly
 
+_MOST_UNROLLED = 256  # features of a lone query
 _VECTORS = 2  # of queries: the softmax keeps several registers for each
 
 
 def _fills_lanes(b: CpuBackEnd, op: ops.Attention) -> bool:
     queries, depth = op.query.shape[-2:]
-    scratch_rows = depth + op.values.shape[-1] + KEYS_AT_ONCE
-    fits = 4 * scratch_rows * _VECTORS * b.vectors.lanes <= SCRATCH_BYTES
-    return is_float32(op) and fits and queries >= b.vectors.lanes
+    scratch_rows = depth + op.values.shape[-1] + KEYS_AT_ONCE + 1
+    fits = is_fixed(scratch_rows) and 4 * scratch_rows * _VECTORS * b.vectors.lanes <= SCRATCH_BYTES
+    return (
+        is_float32(op) and fits and (possibly(queries >= b.vectors.lanes) or _has_dense_rows(b, op))
+    )
+
+
+def _has_dense_rows(b: CpuBackEnd, op: ops.Attention) -> bool:
+    query, keys, values = (
+        b.view(x, by_element=True).layout for x in (op.query, op.keys, op.values)
+    )
+    is_short = max(query.shape[-1], values.shape[-1]) <= _MOST_UNROLLED
+    return is_short and query.strides[-1] == keys.strides[-2] == values.strides[-1] == 1
 
 
 @selects(ops.Attention, when=_fills_lanes)
@@ -26,5 +39,5 @@ def attention(b: CpuBackEnd, op: ops.Attention, destination: Destination) -> Val
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
     tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
     scoring = Scoring(op.scale, op.zeroes_nan, op.mask_replaces)
-    kernel = AttentionKernel(tuple(heads), blocks, tile.mr, scoring)
+    kernel = AttentionKernel(tuple(heads), blocks, tile.mr, scoring, _has_dense_rows(b, op))
     return b.dispatch(kernel, destination, op.multiply_adds, **b.attention_views(op))

@@ -6,12 +6,13 @@ from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.columns import ColumnSumKernel
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.rows import LayerNormKernel, MapKernel, SoftmaxKernel
+from netkiln.pipelines.cpu.rows import LayerNormKernel, MapKernel, RowSumKernel, SoftmaxKernel
 from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
-from netkiln.support import bits_of
+from netkiln.support import bits_of, is_fixed, possibly
+from netkiln.support.sizes import typical
 
 _MOST_UNROLLED_SPAN = 128
 _SUMS_AT_ONCE = 4
@@ -20,7 +21,7 @@ _SUMS_AT_ONCE = 4
 def slides(op: ops.Windowed) -> bool:
     """A sliding kernel's code grows with the window's last axis and its padding."""
     last = op.window.axes[-1]
-    return max(last.size, last.before, last.after) <= _MOST_UNROLLED_SPAN
+    return max(last.size, typical(last.before), typical(last.after)) <= _MOST_UNROLLED_SPAN
 
 
 def is_depthwise(op: ops.Conv | ops.QuantizedConv) -> bool:
@@ -49,15 +50,36 @@ def pool(b: CpuBackEnd, op: ops.Pool, destination: Destination) -> Value:
 def _sums_images(b: CpuBackEnd, op: ops.Reduce) -> bool:
     is_spatial = op.input.rank > 2 and op.axes == tuple(range(1, op.input.rank - 1))
     return (
-        is_float32(op) and op.kind == "sum" and is_spatial and op.input.shape[-1] >= b.vectors.lanes
+        is_float32(op)
+        and op.kind == "sum"
+        and is_spatial
+        and possibly(op.input.shape[-1] >= b.vectors.lanes)
     )
 
 
 @selects(ops.Reduce, when=_sums_images)
 def column_sum(b: CpuBackEnd, op: ops.Reduce, destination: Destination) -> Value:
-    images, *_, width, channels = op.input.shape
+    images, *lines, width, channels = op.input.shape
+    shape = images, math.prod(lines), width, channels
     kernel = ColumnSumKernel(images, ChannelBlocks(channels, _SUMS_AT_ONCE, b.vectors.lanes))
-    return b.dispatch(kernel, destination, input=b.view(op.input, (images, -1, width, channels)))
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+def _sums_rows(b: CpuBackEnd, op: ops.Reduce) -> bool:
+    """With fixed sizes IREE does as well, and fuses what comes before."""
+    is_along_rows = op.kind == "sum" and op.axes == (op.input.rank - 1,)
+    return is_float32(op) and is_along_rows and not is_fixed(op.input.shape[-1])
+
+
+@selects(ops.Reduce, when=_sums_rows)
+def row_sum(b: CpuBackEnd, op: ops.Reduce, destination: Destination) -> Value:
+    shape = _as_rows(op.input)
+    kernel = RowSumKernel(*shape, b.vectors.lanes)
+    return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+def _as_rows(x: Value) -> tuple[int, int]:
+    return math.prod(x.shape[:-1]), x.shape[-1]
 
 
 def _width(b: CpuBackEnd, destination: Destination, *inputs: Value) -> int:
@@ -76,19 +98,20 @@ def call_map(b: CpuBackEnd, destination: Destination) -> Value:
 
 @selects(ops.LayerNorm, when=lambda _, op: is_float32(op))
 def layer_norm(b: CpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
-    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    rows, channels = shape = _as_rows(op.input)
     kernel = LayerNormKernel(rows, channels, b.vectors.lanes, op.epsilon)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
 
 
 def _is_along_rows(b: CpuBackEnd, op: ops.Softmax) -> bool:
-    fits = b.vectors.lanes <= op.input.shape[-1] <= SCRATCH_BYTES // 4
+    length = op.input.shape[-1]
+    fits = not is_fixed(length) or b.vectors.lanes <= length <= SCRATCH_BYTES // 4
     return is_float32(op) and op.axis == op.input.rank - 1 and fits
 
 
 @selects(ops.Softmax, when=_is_along_rows)
 def softmax(b: CpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
-    rows, channels = shape = op.input.size // op.input.shape[-1], op.input.shape[-1]
+    rows, channels = shape = _as_rows(op.input)
     kernel = SoftmaxKernel(rows, channels, b.vectors.lanes)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
 

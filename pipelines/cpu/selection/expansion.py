@@ -9,6 +9,8 @@ from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_pointwise, matrices_of
+from netkiln.support import is_fixed, minimum
+from netkiln.support.sizes import typical
 
 _CACHED_BYTES = 256 * 1024  # a smaller image stays in L2 anyway
 _MOST_VECTORS = 4
@@ -27,7 +29,13 @@ def _expands_large_image(b: CpuBackEnd, first: Op, second: Op) -> bool:
         return False
     if not isinstance(second, ops.Conv) or not is_depthwise(second) or second.window.rank != 2:
         return False
-    is_large = second.input.spec.nbytes > _CACHED_BYTES and second.input.shape[2] >= _LEAST_WIDTH
+    images, height, width, channels = second.input.shape
+    if not is_fixed(
+        width, second.window.axes[-1].before
+    ):  # which the line buffer's size depends on
+        return False
+    size = 4 * (images if is_fixed(images) else 1) * typical(height) * width * channels
+    is_large = size > _CACHED_BYTES and width >= _LEAST_WIDTH
     return is_large and _most_vectors(b, second) > 0
 
 
@@ -42,7 +50,7 @@ def expansion(
     packed = pack(b, first, matrices_of(b, first), width, 0, _most_vectors(b, second))
     tiling = packed.tiling
     wanted = ceil_div(_LEAST_JOBS, images * tiling.blocks.count)
-    bands = min(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])
+    bands = minimum(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])
     return b.dispatch(
         ExpansionKernel(packed.dot, tiling.blocks, tiling.mr, second.window, images, bands),
         destination,

@@ -14,7 +14,7 @@ from netkiln.pipelines.cpu.tiling import (
     best_tile,
     widest_cached_panel,
 )
-from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.targets import VectorUnit
 from netkiln.support import Array, bits_of
@@ -45,8 +45,13 @@ def pack(
     rows: int,
     input_bytes: int,
     most_vectors: int = MOST_VECTORS,
+    *,
+    are_taps: bool = False,
 ) -> Packed:
-    """`matrices` are the op's weights as [product, depth, channel]."""
+    """`matrices` are the op's weights as [product, depth, channel].
+
+    If they `are_taps` of one filter, each panel holds them all, as a direct convolution's does.
+    """
     dot, (products, depth, channels) = dot_for(b.vectors, op), matrices.shape
     cached = widest_cached_panel(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
     widths = range(1, min(most_vectors, cached) + 1)
@@ -64,11 +69,14 @@ def pack(
         batches=products,
     )
     steps = f"{dot.kr}i" if dot.kr > 1 else ""
-    weights = b.layout_transform(matrices, "BIO", f"BOI{blocks.size}o{steps}")
-    operands = {"weights": b.reshape(weights, (*weights.shape[:3], -1))}
+    order = "OBI" if are_taps else "BOI"
+    weights = b.layout_transform(matrices, "BIO", f"{order}{blocks.size}o{steps}")
+    weights, layout = View.whole(b.reshape(weights, (*weights.shape[:3], blocks.size * dot.kr)))
+    operands = {"weights": View(weights, layout.transposed((1, 0, 2, 3)) if are_taps else layout)}
     if isinstance(op, QUANTIZED):
-        operands |= _corrections(b, op, dot, matrices, blocks)
-    return Packed(dot, tiling, {name: View.whole(value) for name, value in operands.items()})
+        corrections = _corrections(b, op, dot, matrices, blocks)
+        operands |= {name: View.whole(value) for name, value in corrections.items()}
+    return Packed(dot, tiling, operands)
 
 
 def _corrections(

@@ -1,6 +1,7 @@
 """Direct convolutions and matrix products, of floats and of codes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
 from netkiln.pipelines.cpu.selection.channelwise import slides
-from netkiln.pipelines.cpu.selection.packing import QUANTIZED, pack
-from netkiln.pipelines.emit.strides import View
+from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack
+from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
+from netkiln.support import is_fixed
 
 FEW_CHANNELS = 4
 _FEW_GROUPED_CHANNELS = 8
@@ -24,15 +26,20 @@ _MATMUL_KC = 128
 
 
 def _has_dot(_: CpuBackEnd, op: Op) -> bool:
-    return isinstance(op, QUANTIZED) or is_float32(op)
+    if isinstance(op, QUANTIZED):
+        return is_fixed(*[*op.operands.values()][1].shape)
+    return is_float32(op)
 
 
 @selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
 def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
     *batch, depth, channels = op.rhs.shape
     products = math.prod(batch)
-    rows = op.lhs.size // (products * depth)
+    rows = math.prod(op.lhs.shape[len(batch) : -1])
     packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
+    if packed.dot.kr == 1:
+        weights = b.shared_with_lookups(op.rhs, packed.operands["weights"], packed.tiling.nr)
+        packed = replace(packed, operands=packed.operands | {"weights": weights})
     kernel = MatmulKernel(packed.dot, packed.tiling, products, side_by_side=False, kc=_MATMUL_KC)
     input = b.view(op.lhs, (products, rows, depth))
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
@@ -60,11 +67,11 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     rows, groups = _pixels(op), op.groups
     packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
     if packed.dot.kr == 1 and (picked := picked_channels(op.input)):
-        storage, layout = b.view(picked[0], (1, rows, -1))
+        storage, layout = b.view(picked[0], (1, rows, picked[0].shape[-1]))
         layout = layout.broadcast((groups, *layout.shape[1:]))
         order = b.constant(np.reshape(picked[1], (groups, -1)), np.int32)
     else:
-        storage, layout = b.view(op.input, (rows, groups, -1))
+        storage, layout = b.view(op.input, (rows, groups, op.input.shape[-1] // groups))
         layout, order = layout.transposed((1, 0, 2)), None
     kernel = MatmulKernel(packed.dot, packed.tiling, groups, side_by_side=True)
     operands = packed.operands | {"input": View(storage, layout)}
@@ -79,11 +86,10 @@ def _is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
 
 @selects(ops.Conv, when=_is_narrow, benefit=2)
 def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
-    columns = op.infer().shape[-2]
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks
     mr = min((b.vectors.registers - 1) // blocks.vectors - 1, _MOST_NARROW_MR)
-    kernel = NarrowKernel(op.window, _pixels(op) // columns, op.groups, mr, blocks)
+    kernel = NarrowKernel(op.window, math.prod(op.infer().shape[:-2]), op.groups, mr, blocks)
     input = b.view(op.input, by_element=True)
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 
@@ -91,12 +97,16 @@ def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
 def conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
+    return call_conv(b, op, packed, destination)
+
+
+def call_conv(b: CpuBackEnd, op: Convolution, packed: Packed, destination: Destination) -> Value:
     fill = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
     run = np.full(op.filter.size // op.filter.shape[-1], fill, op.input.dtype)
     return b.dispatch(
         ConvKernel(packed.dot, packed.tiling, op.groups, op.window, skips_padding=not fill),
         destination,
-        op.multiply_adds,
+        packed.tiling.rows * op.filter.size,
         input=b.view(op.input),
         padding=b.constant(run) if op.window.is_padded else None,
         **packed.operands,

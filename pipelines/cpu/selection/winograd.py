@@ -3,19 +3,21 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from netkiln.dialect import Value, ops
+from netkiln.dialect.strides import Strided
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.cook_toom import Transform
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.outliers import LARGEST_WEIGHT
-from netkiln.pipelines.cpu.selection.packing import dot_for, pack
-from netkiln.pipelines.cpu.tiling import best_tile
+from netkiln.pipelines.cpu.selection.packing import Packed, dot_for, pack
+from netkiln.pipelines.cpu.selection.products import call_conv
+from netkiln.pipelines.cpu.tiling import Tiling, best_tile
 from netkiln.pipelines.cpu.winograd import (
     INTEGER_GAIN_BITS,
     FilterKernel,
@@ -23,13 +25,19 @@ from netkiln.pipelines.cpu.winograd import (
     OutputKernel,
     Winograd,
 )
-from netkiln.pipelines.emit.strides import Strided, View
+from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
 from netkiln.pipelines.targets import VectorUnit
-from netkiln.support import TensorSpec
+from netkiln.support import Shape, TensorSpec
+from netkiln.support.sizes import evaluated, indicator, symbols_in
 
-Plan: TypeAlias = tuple[Transform, Transform]
+
+class Plan(NamedTuple):
+    y_axis: Transform
+    x_axis: Transform
+    least_pixels: int = 0  # with fewer, a run convolves directly, which reads far fewer weights
+
 
 # Costs are in vector multiply-adds of floats.
 _INTEGER_STEP_COST = 1.3
@@ -38,6 +46,7 @@ _TRANSFORM_COST = 0.35  # for each byte of a plane
 _DISPATCH_COST = 30_000
 _LEAST_GAIN = 0.9
 _LONGEST_TILE = 5
+_TRIED_SYMBOLS = sorted({round(2 ** (n / 2)) for n in range(19)})
 _MOST_PRODUCTS = 10  # along an axis, which bounds the scratch memory
 
 
@@ -62,21 +71,32 @@ def _transforms(axis: WindowAxis, *, in_integers: bool) -> list[Transform]:
     return [t for t in small if t.is_accurate(in_integers=in_integers)]
 
 
-def _winograd(op: Convolution, plan: Plan) -> Winograd:
+def _winograd(op: Convolution, plan: Plan, images: Shape) -> Winograd:
     top, left = (axis.before for axis in op.window.axes)
-    return Winograd(*plan, op.infer().shape[:-1], (top, left))
+    return Winograd(plan.y_axis, plan.x_axis, images, (top, left))
 
 
 def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
-    images, depth = op.infer().shape[:-1], math.prod(op.filter.shape[:-1])
-    direct = _product_cost(unit, op, math.prod(images), depth, op.filter.dtype.itemsize)
+    """With symbols, the one that falls least short of the best for any size by itself."""
+    shape, depth = op.infer().shape[:-1], math.prod(op.filter.shape[:-1])
+    values = (dict.fromkeys(symbols_in(*shape), n) for n in _TRIED_SYMBOLS)
+    sizes = sorted({tuple(max(evaluated(n, at), 1) for n in shape) for at in values}, key=math.prod)
+    itemsize = op.filter.dtype.itemsize
+    direct = np.array(
+        [_product_cost(unit, op, math.prod(images), depth, itemsize) for images in sizes]
+    )
     choices = (_transforms(axis, in_integers=not is_float32(op)) for axis in op.window.axes)
-    costs = {
-        (down, across): _cost(unit, op, _winograd(op, (down, across)))
-        for down, across in itertools.product(*choices)
-    }
-    best = min(costs, key=costs.__getitem__, default=None)
-    return best if best and costs[best] < direct * _LEAST_GAIN else None
+    plans = list(itertools.starmap(Plan, itertools.product(*choices)))
+    costs = np.array(
+        [[_cost(unit, op, _winograd(op, p, images)) for images in sizes] for p in plans]
+    )
+    if not plans or not (pays := costs < direct * _LEAST_GAIN).any():
+        return None
+    costs = np.where(pays, costs, direct)
+    best = int(((costs / costs.min(0)) ** 4).sum(1).argmin())
+    if pays[best, 0] or not pays[best].any():
+        return plans[best] if pays[best, 0] else None
+    return plans[best]._replace(least_pixels=math.prod(sizes[pays[best].argmax()]))
 
 
 def _keeps_range(op: Convolution) -> bool:
@@ -103,7 +123,10 @@ def _plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
 def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     plan, result, dtype = _plan(b, op), op.infer(), op.input.dtype
     assert plan is not None
-    winograd, (inputs, outputs) = _winograd(op, plan), op.filter_channels()
+    (batch, *image_size, _), (inputs, outputs) = result.shape, op.filter_channels()
+    pixels = batch * math.prod(image_size)
+    is_used = indicator(pixels >= plan.least_pixels) if plan.least_pixels else 1
+    winograd = _winograd(op, plan, (batch * is_used, *image_size))
     planes, tiles, lanes = winograd.planes, winograd.tiles, b.vectors.lanes
     width, is_exact = lanes * 4 // dtype.itemsize, isinstance(op, ops.QuantizedConv)
     image = {"input": b.view(op.input), "padding": View.whole(b.constant(np.zeros(inputs, dtype)))}
@@ -113,7 +136,9 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
         **image,
     )
     taps = b.reshape(op.filter, (-1, inputs, outputs))
-    packed = pack(b, op, taps, tiles, taps.shape[0] * tiles * inputs * dtype.itemsize)
+    packed = pack(
+        b, op, taps, tiles, taps.shape[0] * tiles * inputs * dtype.itemsize, are_taps=True
+    )
     _, blocks, steps, pitch = packed.operands["weights"].layout.shape
     weights = b.dispatch(
         FilterKernel(planes, blocks, steps, width),
@@ -130,6 +155,20 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     )
     last_plane = replace(Strided.dense((tiles, inputs)), offset=planes * tiles * inputs)
     direct = {} if is_exact else {"outliers": View(patches, last_plane), **image, **packed.operands}
-    return b.dispatch(
-        OutputKernel(winograd, outputs, lanes), destination, planes=products, **direct
-    )
+    kernel = OutputKernel(winograd, outputs, lanes)
+    written = b.dispatch(kernel, destination, planes=products, **direct)
+    if not plan.least_pixels:
+        return written
+    # Both are dispatched, and one has nothing to do. A branch would cost a wait for the device.
+    rest = _as_direct(op, packed, pixels * (1 - is_used))
+    return call_conv(b, op, rest, replace(destination, partly_written=written))
+
+
+def _as_direct(op: Convolution, packed: Packed, rows: int) -> Packed:
+    """The same weights, for a direct convolution of so many pixels."""
+    weights, blocks = packed.operands["weights"].storage, packed.tiling.blocks
+    panels, taps, steps, pitch = weights.shape
+    sizes = {"input_bytes": op.input.spec.nbytes, "weight_bytes": weights.spec.nbytes}
+    tiling = Tiling.choose(rows, blocks, packed.tiling.mr, **sizes, batches=1)
+    whole = View(weights, Strided.dense((1, panels, taps * steps, pitch)))
+    return Packed(packed.dot, tiling, packed.operands | {"weights": whole})

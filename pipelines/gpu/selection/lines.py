@@ -8,7 +8,8 @@ from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.lines import LayerNormKernel, ReduceKernel, SoftmaxKernel
-from netkiln.support import Shape
+from netkiln.support import Shape, possibly
+from netkiln.support.sizes import typical
 
 _THREADS = 128
 _THREADS_PER_CORE = 1024  # that keep it busy
@@ -25,17 +26,17 @@ def _as_lines(x: Value, axes: Sequence[int]) -> Shape:
 
 def _geometry(b: GpuBackEnd, shape: Shape) -> tuple[int, int, int, int]:
     """The fields of a `LineKernel`. Teams grow until there are threads enough."""
-    (outer, length, inner), team = shape, 1
+    (outer, length, inner), team = map(typical, shape), 1
     while team < _THREADS and team * _LEAST_SHARE < length:
         is_idle = outer * inner * team < b.gpu.cores * _THREADS_PER_CORE
         if not (is_idle or (inner == 1 and team < _COALESCED) or team * _MOST_SHARE < length):
             break
         team *= 2
-    return _THREADS, outer, inner, team
+    return _THREADS, shape[0], shape[2], team
 
 
 def _is_short(op: ops.Reduce | ops.Softmax | ops.LayerNorm, axes: Sequence[int]) -> bool:
-    return is_float32(op) and _as_lines(op.input, axes)[1] <= _THREADS * _MOST_SHARE
+    return is_float32(op) and possibly(_as_lines(op.input, axes)[1] <= _THREADS * _MOST_SHARE)
 
 
 def _reduces_lines(_: GpuBackEnd, op: ops.Reduce) -> bool:

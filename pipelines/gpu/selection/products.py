@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
-from netkiln.pipelines.emit.strides import View
+from netkiln.dialect.attributes import with_sizes
+from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import (
     Convolution,
@@ -21,15 +22,18 @@ from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
-from netkiln.support import TensorSpec, bits_of
+from netkiln.support import TensorSpec, bits_of, is_fixed
 from netkiln.support.dtypes import ALL_DTYPES
+from netkiln.support.sizes import typical
 
 _FEW_CHANNELS = 4  # which are read where they lie, even in planes
 
 
 def _has_dot(b: GpuBackEnd, op: Op) -> bool:
     if isinstance(op, Quantized):
-        return b.gpu.has_byte_dot and all(bits_of(x.dtype) == 8 for x in op.operands.values())
+        input, weights = op.operands.values()
+        are_bytes = bits_of(input.dtype) == bits_of(weights.dtype) == 8
+        return b.gpu.has_byte_dot and are_bytes and is_fixed(*weights.shape)
     return is_float32(op)
 
 
@@ -37,7 +41,7 @@ def _has_dot(b: GpuBackEnd, op: Op) -> bool:
 def matmul(b: GpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Destination) -> Value:
     *batch, depth, columns = op.rhs.shape
     count = math.prod(batch)
-    product = Product(count, (op.lhs.size // (count * depth),), depth, columns)
+    product = Product(count, (math.prod(op.lhs.shape[len(batch) : -1]),), depth, columns)
     input = b.view(op.lhs, (count, product.rows, depth))
     return _multiply(b, op, product, input, b.reshape(op.rhs, (count, depth, columns)), destination)
 
@@ -60,7 +64,10 @@ def _multiply(
 ) -> Value:
     dot, result = _dot_for(b, op, matrices), op.infer()
     tiling = best_tiling(b.gpu, dot, product)
-    resident, weights = register_room(dot, product, tiling), _packed(b, dot, matrices)
+    resident = register_room(dot, with_sizes(product, typical), tiling)
+    weights = _packed(b, dot, matrices)
+    if isinstance(op, ops.Matmul) and dot.packed == 1:
+        weights = b.shared_with_lookups(op.rhs, weights, product.columns)
     kernel = GemmKernel(tiling.threads, product, dot, tiling, resident=resident)
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netkiln.api.requests import Inputs, Overrides, is_list_of_names, requests_for
+from netkiln.api.requests import Bounds, Inputs, Overrides, State, is_list_of_names, requests_for
 from netkiln.dialect.listing import list_ops
 from netkiln.importers import import_model
 from netkiln.importers.survey import Survey
@@ -25,6 +25,8 @@ def inspect(
     outputs: Sequence[str] | None = None,
     format: str | None = None,
     overrides: Overrides = None,
+    state: State = None,
+    sizes: Bounds = None,
     skip_ops: Sequence[str] = (),
     max_feature_length: int | None = None,
     stage: str = "source",
@@ -43,7 +45,7 @@ def inspect(
     require(is_list_of_names(skip_ops), "skip_ops must be a list of operators")
     if max_feature_length is not None:
         max_feature_length = whole_number(max_feature_length, "the maximum feature length", 1)
-    request, *others = requests_for(path, weights, inputs, outputs, overrides)
+    request, *others = requests_for(path, weights, inputs, outputs, overrides, state, sizes)
     require(not others, "a report is for one set of input shapes")
     if stage == "source":
         survey = Survey(set(skip_ops))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netkiln.api.requests import Inputs, Overrides, requests_for
+from netkiln.api.requests import Bounds, Inputs, Overrides, State, requests_for
 from netkiln.artifact.signature import ENTRY_POINT
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Program, evaluate
@@ -25,7 +25,7 @@ Layouts: TypeAlias = Mapping[str, str] | None
 
 
 class Model:
-    """An imported network with fixed shapes. `load` makes one."""
+    """An imported network. `load` makes one."""
 
     def __init__(
         self, program: Program, source: Path, assumptions: tuple[Assumption, ...] = ()
@@ -124,19 +124,24 @@ def load(
     outputs: Sequence[str] | None = None,
     format: str | None = None,
     overrides: Overrides = None,
+    state: State = None,
+    sizes: Bounds = None,
 ) -> Model:
     """Imports a model from a file or a folder.
 
     Args:
         weights: The file with the weights, or `SEEDED` to draw them for a benchmark.
         inputs: Each input's shape, `TensorSpec` or example array (whose values are ignored).
-            A list of such dicts gives a model that takes any of them.
+            A string in a shape is a symbol: a size that each run may choose. A list of such
+            dicts gives a model that takes any of them.
         outputs: Tensors at which to cut the model. What they do not need is not imported.
         format: Overrides the format that `path` suggests.
         overrides: By node, the settings that a FlexFlow file leaves out: {"softmax": {"axis": 1}}.
+        state: By input, the output that becomes that input on the next run.
+        sizes: By symbol, its largest value. A state that grows needs one.
     """
     programs, assumptions = [], list[Assumption]()
-    for request in requests_for(path, weights, inputs, outputs, overrides):
+    for request in requests_for(path, weights, inputs, outputs, overrides, state, sizes):
         imported = import_model(request, format)
         programs.append(imported.program)
         assumptions += imported.assumptions

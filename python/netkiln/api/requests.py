@@ -7,11 +7,16 @@ import numpy as np
 
 from netkiln.artifact.signature import as_array
 from netkiln.importers import Request
-from netkiln.support import Array, Shape, TensorSpec, concerning, require
+from netkiln.support import Array, Shape, TensorSpec, concerning, is_fixed, require
+from netkiln.support.errors import whole_number
 from netkiln.support.files import PathLike, as_path
+from netkiln.support.limits import MOST_EXTENT
+from netkiln.support.sizes import name_of
 from netkiln.support.specs import Seeded
 
-InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int]
+InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int | str]
+State: TypeAlias = Mapping[str, str] | None
+Bounds: TypeAlias = Mapping[str, int] | None
 Inputs: TypeAlias = Mapping[str, InputDescription]
 Overrides: TypeAlias = Mapping[str, Mapping[str, object]] | None
 
@@ -22,6 +27,8 @@ def requests_for(
     inputs: Inputs | Sequence[Inputs] | None,
     outputs: Sequence[str] | None,
     overrides: Overrides,
+    state: State = None,
+    sizes: Bounds = None,
 ) -> list[Request]:
     """Checks a user's arguments. There is a request for each set of input shapes."""
     choices: Sequence[Any] = (
@@ -41,10 +48,22 @@ def requests_for(
         and all(isinstance(v, Mapping) and is_list_of_names(v.keys()) for v in overrides.values()),
         "overrides must be a dict of dicts, as in {'softmax': {'axis': 1}}",
     )
+    require(
+        isinstance(state := {} if state is None else state, Mapping)
+        and is_list_of_names([*state.keys(), *state.values()]),
+        "state must be a dict from inputs to outputs, as in {'past': 'present'}",
+    )
+    require(
+        isinstance(sizes := {} if sizes is None else sizes, Mapping)
+        and is_list_of_names(sizes.keys()),
+        "sizes must be a dict from symbols to their largest values, as in {'past': 2048}",
+    )
+    bounds = {k: whole_number(n, f"the bound of {k!r}", 0, MOST_EXTENT) for k, n in sizes.items()}
     source = weights if isinstance(weights, Seeded | None) else as_path(weights, "the weights")
     described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
     model, cut = as_path(path, "the model"), () if outputs is None else tuple(map(str, outputs))
-    return [Request(model, source, each, cut, overrides) for each in described]
+    cut += tuple(name for name in dict.fromkeys(state.values()) if cut and name not in cut)
+    return [Request(model, source, each, cut, overrides, state, bounds) for each in described]
 
 
 def is_list_of_names(given: object) -> bool:
@@ -54,8 +73,12 @@ def is_list_of_names(given: object) -> bool:
 
 
 def _described(name: str, given: InputDescription) -> TensorSpec | Shape:
-    if isinstance(given, TensorSpec):
-        return given
-    example = as_array(name, given) if hasattr(given, "__array__") else None
+    """A size such as another model's `past + tokens` becomes a symbol of that name."""
+    if hasattr(given, "__array__"):
+        example = as_array(name, cast(Array, given))
+        with concerning(f"input {name!r}"):
+            return TensorSpec.of(example)
     with concerning(f"input {name!r}"):
-        return TensorSpec(cast(Shape, given)).shape if example is None else TensorSpec.of(example)
+        spec = given if isinstance(given, TensorSpec) else TensorSpec(cast(Shape, given))
+    spec = TensorSpec((n if is_fixed(n) else name_of(n) or str(n) for n in spec.shape), spec.dtype)
+    return spec if isinstance(given, TensorSpec) else spec.shape

@@ -10,8 +10,8 @@ import numpy as np
 
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.bindings import ir
+from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_node
-from netkiln.dialect.program import signature_of
 from netkiln.dialect.walking import reads
 from netkiln.pipelines import Options, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize

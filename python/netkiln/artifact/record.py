@@ -2,15 +2,17 @@
 
 import json
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Literal, Self, TypeAlias
 
 from netkiln.artifact.checksums import Contents
-from netkiln.artifact.signature import Signature
+from netkiln.artifact.signature import Signature, TiedState
 from netkiln.support import NetkilnError, TensorSpec, require
+from netkiln.support.requirements import Requirement, parsed, written
 
 Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REFLECTION_KEY = "netkiln"
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 LOCAL_MEMORY = 128 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
@@ -40,9 +42,17 @@ class Record:
         entry_points = [
             {
                 "function": function,
-                "inputs": _tensor_list(signature.inputs),
-                "outputs": _tensor_list(signature.outputs),
+                "inputs": list(starmap(_tensor, signature.inputs.items())),
+                "outputs": list(starmap(_tensor, signature.outputs.items())),
                 "trimmed": signature.trimmed,
+                "requirements": [
+                    [written(r.lhs), r.relation, written(r.rhs), r.reason]
+                    for r in signature.requirements
+                ],
+                "state": [
+                    _tensor(state.name, state.type, next_shape=[*map(written, state.next_shape)])
+                    for state in signature.state
+                ],
             }
             for function, signature in self.entry_points.items()
         ]
@@ -72,16 +82,23 @@ class Record:
             raise NetkilnError("its netkiln record is damaged; compile it again") from error
 
 
-def _tensor_list(specs: dict[str, TensorSpec]) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "shape": spec.shape, "dtype": spec.dtype.name}
-        for name, spec in specs.items()
-    ]
+def _tensor(name: str, spec: TensorSpec, **more: object) -> dict[str, Any]:
+    return {"name": name, "shape": list(map(written, spec.shape)), "dtype": spec.dtype.name, **more}
+
+
+def _spec(tensor: dict[str, Any]) -> TensorSpec:
+    return TensorSpec(map(parsed, tensor["shape"]), tensor["dtype"])
 
 
 def _signature(entry: dict[str, Any]) -> Signature:
-    inputs, outputs = (
-        {tensor["name"]: TensorSpec(tensor["shape"], tensor["dtype"]) for tensor in entry[role]}
-        for role in ("inputs", "outputs")
+    """Formats 1 and 2 have neither requirements nor tied state."""
+    inputs, outputs = ({x["name"]: _spec(x) for x in entry[role]} for role in ("inputs", "outputs"))
+    requirements = (
+        Requirement(parsed(lhs), relation, parsed(rhs), reason)
+        for lhs, relation, rhs, reason in entry.get("requirements", ())
     )
-    return Signature(inputs, outputs, tuple(entry["trimmed"]))
+    state = (
+        TiedState(x["name"], _spec(x), tuple(map(parsed, x["next_shape"])))
+        for x in entry.get("state", ())
+    )
+    return Signature(inputs, outputs, tuple(entry["trimmed"]), tuple(requirements), tuple(state))

@@ -2,15 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netkiln.support import Array, DType, NetkilnError, TensorSpec, is_float, kind_of, quoted
+from netkiln.support import (
+    Array,
+    DType,
+    NetkilnError,
+    Shape,
+    TensorSpec,
+    is_fixed,
+    is_float,
+    kind_of,
+    quoted,
+)
+from netkiln.support.limits import check_tensor
+from netkiln.support.requirements import Requirement
+from netkiln.support.sizes import name_of, symbols_in
 
 ENTRY_POINT = "main"
 COUNT = TensorSpec((), np.int64)
+
+
+@dataclass(frozen=True)
+class TiedState:
+    """An input that no caller gives, since each run leaves its value for the next."""
+
+    name: str
+    type: TensorSpec
+    next_shape: Shape
 
 
 @dataclass(frozen=True)
@@ -23,6 +46,44 @@ class Signature:
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     trimmed: tuple[str, ...]
+    requirements: tuple[Requirement, ...] = ()
+    state: tuple[TiedState, ...] = ()
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        specs = *self.inputs.values(), *(state.type for state in self.state)
+        return symbols_in(*(size for spec in specs for size in spec.shape))
+
+    @cached_property
+    def successors(self) -> dict[str, int]:
+        """What each symbol of the state is after a run."""
+        pairs = (zip(s.type.shape, s.next_shape, strict=True) for s in self.state)
+        return {name_of(old): new for sizes in pairs for old, new in sizes if name_of(old)}
+
+    @property
+    def bounds(self) -> dict[str, int]:
+        """The symbols that have a largest value."""
+        limits = (r for r in self.requirements if r.relation == "<=" and is_fixed(r.rhs))
+        return {
+            name_of(r.lhs): r.rhs for r in sorted(limits, key=lambda r: -r.rhs) if name_of(r.lhs)
+        }
+
+    def bind(self, arguments: Sequence[Array], kept: Mapping[str, int] = {}) -> dict[str, int]:
+        """The symbols' values, checked. `kept` has the state's, after a first run."""
+        values, origins = dict(kept), dict.fromkeys(kept, "the state (which reset() clears)")
+        for (name, spec), array in zip(self.inputs.items(), arguments, strict=True):
+            for size, extent in zip(spec.shape, array.shape, strict=True):
+                if (own := name_of(size)) and values.setdefault(own, extent) != extent:
+                    raise NetkilnError(
+                        f"{own!r} is {extent} in input {name!r}, "
+                        f"but {values[own]} in {origins[own]}"
+                    )
+                origins.setdefault(own, f"input {name!r}")
+        values = dict.fromkeys(self.successors, 0) | values
+        check_tensor([max(values.values(), default=0)])
+        for requirement in self.requirements:
+            requirement.check(values)
+        return values
 
     @property
     def result_specs(self) -> list[TensorSpec]:
@@ -94,14 +155,21 @@ def _fitted(numbers: Array, dtype: DType) -> Array:
     return fitted if is_float(dtype) or np.array_equal(fitted, numbers) else numbers
 
 
+def fits_shape(array: Array, spec: TensorSpec) -> bool:
+    if is_fixed(*spec.shape) or array.ndim != len(spec.shape):
+        return array.shape == spec.shape
+    pairs = zip(spec.shape, array.shape, strict=True)
+    return all(size == extent for size, extent in pairs if is_fixed(size))
+
+
 def _checked(name: str, feed: ArrayLike, spec: TensorSpec) -> Array:
     array = as_array(name, feed)
     if _has_no_type(feed):
         array = _fitted(array, spec.dtype)
-    if array.shape != spec.shape:
+    if not fits_shape(array, spec):
         raise NetkilnError(
             f"input {name!r} must have the shape {spec.shape}, not {array.shape}; "
-            "shapes are fixed when the model is loaded"
+            "only a size that is a symbol when the model is loaded can vary"
         )
     if array.dtype.newbyteorder("=") != spec.dtype:
         raise NetkilnError(

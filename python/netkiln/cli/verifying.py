@@ -46,7 +46,7 @@ def verify(
     from netkiln.api.requests import requests_for
     from netkiln.api.verification import Verifier, compare, with_integer_products
     from netkiln.dialect import evaluate
-    from netkiln.dialect.program import signature_of
+    from netkiln.dialect.interface import signature_of
     from netkiln.importers import Imported, import_model
     from netkiln.pipelines import Options, Target
 

@@ -14,6 +14,7 @@ from netkiln.runtime.devices import check_machine, open_device
 from netkiln.runtime.staging import Staging, host_buffer
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, require
+from netkiln.support.sizes import evaluated
 
 
 class Executor:
@@ -30,6 +31,7 @@ class Executor:
         self._functions = {name: lookup(name) for name in names}
         self._twins = {name: lookup(staged_name(name)) for name in names}
         self._stagings: dict[str, Staging] = {}
+        self._last_bound: tuple[object, list[TensorSpec], dict[str, int]] | None = None
         self._open_device()
         self.reset()
 
@@ -57,6 +59,7 @@ class Executor:
             hint = f" (it needs a device with {needs})" if needs else ""
             raise NetkilnError(f"IREE's runtime cannot load it{hint}: {error}") from error
         self._device_holder, self._has_run = _list_of_device(self._context, hal), False
+        self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
 
     def notice_fork(self, *, was_running: bool) -> None:
         """The device's threads stayed in the parent, and releasing it would wait for them."""
@@ -71,15 +74,32 @@ class Executor:
         )
         self.reset()
 
-    def call(self, function: str, arguments: list[Array], results: list[TensorSpec]) -> list[Array]:
+    def call(self, function: str, arguments: list[Array]) -> list[Array]:
         if self._is_orphaned:
             self._recover_from_fork()
+        signature = self._record.entry_points[function]
+        if not signature.symbols:
+            return self._invoke(function, arguments, signature.result_specs)
+        # Checking takes longer than a small model's run, and sizes tend to repeat.
+        sizes = [array.shape for array in arguments], self._kept
+        if self._last_bound is None or self._last_bound[0] != sizes:
+            values = signature.bind(arguments, self._kept)
+            kept = {name: evaluated(size, values) for name, size in signature.successors.items()}
+            self._last_bound = sizes, [spec.at(values) for spec in signature.result_specs], kept
+        _, specs, kept = self._last_bound
+        results = self._invoke(function, arguments, specs)
+        self._kept = kept
+        return results
+
+    def _invoke(
+        self, function: str, arguments: list[Array], results: list[TensorSpec]
+    ) -> list[Array]:
         self._has_run = True
         try:
             if self._twins[function] is not None:
                 return self._call_staged(function, arguments)
             return self._call_plain(function, arguments, results)
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, IndexError) as error:
             check = re.search(INVALID_INPUT.format("(.*)"), str(error))
             raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
 

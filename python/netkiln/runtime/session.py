@@ -57,7 +57,7 @@ class Session:
         signature = self._entry_points[function]
         arguments = signature.arguments(feeds)
         with self._lock:
-            results = self._open_executor().call(function, arguments, signature.result_specs)
+            results = self._open_executor().call(function, arguments)
         return signature.named_outputs(results)
 
     def reset(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,8 +12,19 @@ class NetkilnError(Exception):
     """A failure that the user can mend. The message names the cause and the way out."""
 
 
+class Deferred(ABC):
+    """A condition that only a run can decide."""
+
+    @abstractmethod
+    def defer(self, message: str) -> None: ...
+
+
 def require(condition: object, message: str) -> None:
-    if not condition:
+    if condition is True:
+        return
+    if isinstance(condition, Deferred):
+        condition.defer(message)
+    elif not condition:
         raise NetkilnError(message)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from netkiln.support import is_fixed, possibly
 from netkiln.support.errors import NetkilnError
 
 MOST_NODES = 200_000  # of a model, with its loops, functions and fragments expanded
@@ -19,13 +20,14 @@ MOST_UNPACKED_BYTES = 16 << 30
 
 
 def check_limit(count: float, most: int, what: str) -> None:
-    if not count <= most:
+    if not possibly(count <= most):
         shown = f"{math.ceil(count):,}" if count < 10**18 else "far too many"
         raise NetkilnError(f"{shown} {what} exceed the limit of {most:,}")
 
 
 def check_tensor(shape: Sequence[int]) -> None:
     check_limit(len(shape), MOST_AXES, "axes of a tensor")
+    shape = [size for size in shape if is_fixed(size)]
     check_limit(max(shape, default=0), MOST_EXTENT, "cells along an axis")
     check_limit(_elements(shape), MOST_ELEMENTS, "elements in a tensor")
 
@@ -37,7 +39,7 @@ def check_computed(*sizes: float) -> None:
 
 def _elements(sizes: Sequence[float]) -> float:
     """An empty axis does not excuse the others, since they get positions of their own."""
-    return math.prod(max(size, 1) for size in sizes)
+    return math.prod(max(size, 1) for size in sizes if is_fixed(size))
 
 
 def unrolled(count: int) -> range:

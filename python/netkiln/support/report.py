@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from netkiln.support.assumptions import Assumption
+from netkiln.support.sizes import Expression
 from netkiln.support.specs import TensorSpec
 
 Status: TypeAlias = Literal["ok", "unsupported", "skipped", "refused", "unknown"]
@@ -60,11 +61,13 @@ class Report:
 def _plain(item: Any) -> Any:
     match item:
         case TensorSpec():
-            return {"shape": item.shape, "dtype": item.dtype.name}
+            return {"shape": _plain(item.shape), "dtype": item.dtype.name}
         case NodeReport() | UnsupportedOperator():
             return _plain(vars(item))
         case Assumption():
             return item._asdict()
+        case Expression():
+            return str(item)
         case Mapping():
             return {key: _plain(value) for key, value in item.items()}
         case tuple():

@@ -2,7 +2,6 @@
 
 import enum
 import math
-import operator
 import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -11,8 +10,10 @@ from typing import Final, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netkiln.support import is_fixed
 from netkiln.support.dtypes import DTYPES, ELEMENT_TYPES, Array, DType
-from netkiln.support.errors import NetkilnError, require
+from netkiln.support.errors import NetkilnError
+from netkiln.support.sizes import as_size, evaluated, name_of, symbol
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -28,27 +29,29 @@ SEEDED: Final = Seeded.SEEDED
 
 @dataclass(frozen=True, init=False)
 class TensorSpec:
-    """The shape and element type of a tensor."""
+    """The shape and element type of a tensor. A string in the shape is a symbol."""
 
     shape: Shape
     dtype: DType
 
-    def __init__(self, shape: Iterable[int], dtype: DTypeLike = np.float32) -> None:
+    def __init__(self, shape: Iterable[int | str], dtype: DTypeLike = np.float32) -> None:
         try:
             if isinstance(shape, str | bytes | Mapping | Set):
                 raise TypeError
-            sizes = tuple(operator.index(size) for size in shape)
+            sizes = tuple(symbol(n) if isinstance(n, str) and n else as_size(n) for n in shape)
             element = np.dtype(dtype).newbyteorder("=")
         except (TypeError, ValueError, SyntaxError) as error:
             raise NetkilnError(f"{shape!r} and {dtype!r} are not a shape and a type") from error
-        require(all(size >= 0 for size in sizes), f"the shape {sizes} has a negative size")
+        if not all(size >= 0 for size in sizes if is_fixed(size)):
+            raise NetkilnError(f"the shape {sizes} has a negative size")
         if element not in ELEMENT_TYPES or not ELEMENT_TYPES[element].in_tensors:
             raise NetkilnError(f"tensors of {element} are not supported")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", element)
 
     def __str__(self) -> str:
-        return "x".join([*map(str, self.shape), ELEMENT_TYPES[self.dtype].mlir])
+        sizes = (str(n) if is_fixed(n) else f"[{name_of(n) or n}]" for n in self.shape)
+        return "x".join([*sizes, ELEMENT_TYPES[self.dtype].mlir])
 
     def __repr__(self) -> str:
         return f"TensorSpec({self.shape}, {self.dtype.name!r})"
@@ -56,6 +59,10 @@ class TensorSpec:
     @classmethod
     def of(cls, array: Array | np.generic) -> Self:
         return cls(array.shape, array.dtype)
+
+    def at(self, values: Mapping[str, int]) -> Self:
+        """With these values for its symbols."""
+        return type(self)([evaluated(size, values) for size in self.shape], self.dtype)
 
     @property
     def size(self) -> int:
@@ -66,16 +73,22 @@ class TensorSpec:
         return self.size * self.dtype.itemsize
 
 
+_SIZE = r"[0-9]+|\[[^][]+\]|(?![a-z]{1,5}(?:4|8|16|32|64)\b)[^\W\dx][^\Wx]*"
+
+
 def parse_spec(text: str) -> TensorSpec | Shape:
-    """Reads `1x3x8x8xf32`, or `1x3x8x8`, which leaves the type open."""
-    *sizes, last = text.split("x")
+    """Reads `1x3x8x8xf32`, or `1x3x8x8`, which leaves the type open.
+
+    A word is a symbol. It needs brackets if it has an x or looks like a type: `batchx[max_len]`.
+    """
+    *sizes, last = re.split(r"x(?![^[]*\])", text)
     dtype = (DTYPES | {dtype.name: dtype for dtype in DTYPES.values()}).get(last)
     if dtype is None:
         sizes.append(last)
-    if not all(re.fullmatch("[0-9]+", size) for size in sizes):
+    if not all(re.fullmatch(_SIZE, size) for size in sizes):
         raise NetkilnError(
-            f"{text!r} is not a shape such as 1x3x224x224 or 1x128xi64; "
+            f"{text!r} is not a shape such as 1x3x224x224, 1x128xi64 or [batch]x20; "
             f"the types are {', '.join(DTYPES)}"
         )
-    shape = tuple(map(int, sizes))
+    shape = tuple(int(size) if size.isdecimal() else symbol(size.strip("[]")) for size in sizes)
     return shape if dtype is None else TensorSpec(shape, dtype)

@@ -14,8 +14,8 @@ from netkiln.artifact.notes import read_notes
 from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.emit.control_flow import loop
-from netkiln.pipelines.emit.kernel import entry_block
 from netkiln.pipelines.emit.register import F32, I16, I32
+from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.pipelines.gpu import costs, tensor_cores
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling

@@ -1,0 +1,60 @@
+"""An entry point's signature, as its type and attributes hold it.
+
+Its arguments are the inputs, and then the tied states. Its results are the outputs, their counts
+of rows, the updates, and then the tied states' successors.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from netkiln.artifact.signature import Signature, TiedState
+from netkiln.dialect.attributes import codec_for
+from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import terminator_of
+from netkiln.support.requirements import Requirement
+
+INPUTS, OUTPUTS, TRIMMED = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
+REQUIREMENTS, STATE = "kiln.requirements", "kiln.state"
+SIGNATURE_ATTRIBUTES = {
+    **dict.fromkeys((INPUTS, OUTPUTS, TRIMMED), codec_for(tuple[str, ...])),
+    REQUIREMENTS: codec_for(tuple[Requirement, ...]),
+    STATE: codec_for(tuple[TiedState, ...]),
+}
+
+
+def read_attribute(function: func.FuncOp, key: str) -> tuple[Any, ...]:
+    attributes = function.attributes
+    return tuple(SIGNATURE_ATTRIBUTES[key].decode(attributes[key])) if key in attributes else ()
+
+
+def write_attribute(function: func.FuncOp, key: str, items: Iterable[Any]) -> None:
+    function.attributes[key] = SIGNATURE_ATTRIBUTES[key].encode(items)
+
+
+def signature_of(function: func.FuncOp) -> Signature:
+    inputs, outputs, *others = (read_attribute(function, key) for key in SIGNATURE_ATTRIBUTES)
+    return Signature(
+        dict(zip(inputs, map(spec_of, function.type.inputs), strict=False)),
+        dict(zip(outputs, map(spec_of, function.type.results), strict=False)),
+        *others,
+    )
+
+
+def state_arguments(function: func.FuncOp) -> list[ir.Value]:
+    return _last(function.arguments, len(read_attribute(function, STATE)))
+
+
+def state_results(function: func.FuncOp) -> list[ir.Value]:
+    return _last(terminator_of(function.entry_block).operands, len(read_attribute(function, STATE)))
+
+
+def _last(values: Iterable[ir.Value], count: int) -> list[ir.Value]:
+    return list(values)[-count:] if count else []
+
+
+def update_function_type(function: func.FuncOp) -> None:
+    """Makes it agree with the body's arguments and results."""
+    block, results = function.entry_block, terminator_of(function.entry_block).operands
+    types = ([value.type for value in values] for values in (block.arguments, results))
+    function.function_type = ir.TypeAttr.get(ir.FunctionType.get(*types))

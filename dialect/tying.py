@@ -1,0 +1,106 @@
+"""Applies a user's bounds, and turns inputs and outputs into state."""
+
+from collections.abc import Mapping
+
+from netkiln.artifact.signature import TiedState
+from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.interface import (
+    INPUTS,
+    OUTPUTS,
+    STATE,
+    signature_of,
+    update_function_type,
+    write_attribute,
+)
+from netkiln.dialect.ops.checks import common_size
+from netkiln.dialect.program import Program
+from netkiln.dialect.walking import terminator_of
+from netkiln.support import TensorSpec, concerning, quoted, require
+from netkiln.support.sizes import HOW_TO_FIX, LARGEST_SYMBOL, most, name_of, symbol, symbols_in
+
+
+def bound_symbols(program: Program, bounds: Mapping[str, int]) -> None:
+    known = signature_of(program.main).symbols
+    with program.requiring():
+        for name, bound in bounds.items():
+            require(name in known, f"sizes= names {name!r}, but the symbols are {quoted(known)}")
+            require(symbol(name) <= bound, "that is its bound in sizes=")
+
+
+def tie_state(program: Program, sources: Mapping[str, str]) -> None:
+    """`sources` has, for each input that becomes state, the output that it takes next."""
+    signature = signature_of(program.main)
+    for name, source in sources.items():
+        for role, tensor, known in (
+            ("input", name, signature.inputs),
+            ("output", source, signature.outputs),
+        ):
+            require(
+                tensor in known,
+                f"state= names the {role} {tensor!r}; there are only {quoted(known)}",
+            )
+        require(
+            source not in signature.trimmed, f"{source!r} has no one length, and cannot be state"
+        )
+    fed = {name: spec for name, spec in signature.inputs.items() if name not in sources}
+    successors = _Successors(fed, signature.bounds)
+    with program.requiring():
+        states = [
+            successors.tie(name, signature.inputs[name], signature.outputs[source])
+            for name, source in sources.items()
+        ]
+        outputs = [name for name in signature.outputs if name not in sources.values()]
+        _move_last(
+            program.main,
+            [*map([*signature.inputs].index, sources)],
+            [*map([*signature.outputs].index, sources.values())],
+        )
+        for key, items in (INPUTS, fed), (OUTPUTS, outputs), (STATE, states):
+            write_attribute(program.main, key, items)
+
+
+class _Successors:
+    """What each symbol of the states will be after a run."""
+
+    def __init__(self, fed: Mapping[str, TensorSpec], bounds: Mapping[str, int]) -> None:
+        self._fed = symbols_in(*(size for spec in fed.values() for size in spec.shape))
+        self._bounds = bounds
+        self._sizes: dict[str, int] = {}
+
+    def tie(self, name: str, before: TensorSpec, after: TensorSpec) -> TiedState:
+        problem = f"the state {name!r} is {before}, and cannot become {after}"
+        require(before.dtype == after.dtype and len(before.shape) == len(after.shape), problem)
+        for old, new in zip(before.shape, after.shape, strict=True):
+            if (own := name_of(old)) and own not in self._fed:
+                with concerning(f"the state {name!r}"):
+                    self._grow(own, new, problem)
+            else:
+                require(old == new, problem)
+        return TiedState(name, before, tuple(self._sizes.get(name_of(n), n) for n in before.shape))
+
+    def _grow(self, name: str, size: int, problem: str) -> None:
+        if name in self._sizes:
+            common_size(self._sizes[name], size, problem)
+            return
+        self._sizes[name] = size
+        require(name_of(size) != name, f"no input has {name!r}, so it would stay 0; {HOW_TO_FIX}")
+        if name in self._bounds:
+            full = "the state is full; call reset(), or raise the bound in sizes="
+            require(size <= self._bounds[name], full)
+        elif name in symbols_in(size):
+            remedy = f"bound it, as in sizes={{{name!r}: 2048}} (--size {name}=2048)"
+            require(most(size) < LARGEST_SYMBOL, f"it grows along {name!r}; {remedy}")
+
+
+def _move_last(function: func.FuncOp, arguments: list[int], results: list[int]) -> None:
+    block = function.entry_block
+    for old in [block.arguments[at] for at in arguments]:
+        old.replace_all_uses_with(block.add_argument(old.type, ir.Location.unknown()))
+    for at in sorted(arguments, reverse=True):
+        block.erase_argument(at)
+    values = list((terminator := terminator_of(block)).operands)
+    others = (value for at, value in enumerate(values) if at not in results)
+    with ir.InsertionPoint(terminator):
+        func.return_([*others, *(values[at] for at in results)])
+    terminator.erase()
+    update_function_type(function)

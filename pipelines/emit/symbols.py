@@ -1,0 +1,70 @@
+"""Sizes as indices in generated code.
+
+Until a function is complete, a `kiln.symbol` op stands for each symbol that it reads.
+"""
+
+import functools
+from collections.abc import Mapping
+
+from netkiln.dialect.bindings import arith, ir
+from netkiln.dialect.walking import SYMBOL
+from netkiln.support import is_fixed
+from netkiln.support.sizes import Atom, least, terms_of
+
+_FUNCTIONS = "func.func", "stream.executable.export"
+
+
+def entry_block() -> ir.Block:
+    """Of the function that is being emitted."""
+    block = ir.InsertionPoint.current.block
+    while block.owner.operation.name not in _FUNCTIONS:
+        block = block.owner.operation.block
+    return block
+
+
+def computed_size(size: int) -> ir.Value:
+    """At the start of the function, and so outside any loop."""
+    with ir.InsertionPoint.at_block_begin(entry_block()):
+        return _polynomial(size)
+
+
+def symbols_read(block: ir.Block) -> list[str]:
+    return sorted({op.attributes["name"].value for op in _placeholders(block)})
+
+
+def resolve_symbols(block: ir.Block, values: Mapping[str, ir.Value]) -> None:
+    for placeholder in _placeholders(block):
+        placeholder.result.replace_all_uses_with(values[placeholder.attributes["name"].value])
+        placeholder.erase()
+
+
+def _placeholders(block: ir.Block) -> list[ir.OpView]:
+    return [operation for operation in block if operation.operation.name == SYMBOL]
+
+
+def _constant(number: int) -> ir.Value:
+    return arith.constant(ir.IndexType.get(), number)
+
+
+def _polynomial(size: int) -> ir.Value:
+    terms = (
+        functools.reduce(arith.muli, [*map(_atom, atoms), _constant(c)])
+        for atoms, c in sorted(terms_of(size).items())
+    )
+    return functools.reduce(arith.addi, terms)
+
+
+def _atom(atom: Atom) -> ir.Value:
+    if not atom.function:
+        name = {"name": ir.StringAttr.get(atom.name)}
+        return ir.Operation.create(SYMBOL, [ir.IndexType.get()], attributes=name).result
+    lhs, rhs = map(_polynomial, atom.operands)
+    if atom.function != "//":
+        return (arith.minsi if atom.function == "min" else arith.maxsi)(lhs, rhs)
+    if not is_fixed(atom.operands[1]):
+        rhs = arith.maxsi(rhs, _constant(1))
+    if least(atom.operands[0]) >= 0:
+        return arith.divui(lhs, rhs)
+    lowered = arith.subi(lhs, arith.subi(rhs, _constant(1)))  # since `divsi` rounds toward zero
+    is_negative = arith.cmpi(arith.CmpIPredicate.slt, lhs, _constant(0))
+    return arith.divsi(arith.select(is_negative, lowered, lhs), rhs)
