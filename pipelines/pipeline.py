@@ -17,6 +17,7 @@ from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
 from netkiln.pipelines.fusion import BackEnd, emit_kernels, form_groups, prepare_kernels
 from netkiln.pipelines.gpu import GpuBackEnd
+from netkiln.pipelines.gpu.back_end import limit_tensors
 from netkiln.pipelines.iree import MisalignedError, run_compiler
 from netkiln.pipelines.legalize import legalize
 from netkiln.pipelines.options import Options
@@ -40,6 +41,7 @@ from netkiln.pipelines.vulkan import (
     required_features,
     separate_loop_nests,
 )
+from netkiln.pipelines.vulkan.features import symbolic_loop_steps
 from netkiln.support.errors import require_choice
 from netkiln.support.sizes import typical
 
@@ -125,6 +127,8 @@ def compile_program(program: Program, options: Options) -> Artifact:
 
 def _compile(program: Program, options: Options) -> Artifact:
     target, lowered = options.target, _with_boundary_layouts(program, options)
+    if target.gpu is not None:
+        limit_tensors(lowered)
     entry_points = lowered.entry_points
     _run_passes(lowered, "kernels", options)
     is_external = options.external_weights and lowered.parameters
@@ -138,6 +142,7 @@ def _compile(program: Program, options: Options) -> Artifact:
         entry_points=entry_points,
         external_weights=fingerprint(lowered.parameters) if irpa else None,
         weights_checksum=zlib.crc32(irpa) if irpa else None,
+        loop_steps=symbolic_loop_steps(lowered) if target.device == "vulkan" else (),
         is_small=_work(program) < _LEAST_THREADED_WORK,
         has_state=bool(entry_points[ENTRY_POINT].state)
         or any(op.name == ops.State.mnemonic for op in program.main.entry_block),

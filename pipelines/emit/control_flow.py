@@ -5,14 +5,22 @@ from contextlib import contextmanager
 
 from netkiln.dialect.bindings import ir, scf
 from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.support.sizes import Expression
+
+STEPS = "kiln.steps"
 
 
 def loop(
-    stop: Index, *, start: Index = 0, carrying: list[Register] | None = None
+    stop: Index,
+    *,
+    start: Index = 0,
+    carrying: list[Register] | None = None,
+    steps: int | None = None,
 ) -> Iterator[Index]:
     """`for i in loop(n)` emits an `scf.for`.
 
     The body updates the list `carrying` in place, and afterwards it holds the loop's results.
+    `steps` is how many to count it as, for a driver that limits them, if the bounds do not say.
     """
     if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
         yield from range(start, stop)
@@ -20,6 +28,10 @@ def loop(
     carried = [] if carrying is None else carrying
     bounds = (index(bound).handle for bound in (start, stop, 1))
     operation = scf.ForOp(*bounds, [value.handle for value in carried])
+    if steps is None and isinstance(stop, Expression) and not isinstance(start, Register):
+        steps = stop - start
+    if steps is not None:
+        operation.attributes[STEPS] = ir.StringAttr.get(str(steps))
     with ir.InsertionPoint(operation.body):
         carried[:] = map(_rebound, carried, operation.inner_iter_args)
         yield Register(operation.induction_variable)

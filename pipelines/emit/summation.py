@@ -28,6 +28,7 @@ def summing(
     terms: int = 1,
     block: int = BLOCK,
     others: int = 0,
+    steps: int | None = None,
 ) -> Iterator[Index]:
     """As `loop`, for a body that adds `terms` terms to each of the `sums`. It is emitted once.
 
@@ -37,14 +38,16 @@ def summing(
     if most is None:
         assert not isinstance(start, Register) and not isinstance(stop, Register)
         most = stop - start
+    # A nest for a number in symbols counts as its outermost loop alone.
+    steps = steps if is_fixed(most) else most
     most, terms = most if is_fixed(most) else at_most(most), at_most(terms)
     if most * terms <= block or most == 1 or sums[0].kind is not Kind.FLOAT:
-        yield from loop(stop, start=start, carrying=sums)
+        yield from loop(stop, start=start, carrying=sums, steps=steps)
         return
     blocks = min(math.ceil(most / max(block // terms, 1)), block)
     span, totals = math.ceil(most / blocks), list(sums)
     count, summed = stop - start, len(sums) - others
-    for number in loop((count + span - 1) // span, carrying=totals):
+    for number in loop((count + span - 1) // span, carrying=totals, steps=steps):
         first = start + number * span
         sums[:] = *(total.like(0) for total in totals[:summed]), *totals[summed:]
         if span == 1:
@@ -52,7 +55,9 @@ def summing(
         else:
             is_whole = isinstance(count, int) and count % span == 0
             length = span if is_whole else index(stop - first).minimum(span)
-            for step in summing(length, sums, most=span, terms=terms, block=block, others=others):
+            for step in summing(
+                length, sums, most=span, terms=terms, block=block, others=others, steps=steps and 1
+            ):
                 yield first + step
         totals[:] = *map(Register.__add__, totals, sums[:summed]), *sums[summed:]
     sums[:] = totals

@@ -5,4 +5,4 @@ tensor cores' instruction, which is CUDA's, involves a whole warp.
 """
 
 from netkiln.pipelines.gpu import selection
-from netkiln.pipelines.gpu.back_end import GpuBackEnd
+from netkiln.pipelines.gpu.back_end import GpuBackEnd, limit_tensors

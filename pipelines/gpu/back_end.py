@@ -1,6 +1,8 @@
 """The GPUs' back end."""
 
 from netkiln.dialect import Op, Program, ops
+from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import operations
 from netkiln.pipelines.emit.epilogue import Formula
 from netkiln.pipelines.emit.kernel import Executable
 from netkiln.pipelines.formulas import formula_of
@@ -8,7 +10,8 @@ from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.gpu import launch
 from netkiln.pipelines.options import Options
-from netkiln.support import possibly
+from netkiln.support import possibly, require
+from netkiln.support.sizes import typical
 
 _MOST_BYTES = 2**31 - 1  # of a tensor, so that its offsets fit 32 bits
 
@@ -36,3 +39,12 @@ class GpuBackEnd(BackEnd):
 
 
 selects = GpuBackEnd.selection.selects
+
+
+def limit_tensors(program: Program) -> None:
+    """Has each run check what `has_kernel` cannot: that no tensor in symbols is too large."""
+    values = (*program.main.arguments, *(x for op in operations(program.main) for x in op.results))
+    sizes = {spec_of(x.type).nbytes for x in values if not x.type.has_static_shape}
+    with program.requiring():
+        for size in sorted(sizes, key=lambda size: (-typical(size), str(size))):
+            require(size <= _MOST_BYTES, "that is the most bytes that a tensor can have on a GPU")

@@ -26,6 +26,7 @@ from netkiln.pipelines.iree.control_flow import (
     lower_to_branches,
     widen_block_arguments,
 )
+from netkiln.pipelines.iree.empty_tensors import pad_bindings
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
@@ -90,6 +91,7 @@ def _amend(source: Program, options: Options, paused: Program) -> None:
         add_staged_twins(module)
     if target.device == "vulkan":
         record_copies_anew(module)
+        pad_bindings(module)
     await_submissions(module)
     keep_scratch_memory(module)
     if target.device == "cpu":

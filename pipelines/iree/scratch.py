@@ -8,33 +8,40 @@ from collections import Counter, defaultdict
 from functools import partial
 
 from netkiln.dialect.bindings import arith, ir, stream, util
-from netkiln.pipelines.emit.register import index
-from netkiln.pipelines.legalize.hoisting import define_global
+from netkiln.pipelines.emit.control_flow import when
+from netkiln.pipelines.emit.register import Register, index
+from netkiln.pipelines.legalize.module_globals import MutableGlobal, define_global
 
 KEPT = "kiln.kept"  # marks the allocation of an input or result that no caller sees
+_LEAST_BYTES = 4096
 _INTERNAL = "!stream.resource<transient>", "!stream.resource<staging>"
 
 
 def keep_scratch_memory(module: ir.Module) -> None:
     """Calls take turns and end with a wait, so the entry points share their nth allocations."""
     sharing: dict[tuple[ir.Type, int], list[ir.OpView]] = defaultdict(list)
+    growing: list[ir.OpView] = []
     for function in (op for op in module.body if isinstance(op, util.FuncOp)):
         counts = Counter[ir.Type]()
         for allocation in filter(
             _is_scratch, (op for block in function.regions[0] for op in block)
         ):
             resource = allocation.result.type
-            sharing[resource, counts[resource]].append(allocation)
-            counts[resource] += 1
+            if isinstance(allocation.storage_size.owner, arith.ConstantOp):
+                sharing[resource, counts[resource]].append(allocation)
+                counts[resource] += 1
+            else:
+                growing.append(allocation)
     for number, allocations in enumerate(sharing.values()):
         _share(module, f"scratch_{number}", allocations)
+    for number, allocation in enumerate(growing):
+        _keep_largest(module, f"growing_scratch_{number}", allocation)
 
 
 def _is_scratch(operation: ir.OpView) -> bool:
     return (
         isinstance(operation, stream.ResourceAllocaOp)
         and (str(operation.result.type) in _INTERNAL or KEPT in operation.attributes)
-        and isinstance(operation.storage_size.owner, arith.ConstantOp)
         and not _is_carried(operation.result)
     )
 
@@ -52,12 +59,34 @@ def _share(module: ir.Module, symbol: str, allocations: list[ir.OpView]) -> None
     with ir.InsertionPoint(module.body):
         define_global(symbol, resource, lambda: allocate(resource, index(size).handle))
     for allocation in allocations:
-        for user in [use.owner for use in allocation.result.uses]:
-            if isinstance(user, stream.ResourceDeallocaOp):
-                _skip(user, user.result_timepoint)
         with ir.InsertionPoint(allocation):
-            allocation.result.replace_all_uses_with(util.GlobalLoadOp(resource, symbol).result)
-        _skip(allocation, allocation.result_timepoint)
+            _replace(allocation, util.GlobalLoadOp(resource, symbol).result)
+
+
+def _keep_largest(module: ir.Module, symbol: str, allocation: ir.OpView) -> None:
+    """For a size that depends on symbols. It grows in large steps, as a decoder's does slowly."""
+    with ir.InsertionPoint(module.body):
+        memory = MutableGlobal(symbol, allocation.result.type)
+        room = MutableGlobal(f"{symbol}_size", ir.IndexType.get())
+    with ir.InsertionPoint(allocation):
+        needed, kept = Register(allocation.storage_size), [Register(memory.load())]
+        with when(needed >= Register(room.load()), carrying=kept):
+            size = (needed + needed // 4 + _LEAST_BYTES).handle
+            new = stream.resource_alloc(
+                memory.type, size, uninitialized=True, affinity=allocation.affinity
+            )
+            memory.store(new)
+            room.store(size)
+            kept[0] = Register(new)
+        _replace(allocation, kept[0].handle)
+
+
+def _replace(allocation: ir.OpView, resource: ir.Value) -> None:
+    for user in [use.owner for use in allocation.result.uses]:
+        if isinstance(user, stream.ResourceDeallocaOp):
+            _skip(user, user.result_timepoint)
+    allocation.result.replace_all_uses_with(resource)
+    _skip(allocation, allocation.result_timepoint)
 
 
 def _size_of(allocation: ir.OpView) -> int:

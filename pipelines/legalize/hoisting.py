@@ -1,12 +1,12 @@
 """Moves marked ops on constants to the moment when an artifact is loaded."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from functools import partial
 
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import ir, util
 from netkiln.dialect.walking import operations
+from netkiln.pipelines.legalize.module_globals import define_global
 
 AT_LOAD = "kiln.at_load"
 
@@ -36,18 +36,3 @@ def _on_constants(operation: ir.OpView) -> ir.Value:
     for position, constant in enumerate(constants):
         moved.operands[position] = constant
     return moved.result
-
-
-def define_global(symbol: str, type: ir.Type, initial: Callable[[], ir.Value]) -> None:
-    """What `initial` emits runs once, on loading."""
-    util.GlobalOp(symbol, ir.TypeAttr.get(type), sym_visibility="private")
-    with initializing():
-        util.GlobalStoreOp(initial(), symbol)
-
-
-@contextmanager
-def initializing() -> Iterator[None]:
-    initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
-    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        yield
-        util.ReturnOp([])

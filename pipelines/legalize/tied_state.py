@@ -7,8 +7,8 @@ from netkiln.dialect.interface import signature_of, state_arguments, state_resul
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.register import BOOL, Register, dynamic_sizes, index
-from netkiln.pipelines.legalize.hoisting import initializing
 from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap_sized
+from netkiln.pipelines.legalize.module_globals import MutableGlobal, initializing
 from netkiln.support import TensorSpec, is_fixed
 from netkiln.support.sizes import symbol, symbols_in
 
@@ -24,12 +24,15 @@ def lower_tied_state(
     if not signature.state:
         return {}
     with ir.InsertionPoint(function):
-        runs = _Global("has_run", ir.IndexType.get())
+        runs = MutableGlobal("has_run", ir.IndexType.get())
         sizes = {
-            name: _Global(f"size{n}", runs.type) for n, name in enumerate(signature.successors)
+            name: MutableGlobal(f"size{n}", runs.type)
+            for n, name in enumerate(signature.successors)
         }
         arguments = [Value(argument, b) for argument in state_arguments(function)]
-        tensors = [_Global(f"tied{n}", signless_type(x.spec)) for n, x in enumerate(arguments)]
+        tensors = [
+            MutableGlobal(f"tied{n}", signless_type(x.spec)) for n, x in enumerate(arguments)
+        ]
         _initialize(tensors, arguments)
     fed = symbols_in(*(size for spec in signature.inputs.values() for size in spec.shape))
     with ir.InsertionPoint(after_sizes):
@@ -59,21 +62,7 @@ def lower_tied_state(
         return {name: size.load() for name, size in sizes.items() if name not in fed}
 
 
-class _Global:
-    def __init__(self, name: str, type: ir.Type) -> None:
-        self.name, self.type = name, type
-        zero = ir.IntegerAttr.get(type, 0) if isinstance(type, ir.IndexType) else None
-        declared = ir.TypeAttr.get(type)
-        util.GlobalOp(name, declared, sym_visibility="private", is_mutable=True, initial_value=zero)
-
-    def load(self) -> ir.Value:
-        return util.GlobalLoadOp(self.type, self.name).result
-
-    def store(self, value: ir.Value) -> None:
-        util.GlobalStoreOp(value, self.name)
-
-
-def _initialize(tensors: list[_Global], arguments: list[Value]) -> None:
+def _initialize(tensors: list[MutableGlobal], arguments: list[Value]) -> None:
     with initializing():
         for storage, x in zip(tensors, arguments, strict=True):
             if is_fixed(x.size):
@@ -81,7 +70,7 @@ def _initialize(tensors: list[_Global], arguments: list[Value]) -> None:
 
 
 def _clear_if(
-    is_first: Register, states: list[tuple[_Global, TensorSpec]], caller: func.FuncOp
+    is_first: Register, states: list[tuple[MutableGlobal, TensorSpec]], caller: func.FuncOp
 ) -> None:
     """Gives the states of symbolic size their zeros.
 

@@ -1,9 +1,14 @@
 """What a Vulkan device must have to run legalized IR."""
 
-from netkiln.artifact.record import LONG_LOOPS
+from collections.abc import Iterator
+
+from netkiln.artifact.record import LONG_LOOPS, MOST_SHORT_STEPS
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import arith, ir, scf, stream, tensor
 from netkiln.dialect.walking import children, nested, operations, tensor_blocks
+from netkiln.pipelines.emit.control_flow import STEPS
+from netkiln.support import is_fixed, provably
+from netkiln.support.requirements import parsed
 
 _8_BIT = ("shaderInt8", "storageBuffer8BitAccess")
 _FEATURES = {
@@ -14,7 +19,6 @@ _FEATURES = {
     "f64": ("shaderFloat64",),
 }
 _PACKED_DOTS = "spirv.SDot", "spirv.SUDot"
-_MOST_SHORT_STEPS = 65_535
 
 
 def required_features(program: Program) -> tuple[str, ...]:
@@ -24,12 +28,19 @@ def required_features(program: Program) -> tuple[str, ...]:
             features.update(_features_of(value.type))
         if operation.operation.name in _PACKED_DOTS:
             features.add("shaderIntegerDotProduct")
-    kernels = (op for op in program.module.body if isinstance(op, stream.ExecutableOp))
-    loop_nests = (op for function in program.functions for op in operations(function))
-    dispatches = *kernels, *(op for op in loop_nests if not tensor_blocks(op))
-    if any(_steps(dispatch) >= _MOST_SHORT_STEPS for dispatch in dispatches):
+    if any(provably(steps >= MOST_SHORT_STEPS) for steps in _steps_of_dispatches(program)):
         features.add(LONG_LOOPS)
     return tuple(sorted(features))
+
+
+def symbolic_loop_steps(program: Program) -> tuple[str, ...]:
+    return tuple(sorted({str(n) for n in _steps_of_dispatches(program) if not is_fixed(n)}))
+
+
+def _steps_of_dispatches(program: Program) -> Iterator[int]:
+    kernels = (op for op in program.module.body if isinstance(op, stream.ExecutableOp))
+    loop_nests = (op for function in program.functions for op in operations(function))
+    return map(_steps, (*kernels, *(op for op in loop_nests if not tensor_blocks(op))))
 
 
 def _features_of(type: ir.Type) -> tuple[str, ...]:
@@ -43,9 +54,12 @@ def _steps(operation: ir.OpView) -> int:
     inner = sum(map(_steps, children(operation)))
     if not isinstance(operation, scf.ForOp):
         return inner
+    if STEPS in operation.attributes:
+        return parsed(operation.attributes[STEPS].value) * (inner + 1) + 1
     # A bound that comes from the inputs delimits rows of what the loop reads.
     tables = (op.tensor for op in nested(operation) if isinstance(op, tensor.ExtractOp))
-    rows = int(max((n for table in tables for n in table.type.shape[:1]), default=0))
+    lengths = (n for table in tables for n in table.type.shape[:1])
+    rows = int(max((n if n >= 0 else MOST_SHORT_STEPS for n in lengths), default=0))
     return _at_most(operation.upperBound, rows) * (inner + 1) + 1
 
 

@@ -15,6 +15,8 @@ Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
 FORMAT_VERSION = 3
 REFLECTION_KEY = "netkiln"
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
+MOST_SHORT_STEPS = 65_535
+SPARE_BYTES = 4  # that an empty input's buffer must have on Vulkan
 LOCAL_MEMORY = 128 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
 # IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
 LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"
@@ -33,9 +35,10 @@ class Record:
     entry_points: dict[str, Signature]
     external_weights: str | None  # the fingerprint of the archive
     is_small: bool  # so that waking threads would take longer than they save
-    # Format 1 lacks these, and the defaults are what is safe to assume of it.
+    # Earlier formats lack some of these, and the defaults are what is safe to assume of them.
     weights_checksum: int | None = None  # the archive's CRC-32
     has_state: bool = True
+    loop_steps: tuple[str, ...] = ()  # of Vulkan's threads, where symbols decide them
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
@@ -76,8 +79,8 @@ class Record:
             entry_points = {
                 entry["function"]: _signature(entry) for entry in fields["entry_points"]
             }
-            features = tuple(fields["features"])
-            return cls(**fields | {"entry_points": entry_points, "features": features})
+            lists = {key: tuple(fields.get(key, ())) for key in ("features", "loop_steps")}
+            return cls(**fields | {"entry_points": entry_points} | lists)
         except (ValueError, KeyError, TypeError) as error:
             raise NetkilnError("its netkiln record is damaged; compile it again") from error
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import iree.runtime as rt
 from iree.runtime._binding import create_hal_driver
 
-from netkiln.artifact.record import LONG_LOOPS, Device, Record
+from netkiln.artifact.record import LONG_LOOPS, MOST_SHORT_STEPS, Device, Record
 from netkiln.runtime.workers import after_fork, confining_workers, worker_flags
 from netkiln.support import NetkilnError, host, quoted, require
+from netkiln.support.requirements import Requirement, parsed
 
 _flags_lock = threading.Lock()
 _NEEDED = {
@@ -71,6 +72,14 @@ def check_machine(record: Record, gpu: int = 0) -> Gpu | None:
     missing = sorted({*record.features} & gpus[gpu].missing_features)
     require(not missing, f"it needs {', '.join(missing)}, which {gpus[gpu].name} lacks")
     return gpus[gpu]
+
+
+def limits_of(record: Record, gpu: Gpu | None) -> list[Requirement]:
+    """What this device needs of the symbols, beyond what the model does."""
+    if gpu is None or LONG_LOOPS not in gpu.missing_features:
+        return []
+    reason = f"{gpu.name} lacks {LONG_LOOPS}"
+    return [Requirement(parsed(n), "<=", MOST_SHORT_STEPS - 1, reason) for n in record.loop_steps]
 
 
 def _check_cpu(record: Record) -> None:

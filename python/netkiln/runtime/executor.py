@@ -8,9 +8,10 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
+from netkiln.artifact.record import SPARE_BYTES
 from netkiln.artifact.signature import staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
-from netkiln.runtime.devices import check_machine, open_device
+from netkiln.runtime.devices import check_machine, limits_of, open_device
 from netkiln.runtime.staging import Staging, host_buffer
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, require
@@ -25,6 +26,7 @@ class Executor:
     def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int) -> None:
         self._record, self._gpu = artifact.record, check_machine(artifact.record, gpu)
         self._asked_threads = 1 if self._record.is_small else threads
+        self._device_limits = limits_of(self._record, self._gpu)
         self._instance = rt.VmInstance()
         self._modules = _load_modules(self._instance, artifact)
         lookup, names = self._modules[-1].lookup_function, self._record.entry_points
@@ -84,6 +86,8 @@ class Executor:
         sizes = [array.shape for array in arguments], self._kept
         if self._last_bound is None or self._last_bound[0] != sizes:
             values = signature.bind(arguments, self._kept)
+            for limit in self._device_limits:
+                limit.check(values)
             kept = {name: evaluated(size, values) for name, size in signature.successors.items()}
             self._last_bound = sizes, [spec.at(values) for spec in signature.result_specs], kept
         _, specs, kept = self._last_bound
@@ -125,6 +129,9 @@ class Executor:
         ]
 
     def _upload(self, array: Array) -> rt.HalBufferView:
+        if self._gpu and not array.size:
+            spare = self._upload(np.zeros(SPARE_BYTES, np.uint8)).get_buffer()
+            return rt.HalBufferView(spare, array.shape, map_dtype_to_hal_element_type(array.dtype))
         return self._device.allocator.allocate_buffer_copy(
             rt.MemoryType.DEVICE_LOCAL,
             rt.BufferUsage.DEFAULT,
