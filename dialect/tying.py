@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from netkiln.artifact.signature import TiedState
+from netkiln.dialect import ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.interface import (
     INPUTS,
@@ -30,6 +31,8 @@ def bound_symbols(program: Program, bounds: Mapping[str, int]) -> None:
 def tie_state(program: Program, sources: Mapping[str, str]) -> None:
     """`sources` has, for each input that becomes state, the output that it takes next."""
     signature = signature_of(program.main)
+    has_own = any(op.name == ops.State.mnemonic for op in program.main.entry_block)
+    require(not has_own, "the model keeps state by itself, and state= cannot add to that")
     for name, source in sources.items():
         for role, tensor, known in (
             ("input", name, signature.inputs),

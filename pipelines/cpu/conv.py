@@ -35,6 +35,8 @@ class ConvKernel(ProductKernel):
     window: Window
     skips_padding: bool  # where a whole tile would read it, if it holds zeros
 
+    heights = 4, 2, 1  # each takes much code
+
     @property
     def name(self) -> str:
         return f"conv_{'x'.join(map(str, self.window.size))}"

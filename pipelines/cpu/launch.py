@@ -2,13 +2,15 @@
 
 import math
 
+from netkiln.dialect.bindings import arith, func, ir, llvm
+from netkiln.dialect.walking import nested
 from netkiln.pipelines.cpu.memory import Buffer
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.subnormals import stop_flushing
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
-from netkiln.pipelines.emit.register import Index
+from netkiln.pipelines.emit.register import I64, Index, Register, index
 from netkiln.support import maximum, minimum
 
 _CLAIMED_AT_ONCE = 8  # by one of IREE's workers. So only every eighth that is launched has work.
@@ -34,9 +36,32 @@ def define(executable: Executable, symbol: str, architecture: str) -> None:
             for job in loop(stop, start=start):
                 kernel.emit(*unravel(job, kernel.jobs), **arguments)
             resume_flushing()
+    if executable.symbols:
+        _hide_divisions(function)
+
+
+def _hide_divisions(function: func.FuncOp) -> None:
+    """LLVM will not step a pointer whose start has a divisor that might be 0.
+
+    It would compute each address anew, and spill the microkernel's sums to make room for that.
+    """
+    for operation in list(nested(function)):
+        divides = isinstance(operation, arith.DivUIOp | arith.RemUIOp)
+        if divides and not isinstance(operation.rhs.owner, arith.ConstantOp):
+            readers = [(use.owner, use.operand_number) for use in operation.result.uses]
+            with ir.InsertionPoint.after(operation):
+                word = Register(operation.result).convert(I64).handle
+                same = llvm.InlineAsmOp(word.type, [word], "", "=r,0").result
+                hidden = Register(same, I64).convert(None).handle
+            for reader, number in readers:
+                reader.operands[number] = hidden
 
 
 def _shrinking_share(part: Index, parts: int, total: int) -> list[Index]:
-    """The last parts are the smallest, so that threads finish together and none goes to sleep."""
-    lefts = parts - part, parts - 1 - part
-    return [total - left * left * total // parts**2 for left in lefts]
+    """The last parts are the smallest, so that threads finish together and none goes to sleep.
+
+    None is empty, unless there are no jobs.
+    """
+    lefts, spare = (parts - part, parts - 1 - part), maximum(total - parts, 0)
+    shares = (total - left - left * left * spare // parts**2 for left in lefts)
+    return [index(end).maximum(0) for end in shares]

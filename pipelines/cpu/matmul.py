@@ -1,8 +1,9 @@
 """Matrix multiplication."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer
@@ -30,6 +31,8 @@ class ProductKernel(Kernel):
     tiling: Tiling
     products: int
 
+    heights: ClassVar[Sequence[int]] = 7, 6, 5, 4, 3, 2, 1
+
     @property
     def jobs(self) -> Grid:
         return self.products, *self.tiling.jobs
@@ -52,7 +55,7 @@ class ProductKernel(Kernel):
         of_panel = {name: buffer[product, panel] for name, buffer in corrections.items()}
         weight_bytes = math.prod(weights.shape) * weights.start.dtype.itemsize
         for lanes in tiling.blocks.cases(panel):
-            for number, first, height in tiling.tiles(row_block, split):
+            for number, first, height in tiling.tiles(row_block, split, self.heights):
                 prefetcher = None
                 if typical(weight_bytes) > _CACHED_WEIGHT_BYTES:
                     start = weights[product, panel]

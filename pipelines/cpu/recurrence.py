@@ -10,9 +10,9 @@ from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, vectors
 from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.cpu.sharing import cover, heights_up_to, pieces
+from netkiln.pipelines.cpu.sharing import cover, pieces
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
-from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
@@ -41,11 +41,22 @@ class Map(NamedTuple):
     operands: tuple[Place, ...]
 
 
+class Direction(NamedTuple):
+    """One loop. A bidirectional layer has two, which threads can run side by side."""
+
+    steps: int
+    reverse: bool
+    before: tuple[Map, ...]
+    stages: tuple[Product | Map, ...]
+    scratch: tuple[tuple[str, int], ...]  # with their channels
+    results: tuple[tuple[str, Shape], ...]
+
+
 @dataclass(frozen=True)
 class RecurrenceKernel(Kernel):
     """The rows of a batch do not depend on each other, so a job takes some through all steps.
 
-        for each block of rows:  # the jobs
+        for each direction and block of rows:  # the jobs
             copy the initial state into the result
             for each step:
                 for each stage of the body:  a product by the microkernel, or a map, into scratch
@@ -56,47 +67,45 @@ class RecurrenceKernel(Kernel):
     that are still in the cache.
     """
 
-    steps: int
+    directions: tuple[Direction, ...]
     rows: int
     rows_per_job: int
-    reverse: bool
     width: int
-    before: tuple[Map, ...]
-    stages: tuple[Product | Map, ...]
-    scratch: tuple[tuple[str, int], ...]  # with their channels
-    results: tuple[tuple[str, Shape], ...]
 
     name = "recurrence"
 
     @property
     def jobs(self) -> Grid:
-        return (ceil_div(self.rows, self.rows_per_job),)
+        return len(self.directions), ceil_div(self.rows, self.rows_per_job)
 
-    def emit(self, job: Index, *, output: Output, **operands: Buffer) -> None:
-        first = job * self.rows_per_job
-        is_whole = self.rows % self.rows_per_job == 0
-        count = (
-            self.rows_per_job if is_whole else index(self.rows - first).minimum(self.rows_per_job)
-        )
-        tensors, start = dict(operands), output.destination_of(0)
-        for name, shape in self.results:
-            tensors[name] = Buffer(start, shape, Strided.dense(shape).strides)
-            start += math.prod(shape)
-        own = {name: Buffer.scratch((self.rows_per_job, size), F32) for name, size in self.scratch}
+    def emit(self, chosen: Index, block: Index, *, output: Output, **operands: Buffer) -> None:
+        start = output.destination_of(0)
+        for number, direction in enumerate(self.directions):
+            results = {}
+            for name, shape in direction.results:
+                results[name] = Buffer(start, shape, Strided.dense(shape).strides)
+                start += math.prod(shape)
+            with when(index(chosen).equals(number)):
+                self._run(direction, block * self.rows_per_job, operands | results)
+
+    def _run(self, direction: Direction, first: Index, tensors: Mapping[str, Buffer]) -> None:
+        most, steps = self.rows_per_job, direction.steps
+        count = most if self.rows % most == 0 else index(self.rows - first).minimum(most)
+        own = {name: Buffer.scratch((most, size), F32) for name, size in direction.scratch}
 
         def rows_at(step: Index) -> dict[str, Buffer]:
             now = {name: x.within([step] * (len(x.shape) - 2)) for name, x in tensors.items()}
             return own | {name: replace(x, start=x[first]) for name, x in now.items()}
 
-        for copy in self.before:
+        for copy in direction.before:
             self._map(copy, rows_at(0), count)
-        for done in loop(self.steps):
-            buffers = rows_at(self.steps - 1 - done if self.reverse else done)
-            for stage in self.stages:
+        for done in loop(steps):
+            buffers = rows_at(steps - 1 - done if direction.reverse else done)
+            for stage in direction.stages:
                 if isinstance(stage, Map):
                     self._map(stage, buffers, count)
                 else:
-                    self._multiply(stage, buffers, operands[stage.weights], count, done)
+                    self._multiply(stage, buffers, tensors[stage.weights], count, done)
 
     def _map(self, stage: Map, buffers: Mapping[str, Buffer], rows: Index) -> None:
         target = buffers[stage.target]
@@ -120,7 +129,7 @@ class RecurrenceKernel(Kernel):
             for lanes in blocks.cases(panel):
                 is_known = isinstance(rows, int)
                 for first, height in (
-                    pieces(rows, stage.mr) if is_known else cover(0, rows, heights_up_to(stage.mr))
+                    pieces(rows, stage.mr) if is_known else cover(0, rows, range(stage.mr, 0, -1))
                 ):
                     tile = Microkernel(Dot(), height, lanes)
                     inputs = [input[first + row] for row in range(height)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from netkiln.pipelines.cpu.functions import combine_lanes, exp
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES, Buffer, Lanes, vectors
 from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.emit.indexing import unravel, within
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register, fma, where
 from netkiln.pipelines.formulas.singles import inverse_deviation
@@ -39,6 +40,21 @@ class MapKernel(RowKernel):
         destination = output[row]
         for channel, lanes in vectors(self.channels, self.width):
             destination.store(channel, lanes, None)
+
+
+@dataclass(frozen=True)
+class GatherKernel(RowKernel):
+    """`table` is [outer, entry, inner, channel]. For each vector of a row, store epilogue(it)."""
+
+    name = "gather"
+
+    def emit(self, row: Index, *, table: Buffer, indices: Buffer, output: Output) -> None:
+        outers, entries, inners, _ = table.shape
+        outer, number, inner = unravel(row, (outers, indices.shape[0], inners))
+        source = table[outer, within(indices[number].element(), entries - 1), inner]
+        destination = output[row]
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, (source + channel).load(lanes))
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,3 @@ def cover(start: Index, stop: Index, lengths: Sequence[int]) -> Iterator[tuple[I
         for tile in loop(count):
             yield (at + tile * length).minimum(stop - length), length
         at += count * length
-
-
-def heights_up_to(mr: int) -> list[int]:
-    """Of the tiles that serve any number of rows."""
-    return sorted({mr, max(mr // 2, 1), 1}, reverse=True)

@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Lanes
-from netkiln.pipelines.cpu.sharing import cover, heights_up_to, share
+from netkiln.pipelines.cpu.sharing import cover, share
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid
 from netkiln.pipelines.emit.register import Index, index, where
 from netkiln.pipelines.targets import VectorUnit
 from netkiln.support import is_fixed, maximum, minimum, possibly
-from netkiln.support.sizes import typical
+from netkiln.support.sizes import indicator, typical
 
 _MOST_MR = 8  # each row's address takes a general register
 MOST_VECTORS = 8
@@ -131,8 +131,9 @@ class Tiling:
         most_splits = maximum(1, tiles // (1 + _repeats_rows(rows, mr)))
         wanted = ceil_div(input_bytes + 4 * rows * blocks.channels, _ROW_BLOCK_BYTES)
         row_blocks = minimum(maximum(wanted, 1), most_splits)
-        if typical(row_blocks * weight_bytes) > 2 * typical(blocks.count * input_bytes):
-            row_blocks = 1  # reread the input instead
+        # With large weights, it is better to read the input again for each panel.
+        keeps_rows = indicator(row_blocks * weight_bytes <= 2 * blocks.count * input_bytes)
+        row_blocks = maximum(row_blocks * keeps_rows, 1)
         wanted = ceil_div(_LEAST_JOBS, batches * row_blocks * blocks.count)
         splits = minimum(wanted, most_splits // row_blocks, tiles)
         return cls(rows, mr, blocks, row_blocks, splits)
@@ -153,14 +154,21 @@ class Tiling:
     def tiles_per_row_block(self) -> int:
         return maximum(1, ceil_div(self.rows, self.mr) // self.row_blocks)
 
-    def tiles(self, row_block: Index, split: Index) -> Iterator[tuple[Index, Index, int]]:
-        """Loops over a job's tiles, giving each one's number, first row and height."""
+    def tiles(
+        self, row_block: Index, split: Index, heights: Sequence[int]
+    ) -> Iterator[tuple[Index, Index, int]]:
+        """Loops over a job's tiles, giving each one's number, first row and height.
+
+        With rows in symbols, those that fill no whole tile get one of the lower `heights`.
+        """
         start, stop = share(
             row_block * self.splits + split, self.row_blocks * self.splits, self.count
         )
         if not is_fixed(self.rows):
             end = where(index(stop) < self.count, index(stop * self.mr), self.rows)
-            for first, height in cover(start * self.mr, end, heights_up_to(self.mr)):
+            for first, height in cover(
+                start * self.mr, end, [self.mr, *(n for n in heights if n < self.mr)]
+            ):
                 yield first // self.mr, first, height
             return
         height, short = self.mr, -self.rows % self.mr

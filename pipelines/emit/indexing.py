@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from netkiln.pipelines.emit.register import Index, Register, index
+from netkiln.pipelines.emit.register import I64, Index, Register, index
 from netkiln.support import Shape
+from netkiln.support.dtypes import widest_dtype
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -27,3 +28,9 @@ def unravel(offset: Index, shape: Shape) -> list[Index]:
 
 def is_within(position: Index, extent: int) -> Register:
     return (index(position) >= 0) & (index(position) < extent)
+
+
+def within(position: Register, last: int) -> Register:
+    """An index from 0 to `last`. IREE does not check reads."""
+    wide = position.convert(widest_dtype(position.dtype or I64))
+    return wide.maximum(0).minimum(last).convert(I64).convert(None)

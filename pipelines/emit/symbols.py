@@ -48,7 +48,9 @@ def _constant(number: int) -> ir.Value:
 
 def _polynomial(size: int) -> ir.Value:
     terms = (
-        functools.reduce(arith.muli, [*map(_atom, atoms), _constant(c)])
+        functools.reduce(
+            arith.muli, [*map(_atom, atoms), *map(_constant, [c] * (c != 1 or not atoms))]
+        )
         for atoms, c in sorted(terms_of(size).items())
     )
     return functools.reduce(arith.addi, terms)

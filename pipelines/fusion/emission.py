@@ -28,27 +28,51 @@ def emit_kernels(program: Program, b: BackEnd) -> None:
 def _emit_function(b: BackEnd, function: func.FuncOp) -> None:
     """Erases nothing, so that the handles in the plan of concatenations stay valid."""
     joins = Concatenations(b, function)
-    for operation in list(operations(function)):
+    for *earlier, last in _units(b, function, joins):
+        with ir.InsertionPoint(last), last.location, concerning(source_node(last)):
+            members = (member for op in (*earlier, last) for member in (*operations(op), op))
+            b.nodes = list(filter(None, map(source_name, members)))
+            results = [result for op in (*earlier, last) for result in op.results]
+            for old, new in zip(results, _emit(b, joins, *earlier, last), strict=True):
+                old.replace_all_uses_with(b.reshape(new, spec_of(old.type).shape).handle)
+
+
+def _units(b: BackEnd, function: func.FuncOp, joins: Concatenations) -> list[list[ir.OpView]]:
+    """The ops that become calls, in order. The two loops of a bidirectional layer share one."""
+    units: list[list[ir.OpView]] = []
+    lone: list[ir.OpView] = []  # the last loop
+    for operation in operations(function):
         is_written = operation.name == ops.Insert.mnemonic and _is_stored(operation.result)
-        if is_written or b.runs_whole(operation) or joins.is_from_kernels(operation):
-            with (
-                ir.InsertionPoint(operation),
-                operation.location,
-                concerning(source_node(operation)),
-            ):
-                b.nodes = list(filter(None, map(source_name, [*operations(operation), operation])))
-                for old, new in zip(operation.results, _emit(b, joins, operation), strict=True):
-                    old.replace_all_uses_with(b.reshape(new, spec_of(old.type).shape).handle)
+        if not b.runs_whole(operation):
+            units += [[operation]] * (is_written or joins.is_from_kernels(operation))
+        elif lone and _are_side_by_side(lone[0], operation):
+            units.remove(lone)
+            units.append([*lone, operation])
+            lone = []
+        else:
+            units.append(lone := [operation])
+    return units
+
+
+def _are_side_by_side(first: ir.OpView, second: ir.OpView) -> bool:
+    """Whether two loops give the same types, and nothing reads the first until after the second."""
+    readers = (use.owner for result in first.results for use in result.uses)
+    block = second.operation.block
+    are_alike = first.results.types == second.results.types and first.operation.block == block
+    return are_alike and all(
+        x.operation.block == block and second.is_before_in_block(x) for x in readers
+    )
 
 
 def _is_stored(value: ir.Value) -> bool:
     return spec_of(value.type).dtype in STORED_DTYPES
 
 
-def _emit(b: BackEnd, joins: Concatenations, operation: ir.OpView) -> Sequence[Value]:
+def _emit(b: BackEnd, joins: Concatenations, *unit: ir.OpView) -> Sequence[Value]:
+    operation = unit[-1]
     match op := b.read(operation):
         case ops.Loop() if call := b.selection.call_for_loop(b, op):
-            return call(b, op)
+            return call(b, *map(b.read, unit))
         case ops.Insert(target, update):
             place = Destination(target.spec, Strided.dense(target.shape).sliced(op.place), target)
             return [b.selection.call_map(b, b.with_epilogue(place, update, None, fused=()))]

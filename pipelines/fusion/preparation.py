@@ -8,6 +8,7 @@ from netkiln.dialect import Program, Value, ops
 from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.pipelines.legalize.transformers import lower_attention
 from netkiln.pipelines.passes import cse
+from netkiln.pipelines.passes.invariants import hoist_invariants
 from netkiln.pipelines.patterns import Patterns
 
 UNFUSING: Patterns[BackEnd] = Patterns()
@@ -16,6 +17,7 @@ UNFUSING: Patterns[BackEnd] = Patterns()
 def prepare_kernels(program: Program, b: BackEnd) -> None:
     for patterns in b.selection.preparation:
         patterns.apply_once(program, b)
+    hoist_invariants(program)
     cse(program)
 
 

@@ -32,7 +32,8 @@ class Selection:
     call_map: Callable[[Any, Any], Value]  # of the kernel that is nothing but an epilogue
 
     def __init__(self) -> None:
-        self.loops: list[tuple[Suits, Callable[[Any, ops.Loop], list[Value]]]] = []
+        # Kernels of a whole loop, or of two that are independent and carry alike.
+        self.loops: list[tuple[Suits, Callable[..., list[Value]]]] = []
         self._choices: list[_Choice] = []
         # Kernels of two anchors, of which the second reads the first's epilogue.
         self.pairs: list[tuple[Callable[[Any, Op, Op], bool], Call]] = []

@@ -6,7 +6,7 @@ one submission, and allocates nothing. Stock tools go on calling the entry point
 
 from typing import NamedTuple
 
-from netkiln.artifact.signature import staged_name
+from netkiln.artifact.signature import ENTRY_POINT, staged_name
 from netkiln.dialect.bindings import ir, stream, util
 from netkiln.pipelines.emit.register import index
 from netkiln.pipelines.iree.scratch import KEPT
@@ -21,7 +21,7 @@ class _Range(NamedTuple):
 def add_staged_twins(module: ir.Module) -> None:
     """A function gets none if it has state or symbols, submits twice, or returns an input."""
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
-        if _can_be_staged(function):
+        if function.sym_name.value.startswith(ENTRY_POINT) and _can_be_staged(function):
             with ir.InsertionPoint(function):
                 twin = function.clone()
             twin.sym_name = ir.StringAttr.get(staged_name(function.sym_name.value))

@@ -8,8 +8,8 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import math
 from netkiln.dialect.ops.detection import CODE_WEIGHT_UNIT
 from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.indexing import within
 from netkiln.pipelines.emit.register import F32, I32, Index, Register, index, where
-from netkiln.pipelines.legalize.indexing import within
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 

@@ -3,11 +3,12 @@
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
 from netkiln.pipelines.emit.control_flow import loop
-from netkiln.pipelines.emit.register import I64, Register, combine
+from netkiln.pipelines.emit.indexing import within
+from netkiln.pipelines.emit.register import Register, combine
 from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
-from netkiln.support.dtypes import accumulator_dtype, widest_dtype
+from netkiln.support.dtypes import accumulator_dtype
 
 
 @LOWERINGS.on(ops.Gather)
@@ -43,9 +44,3 @@ def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
 
     segment = loop_variables(1)
     return map_over(b, result, [(op.starts, segment), (op.stops, segment)], reduce)
-
-
-def within(position: Register, last: int) -> Register:
-    """An index from 0 to `last`. IREE does not check reads."""
-    wide = position.convert(widest_dtype(position.dtype or I64))
-    return wide.maximum(0).minimum(last).convert(I64).convert(None)

@@ -1,5 +1,9 @@
 """Tied state moves from the entry point's signature into globals, and so do its symbols."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from netkiln.artifact.signature import RESET, Signature
 from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import cf, flow, func, ir, util
@@ -10,89 +14,92 @@ from netkiln.pipelines.emit.register import BOOL, Register, dynamic_sizes, index
 from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap_sized
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, initializing
 from netkiln.support import TensorSpec, is_fixed
-from netkiln.support.sizes import symbol, symbols_in
+from netkiln.support.sizes import symbol
+
+_CLEAR = "clear_state"
 
 
-def lower_tied_state(
-    b: Builder, function: func.FuncOp, after_sizes: ir.OpView
-) -> dict[str, ir.Value]:
-    """Returns the symbols that only the state has. It is loaded before the op `after_sizes`.
-
-    A failed check comes before any store but that of the first run's zeros.
-    """
+def lower_tied_state(b: Builder, function: func.FuncOp, body: ir.OpView) -> dict[str, ir.Value]:
+    """Returns the symbols that only the state has. The state is loaded before the op `body`."""
     signature, block = signature_of(function), function.entry_block
     if not signature.state:
         return {}
     with ir.InsertionPoint(function):
-        runs = MutableGlobal("has_run", ir.IndexType.get())
-        sizes = {
-            name: MutableGlobal(f"size{n}", runs.type)
-            for n, name in enumerate(signature.successors)
-        }
-        arguments = [Value(argument, b) for argument in state_arguments(function)]
-        tensors = [
-            MutableGlobal(f"tied{n}", signless_type(x.spec)) for n, x in enumerate(arguments)
-        ]
-        _initialize(tensors, arguments)
-    fed = symbols_in(*(size for spec in signature.inputs.values() for size in spec.shape))
-    with ir.InsertionPoint(after_sizes):
-        is_first = Register(runs.load()).equals(0)
-        for name in filter(sizes.__contains__, fed):
-            agrees = is_first | index(symbol(name)).equals(Register(sizes[name].load()))
-            cf.assert_(
-                agrees.handle, INVALID_INPUT.format(f"{name!r} is not what it is in the state")
-            )
-        _clear_if(
-            is_first, [(s, x.spec) for s, x in zip(tensors, arguments, strict=True)], function
-        )
-        for storage, x in zip(tensors, arguments, strict=True):
+        state = _Globals(signature, [Value(argument, b) for argument in state_arguments(function)])
+    with ir.InsertionPoint(body):
+        state.check_and_clear(function)
+        for storage, x in state.tensors:
             x.handle.replace_all_uses_with(wrap_sized(b, storage.load(), x.spec).handle)
     terminator = terminator_of(block)
-    with ir.InsertionPoint(terminator):
-        for storage, result in zip(tensors, state_results(function), strict=True):
-            storage.store(opaque(Value(result, b)))
-        for name, size in signature.successors.items():
-            sizes[name].store(index(size).handle)
-        runs.store(index(1).handle)
-        func.return_(list(terminator.operands)[: -len(tensors)])
+    with ir.InsertionPoint(terminator):  # after the checks, so that a failed run stores nothing
+        state.store([Value(result, b) for result in state_results(function)])
+        func.return_(list(terminator.operands)[: -len(signature.state)])
     terminator.erase()
-    for _ in tensors:
+    for _ in signature.state:
         block.erase_argument(len(block.arguments) - 1)
     with ir.InsertionPoint.at_block_begin(block):
-        return {name: size.load() for name, size in sizes.items() if name not in fed}
+        return {name: size.load() for name, size in state.sizes.items() if name not in state.fed}
 
 
-def _initialize(tensors: list[MutableGlobal], arguments: list[Value]) -> None:
-    with initializing():
-        for storage, x in zip(tensors, arguments, strict=True):
-            if is_fixed(x.size):
-                storage.store(_zeros(x.spec, []))
+class _Globals:
+    """Declares them, with the function that resets them."""
+
+    def __init__(self, signature: Signature, arguments: list[Value]) -> None:
+        self._successors, self.fed = signature.successors, signature.fed_symbols
+        self._has_run = MutableGlobal("has_run", index_type := ir.IndexType.get())
+        self.sizes = {
+            name: MutableGlobal(f"size{n}", index_type) for n, name in enumerate(self._successors)
+        }
+        self.tensors = [
+            (MutableGlobal(f"tied{n}", signless_type(x.spec)), x) for n, x in enumerate(arguments)
+        ]
+        self._cleared = []
+        with initializing():
+            for (storage, x), tied in zip(self.tensors, signature.state, strict=True):
+                if is_fixed(x.size) and x.spec != tied.type:  # a cache, whose length is enough
+                    storage.store(_zeros(x.spec, []))
+                else:
+                    self._cleared.append((storage, x.spec))
+        with _function(RESET, []):
+            for number in self._has_run, *self.sizes.values():
+                number.store(index(0).handle)
+
+    def check_and_clear(self, caller: func.FuncOp) -> None:
+        """A first run fills the state with zeros, and decides the symbols that it shares."""
+        is_first = Register(self._has_run.load()).equals(0)
+        for name in filter(self.sizes.__contains__, self.fed):
+            agrees = is_first | index(symbol(name)).equals(Register(self.sizes[name].load()))
+            cf.assert_(agrees.handle, INVALID_INPUT.format(f"the state disagrees on {name!r}"))
+        sizes = dynamic_sizes(size for _, spec in self._cleared for size in spec.shape)
+        util.CallOp([], _CLEAR, operands := [is_first.handle, *sizes])
+        # In a function of its own, since IREE would move a load above a branch that stores.
+        types = [operand.type for operand in operands]
+        with (
+            ir.InsertionPoint(caller),
+            _function(_CLEAR, types, is_private=True) as arguments,
+            when(Register(next(arguments), BOOL)),
+        ):
+            for storage, spec in self._cleared:
+                own = [next(arguments) for size in spec.shape if not is_fixed(size)]
+                storage.store(_zeros(spec, own))
+
+    def store(self, results: list[Value]) -> None:
+        for (storage, _), result in zip(self.tensors, results, strict=True):
+            storage.store(opaque(result))
+        for name, size in self._successors.items():
+            self.sizes[name].store(index(size).handle)
+        self._has_run.store(index(1).handle)
 
 
-def _clear_if(
-    is_first: Register, states: list[tuple[MutableGlobal, TensorSpec]], caller: func.FuncOp
-) -> None:
-    """Gives the states of symbolic size their zeros.
-
-    That takes a function of its own, since IREE would move a load above a branch that stores.
-    """
-    states = [(storage, spec) for storage, spec in states if not is_fixed(spec.size)]
-    if not states:
-        return
-    operands = [is_first.handle, *dynamic_sizes(n for _, spec in states for n in spec.shape)]
-    types = [operand.type for operand in operands]
-    util.CallOp([], "clear_state", operands)
-    with ir.InsertionPoint(caller):
-        declared = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-        function = util.FuncOp("clear_state", declared, sym_visibility="private")
+@contextmanager
+def _function(
+    name: str, types: list[ir.Type], *, is_private: bool = False
+) -> Iterator[Iterator[ir.Value]]:
+    declared = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+    function = util.FuncOp(name, declared, sym_visibility="private" if is_private else "public")
     function.attributes["inlining_policy"] = ir.Attribute.parse("#util.inline.never")
     with ir.InsertionPoint(block := function.regions[0].blocks.append(*types)):
-        arguments = iter(block.arguments)
-        with when(Register(next(arguments), BOOL)):
-            for storage, spec in states:
-                storage.store(
-                    _zeros(spec, [next(arguments) for n in spec.shape if not is_fixed(n)])
-                )
+        yield iter(block.arguments)
         util.ReturnOp([])
 
 

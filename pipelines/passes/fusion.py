@@ -59,6 +59,8 @@ def scale_into_weights(b: Builder, op: ops.Mul) -> Value | None:
 @FUSION.on(ops.Add)
 def shift_into_bias(b: Builder, op: ops.Add) -> Value | None:
     for product, shift in _per_channel_operands(op):
+        if shift.constant is None and shift.shape == product.value.shape:
+            continue  # one row, which is better taken as a residual
         channels, earlier = product.value.shape[product.op.channel_axis], product.op.bias
         bias = b.broadcast(b.reshape(shift, [-1]), [channels])
         return product.grown(b, bias=bias if earlier is None else earlier + bias)

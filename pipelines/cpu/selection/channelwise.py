@@ -6,10 +6,17 @@ from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.columns import ColumnSumKernel
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.rows import LayerNormKernel, MapKernel, RowSumKernel, SoftmaxKernel
+from netkiln.pipelines.cpu.rows import (
+    GatherKernel,
+    LayerNormKernel,
+    MapKernel,
+    RowSumKernel,
+    SoftmaxKernel,
+)
 from netkiln.pipelines.cpu.sliding import DepthwiseKernel, PoolKernel
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.fusion.back_end import Destination
+from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.support import bits_of, is_fixed, possibly
 from netkiln.support.sizes import typical
@@ -76,6 +83,23 @@ def row_sum(b: CpuBackEnd, op: ops.Reduce, destination: Destination) -> Value:
     shape = _as_rows(op.input)
     kernel = RowSumKernel(*shape, b.vectors.lanes)
     return b.dispatch(kernel, destination, input=b.view(op.input, shape))
+
+
+def _gathers_rows(b: CpuBackEnd, op: ops.Gather) -> bool:
+    """With symbols, IREE finds each element's place by divisions."""
+    has_rows = op.axis < op.table.rank - 1 and possibly(op.table.shape[-1] >= b.vectors.lanes)
+    return has_rows and op.table.dtype in STORED_DTYPES and not is_fixed(op.infer().size)
+
+
+@selects(ops.Gather, when=_gathers_rows)
+def gather(b: CpuBackEnd, op: ops.Gather, destination: Destination) -> Value:
+    (*leading, channels), axis = op.table.shape, op.axis
+    shape = math.prod(leading[:axis]), leading[axis], math.prod(leading[axis + 1 :]), channels
+    kernel = GatherKernel(
+        shape[0] * op.indices.size * shape[2], channels, _width(b, destination, op.table)
+    )
+    indices = b.view(op.indices, (op.indices.size,), by_element=True)
+    return b.dispatch(kernel, destination, table=b.view(op.table, shape), indices=indices)
 
 
 def _as_rows(x: Value) -> tuple[int, int]:

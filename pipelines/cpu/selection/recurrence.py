@@ -7,7 +7,7 @@ from netkiln.dialect.spans import Span
 from netkiln.dialect.walking import is_beside, terminator_of
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.recurrence import Map, Place, Product, RecurrenceKernel
+from netkiln.pipelines.cpu.recurrence import Direction, Map, Place, Product, RecurrenceKernel
 from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.epilogue import Epilogue, Read
 from netkiln.pipelines.emit.indexing import ceil_div
@@ -17,7 +17,7 @@ from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.support import TensorSpec, is_fixed, provably
 
 _MOST_ROWS = 12  # of a job, which share each pass over the weights
-_MOST_OPERANDS = 24
+_MOST_OPERANDS = 12
 
 
 def _is_recurrence(b: CpuBackEnd, loop: ops.Loop) -> bool:
@@ -39,7 +39,9 @@ def _is_recurrence(b: CpuBackEnd, loop: ops.Loop) -> bool:
         if not _is_inside(x, loop) and x.size != 1
     }
     channels = sum(x.shape[1] for x in body if _is_kept(x))
-    fits = 4 * channels * _rows_per_job(rows) <= SCRATCH_BYTES and len(outside) <= _MOST_OPERANDS
+    fits = (
+        4 * channels * _rows_per_job(rows) <= SCRATCH_BYTES // 2 and len(outside) <= _MOST_OPERANDS
+    )
     return are_computed and are_inside and fits and all(_is_step(x, loop) for x in body)
 
 
@@ -98,19 +100,22 @@ def _rows_per_job(rows: int) -> int:
 
 
 class _Plan:
-    def __init__(self, b: CpuBackEnd, loop: ops.Loop) -> None:
+    def __init__(self, b: CpuBackEnd, loop: ops.Loop, operands: dict[str, View]) -> None:
+        """Adds to `operands`."""
         self._b, self._loop, self.rows = b, loop, loop.initial[0].shape[0]
-        self.operands: dict[str, View] = {}
+        self.operands = operands
         self.scratch: dict[str, int] = {}
         carried = list(loop.body.block.arguments)[1:]
         self._places = {x: Place(f"result{n}") for n, x in enumerate(carried)}
-        self.before = tuple(self._copy(x, f"result{n}") for n, x in enumerate(loop.initial))
+        before = tuple(self._copy(x, f"result{n}") for n, x in enumerate(loop.initial))
         body = _body(loop)
         self._fused = {x.handle for x in body if not _is_kept(x)}
         stages = [self._stage(x) for x in body if _is_kept(x)]
-        self.stages = (
-            *stages,
-            *(self._copy(x, f"result{n}") for n, x in enumerate(loop.body.results)),
+        stages += (self._copy(x, f"result{n}") for n, x in enumerate(loop.body.results))
+        results = tuple((f"result{n}", spec.shape) for n, spec in enumerate(loop.infer_all()))
+        scratch = tuple(self.scratch.items())
+        self.direction = Direction(
+            loop.steps or 0, loop.reverse, before, tuple(stages), scratch, results
         )
 
     def _stage(self, value: Value) -> Product | Map:
@@ -148,23 +153,20 @@ class _Plan:
         return Place(name)
 
 
-def recurrence(b: CpuBackEnd, loop: ops.Loop) -> list[Value]:
-    plan, specs = _Plan(b, loop), loop.infer_all()
-    kernel = RecurrenceKernel(
-        loop.steps or 0,
-        plan.rows,
-        _rows_per_job(plan.rows),
-        loop.reverse,
-        b.vectors.lanes,
-        plan.before,
-        plan.stages,
-        tuple(plan.scratch.items()),
-        tuple((f"result{n}", spec.shape) for n, spec in enumerate(specs)),
+def recurrence(b: CpuBackEnd, *loops: ops.Loop) -> list[Value]:
+    """The results of all the loops."""
+    operands: dict[str, View] = {}
+    directions, rows = (
+        tuple(_Plan(b, loop, operands).direction for loop in loops),
+        loops[0].initial[0].shape[0],
+    )
+    kernel = RecurrenceKernel(directions, rows, _rows_per_job(rows), b.vectors.lanes)
+    specs, work = (
+        [x for loop in loops for x in loop.infer_all()],
+        sum(x.multiply_adds for x in loops),
     )
     *starts, size = itertools.accumulate((spec.size for spec in specs), initial=0)
-    whole = b.dispatch(
-        kernel, Destination.new(TensorSpec([size])), loop.multiply_adds, **plan.operands
-    )
+    whole = b.dispatch(kernel, Destination.new(TensorSpec([size])), work, **operands)
     parts = zip(starts, specs, strict=True)
     return [b.reshape(b.take(whole, 0, Span(at, x.size)), x.shape) for at, x in parts]
 

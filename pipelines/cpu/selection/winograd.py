@@ -93,7 +93,9 @@ def _cheapest(unit: VectorUnit, op: Convolution) -> Plan | None:
     if not plans or not (pays := costs < direct * _LEAST_GAIN).any():
         return None
     costs = np.where(pays, costs, direct)
-    best = int(((costs / costs.min(0)) ** 4).sum(1).argmin())
+    # Small sizes wait for the weights, whose cost the model tends to understate.
+    excess = costs / costs.min(0) - 1
+    best = int((2 * excess[:, 0] + excess.max(1) + excess.mean(1)).argmin())
     if pays[best, 0] or not pays[best].any():
         return plans[best] if pays[best, 0] else None
     return plans[best]._replace(least_pixels=math.prod(sizes[pays[best].argmax()]))

@@ -21,9 +21,10 @@ from netkiln.support import (
 )
 from netkiln.support.limits import check_tensor
 from netkiln.support.requirements import Requirement
-from netkiln.support.sizes import name_of, symbols_in
+from netkiln.support.sizes import Expression, name_of, symbols_in
 
 ENTRY_POINT = "main"
+RESET = "reset"  # the function that empties tied state
 COUNT = TensorSpec((), np.int64)
 
 
@@ -53,6 +54,10 @@ class Signature:
     def symbols(self) -> list[str]:
         specs = *self.inputs.values(), *(state.type for state in self.state)
         return symbols_in(*(size for spec in specs for size in spec.shape))
+
+    @property
+    def fed_symbols(self) -> list[str]:
+        return symbols_in(*(size for spec in self.inputs.values() for size in spec.shape))
 
     @cached_property
     def successors(self) -> dict[str, int]:
@@ -85,7 +90,7 @@ class Signature:
             requirement.check(values)
         return values
 
-    @property
+    @cached_property
     def result_specs(self) -> list[TensorSpec]:
         return [*self.outputs.values(), *[COUNT] * len(self.trimmed)]
 
@@ -156,13 +161,18 @@ def _fitted(numbers: Array, dtype: DType) -> Array:
 
 
 def fits_shape(array: Array, spec: TensorSpec) -> bool:
-    if is_fixed(*spec.shape) or array.ndim != len(spec.shape):
-        return array.shape == spec.shape
-    pairs = zip(spec.shape, array.shape, strict=True)
-    return all(size == extent for size, extent in pairs if is_fixed(size))
+    if array.ndim != len(spec.shape):
+        return False
+    return all(map(_allows, spec.shape, array.shape))
+
+
+def _allows(size: int, extent: int) -> bool:
+    return isinstance(size, Expression) or size == extent
 
 
 def _checked(name: str, feed: ArrayLike, spec: TensorSpec) -> Array:
+    if type(feed) is np.ndarray and feed.dtype == spec.dtype and fits_shape(feed, spec):
+        return np.asarray(feed, order="C")  # the usual case, and a small model's call is short
     array = as_array(name, feed)
     if _has_no_type(feed):
         array = _fitted(array, spec.dtype)

@@ -1,5 +1,6 @@
 """One IREE context on one device."""
 
+import functools
 import re
 from contextlib import nullcontext
 
@@ -9,13 +10,16 @@ from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
 from netkiln.artifact.record import SPARE_BYTES
-from netkiln.artifact.signature import staged_name
+from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
 from netkiln.runtime.devices import check_machine, limits_of, open_device
 from netkiln.runtime.staging import Staging, host_buffer
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, require
 from netkiln.support.sizes import evaluated
+
+_ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
+_element_type = functools.cache(map_dtype_to_hal_element_type)
 
 
 class Executor:
@@ -34,8 +38,10 @@ class Executor:
         self._twins = {name: lookup(staged_name(name)) for name in names}
         self._stagings: dict[str, Staging] = {}
         self._last_bound: tuple[object, list[TensorSpec], dict[str, int]] | None = None
+        self._clears, self._has_run = lookup(RESET), False
+        self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
         self._open_device()
-        self.reset()
+        self._renew_context()
 
     def __del__(self) -> None:
         # The modules must go last. A device holds the GIL while it waits for its workers to end,
@@ -49,6 +55,13 @@ class Executor:
         self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
 
     def reset(self) -> None:
+        if self._clears and not self._is_orphaned:
+            self._context.invoke(self._clears, rt.VmVariantList(0), rt.VmVariantList(0))
+        else:
+            self._renew_context()
+        self._has_run, self._kept = False, {}
+
+    def _renew_context(self) -> None:
         """A module's state belongs to the context."""
         if self._is_orphaned:
             require(not self._gpu, "a GPU cannot be used across `fork`; spawn the process instead")
@@ -60,8 +73,7 @@ class Executor:
             needs = ", ".join(self._record.features) if self._gpu else ""
             hint = f" (it needs a device with {needs})" if needs else ""
             raise NetkilnError(f"IREE's runtime cannot load it{hint}: {error}") from error
-        self._device_holder, self._has_run = _list_of_device(self._context, hal), False
-        self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
+        self._device_holder = _list_of_device(self._context, hal)
 
     def notice_fork(self, *, was_running: bool) -> None:
         """The device's threads stayed in the parent, and releasing it would wait for them."""
@@ -131,17 +143,13 @@ class Executor:
     def _upload(self, array: Array) -> rt.HalBufferView:
         if self._gpu and not array.size:
             spare = self._upload(np.zeros(SPARE_BYTES, np.uint8)).get_buffer()
-            return rt.HalBufferView(spare, array.shape, map_dtype_to_hal_element_type(array.dtype))
+            return rt.HalBufferView(spare, array.shape, _element_type(array.dtype))
         return self._device.allocator.allocate_buffer_copy(
-            rt.MemoryType.DEVICE_LOCAL,
-            rt.BufferUsage.DEFAULT,
-            self._device,
-            array,
-            map_dtype_to_hal_element_type(array.dtype),
+            *_ON_DEVICE, self._device, array, _element_type(array.dtype)
         )
 
     def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
-        if not spec.size:
+        if 0 in spec.shape:
             return np.empty(spec.shape, spec.dtype)
         readable = self._staged(view.get_buffer()) if self._gpu else view
         # A mapping that outlives its device crashes the process, so hand out a copy.
