@@ -68,7 +68,7 @@ def _read_array(attribute: ir.DenseElementsAttr) -> Array:
 
 _SIMPLE: dict[object, Codec] = {
     bool: Codec("integer", ir.BoolAttr, ir.BoolAttr.get, lambda a: a.value),
-    int: Codec("integer", ir.IntegerAttr, _encode_integer, lambda a: a.value),
+    int: Codec("integer", ir.IntegerAttr, lambda n: _encode_integer(int(n)), lambda a: a.value),
     Size: Codec("", ir.IntegerAttr | ir.StringAttr, _encode_integer, lambda a: parsed(a.value)),
     float: Codec("float", ir.FloatAttr, ir.FloatAttr.get_f64, lambda a: a.value),
     str: Codec("string", ir.StringAttr, ir.StringAttr.get, lambda a: a.value),

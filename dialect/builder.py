@@ -39,6 +39,7 @@ from netkiln.support import (
     possibly,
     provably,
     require,
+    require_all,
 )
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
 from netkiln.support.sizes import as_size, refuse, simplified, strict_equality
@@ -392,8 +393,10 @@ class Builder:
 
     def slice(self, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
         axis = normalize_axis(axis, x.rank)
-        for inside in start >= 0, start <= stop, stop <= x.shape[axis]:
-            require(inside, f"{start}:{stop} is outside axis {axis} of {x}")
+        require_all(
+            [start >= 0, start <= stop, stop <= x.shape[axis]],
+            f"{start}:{stop} is outside axis {axis} of {x}",
+        )
         return self.take(x, axis, Span(start, -((start - stop) // step), step))
 
     def pad(self, x: Value, padding: Sequence[tuple[int, int]], fill: float = 0) -> Value:

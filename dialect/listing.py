@@ -44,7 +44,8 @@ def list_ops(program: Program) -> Report:
                 )
             )
     inputs, outputs = signature.inputs, signature.outputs
-    return Report({**inputs}, {**outputs}, tuple(nodes), sum(weights.values()), (), ())
+    needs = tuple(map(str, signature.requirements))
+    return Report({**inputs}, {**outputs}, tuple(nodes), sum(weights.values()), (), (), needs)
 
 
 def _summary(op: Op) -> str:

@@ -7,6 +7,7 @@ from typing import Self
 
 from netkiln.dialect import ops
 from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import is_one
 from netkiln.support import Shape
 
 
@@ -65,7 +66,7 @@ class Strided:
 
     def broadcast(self, shape: Shape) -> Self:
         kept = (
-            0 if size == 1 else stride
+            0 if is_one(size) else stride
             for size, stride in zip(self.shape, self.strides, strict=True)
         )
         return replace(self, shape=shape, strides=tuple(kept) or (0,) * len(shape))

@@ -1,8 +1,10 @@
 """Applies a user's bounds, and turns inputs and outputs into state."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
-from netkiln.artifact.signature import TiedState
+from netkiln.artifact.signature import Signature, TiedState
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.interface import (
@@ -31,6 +33,7 @@ def bound_symbols(program: Program, bounds: Mapping[str, int]) -> None:
 def tie_state(program: Program, sources: Mapping[str, str]) -> None:
     """`sources` has, for each input that becomes state, the output that it takes next."""
     signature = signature_of(program.main)
+    sources = dict(_spelled_out(sources, signature.inputs))
     has_own = any(op.name == ops.State.mnemonic for op in program.main.entry_block)
     require(not has_own, "the model keeps state by itself, and state= cannot add to that")
     for name, source in sources.items():
@@ -46,7 +49,7 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
             source not in signature.trimmed, f"{source!r} has no one length, and cannot be state"
         )
     fed = {name: spec for name, spec in signature.inputs.items() if name not in sources}
-    successors = _Successors(fed, signature.bounds)
+    successors = _Successors(replace(signature, inputs=fed))
     with program.requiring():
         states = [
             successors.tie(name, signature.inputs[name], signature.outputs[source])
@@ -62,12 +65,22 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
             write_attribute(program.main, key, items)
 
 
+def _spelled_out(sources: Mapping[str, str], inputs: Collection[str]) -> Iterator[tuple[str, str]]:
+    """A `*` stands for the same text in both names."""
+    for name, source in sources.items():
+        start, star, end = name.partition("*")
+        pattern = re.compile(f"{re.escape(start)}(.*){re.escape(end)}", re.DOTALL)
+        matches = (
+            filter(None, map(pattern.fullmatch, inputs)) if star and name not in inputs else ()
+        )
+        yield from [(m[0], source.replace("*", m[1], 1)) for m in matches] or [(name, source)]
+
+
 class _Successors:
     """What each symbol of the states will be after a run."""
 
-    def __init__(self, fed: Mapping[str, TensorSpec], bounds: Mapping[str, int]) -> None:
-        self._fed = symbols_in(*(size for spec in fed.values() for size in spec.shape))
-        self._bounds = bounds
+    def __init__(self, signature: Signature) -> None:
+        self._fed, self._bounds = signature.fed_symbols, signature.bounds
         self._sizes: dict[str, int] = {}
 
     def tie(self, name: str, before: TensorSpec, after: TensorSpec) -> TiedState:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
-from netkiln.support import Array, Shape, is_fixed, require
+from netkiln.support import Array, Shape, is_fixed, require, require_all
 from netkiln.support.limits import MOST_EXTENT, check_computed, check_limit
 
 
@@ -56,7 +56,7 @@ class Window:
         values = getattr(self, name)
         label = name if least else f"padding {name}"
         require(len(values) in (0, self.rank), f"the window needs {self.rank} values for {label}")
-        for value in map(int, values) if least else values:  # only padding may be in symbols
+        for value in map(int, values) if name in ("strides", "dilations") else values:
             require(value >= least, f"the window's {label} must be {least} or more")
             check_limit(value, MOST_EXTENT, f"cells in the window's {label}")
         if name != "size" and is_fixed(*values) and set(values) == {least}:
@@ -87,8 +87,10 @@ class Window:
 
     def output_shape(self, image: Shape) -> Shape:
         shape = tuple(axis.positions(extent) for axis, extent in zip(self.axes, image, strict=True))
-        for count in shape:
-            require(count > 0, f"a window of {self.size} does not fit in an image of {image}")
+        require_all(
+            (count > 0 for count in shape),
+            f"a window of {self.size} does not fit in an image of {image}",
+        )
         return shape
 
     def taps(self, positions: Shape) -> Iterator[tuple[Ints, tuple[slice, ...]]]:

@@ -100,13 +100,15 @@ class Survey(Walk):
     def report(self, imported: Imported) -> Report:
         weights = {k: n for notes in self._notes.values() for k, n in _weights(notes).items()}
         signature = signature_of(imported.program.main)
+        shown = (t for t in self._outputs if not signature.state or t.name in signature.outputs)
         return Report(
             inputs=dict(signature.inputs),
-            outputs={t.name: signature.outputs.get(t.name, t.spec) for t in self._outputs},
+            outputs={t.name: signature.outputs.get(t.name, t.spec) for t in shown},
             nodes=tuple(filter(None, self._finished.values())),
             parameters=sum(weights.values()),
             unsupported=tuple(tally(self._finished)),
             assumptions=imported.assumptions,
+            requirements=tuple(map(str, signature.requirements)),
         )
 
     def _obstacle(self, node: SourceNode) -> Status | None:

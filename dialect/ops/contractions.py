@@ -12,7 +12,7 @@ from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.dialect.ops.reductions import exact_dtype
 from netkiln.dialect.ops.windowed import Windowed
 from netkiln.dialect.value import Value
-from netkiln.support import Array, Kind, Shape, TensorSpec, possibly, require
+from netkiln.support import Array, Kind, Shape, TensorSpec, possibly, require, require_all
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -66,7 +66,7 @@ class Filtered(Windowed, abstract=True):
         """The sizes of the filter's I and O axes."""
         order = reordering(self.filter_layout, self.taps_first)
         require(self.filter.rank == len(order), f"{self.filter} is no {self.filter_layout} filter")
-        *taps, inputs, outputs = (self.filter.shape[axis] for axis in order)
+        *taps, inputs, outputs = (int(self.filter.shape[axis]) for axis in order)
         require(
             tuple(taps) == self.window.size,
             f"the window is {self.window.size}, but the filter {self.filter} has {tuple(taps)}",
@@ -149,8 +149,7 @@ class Spreading(Filtered, abstract=True):
                 self.window.axes, self.input_sizes[1:-1], extra, strict=True
             )
         )
-        for extent in image:
-            require(extent > 0, "the padding crops the whole image away")
+        require_all((extent > 0 for extent in image), "the padding crops the whole image away")
         return image
 
     def spread_shape(self) -> Shape:

@@ -7,7 +7,7 @@ from netkiln.dialect.layout import Layout, inverse, reordering
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import check_axis, common_dtype, common_shape, is_one, with_size
 from netkiln.dialect.value import Value
-from netkiln.support import Array, TensorSpec, is_float, provably, require
+from netkiln.support import Array, TensorSpec, is_float, require, require_all
 from netkiln.support.sizes import Size
 
 
@@ -165,9 +165,8 @@ class Slice(Op):
         columns = self.starts, self.sizes, self.steps, self.input.shape
         require(len(set(map(len, columns))) == 1, f"expected one range per axis of {self.input}")
         for start, size, step, extent in zip(*columns, strict=True):
-            for inside in start >= 0, step > 0, not size or start + (size - 1) * step < extent:
-                if not provably(inside):
-                    require(inside, f"the slice reaches outside {self.input}")
+            inside = start >= 0, step > 0, not size or start + (size - 1) * step < extent
+            require_all(inside, f"the slice reaches outside {self.input}")
         return TensorSpec(self.sizes, self.input.dtype)
 
     def evaluate(self, input: Array) -> Array:
@@ -191,8 +190,9 @@ class Insert(Op):
         check_axis(axis, target.rank)
         problem = f"cannot put {update} into {target} from {self.start} on"
         common_shape(with_size(target.shape, axis), with_size(update.shape, axis), problem)
-        for inside in self.start >= 0, self.start + update.shape[axis] <= target.shape[axis]:
-            require(inside, problem)
+        require_all(
+            [self.start >= 0, self.start + update.shape[axis] <= target.shape[axis]], problem
+        )
         return TensorSpec(target.shape, common_dtype(target, update))
 
     def evaluate(self, target: Array, update: Array) -> Array:
@@ -220,8 +220,7 @@ class Pad(Op):
     def infer(self) -> TensorSpec:
         input, before, after = self.input, self.before, self.after
         require(len(before) == len(after) == input.rank, f"expected two pads per axis of {input}")
-        for amount in before + after:
-            require(amount >= 0, "padding must not be negative")
+        require_all((amount >= 0 for amount in before + after), "padding must not be negative")
         if not is_float(input.dtype):
             with np.errstate(invalid="ignore"):
                 fits = np.array(self.fill).astype(input.dtype) == self.fill

@@ -8,7 +8,7 @@ from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import check_axis, common_dtype, with_size
 from netkiln.dialect.value import Value
-from netkiln.support import Array, DType, Kind, TensorSpec, is_fixed, is_float, require
+from netkiln.support import Array, DType, Kind, TensorSpec, is_fixed, is_float, require, require_all
 from netkiln.support.sizes import Size
 
 Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
@@ -105,8 +105,10 @@ class TopK(Op):
         check_axis(self.axis, self.input.rank)
         common_dtype(self.input, kinds=Kind.NUMBER)
         extent = self.input.shape[self.axis]
-        for fits in self.k >= int(is_fixed(self.k, extent)), self.k <= extent:
-            require(fits, f"cannot pick {self.k} of {extent} elements")
+        require_all(
+            [self.k >= int(is_fixed(self.k, extent)), self.k <= extent],
+            f"cannot pick {self.k} of {extent} elements",
+        )
         return TensorSpec(with_size(self.input.shape, self.axis, self.k), np.int64)
 
     def evaluate(self, input: Array) -> Array:

@@ -12,8 +12,9 @@ from netkiln.dialect.ops.checks import common_dtype
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
 from netkiln.dialect.window import Window
-from netkiln.support import Array, Kind, Shape, TensorSpec, require
+from netkiln.support import Array, Kind, Shape, TensorSpec, is_fixed, require
 from netkiln.support.limits import check_tensor
+from netkiln.support.sizes import refuse
 
 
 class Windowed(Op, abstract=True):
@@ -68,7 +69,13 @@ class Pool(Windowed):
         counts = self.window.cells_inside(self.input_sizes[1:-1])
         return self.from_channels_last(counts[None, ..., None])
 
+    @property
+    def is_global(self) -> bool:
+        return self.window.size == self.input_sizes[1:-1] and not self.window.is_padded
+
     def infer(self) -> TensorSpec:
+        if not (is_fixed(*self.window.size) or self.is_global):
+            refuse(*self.window.size)
         dtype = common_dtype(self.input, kinds=Kind.FLOAT if self.kind == "mean" else Kind.NUMBER)
         return TensorSpec(self.slid_shape(self.input_sizes[-1]), dtype)
 

@@ -1,13 +1,13 @@
 """The arguments that describe a window, in all their spellings."""
 
 import enum
-import math
 
 from netkiln.dialect import Value, Window
 from netkiln.dialect.layout import channels_first, channels_last
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.caffe2.node import Node
-from netkiln.support import Shape, require
+from netkiln.support import Shape, maximum, require
+from netkiln.support.sizes import indicator
 
 
 class LegacyPad(enum.IntEnum):
@@ -74,13 +74,12 @@ def window_of(node: Node, image: Shape, size: Shape | None = None) -> Window:
 def _same_padding(axis: WindowAxis, extent: int) -> tuple[int, int]:
     needed = axis.same_padding(extent)
     require(needed >= -1, "legacy_pad 2 would crop the image, as the stride exceeds the kernel")
-    return max(needed, 0) // 2, (max(needed, 0) + 1) // 2
+    return maximum(needed, 0) // 2, (maximum(needed, 0) + 1) // 2
 
 
 def _caffe_padding(axis: WindowAxis, extent: int) -> tuple[int, int]:
     """Rounds the number of windows up, but starts none in the padding."""
-    last = math.ceil((extent + 2 * axis.before - axis.size) / axis.stride) * axis.stride
-    if axis.before and last >= extent + axis.before:
-        last -= axis.stride
+    last = -((axis.size - extent - 2 * axis.before) // axis.stride) * axis.stride
+    last -= axis.stride * indicator(axis.before and last >= extent + axis.before)
     require(last >= 0, f"a kernel of {axis.size} does not fit in an image of {extent}")
-    return axis.before, max(last + axis.size - extent - axis.before, 0)
+    return axis.before, maximum(last + axis.size - extent - axis.before, 0)

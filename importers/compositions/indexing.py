@@ -12,7 +12,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import common_dtype, common_shape, with_size
 from netkiln.dialect.spans import Span
 from netkiln.importers.compositions.formulas import total
-from netkiln.support import Array, Kind, Shape, is_fixed, is_float, provably, require
+from netkiln.support import Array, Kind, Shape, is_fixed, is_float, provably, require, require_all
 from netkiln.support.dtypes import signed_dtype
 from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 from netkiln.support.sizes import indicator
@@ -82,8 +82,7 @@ def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = Tru
     )
     if (known := indices.as_sizes) and not is_fixed(extent, *known):
         for position in known:
-            require(position >= -extent * wrap, problem)
-            require(position < extent, problem)
+            require_all([position >= -extent * wrap, position < extent], problem)
         return b.sizes([at + extent * indicator(at < 0) for at in known], indices.spec)
     if wrap:
         indices = b.select(indices < 0, indices + extent, indices)
@@ -93,8 +92,10 @@ def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = Tru
 
 def _element_positions(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     sizes = zip(with_size(indices.shape, axis), with_size(x.shape, axis), strict=False)
-    for fits in indices.rank == x.rank, *(used <= size for used, size in sizes):
-        require(fits, f"the indices {indices} do not fit {x}")
+    require_all(
+        [indices.rank == x.rank, *(used <= size for used, size in sizes)],
+        f"the indices {indices} do not fit {x}",
+    )
     return flat_positions(b, checked_indices(b, indices, x.shape[axis]), axis, x.shape)
 
 
@@ -161,8 +162,7 @@ def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
 def pieces(extent: int, sizes: Sequence[int]) -> list[Span]:
     check_limit(len(sizes), MOST_STEPS, "pieces")
     problem = f"pieces of {list(sizes)!s:.80} do not make up an axis of {extent}"
-    for fits in sum(sizes) == extent, *(size >= 0 for size in sizes):
-        require(fits, problem)
+    require_all([sum(sizes) == extent, *(size >= 0 for size in sizes)], problem)
     return list(map(Span, itertools.accumulate(sizes, initial=0), sizes))
 
 

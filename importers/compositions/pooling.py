@@ -13,7 +13,7 @@ from netkiln.dialect.window import WindowAxis
 from netkiln.importers.compositions.indexing import counting, gather_elements
 from netkiln.importers.compositions.precision import widening_halves
 from netkiln.importers.compositions.statistics import mean
-from netkiln.support import Shape, is_fixed, provably, require
+from netkiln.support import Shape, is_fixed, provably, require, require_all
 from netkiln.support.limits import check_computed, unrolled
 from netkiln.support.sizes import indicator
 
@@ -73,15 +73,17 @@ def mean_pool(
 
 def adaptive_pool(b: Builder, kind: Literal["max", "mean"], x: Value, image: Shape) -> Value:
     """The bins cover the image evenly, and so may overlap."""
-    for fits in len(image) == x.rank - 2 > 0, *(n > 0 for n in (*x.shape[2:], *image)):
-        require(fits, f"cannot pool {x} to {image}")
+    require_all(
+        [len(image) == x.rank - 2 > 0, *(n > 0 for n in (*x.shape[2:], *image))],
+        f"cannot pool {x} to {image}",
+    )
     pairs = list(zip(x.shape[2:], image, strict=True))
-    if not is_fixed(*x.shape[2:]) and all(map(is_one, image)):
-        axes = range(2, x.rank)
-        return mean(b, x, axes) if kind == "mean" else b.reduce(kind, x, axes)
-    if is_fixed(*x.shape[2:]) and not any(extent % bins for extent, bins in pairs):
+    if all(
+        provably(extent % bins == 0) and (is_fixed(*x.shape[2:]) or is_one(bins))
+        for extent, bins in pairs
+    ):
         size = tuple(extent // bins for extent, bins in pairs)
-        return _pool(b, kind, x, Window(size, size))
+        return _pool(b, kind, x, Window(size, tuple(n if is_fixed(n) else 1 for n in size)))
     for axis, (extent, bins) in enumerate(pairs, 2):
         ends = [(at * extent // bins, -(-(at + 1) * extent // bins)) for at in unrolled(bins)]
         parts = (b.slice(x, axis, *cells) for cells in ends)

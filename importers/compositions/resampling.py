@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.spans import Span
 from netkiln.importers.compositions.formulas import floor_mod, total
-from netkiln.support import Array, is_fixed, maximum, provably, require
+from netkiln.support import Array, is_fixed, maximum, provably, require, require_all
 from netkiln.support.limits import check_computed, unrolled
 from netkiln.support.sizes import refuse
 
@@ -124,8 +124,7 @@ def depth_to_space(b: Builder, x: Value, block: int, *, channels_first: bool) ->
 def space_to_depth(b: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
     """The reverse of `depth_to_space`."""
     require(x.rank == 4 and block > 0, problem := f"cannot cut {x} into squares of {block}")
-    for extent in x.shape[2:]:
-        require(extent % block == 0, problem)
+    require_all((extent % block == 0 for extent in x.shape[2:]), problem)
     batch, channels, height, width = *x.shape[:2], x.shape[2] // block, x.shape[3] // block
     squares = b.reshape(x, (batch, channels, height, block, width, block))
     order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)

@@ -7,11 +7,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value, Window
+from netkiln.dialect.ops.checks import common_shape
 from netkiln.dialect.window import WindowAxis
 from netkiln.importers.arguments import Pack
 from netkiln.importers.compositions import PadMode, pad_or_crop
 from netkiln.importers.nnef.arguments import Ints, Padding
-from netkiln.support import Array, Shape, require
+from netkiln.support import Array, Shape, maximum, minimum, provably, require, require_all
 from netkiln.support.limits import MOST_EXTENT, check_computed, check_limit
 
 Border: TypeAlias = Literal["constant", "ignore", "replicate", "reflect", "reflect-even"]
@@ -43,8 +44,8 @@ def window_axes(image: Shape, size: Ints, sliding: Sliding) -> list[WindowAxis]:
     axes = _given_axes(len(image), size, sliding)
     if not sliding.padding:
         axes = [_padded_automatically(*pair) for pair in zip(axes, image, strict=True)]
-    fits = all(axis.positions(extent) > 0 for axis, extent in zip(axes, image, strict=True))
-    require(fits, f"a window of {list(size)} does not fit in {list(image)} with its padding")
+    fits = (axis.positions(extent) > 0 for axis, extent in zip(axes, image, strict=True))
+    require_all(fits, f"a window of {list(size)} does not fit in {list(image)} with its padding")
     return axes
 
 
@@ -58,10 +59,14 @@ def reverse_axes(
             (n - 1) * a.stride + a.span - a.before - a.after if sliding.padding else n * a.stride
             for a, n in given
         ]
-    require(len(large) == len(small) and min(large, default=1) > 0, f"the result cannot be {large}")
+    require_all(
+        [len(large) == len(small), *(n > 0 for n in large)], f"the result cannot be {large}"
+    )
     axes = window_axes(tuple(large), size, sliding)
     reduced = tuple(axis.positions(extent) for axis, extent in zip(axes, large, strict=True))
-    require(reduced == small, f"an output of {large} belongs to an input of {reduced}, not {small}")
+    common_shape(
+        reduced, small, f"an output of {large} belongs to an input of {reduced}, not {small}"
+    )
     return axes, tuple(large)
 
 
@@ -79,7 +84,7 @@ def _given_axes(rank: int, size: Ints, sliding: Sliding) -> list[WindowAxis]:
 
 
 def _padded_automatically(axis: WindowAxis, extent: int) -> WindowAxis:
-    total = max(axis.same_padding(extent), 0)
+    total = maximum(axis.same_padding(extent), 0)
     return axis._replace(before=total // 2, after=total - total // 2)
 
 
@@ -103,8 +108,9 @@ def with_borders(
     remaining = []
     for at, axis in enumerate(axes, x.rank - len(axes)):
         is_left = fill is None and _MODES[border] == "constant"
-        left = (max(axis.before, 0), max(axis.after, 0)) if is_left else (0, 0)
-        if x.shape[at] + min(axis.before, 0) + min(axis.after, 0) <= 0:
+        left = (maximum(axis.before, 0), maximum(axis.after, 0)) if is_left else (0, 0)
+        cropped = minimum(axis.before, 0) + minimum(axis.after, 0)
+        if provably(x.shape[at] + cropped <= 0):
             left = 0, 0  # cropping first would leave nothing to pad
         x = extended(b, x, at, axis.before - left[0], axis.after - left[1], border, fill or 0)
         remaining.append(axis._replace(before=left[0], after=left[1]))
@@ -114,7 +120,8 @@ def with_borders(
 def unfolded(b: Builder, x: Value, at: int, axis: WindowAxis) -> Value:
     """Replaces an axis that needs no more padding by two: positions, and the cells of each."""
     check_computed(count := axis.positions(x.shape[at]), axis.size)
-    return b.gather(x, axis.input_at(*np.ogrid[:count, : axis.size]), at)
+    positions = axis.input_at(b.unsqueeze(b.iota(count), 1), b.iota(axis.size))
+    return b.gather(x, b.cast(positions, np.int32), at)
 
 
 def sources(axis: WindowAxis, extent: int) -> tuple[Array, Array]:

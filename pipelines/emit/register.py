@@ -35,23 +35,13 @@ class Register:
     @staticmethod
     def constant(number: Any, dtype: DType | None = None) -> Register:
         if not is_fixed(number):
-            return Register._of_size(number, dtype)
+            size = Register(computed_size(number))
+            return size if dtype is None else size.convert(integer_for(number)).convert(dtype)
         if dtype is None:
             return Register(arith.constant(ir.IndexType.get(), int(number)))
         with np.errstate(over="ignore"):
             bits = np.array(number, dtype).view(signless(dtype)).item()
         return Register(arith.constant(element_type(signless(dtype)), bits), dtype)
-
-    @staticmethod
-    def _of_size(size: int, dtype: DType | None) -> Register:
-        """Goes through 32 bits where it can, since a GPU may have no wider integers."""
-        position = Register(computed_size(size))
-        is_narrow = max(-least(size), most(size)) <= np.iinfo(I32).max
-        return (
-            position
-            if dtype is None
-            else position.convert(I32 if is_narrow else I64).convert(dtype)
-        )
 
     def splat(self, lanes: int) -> Register:
         lanes_type = ir.VectorType.get([lanes], self.handle.type)
@@ -216,6 +206,11 @@ Index: TypeAlias = Register | int
 
 def index(position: Index) -> Register:
     return position if isinstance(position, Register) else Register.constant(position)
+
+
+def integer_for(*sizes: int) -> DType:
+    """32 bits where they suffice, since a GPU may have no wider integers."""
+    return I32 if all(max(-least(n), most(n)) <= np.iinfo(I32).max for n in sizes) else I64
 
 
 def dynamic_sizes(sizes: Iterable[int]) -> list[ir.Value]:

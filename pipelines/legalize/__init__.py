@@ -17,6 +17,7 @@ from netkiln.pipelines.legalize import (
     quantized,
     reductions,
     sequential,
+    sizes,
     transformers,
 )
 from netkiln.pipelines.legalize.checks import lower_checks

@@ -3,8 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
 from netkiln.dialect.spans import Span
@@ -19,12 +17,14 @@ from netkiln.pipelines.legalize.loops import (
 )
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.pipelines.legalize.rounds import reduce_in_rounds
+from netkiln.pipelines.passes.decomposition import pool_of_a_whole_image
 from netkiln.pipelines.passes.layouts import request_channels_last
 from netkiln.support import DType, TensorSpec, is_fixed, is_float
 from netkiln.support.dtypes import accumulator_dtype
 
 # The lowerings of windowed ops know one layout.
 LOWERINGS.on(ops.Windowed)(request_channels_last)
+LOWERINGS.on(ops.Pool)(pool_of_a_whole_image)
 
 
 @LOWERINGS.on(ops.Reduce)
@@ -56,15 +56,6 @@ def lower_softmax(b: Builder, op: ops.Softmax) -> Value:
     x = b.cast(op.input, accumulator_dtype(op.input.dtype))
     powers = b.exp(x - b.reduce("max", x, [op.axis]))
     return b.cast(powers / b.reduce("sum", powers, [op.axis]), op.input.dtype)
-
-
-@LOWERINGS.on(ops.Pool)
-def pool_of_a_whole_image(b: Builder, op: ops.Pool) -> Value | None:
-    window, x = op.window, op.input
-    if window.size != op.input_sizes[1:-1] or window.is_padded or x.dtype != np.float32:
-        return None
-    reduced = b.reduce(op.reduction, x, [n for n, a in enumerate(op.layout) if a not in "NC"])
-    return reduced / math.prod(window.size) if op.kind == "mean" else reduced
 
 
 @LOWERINGS.on(ops.Pool)

@@ -14,17 +14,19 @@ from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.ops.reductions import exact_dtype, identity
-from netkiln.dialect.spans import Span
 from netkiln.pipelines.emit.register import Register, combine
 from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.legalize.loops import filled
 from netkiln.pipelines.legalize.lowering import LOWERINGS, empty, in_memory, unwrap, wrap
-from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting
-from netkiln.support import TensorSpec, possibly
-from netkiln.support.sizes import most
+from netkiln.pipelines.legalize.prefix_sums import cumsum_in_blocks
+from netkiln.pipelines.legalize.sorting import beats, top_k_by_sorting, top_k_in_rounds
+from netkiln.support import TensorSpec, is_fixed, possibly
 
 _MOST_KEPT = 64  # by IREE's top-k, which holds them on its stack and passes over all for each input
 _INTEGER, _BOOLEAN = codec_for(int).encode, codec_for(bool).encode
+
+
+LOWERINGS.on(ops.Cumsum)(cumsum_in_blocks)
 
 
 @LOWERINGS.on(ops.Cumsum)
@@ -38,10 +40,11 @@ def lower_cumsum(b: Builder, op: ops.Cumsum) -> Value:
 
 @LOWERINGS.on(ops.TopK)
 def lower_top_k(b: Builder, op: ops.TopK) -> Value:
-    x = op.input
-    if (k := most(op.k)) > _MOST_KEPT:
+    x, shape = op.input, op.infer().shape
+    if not is_fixed(x.size, op.k):
+        return top_k_in_rounds(b, op)
+    if op.k > _MOST_KEPT:
         return top_k_by_sorting(b, op)
-    shape = with_size(x.shape, op.axis, k)
 
     # Ties go to the lower position, so any element displaces these.
     worst = filled(TensorSpec(shape, x.dtype), identity("max" if op.largest else "min", x.dtype))
@@ -49,7 +52,7 @@ def lower_top_k(b: Builder, op: ops.TopK) -> Value:
     nowhere = filled(positions, np.iinfo(np.int32).max)
     attributes = {"dimension": _INTEGER(op.axis)}
     _, best = _create("topk", [x], [worst, nowhere], attributes, partial(beats, op))
-    return b.cast(b.take(wrap(b, best, positions), op.axis, Span(0, op.k)), np.int64)
+    return b.cast(wrap(b, best, positions), np.int64)
 
 
 @LOWERINGS.on(ops.Scatter)

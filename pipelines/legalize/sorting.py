@@ -95,3 +95,9 @@ def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Register:
     ours, theirs = position(bounds[0]), position(rival(bounds[0]))
     takes_left = (rival(bounds[0]) >= end) | ((bounds[0] < right) & rows.precedes(ours, theirs))
     return where(takes_left, ours, theirs).convert(I32)
+
+
+def top_k_in_rounds(b: Builder, op: ops.TopK) -> Value:
+    """Whichever takes fewer rounds."""
+    by_search = most(op.k) <= most(op.input.shape[op.axis]).bit_length()
+    return (top_k_by_search if by_search else top_k_by_sorting)(b, op)

@@ -5,10 +5,9 @@ import numpy as np
 from netkiln.artifact.parameters import SCOPE, key_of
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.bindings import arith, ir, util
-from netkiln.pipelines.emit.indexing import ravel
-from netkiln.pipelines.emit.register import F32, I64, Register, index, signless, where
+from netkiln.pipelines.emit.register import F32, signless
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
-from netkiln.pipelines.legalize.loops import loop_position, loop_variables, map_over
+from netkiln.pipelines.legalize.loops import loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import signless_type, wrap
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, NetkilnError, TensorSpec
@@ -56,26 +55,6 @@ EMBEDDING: Patterns[Embedder] = Patterns()
 def embed_constant(b: Embedder, op: ops.Constant) -> Value:
     spec = op.infer()
     return wrap(b, arith.constant(signless_type(spec), as_attribute(op.value)), spec)
-
-
-@EMBEDDING.on(ops.Sizes)
-def embed_sizes(b: Embedder, op: ops.Sizes) -> Value:
-    """A dispatch takes them as arguments. Filling a tensor on the host would mean a wait."""
-    spec = op.infer()
-
-    def element() -> Register:
-        place = ravel([loop_position(axis) for axis in range(len(spec.shape))], spec.shape)
-        chosen, *others = (Register.constant(size, spec.dtype) for size in op.values)
-        for at, other in enumerate(others, 1):
-            chosen = where(index(place).equals(at), other, chosen)
-        return chosen
-
-    return map_over(b, spec, [], element)
-
-
-@EMBEDDING.on(ops.Iota)
-def embed_iota(b: Embedder, op: ops.Iota) -> Value:
-    return map_over(b, op.infer(), [], lambda: loop_position(0).convert(I64))
 
 
 @EMBEDDING.on(ops.Weight)

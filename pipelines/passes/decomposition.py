@@ -11,7 +11,8 @@ from netkiln.dialect import Builder, Program, Value, Window, ops
 from netkiln.dialect.ops.contractions import Spreading
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import Array, maximum
+from netkiln.support import Array, is_fixed, maximum
+from netkiln.support.dtypes import accumulator_dtype
 from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 
 DECOMPOSITION: Patterns[Builder] = Patterns()
@@ -19,6 +20,21 @@ DECOMPOSITION: Patterns[Builder] = Patterns()
 
 def decompose(program: Program) -> None:
     DECOMPOSITION.apply_once(program)
+
+
+@DECOMPOSITION.on(ops.Pool)
+def pool_of_any_image(b: Builder, op: ops.Pool) -> Value | None:
+    """No kernel takes a window in symbols."""
+    return None if is_fixed(*op.window.size) else pool_of_a_whole_image(b, op)
+
+
+def pool_of_a_whole_image(b: Builder, op: ops.Pool) -> Value | None:
+    x, cells = op.input, math.prod(op.window.size)
+    if not op.is_global or (x.dtype != np.float32 and is_fixed(cells)):
+        return None
+    axes = [axis for axis, letter in enumerate(op.layout) if letter not in "NC"]
+    reduced = b.reduce(op.reduction, b.cast(x, accumulator_dtype(x.dtype)), axes)
+    return b.cast(reduced / cells if op.kind == "mean" else reduced, x.dtype)
 
 
 @DECOMPOSITION.on(Spreading)

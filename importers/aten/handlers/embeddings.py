@@ -34,10 +34,12 @@ class _Bags:
         count = indices.size
         if offsets is None:
             require(indices.rank == 2, f"without offsets, the indices must be a matrix: {indices}")
-            ends = b.constant(np.arange(indices.shape[0] + 1) * indices.shape[1])
+            ends = b.iota(indices.shape[0] + 1) * indices.shape[1]
         else:
             require(offsets.rank == 1 and offsets.size >= is_closed, f"{offsets} are no offsets")
-            ends = b.pad_axis(b.cast(offsets, np.int64), 0, 0, int(not is_closed), count)
+            ends = b.concat(
+                [b.cast(offsets, np.int64), b.full((int(not is_closed),), count, np.int64)], 0
+            )
         starts, self._stops = b.slice(ends, 0, 0, ends.size - 1), b.slice(ends, 0, 1, ends.size)
         in_order = (starts >= 0) & (starts <= self._stops) & (self._stops <= count)
         self._starts = b.check(starts, in_order, f"offsets must rise from 0 to at most {count}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse
-from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.ops.checks import is_one, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
@@ -111,7 +111,7 @@ def index_put(
     b: Builder, x: Value, indices: list[Value | None], source: Value, adds: bool = False, *_: bool
 ) -> Value:
     source, present = b.cast(source, x.dtype), [at for at, i in enumerate(indices) if i is not None]
-    while source.shape[:1] == (1,):
+    while source.rank and is_one(source.shape[0]):
         source = b.reshape(source, source.shape[1:])
     if len(present) == 1 and (mask := indices[present[0]]) is not None and mask.dtype == bool:
         trailing = x.rank - present[0] - mask.rank

@@ -84,8 +84,9 @@ def spread(
 ) -> Value | tuple[Value, Value]:
     axes = _axes(x, axes)
     offsets, center = c.centered(b, x, axes)
-    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    variance = b.reduce("sum", offsets * offsets, axes, keep=keep) / max(freedom, 0)
+    count = b.constant(math.prod(x.shape[axis] for axis in axes), x.dtype)
+    freedom = count - (1 if correction is None else correction)
+    variance = b.reduce("sum", offsets * offsets, axes, keep=keep) / b.maximum(freedom, 0)
     result = b.sqrt(variance) if b.operator.startswith("std") else variance
     return (result, b.reshape(center, result.shape)) if "mean" in b.operator else result
 

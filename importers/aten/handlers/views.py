@@ -14,7 +14,7 @@ from netkiln.importers.aten.arguments import Ints
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import NetkilnError, provably, require
+from netkiln.support import NetkilnError, provably, require, require_all
 from netkiln.support.limits import check_computed, unrolled
 from netkiln.support.sizes import Expression, indicator
 
@@ -144,16 +144,17 @@ def narrow(b: AtenBuilder, x: Tensor, axis: int, start: int | Value, length: int
     if not isinstance(first, int | Expression):
         raise NetkilnError("its start must not depend on a tensor's values")
     cells = Span(first + _extent(x, axis) * indicator(first < 0), length)
-    for fits in cells.start >= 0, length >= 0, cells.start + length <= _extent(x, axis):
-        require(fits, f"axis {axis} of {x} has no {length} cells from {first} on")
+    require_all(
+        [cells.start >= 0, length >= 0, cells.start + length <= _extent(x, axis)],
+        f"axis {axis} of {x} has no {length} cells from {first} on",
+    )
     return x.sliced(axis, cells)
 
 
 @handles("select")
 def select(b: AtenBuilder, x: Tensor, axis: int, index: int) -> Tensor:
     extent = _extent(x, axis)
-    for fits in index >= -extent, index < extent:
-        require(fits, f"axis {axis} of {x} has no index {index}")
+    require_all([index >= -extent, index < extent], f"axis {axis} of {x} has no index {index}")
     return squeeze(b, narrow(b, x, axis, index, 1), axis)
 
 
@@ -161,8 +162,9 @@ def select(b: AtenBuilder, x: Tensor, axis: int, index: int) -> Tensor:
 def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     """PyTorch gives a view, which cannot be written through where its windows overlap."""
     axis, extent = normalize_axis(axis, x.rank), _extent(x, axis)
-    for fits in size >= 0, size <= extent, step > 0:
-        require(fits, f"axis {axis} of {x} has no windows of {size}")
+    require_all(
+        [size >= 0, size <= extent, step > 0], f"axis {axis} of {x} has no windows of {size}"
+    )
     check_computed(count := (extent - size) // step + 1, size)
     starts, offsets = (b.cast(b.iota(n), np.int32) for n in (count, size))
     cells = b.unsqueeze(starts * step, 1) + offsets

@@ -3,11 +3,12 @@
 import functools
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import is_one
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
-from netkiln.support import require
+from netkiln.support import require, require_all
 
 _BROADCASTING: dict[str, c.Binary] = {
     "Add": Builder.add,
@@ -41,7 +42,7 @@ def binary(function: c.Binary, b: Builder, node: Node) -> Value:
 
 def _lined_up(b: Builder, node: Node, x: Value, y: Value) -> Value:
     """`y` matches a run of the axes of `x` that starts at `axis`, or by default ends with them."""
-    if y.size == 1:
+    if is_one(y.size):
         return b.reshape(y, [])
     axis = node.int("axis", -1)
     if letter := node.string("axis_str", ""):
@@ -49,9 +50,11 @@ def _lined_up(b: Builder, node: Node, x: Value, y: Value) -> Value:
         axis = node.order.index(letter)
     start = x.rank - y.rank if axis == -1 else axis
     shape = (1,) * start + y.shape + (1,) * (x.rank - y.rank - start)
-    fits = start >= 0 and len(shape) == x.rank
-    fits = fits and all(size in (1, full) for size, full in zip(shape, x.shape, strict=True))
-    require(fits, f"with broadcast=1, {y} does not line up with {x} from axis {start}")
+    matches = (is_one(size) or size == full for size, full in zip(shape, x.shape, strict=False))
+    require_all(
+        [start >= 0, len(shape) == x.rank, *matches],
+        f"with broadcast=1, {y} does not line up with {x} from axis {start}",
+    )
     return b.reshape(y, shape)
 
 

@@ -9,7 +9,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads, image_of, layout_of, per_axis, window_of
-from netkiln.support import require
+from netkiln.support import require, require_all
 
 
 def conv_geometry(node: Node, x: Value, filter: Value) -> dict[str, Any]:
@@ -69,7 +69,10 @@ def pool_window(node: Node, x: Value) -> Window:
     window = window_of(node, image)
     require(not window.dilations, "pooling has no dilation")
     window.output_shape(image)
-    require(window.cells_inside(image).all(), "a window lies wholly in the padding")
+    for axis, extent in zip(window.axes, image, strict=True):
+        last = axis.input_at(axis.positions(extent) - 1, 0)
+        touches = axis.before < axis.size, last < extent, extent > 0
+        require_all(touches, "a window lies wholly in the padding")
     return window
 
 

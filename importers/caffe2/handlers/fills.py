@@ -11,7 +11,7 @@ from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
 from netkiln.importers.unavailable import Unavailable
-from netkiln.support import Array, Kind, Shape, TensorSpec, is_float, kind_of, require
+from netkiln.support import Array, Kind, Shape, TensorSpec, is_fixed, is_float, kind_of, require
 from netkiln.support.limits import check_computed, check_tensor
 
 _GIVEN_TYPES = {
@@ -97,7 +97,7 @@ def constant_fill(b: Builder, node: Node) -> Value:
     # A filled tensor is as much a weight as a given one, so the folder must see its contents.
     return (
         b.broadcast(value, shape)
-        if value.constant is None
+        if value.constant is None or not is_fixed(*shape)
         else b.constant(np.broadcast_to(value.constant, shape))
     )
 

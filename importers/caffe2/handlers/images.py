@@ -10,7 +10,7 @@ from netkiln.importers.caffe2.handlers.fills import generator
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.caffe2.windows import explicit_pads
-from netkiln.support import require
+from netkiln.support import maximum, require, require_all
 from netkiln.support.limits import check_computed
 
 _NOISE_PERIOD = 491
@@ -27,17 +27,17 @@ def scales_of(node: Node) -> list[float]:
     return [node.float(f"{axis}_scale", 1) for axis in ("height", "width")]
 
 
-def _scaled_axes(order: str, scales: Sequence[float]) -> Iterator[tuple[int, np.float32]]:
+def _scaled_axes(order: str, scales: Sequence[float]) -> Iterator[tuple[int, float]]:
     require(
         len(scales) == 2 and all(0 < s < np.inf for s in scales), "expected two positive scales"
     )
-    return zip(_spatial_axes(order), map(np.float32, scales), strict=True)
+    return zip(_spatial_axes(order), scales, strict=True)
 
 
 def nearest(b: Builder, x: Value, order: str, scales: Sequence[float]) -> Value:
     for axis, scale in _scaled_axes(order, scales):
-        cells = c.counting(int(x.shape[axis] * scale), np.float32)
-        x = b.gather(x, (cells / scale).astype(np.int32), axis)
+        cells = b.cast(b.iota(c.scaled_extent(x.shape[axis], scale, np.float32)), np.float32)
+        x = c.take_nearest(b, x, axis, b.floor(cells / scale))
     return x
 
 
@@ -51,9 +51,9 @@ def upsample_bilinear(b: Builder, node: Node) -> Value:
     """Aligns the corners."""
     x = node.input(0, rank=4)
     for axis, scale in _scaled_axes("NCHW", scales_of(node)):
-        size = int(x.shape[axis] * scale)
-        step = np.float32(x.shape[axis] - 1) / np.float32(max(size - 1, 1))
-        x = c.interpolate(b, x, axis, c.counting(size, np.float32) * step)
+        size = c.scaled_extent(x.shape[axis], scale, np.float32)
+        step = b.constant(x.shape[axis] - 1, np.float32) / maximum(size - 1, 1)
+        x = c.interpolate(b, x, axis, b.cast(b.iota(size), np.float32) * step)
     return x
 
 
@@ -82,7 +82,7 @@ def space_to_batch(b: Builder, node: Node) -> Value:
     block, pads = _blocking(node)
     x = b.pad(node.input(0, rank=4), [(0, 0), (0, 0), *pads])
     batch, channels, height, width = x.shape
-    require(height % block == width % block == 0, f"blocks of {block} do not tile {x}")
+    require_all([height % block == 0, width % block == 0], f"blocks of {block} do not tile {x}")
     x = b.reshape(x, (batch, channels, height // block, block, width // block, block))
     x = b.transpose(x, (3, 5, 0, 1, 2, 4))
     return b.reshape(x, (batch * block**2, *x.shape[3:]))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.ops.checks import common_shape
 from netkiln.dialect.ops.detection import CODE_WEIGHT_UNIT
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2 import quantization
@@ -31,7 +32,9 @@ Move = Callable[[Builder, Node], Value | Sequence[Value]]
 def _resize_nearest(b: Builder, node: Node) -> Value:
     """`output_size` stands for the whole-number scales that fit in it."""
     x, size = node.input(0, rank=4), node.ints("output_size", [])
-    require(len(size) in (0, 2) and x.size, "expected an image, and a height and width to reach")
+    require(
+        len(size) in (0, 2) and x.size > 0, "expected an image, and a height and width to reach"
+    )
     scales = [wanted // given for wanted, given in zip(size, x.shape[1:3], strict=False)]
     return images.nearest(b, x, "NHWC", scales or images.scales_of(node))
 
@@ -156,7 +159,7 @@ def softmax(b: Builder, node: Node) -> Int8:
 def add(b: Builder, node: Node) -> Int8:
     require(node.input_count == 2, "it takes two inputs")
     lhs, rhs = (unsigned(b, node.int8(position)) for position in (0, 1))
-    require(lhs.codes.shape == rhs.codes.shape, f"{lhs.codes} and {rhs.codes} differ in shape")
+    common_shape(lhs.codes.shape, rhs.codes.shape, f"{lhs.codes} and {rhs.codes} differ in shape")
     if is_dnnlowp(node):  # this engine itself adds in float
         return quantization.quantize(b, node, _fused_sum(b, lhs, rhs))
     scale, zero_point = result_parameters(node)

@@ -11,19 +11,23 @@ from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.indices import checked_lengths, fixed_integers
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
-from netkiln.support import is_float, require
+from netkiln.support import is_float, maximum, minimum, possibly, provably, require
+from netkiln.support.sizes import indicator
+
+_OF_NOTHING = {"ReduceMean": 0, "ReduceMax": -1, "ReduceMin": 1}  # times the largest float
 
 
 @handles_each(c.REDUCTIONS)
 def along_axes(reducer: c.Reducer, b: Builder, node: Node) -> Value:
     x = node.input(0)
     axes = {normalize_axis(axis, x.rank) for axis in node.ints("axes", []) or range(x.rank)}
-    if node.type == "ReduceMean" and not x.size:
+    is_empty = math.prod(x.shape[axis] for axis in axes) == 0
+    if node.type == "ReduceMean" and provably(is_empty):
         reducer = c.REDUCTIONS["ReduceSum"]
     reduced = reducer(b, x, sorted(axes))
-    if node.type in ("ReduceMax", "ReduceMin") and not x.size and is_float(x.dtype):
-        largest = float(np.finfo(x.dtype).max)
-        reduced = b.clamp(reduced, -largest, largest)
+    if possibly(is_empty) and node.type in _OF_NOTHING and is_float(x.dtype):
+        nothing = _OF_NOTHING[node.type] * float(np.finfo(x.dtype).max)
+        reduced = b.select(b.constant(indicator(is_empty), bool), nothing, reduced)
     return reduced if node.flag("keepdims", True) else c.squeeze(b, reduced, axes)
 
 
@@ -36,7 +40,7 @@ def front_or_back(b: Builder, node: Node) -> Value:
     split = x.rank - count if axis else count
     matrix, shape = c.as_matrix(b, x, split), x.shape[:split] if axis else x.shape[split:]
     kind: ops.Reduction = "max" if node.type.endswith("Max") else "sum"
-    lengths = b.constant(max(matrix.shape[axis], 1), np.int64)
+    lengths = b.constant(maximum(matrix.shape[axis], 1), np.int64)
     if node.input_count == 2:
         lengths = b.along(fixed_integers(b, node, 1), 1 - axis, 2)
         require(lengths.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
@@ -52,7 +56,7 @@ def front_or_back(b: Builder, node: Node) -> Value:
 
 def _overall(b: Builder, x: Value, *, average: bool) -> Value:
     total = b.reduce("sum", x, range(x.rank), keep=False)
-    return total / max(x.size, 1) if average else total
+    return total / maximum(x.size, 1) if average else total
 
 
 @handles("SumElements", "SumSqrElements", "AveragedLoss")
@@ -97,7 +101,7 @@ def top_k(b: Builder, node: Node) -> list[Value]:
     x = node.input(0)
     axis = node.axis(x.rank, -1)
     k = node.constant_int(1) if node.input_count == 2 and not node.has("k") else node.int("k")
-    best = b.emit(ops.TopK(x, axis, min(k, x.shape[axis])))
+    best = b.emit(ops.TopK(x, axis, minimum(k, x.shape[axis])))
     flat, lacking = c.flat_positions(b, best, axis, x.shape), k - best.shape[axis]
     values = b.pad_axis(b.gather(b.reshape(x, [x.size]), flat), axis, 0, lacking)
     best, flat = (b.pad_axis(positions, axis, 0, lacking, fill=-1) for positions in (best, flat))

@@ -10,7 +10,8 @@ from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
-from netkiln.support import maximum, possibly, provably, require
+from netkiln.support import maximum, minimum, possibly, provably, require, require_all
+from netkiln.support.sizes import indicator
 
 
 @handles("Reshape", side_outputs=True)
@@ -19,11 +20,14 @@ def reshape(b: Builder, node: Node) -> list[Value]:
     x = node.input(0)
     sizes = node.ints("shape") if node.input_count == 1 else node.constant_ints(1)
     if possibly(x.size > 0):
-        sizes = [x.shape[a] if provably(n == 0) and a < x.rank else n for a, n in enumerate(sizes)]
+        kept = [x.shape[a] if provably(n == 0) and a < x.rank else n for a, n in enumerate(sizes)]
+        y = b.reshape(x, kept)
+        chosen = (n for n, given in zip(y.shape, sizes, strict=True) if provably(given <= 0))
+        require_all((n <= x.size for n in chosen), "Caffe2 reshapes an empty tensor otherwise")
     else:
-        sizes = [maximum(size, 0) for size in sizes]
+        y = b.reshape(x, [maximum(size, 0) for size in sizes])
     dtype = np.int64 if node.input_count == 1 else node.input(1).dtype
-    return [b.reshape(x, sizes), b.constant(x.shape, dtype)]
+    return [y, b.constant(x.shape, dtype)]
 
 
 @handles("Flatten")
@@ -137,7 +141,7 @@ def slice_(b: Builder, node: Node) -> Value:
 def cut(b: Builder, x: Value, axis: int, *bounds: int) -> Value:
     """A negative bound counts from one past the end, so that -1 is the end."""
     extent = x.shape[normalize_axis(axis, x.rank)]
-    start, end = (min(bound + (extent + 1) * (bound < 0), extent) for bound in bounds)
+    start, end = (minimum(bound + (extent + 1) * indicator(bound < 0), extent) for bound in bounds)
     return b.slice(x, axis, start, end)
 
 

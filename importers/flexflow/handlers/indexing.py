@@ -16,7 +16,7 @@ from netkiln.importers.flexflow.node import (
 )
 from netkiln.importers.flexflow.registry import handles
 from netkiln.importers.flexflow.settings import how_to_set
-from netkiln.support import NetkilnError, Shape, is_fixed, require
+from netkiln.support import NetkilnError, Shape, is_fixed, require, require_all
 from netkiln.support.limits import MOST_STEPS, unrolled
 from netkiln.support.sizes import indicator
 
@@ -36,8 +36,10 @@ def getitem(b: Builder, node: Node) -> Datum:
 
 def _cells(index: Argument, extent: int) -> int | Span:
     if not isinstance(index, slice):
-        for fits in (position := as_integer(index)) >= -extent, position < extent:
-            require(fits, f"{index} is outside a length of {extent}")
+        require_all(
+            [(position := as_integer(index)) >= -extent, position < extent],
+            f"{index} is outside a length of {extent}",
+        )
         return position + extent * indicator(position < 0)
     start, stop = (None if n is None else as_integer(n) for n in (index.start, index.stop))
     require(

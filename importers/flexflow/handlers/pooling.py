@@ -11,7 +11,7 @@ from netkiln.importers.flexflow.handlers.activations import activated
 from netkiln.importers.flexflow.node import Node, as_integers, as_pair
 from netkiln.importers.flexflow.registry import handles
 from netkiln.importers.flexflow.weights import SeededWeights
-from netkiln.support import require
+from netkiln.support import possibly, require
 
 _MAX, _AVERAGE = 30, 31
 _ADAPTIVE = (3, 1, 0, _AVERAGE)  # how every AdaptiveAvgPool2d is written
@@ -68,7 +68,7 @@ def _adaptive_size(node: Node, x: Value) -> int | None:
 
 
 def _fixed_pool(b: Builder, node: Node, x: Value, window: Window, kind: int) -> Value:
-    overhangs = any(c.ceil_mode_overhang(window, x.shape[2:]))
+    overhangs = any(possibly(n > 0) for n in c.ceil_mode_overhang(window, x.shape[2:]))
     ceil_mode = node.assume("ceil_mode", False, in_doubt=overhangs)
     if kind == _MAX:
         return c.max_pool(b, x, window, ceil_mode=ceil_mode)

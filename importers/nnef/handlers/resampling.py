@@ -11,7 +11,7 @@ from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.handlers.pooling import pool
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Border, Sliding, extended
-from netkiln.support import require
+from netkiln.support import is_fixed, require, require_all
 
 Method: TypeAlias = Literal["symmetric", "asymmetric", "aligned"]
 
@@ -20,8 +20,8 @@ def _spatial_factors(x: Value, factor: Ints, *, dividing: bool = False) -> list[
     fits = len(factor) == x.rank - 2 and min(factor, default=1) > 0
     require(fits, f"expected a positive factor for each spatial axis of {x}")
     factors = list(enumerate(factor, 2))
-    divides = all(x.shape[axis] % times == 0 for axis, times in factors)
-    require(divides or not dividing, f"the factors {factor} do not divide {x}")
+    divides = (x.shape[axis] % times == 0 for axis, times in factors if dividing)
+    require_all(divides, f"the factors {factor} do not divide {x}")
     return factors
 
 
@@ -41,7 +41,7 @@ def area_downsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
 @operation
 def nearest_upsample(b: NnefBuilder, input: Value, factor: Ints) -> Value:
     for axis, times in _spatial_factors(input, factor):
-        input = b.gather(input, c.counting(input.shape[axis] * times) // times, axis)
+        input = b.gather(input, b.cast(b.iota(input.shape[axis] * times), np.int32) / times, axis)
     return input
 
 
@@ -57,11 +57,11 @@ def multilinear_upsample(
         if times == 1:
             continue
         extent = input.shape[axis]
-        cells = c.counting(extent * times)
+        cells = b.cast(b.iota(extent * times), np.float64 if is_fixed(extent) else np.float32)
         places = {
             "symmetric": (cells + 0.5) / times - 0.5,
             "asymmetric": cells / times,
-            "aligned": np.linspace(0, extent - 1, len(cells)),
+            "aligned": cells * (extent - 1) / (extent * times - 1),
         }[method]
         if border != "replicate":
             input, places = extended(b, input, axis, 1, 1, border), places + 1

@@ -11,9 +11,17 @@ from netkiln.importers import compositions as c
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import handles, handles_each, operation
-from netkiln.support import Array, DType, NetkilnError, is_float, is_integer, require
+from netkiln.support import (
+    Array,
+    DType,
+    NetkilnError,
+    is_float,
+    is_integer,
+    possibly,
+    provably,
+    require,
+)
 from netkiln.support.dtypes import DTYPES
-from netkiln.support.limits import check_computed
 
 _DTYPES = {name.replace("ui", "u"): dtype for name, dtype in DTYPES.items() if name != "i1"}
 _DTYPES |= {"bool": DTYPES["i1"], "tdim": DTYPES["i64"]}
@@ -126,8 +134,7 @@ def tract_transformers_sdpa(
     if is_causal:
         require(mask is None, "a causal attention takes no mask")
         queries, keys = q.shape[-2], k.shape[-2]
-        check_computed(queries, keys)
-        visible = b.constant(np.tri(queries, keys, keys - queries, bool))
+        visible = b.iota(keys) <= b.unsqueeze(b.iota(queries), 1) + (keys - queries)
         mask = b.select(visible, b.constant(0, wide), -math.inf)
     elif mask is not None:
         require(is_float(mask.dtype) and mask.rank == q.rank, f"{mask} is no mask for {q}")
@@ -152,12 +159,15 @@ def tract_core_resize(
     nearest_mode: Literal["floor", "round_prefer_ceil"] = "floor",
 ) -> Value:
     given = scales or sizes
-    fits = len(scales) + len(sizes) == len(given) == input.rank and input.size
+    fits = len(scales) + len(sizes) == len(given) == input.rank and possibly(input.size > 0)
     require(
         fits and all(0 < n < math.inf for n in given),
         f"expected a scale or size per axis of {input}",
     )
     for axis, extent in enumerate(input.shape):
+        if provably(given[axis] == (1 if scales else extent)):
+            continue
+        extent = int(extent)
         scale = np.float32(scales[axis]) if scales else np.float32(sizes[axis]) / np.float32(extent)
         size = int(extent * scale) if scales else sizes[axis]
         if scale == 1:

@@ -6,7 +6,7 @@ from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import maximum, minimum, provably, require
+from netkiln.support import is_fixed, maximum, minimum, provably, require
 from netkiln.support.limits import unrolled
 
 
@@ -17,10 +17,13 @@ def identity(b: Builder, x: Value) -> Value:
 
 @handles("Reshape")
 def reshape(b: Builder, x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
-    """A fixed size of 0 keeps the input's, unless it is allowed."""
+    """A size of 0 keeps the input's, unless it is allowed."""
     if not allowzero:
         are_kept = [provably(size == 0) for size in shape]
         require(not any(are_kept[x.rank :]), f"cannot reshape {x} to {shape}")
+        for size, own in zip(shape, x.shape, strict=False):
+            if not is_fixed(size):
+                require(size >= minimum(own, 1), f"a size of 0 in {shape} would keep that of {x}")
         shape = [x.shape[axis] if are_kept[axis] else size for axis, size in enumerate(shape)]
     return b.reshape(x, shape)
 

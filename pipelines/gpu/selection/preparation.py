@@ -9,7 +9,7 @@ from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.pipelines.gpu.back_end import GpuBackEnd
 from netkiln.pipelines.gpu.dots import ByteDot
 from netkiln.pipelines.gpu.selection.pixels import is_depthwise
-from netkiln.pipelines.legalize.reductions import pool_of_a_whole_image
+from netkiln.pipelines.passes.decomposition import pool_of_a_whole_image
 from netkiln.pipelines.patterns import Patterns
 
 FORMS: Patterns[GpuBackEnd] = Patterns(UNFUSING)

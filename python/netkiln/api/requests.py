@@ -62,7 +62,11 @@ def requests_for(
     source = weights if isinstance(weights, Seeded | None) else as_path(weights, "the weights")
     described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
     model, cut = as_path(path, "the model"), () if outputs is None else tuple(map(str, outputs))
-    cut += tuple(name for name in dict.fromkeys(state.values()) if cut and name not in cut)
+    cut += tuple(
+        name
+        for name in dict.fromkeys(state.values())
+        if cut and name not in cut and "*" not in name
+    )
     return [Request(model, source, each, cut, overrides, state, bounds) for each in described]
 
 

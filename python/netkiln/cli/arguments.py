@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import itertools
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, TypeAlias
@@ -28,3 +29,18 @@ def assignments(flag: str, given: list[str] | None, example: str) -> dict[str, s
     for name, choices in values.items():
         require(len(choices) == 1, f"{flag} names {name!r} twice")
     return {name: value for name, (value,) in values.items()}
+
+
+def size_choices(given: list[str] | None) -> list[dict[str, int]]:
+    """From `--size`. Where symbols repeat, every combination of their values is a choice."""
+    texts = repeated_assignments("--size", given, "8")
+    for name, values in texts.items():
+        require(all(map(str.isdecimal, values)), f"--size {name} must be a whole number")
+    chosen = itertools.product(*(map(int, values) for values in texts.values()))
+    return [dict(zip(texts, values, strict=True)) for values in chosen]
+
+
+def one_size_choice(given: list[str] | None) -> dict[str, int]:
+    choice, *others = size_choices(given)
+    require(not others, "give each --size once")
+    return choice

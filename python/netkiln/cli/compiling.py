@@ -8,7 +8,7 @@ import typer
 import netkiln
 from netkiln.artifact.vmfb import read_record
 from netkiln.cli import sources
-from netkiln.cli.arguments import assignments
+from netkiln.cli.arguments import assignments, one_size_choice
 from netkiln.cli.describing import print_signature
 from netkiln.cli.progress import showing
 from netkiln.support import require
@@ -32,6 +32,8 @@ def compile_model(
     inputs: sources.Shapes = None,
     outputs: sources.Cuts = None,
     overrides: sources.Overrides = None,
+    state: sources.State = None,
+    bounds: sources.Bounds = None,
     target: sources.Target = "cpu",
     input_layouts: Annotated[
         list[str] | None,
@@ -70,6 +72,8 @@ def compile_model(
             outputs=outputs,
             format=format,
             overrides=sources.overrides(overrides),
+            state=sources.state(state),
+            sizes=one_size_choice(bounds),
         )
     with showing("compiling"):
         if emit is not None:

@@ -1,5 +1,6 @@
 """Describes artifacts, targets and devices."""
 
+import itertools
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,8 @@ from netkiln.artifact.signature import Signature
 from netkiln.artifact.stock import stock_arguments
 from netkiln.artifact.vmfb import load_artifact
 from netkiln.runtime.devices import check_machine, find_gpus
-from netkiln.support import NetkilnError, host
+from netkiln.support import NetkilnError, host, quoted
+from netkiln.support.errors import printable
 
 app = typer.Typer()
 
@@ -43,7 +45,11 @@ def describe_artifact(artifact: Path) -> None:
 def print_signature(signature: Signature) -> None:
     for role, specs in ("input", signature.inputs), ("output", signature.outputs):
         for name, spec in specs.items():
-            print(f"{role} {name!r}: {spec}")
+            print(f"{role} {name!r}: {printable(str(spec))}")
+    for text, names in itertools.groupby(signature.state, lambda state: str(state.type)):
+        print(f"state {quoted((state.name for state in names), 2)}: {printable(text)}")
+    for requirement in signature.requirements:
+        print(f"each run needs {printable(str(requirement))}")
 
 
 def _size(path: Path) -> str:

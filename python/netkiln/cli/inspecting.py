@@ -10,9 +10,10 @@ import typer
 import netkiln
 from netkiln.artifact.vmfb import is_artifact
 from netkiln.cli import sources
+from netkiln.cli.arguments import one_size_choice
 from netkiln.cli.describing import describe_artifact
 from netkiln.cli.progress import showing
-from netkiln.support import require
+from netkiln.support import is_fixed, require
 from netkiln.support.errors import printable
 from netkiln.support.report import NodeReport, Report, shape_text
 
@@ -30,6 +31,8 @@ def inspect(
     inputs: sources.Shapes = None,
     outputs: sources.Cuts = None,
     overrides: sources.Overrides = None,
+    state: sources.State = None,
+    bounds: sources.Bounds = None,
     format: sources.Format = None,
     skip_ops: Annotated[
         list[str] | None, typer.Option("--skip-op", metavar="OPERATOR", help="Pass over these.")
@@ -47,8 +50,11 @@ def inspect(
 ) -> None:
     """Lists a model's nodes with their shapes and costs, or describes an artifact."""
     if is_artifact(model):
-        given = weights, seeded, inputs, outputs, overrides, skip_ops, dot, json, stage != "source"
-        require(not any(given), f"{model} is an artifact; the options are for models")
+        given = weights, seeded, inputs, outputs, overrides, state, bounds, skip_ops, dot, json
+        require(
+            not any(given) and stage == "source",
+            f"{model} is an artifact; the options are for models",
+        )
         describe_artifact(model)
         return
     with showing("reading the model"):
@@ -59,6 +65,8 @@ def inspect(
             outputs=outputs,
             format=format,
             overrides=sources.overrides(overrides),
+            state=sources.state(state),
+            sizes=one_size_choice(bounds),
             skip_ops=skip_ops or (),
             max_feature_length=max_feature_length,
             stage=stage,
@@ -101,7 +109,9 @@ def _totals(report: Report) -> list[str]:
     ]
     statuses = Counter(node.status for node in report.nodes if node.status != "ok")
     others = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    power = min((len(str(report.multiply_adds)) - 1) // 3, 4)
+    power = (
+        min((len(str(report.multiply_adds)) - 1) // 3, 4) if is_fixed(report.multiply_adds) else 0
+    )
     rounded = f" ({report.multiply_adds / 1000**power:.1f} {' kMGT'[power]})" if power else ""
     return [
         *boundary,
@@ -115,5 +125,10 @@ def _totals(report: Report) -> list[str]:
 def _obstacles(report: Report) -> list[str]:
     refusals = [f"  {node.place}: {node.reason}" for node in report.nodes if node.reason]
     unsupported = [f"  {operator}" for operator in report.unsupported]
-    sections = ("refused:", refusals), ("unsupported operators:", unsupported)
+    needs = [f"  {requirement}" for requirement in report.requirements]
+    sections = (
+        ("each run needs:", needs),
+        ("refused:", refusals),
+        ("unsupported operators:", unsupported),
+    )
     return [line for title, lines in sections if lines for line in ("", title, *lines)]

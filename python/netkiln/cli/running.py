@@ -1,5 +1,6 @@
 """`netkiln run` and `netkiln bench`."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Mapping
@@ -9,14 +10,15 @@ from typing import Annotated, TypeAlias
 import numpy as np
 import typer
 
-from netkiln.artifact.signature import listed
-from netkiln.cli.arguments import ArtifactPath
+from netkiln.artifact.signature import ENTRY_POINT, fits_shape, listed
+from netkiln.artifact.vmfb import read_record
+from netkiln.cli.arguments import ArtifactPath, size_choices
 from netkiln.cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
 from netkiln.cli.profiling import print_profile
 from netkiln.cli.progress import showing
 from netkiln.runtime import profiling
 from netkiln.runtime.session import Session
-from netkiln.support import Array, TensorSpec
+from netkiln.support import Array, NetkilnError, TensorSpec, quoted
 from netkiln.support.arrays import write_arrays
 
 app = typer.Typer()
@@ -58,6 +60,10 @@ def bench(
     inputs: InputArchive = None,
     threads: Threads = None,
     gpu: GpuNumber = 0,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SYMBOL=N", help="A symbol's value. Repeat it to time several."),
+    ] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 3,
     profile: Annotated[
         bool, typer.Option("--profile", help="Also time each kernel, with its source nodes.")
@@ -69,15 +75,21 @@ def bench(
         fitting = [
             specs
             for specs in choices
-            if all(specs[name].shape == given[name].shape for name in specs.keys() & given)
+            if all(fits_shape(given[name], specs[name]) for name in specs.keys() & given)
         ]
-        for specs in fitting or choices[:1]:  # with none, `run` says what is wrong
-            feeds = placeholder_feeds(specs) | given
+        signature, values = read_record(artifact).entry_points[ENTRY_POINT], size_choices(size)
+        for name in values[0].keys() - signature.fed_symbols:
+            raise NetkilnError(
+                f"--size names {name!r}, but the inputs have {quoted(signature.fed_symbols)}"
+            )
+        # If none fits, `run` says what is wrong.
+        for specs, sizes in itertools.product(fitting or choices[:1], values):
+            feeds = placeholder_feeds(specs, given, sizes)
             with showing("timing"):
-                times = _milliseconds(session, feeds, seconds)
+                times = _milliseconds(session, feeds, seconds, resets=bool(signature.successors))
             print(
-                f"{listed(specs)}: "
-                * (len(choices) > 1)
+                f"{listed({name: TensorSpec.of(x) for name, x in feeds.items()})}: "
+                * (len(choices) * len(values) > 1)
                 + f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, "
                 f"slowest {max(times):.3f} ms, over {len(times)} runs"
             )
@@ -88,11 +100,16 @@ def bench(
                 print_profile(kernels)
 
 
-def _milliseconds(session: Session, feeds: Mapping[str, Array], seconds: float) -> list[float]:
+def _milliseconds(
+    session: Session, feeds: Mapping[str, Array], seconds: float, *, resets: bool
+) -> list[float]:
+    """A state that grows is reset for each run, which would otherwise fill it."""
     session.run(feeds)  # pages the weights in
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while (start := time.perf_counter()) < deadline or not times:
+        if resets:
+            session.reset()
         session.run(feeds)
         times.append((time.perf_counter() - start) * 1000)
     return times

@@ -10,7 +10,7 @@ from typing import Annotated, TypeAlias
 import typer
 
 import netkiln
-from netkiln.cli.arguments import repeated_assignments
+from netkiln.cli.arguments import assignments, repeated_assignments
 from netkiln.support import NetkilnError, Shape, TensorSpec, quoted, require, specs
 from netkiln.support.specs import parse_spec
 
@@ -26,8 +26,17 @@ Shapes: TypeAlias = Annotated[
     typer.Option(
         "--input",
         metavar="NAME=1x3x8x8[xf32]",
-        help="An input's shape and type. To compile several shapes, repeat the name.",
+        help="An input's shape and type. A word in place of a size, as in [batch]x20, is a symbol.",
     ),
+]
+State: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--state", metavar="INPUT=OUTPUT", help="Keep this output as that input of the next run."
+    ),
+]
+Bounds: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--size", metavar="SYMBOL=N", help="A symbol's largest value.")
 ]
 Cuts: TypeAlias = Annotated[
     list[str] | None, typer.Option("--output", metavar="NAME", help="Cut the model at this tensor.")
@@ -75,6 +84,10 @@ def overrides(arguments: list[str] | None) -> dict[str, dict[str, str]]:
             raise NetkilnError(f"--override {argument} must have the form softmax.axis=1")
         overrides[parts[1]][parts[2]] = parts[3]
     return overrides
+
+
+def state(arguments: list[str] | None) -> dict[str, str]:
+    return assignments("--state", arguments, "present")
 
 
 def input_choices(arguments: list[str] | None) -> list[dict[str, TensorSpec | Shape]]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from netkiln.cli import sources
-from netkiln.cli.arguments import assignments
+from netkiln.cli.arguments import assignments, one_size_choice
 from netkiln.cli.feeds import InputArchive, placeholder_feeds, read_feeds
 from netkiln.cli.progress import showing
 from netkiln.support import Array, NetkilnError, concerning, kind_of, require
@@ -34,6 +34,11 @@ def verify(
     ] = None,
     outputs: sources.Cuts = None,
     overrides: sources.Overrides = None,
+    state: sources.State = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SYMBOL=N", help="A symbol's value, which is also its bound."),
+    ] = None,
     format: sources.Format = None,
     target: sources.Target = "cpu",
     untuned: sources.Untuned = False,
@@ -53,11 +58,14 @@ def verify(
     files = [argument for argument in input or () if argument.lower().endswith(".npy")]
     given = read_feeds(files, inputs)
     shapes = assignments("--input", [a for a in input or () if a not in files], "1x3x224x224")
-    specs = {name: parse_spec(text) for name, text in shapes.items()}
+    specs, values = {name: parse_spec(text) for name, text in shapes.items()}, one_size_choice(size)
 
     def imported(cut: list[str] | None) -> Imported:
         stored, settings = sources.weights(weights, seeded), sources.overrides(overrides)
-        (request,) = requests_for(model, stored, {**specs, **given}, cut, settings)
+        described = {**given, **specs}
+        (request,) = requests_for(
+            model, stored, described, cut, settings, sources.state(state), values
+        )
         with showing("reading the model"):
             return import_model(request, format)
 
@@ -70,7 +78,7 @@ def verify(
             with concerning(f"looking for the tensors of {expected}"):
                 program, _ = imported(list(reference))
     program = with_integer_products(program)
-    feeds = placeholder_feeds(signature_of(program.main).inputs) | given
+    feeds = placeholder_feeds(signature_of(program.main).inputs, given, values)
     options = Options(Target.named(target), not untuned, winograd=not no_winograd)
     verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):

@@ -69,7 +69,7 @@ class Executor:
         try:
             hal = rt.create_hal_module(self._instance, self._device)
             self._context = rt.VmContext(self._instance, [hal, *self._modules])
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, IndexError) as error:
             needs = ", ".join(self._record.features) if self._gpu else ""
             hint = f" (it needs a device with {needs})" if needs else ""
             raise NetkilnError(f"IREE's runtime cannot load it{hint}: {error}") from error

@@ -28,6 +28,12 @@ def require(condition: object, message: str) -> None:
         raise NetkilnError(message)
 
 
+def require_all(conditions: Iterable[object], message: str) -> None:
+    """Unlike `all`, it lets each condition wait for a run."""
+    for condition in conditions:
+        require(condition, message)
+
+
 def require_choice(given: object, choices: Collection[str], name: str) -> None:
     is_known = isinstance(given, str) and given in choices
     require(is_known, f"unknown {name} {given!r:.40}; use one of {quoted(choices)}")

@@ -47,6 +47,7 @@ class Report:
     parameters: int
     unsupported: tuple[UnsupportedOperator, ...]
     assumptions: tuple[Assumption, ...]
+    requirements: tuple[str, ...] = ()  # of the symbols
 
     @property
     def multiply_adds(self) -> int:

@@ -1,7 +1,9 @@
 """What a model needs of its symbols."""
 
 import ast
+import bisect
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +13,7 @@ from netkiln.support.errors import NetkilnError
 from netkiln.support.sizes import (
     HOW_TO_FIX,
     KNOWLEDGE,
+    LARGEST_SYMBOL,
     RELATIONS,
     Atom,
     Condition,
@@ -23,13 +26,13 @@ from netkiln.support.sizes import (
     linear_atoms,
     maximum,
     minimum,
+    name_of,
     substituted,
     symbol,
     symbols_in,
     terms_of,
 )
 
-_HIGHEST_LEAST = 4096  # up to which a symbol's least value is searched for
 _FUNCTIONS: dict[object, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -51,6 +54,15 @@ class Requirement:
 
     def __str__(self) -> str:
         return f"{self.lhs} {self.relation} {self.rhs}"
+
+    def implies(self, other: "Requirement") -> bool:
+        are_bounds = {self.relation, other.relation} <= {"<=", ">="}
+        return are_bounds and least(other.slack - self.slack) >= 0
+
+    @property
+    def slack(self) -> int:
+        """What must be 0, or must not be, or must not be negative."""
+        return self.rhs - self.lhs if self.relation == "<=" else self.lhs - self.rhs
 
     def check(self, values: Mapping[str, int]) -> None:
         if not RELATIONS[self.relation](evaluated(self.lhs, values), evaluated(self.rhs, values)):
@@ -86,26 +98,19 @@ class Requirements:
         with _knowing(None):
             return bool(raised) and least(evaluated(size, raised)) >= 0
 
-    def _learn_not_negative(self, size: int) -> None:
-        self._not_negative.append(size)
-        match symbols_in(size):
-            case [name]:
-                tried = range(self._least.get(name, 0), _HIGHEST_LEAST)
-                fitting = (n for n in tried if evaluated(size, {name: n}) >= 0)
-                self._least[name] = next(fitting, _HIGHEST_LEAST)
-
     def add(self, condition: Condition, reason: str) -> None:
-        lhs, relation, rhs = condition.lhs, condition.relation, condition.rhs
-        excess = self.simplified(rhs - lhs if relation == "<=" else lhs - rhs)
-        if relation == "==":
-            self._solve(excess, reason)
-        elif relation != "!=":
-            self._learn_not_negative(excess)
-        elif least(excess) >= 0:
-            self._learn_not_negative(excess - 1)
-        new = Requirement(lhs, relation, rhs, f"{self._place()}{reason}")
+        given = Requirement(
+            condition.lhs, condition.relation, condition.rhs, self._place() + reason
+        )
+        new = _plainer(given)
+        if given.relation == "==":
+            self._solve(self.simplified(given.slack), reason)
+        elif new.relation != "!=":
+            self._not_negative.append(self.simplified(new.slack))
+        if new.relation == ">=" and (name := name_of(new.lhs)) and is_fixed(new.rhs):
+            self._least[name] = max(new.rhs, self._least.get(name, 0))
         if all(str(new) != str(earlier) for earlier in self.listed):
-            self.listed.append(new)
+            self.listed = [*(old for old in self.listed if not new.implies(old)), new]
 
     def _solve(self, zero: int, reason: str) -> None:
         """For its most involved atom, or else for a symbol that is a sum of the others."""
@@ -124,6 +129,41 @@ class Requirements:
                 self._not_negative = list(map(self.simplified, self._not_negative))
                 return
         self._not_negative += zero, -zero
+
+
+def _plainer(needed: Requirement) -> Requirement:
+    """`samples >= 400` in place of `(samples + 240) // 320 - 1 >= 1`."""
+    slack, symbols = needed.slack, symbols_in(needed.slack)
+    if needed.relation == "!=" and least(slack) >= 0:
+        return _plainer(Requirement(slack, ">=", 1, needed.reason))
+    for atom, coefficient in linear_atoms(slack) if needed.relation == "==" else ():
+        for chosen, other in itertools.permutations(atom.operands * (atom.function == "min"), 2):
+            if str(slack) == str(coefficient * (atom.size - chosen)):
+                return _plainer(Requirement(chosen, "<=", other, needed.reason))
+    rises = _rises(slack)
+    if needed.relation in ("==", "!=") or len(symbols) != 1 or not (rises or _rises(-slack)):
+        return needed
+
+    def is_past_edge(value: int) -> bool:
+        return (evaluated(slack, {symbols[0]: value}) >= 0) == rises
+
+    edge = bisect.bisect_left(range(LARGEST_SYMBOL + 1), True, key=is_past_edge)
+    return Requirement(
+        symbol(symbols[0]), ">=" if rises else "<=", edge - (not rises), needed.reason
+    )
+
+
+def _rises(size: int) -> bool:
+    """Whether it certainly never falls as a symbol grows."""
+    return all(
+        coefficient > 0 and all(map(_atom_rises, atoms)) and len(atoms) == 1
+        for atoms, coefficient in terms_of(size).items()
+        if atoms
+    )
+
+
+def _atom_rises(atom: Atom) -> bool:
+    return all(map(_rises, atom.operands)) and (atom.function != "//" or is_fixed(atom.operands[1]))
 
 
 @contextmanager
