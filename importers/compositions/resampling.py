@@ -46,18 +46,17 @@ def scaled_extent(extent: int, scale: float, dtype: DTypeLike) -> int:
     factor = np.asarray(scale, dtype)
     if is_fixed(extent):
         return int(factor * np.asarray(extent, dtype))
+    # A simple fraction gives the same, up to some length.
+    numerator, denominator = (
+        Fraction(factor.item()).limit_denominator(_MOST_DENOMINATOR).as_integer_ratio()
+    )
     tried = np.arange(_LONGEST_SCALED + 1)
-    wanted = np.floor(factor * tried.astype(dtype))
-    for fraction in (exact := Fraction(factor.item())).limit_denominator(_MOST_DENOMINATOR), exact:
-        if (
-            fraction.denominator < 2**32
-            and (tried * fraction.numerator // fraction.denominator == wanted).all()
-        ):
-            require(
-                extent <= _LONGEST_SCALED, f"scaling a longer axis by {scale} may round otherwise"
-            )
-            return extent * fraction.numerator // fraction.denominator
-    return refuse(extent)
+    agrees = tried * numerator // denominator == np.floor(factor * tried.astype(dtype))
+    longest = _LONGEST_SCALED if agrees.all() else int(agrees.argmin()) - 1
+    if longest < _MOST_DENOMINATOR:
+        refuse(extent)
+    require(extent <= longest, f"a longer axis times {scale:g} is rounded in another way")
+    return extent * numerator // denominator
 
 
 def interpolate(

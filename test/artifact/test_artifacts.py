@@ -30,7 +30,7 @@ def released(name):
 @pytest.mark.parametrize("suffix", [".vmfb", ".irpa"])
 def test_any_flipped_bit_is_refused(saved, suffix):
     whole = (path := saved.with_suffix(suffix)).read_bytes()
-    version = range(at := whole.find(b'"format_version": 2') + 18, at + 1)
+    version = range(at := whole.find(b'"format_version": 3') + 18, at + 1)
     places = {*range(99), *range(0, len(whole), 97), *range(len(whole) - 40, len(whole))}
     for place, bit in [*((p, p % 8) for p in places), *((p, b) for p in version for b in range(8))]:
         damaged = bytearray(whole)
@@ -57,6 +57,11 @@ def test_format_1_gives_the_same_results(name, digits, image):
         count = inputs["image"].shape[0]
         results = session.run({"image": image.repeat(count, 0)})
         assert_same(results, {name: y.repeat(count, 0) for name, y in expected.items()})
+
+
+def test_format_2_gives_the_same_results(digits, image):
+    session = Session(ROOT / f"test/data/format2/digits-{host.architecture()}.vmfb")
+    assert_same(session.run({"image": image}), digits.evaluate({"image": image}))
 
 
 def test_format_1_keeps_its_state():

@@ -21,7 +21,7 @@ func.func @result_type(%a: tensor<2xf32>) {
 }
 
 // -----
-// CHECK: kiln.exp: every value must be a statically shaped tensor
+// CHECK: kiln.exp: each ? needs its size
 func.func @dynamic_shape(%a: tensor<?xf32>) {
   %0 = "kiln.exp"(%a) : (tensor<?xf32>) -> tensor<?xf32>
   return

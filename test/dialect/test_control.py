@@ -117,6 +117,6 @@ def test_a_loop_compiles_for_cuda():
 
 def test_reports_and_verification_look_into_regions():
     program, options = recurrence()._program, Options(Target.named("cpu"))
-    assert list_ops(lower(program, "optimized", options)).multiply_adds == 2 * X.size * 24
+    assert list_ops(lower(program, "optimized", options)).multiply_adds == 3 * X.size * 24
     verifier = Verifier(program, options, {"count": np.int64(2), "x": X}, tolerance=1e-4)
     assert verifier.first_miscompiled() is None

@@ -10,7 +10,7 @@ import numpy as np
 
 from conditioning import MOST_ELEMENTS, Tracer
 from netkiln import NetkilnError, TensorSpec
-from netkiln.dialect import Window, ops
+from netkiln.dialect import Span, Window, ops
 from netkiln.dialect.layout import channels_first, channels_last, spatial_axes
 from netkiln.importers import compositions
 
@@ -229,7 +229,8 @@ class RandomGraph:
         x, axis = self.with_axis(x)
         start = x.shape[axis] if self.chance(25) else x.shape[axis] // self.pick(2, 3, 99)
         cells = range(start, x.shape[axis], self.pick(1, 1, 2, 3))
-        return self.b.take(x, axis, cells[:: self.pick(1, 1, 1, -1)])
+        cells = cells[:: self.pick(1, 1, 1, -1)]
+        return self.b.take(x, axis, Span(cells.start, len(cells), cells.step))
 
     @step()
     def pad(self, x):

@@ -125,7 +125,7 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_later_format_is_refused(digits_vmfb, tmp_path):
-    later = edited(digits_vmfb, b'"format_version": 2', b'"format_version": 9')
+    later = edited(digits_vmfb, b'"format_version": 3', b'"format_version": 9')
     (tmp_path / "later.vmfb").write_bytes(later)
     with pytest.raises(NetkilnError, match=r"format version 9.*upgrade"):
         Session(tmp_path / "later.vmfb")

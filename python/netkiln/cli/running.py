@@ -104,6 +104,7 @@ def _milliseconds(
     session: Session, feeds: Mapping[str, Array], seconds: float, *, resets: bool
 ) -> list[float]:
     """A state that grows is reset for each run, which would otherwise fill it."""
+    session.reset()
     session.run(feeds)  # pages the weights in
     times: list[float] = []
     deadline = time.perf_counter() + seconds

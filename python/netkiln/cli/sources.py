@@ -26,7 +26,8 @@ Shapes: TypeAlias = Annotated[
     typer.Option(
         "--input",
         metavar="NAME=1x3x8x8[xf32]",
-        help="An input's shape and type. A word in place of a size, as in [batch]x20, is a symbol.",
+        help="An input's shape and type. A word in place of a size, as in [batch]x20, is a symbol. "
+        "To compile several fixed shapes, repeat the name.",
     ),
 ]
 State: TypeAlias = Annotated[

@@ -46,8 +46,9 @@ def test_symbolic_dimensions(load):
     nodes = (
         "dims = Shape(ids) ones = ConstantOfShape<value = int64[1] {1}>(dims) y = Sub(ones, mask)"
     )
-    with pytest.raises(NetkilnError, match=r"'ids'.*'batch', 'tokens'.*--input ids=1x1"):
-        load(nodes, inputs)
+    assert load(nodes, inputs).outputs == {"y": TensorSpec(("batch", "tokens"), np.int64)}
+    renamed = load(nodes, inputs, inputs={"ids": (1, "length")})
+    assert renamed.inputs["mask"].shape == (1, "length")
     model = load(nodes, inputs, inputs={"ids": (2, 5)})
     assert model.inputs == dict.fromkeys(["ids", "mask"], TensorSpec((2, 5), np.int64))
     assert set(re.findall(r'"kiln\.(\w+)"', model.mlir())) == {"constant", "sub"}

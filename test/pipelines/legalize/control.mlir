@@ -21,7 +21,7 @@ func.func @if(%c: tensor<i1>, %x: tensor<4xf32>, %u: tensor<2xui8>) -> (tensor<4
 
 // CHECK-LABEL: func.func @counted(
 // CHECK: scf.for %{{.*}} iter_args(%{{.*}} = %arg1) -> (tensor<i64>)
-// CHECK: tensor.from_elements
+// CHECK: flow.tensor.splat
 // CHECK: arith.addi
 // CHECK: scf.yield
 func.func @counted(%n: tensor<i64>, %start: tensor<i64>) -> tensor<i64> {
