@@ -12,6 +12,7 @@ import tempfile
 import zipapp
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ import netkiln
 
 _CASE = """A case is a folder with inputs.npz, expected.npz and a case.json such as
 {"model": "net.ff", "weights": "w.safetensors", "rtol": 1e-4, "atol": 1e-5}. The model may be a
-.vmfb. Without expected.npz the NumPy evaluator supplies it. A case with an "error" is left out."""
+.vmfb. Without expected.npz the NumPy evaluator supplies it. A case with an "error" is left out.
+It may have "shapes" with symbols, and the "sizes" and "state" of netkiln.load."""
 
 _BENCHMARK = "benchmark_gpu.py", "gpu_networks.py", "timing.py"
 
@@ -39,7 +41,8 @@ def stage(case: Path, destination: Path, target: str) -> str | None:
     feeds = dict(np.load(case / "inputs.npz")) if (case / "inputs.npz").exists() else {}
     weights = case / description["weights"] if "weights" in description else None
     try:
-        model = netkiln.load(source, weights, inputs=feeds, overrides=description.get("overrides"))
+        options = {key: description.get(key) for key in ("overrides", "sizes", "state")}
+        model = netkiln.load(source, weights, inputs=_inputs(description, feeds), **options)
         model.compile(target).save(destination / "model.vmfb")
         if not (case / "expected.npz").exists():
             np.savez(destination / "expected.npz", *model.evaluate(feeds).values())
@@ -47,6 +50,13 @@ def stage(case: Path, destination: Path, target: str) -> str | None:
         shutil.rmtree(destination)
         return str(error)
     return None
+
+
+def _inputs(description: dict[str, Any], feeds: dict[str, Any]) -> dict[str, Any]:
+    return feeds | {
+        name: netkiln.TensorSpec(shape, feeds[name].dtype) if name in feeds else shape
+        for name, shape in description.get("shapes", {}).items()
+    }
 
 
 def _copy_runtime(destination: Path) -> None:

@@ -14,6 +14,7 @@ from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.placement import Concatenations
 from netkiln.pipelines.fusion.tables import read_packed_tables
+from netkiln.pipelines.passes.folding import fold
 from netkiln.support import NetkilnError, concerning
 
 
@@ -23,6 +24,8 @@ def emit_kernels(program: Program, b: BackEnd) -> None:
             _emit_function(b, function)
             read_packed_tables(b, function)
     program.erase_dead_code()
+    if b.packings:
+        fold(program)  # the transpositions around their look-ups cancel
 
 
 def _emit_function(b: BackEnd, function: func.FuncOp) -> None:

@@ -145,12 +145,16 @@ def attention(b: Builder, op: ops.Matmul) -> Value | None:
             scale *= query.factor * keys.factor
             mask = None if masking is None else b.with_rank(_as_term(b, masking), scores.rank)
             traits = scale, zeroes_nan, isinstance(masking, ops.Select)
-            return b.emit(ops.Attention(query.value, keys.value, op.rhs, mask, *traits))
+            heads = scores.shape[:-2]
+            each = (b.broadcast(x, (*heads, *x.shape[-2:])) for x in (keys.value, op.rhs))
+            return b.emit(ops.Attention(query.value, next(each), next(each), mask, *traits))
     return None
 
 
 def _is_plain_product(op: ops.Matmul) -> bool:
-    return len(op.operands) == 2 and op.clamp == ops.UNBOUNDED and op.lhs.rank == op.rhs.rank
+    """All heads may share one matrix, unless it is a weight, which a product would pack."""
+    has_heads = op.lhs.rank == op.rhs.rank or op.rhs.constant is None
+    return len(op.operands) == 2 and op.clamp == ops.UNBOUNDED and has_heads
 
 
 def _without_nan_guard(value: Value) -> tuple[Value, bool]:

@@ -103,9 +103,9 @@ class Signature:
         return [_checked(name, feeds[name], spec) for name, spec in self.inputs.items()]
 
     def named_outputs(self, results: Sequence[Array]) -> dict[str, Array]:
-        outputs = dict(zip(self.outputs, results, strict=False))
-        for name, count in zip(self.trimmed, results[len(outputs) :], strict=True):
-            outputs[name] = outputs[name][:count].copy()
+        outputs = {name: results[at] for at, name in enumerate(self.outputs)}
+        for at, name in enumerate(self.trimmed, len(outputs)):
+            outputs[name] = outputs[name][: results[at]].copy()
         return outputs
 
 
@@ -161,9 +161,9 @@ def _fitted(numbers: Array, dtype: DType) -> Array:
 
 
 def fits_shape(array: Array, spec: TensorSpec) -> bool:
-    if array.ndim != len(spec.shape):
-        return False
-    return all(map(_allows, spec.shape, array.shape))
+    if not spec.has_symbols:
+        return array.shape == spec.shape
+    return array.ndim == len(spec.shape) and all(map(_allows, spec.shape, array.shape))
 
 
 def _allows(size: int, extent: int) -> bool:

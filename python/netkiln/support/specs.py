@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final, Self, TypeAlias
 
 import numpy as np
@@ -59,6 +60,10 @@ class TensorSpec:
     @classmethod
     def of(cls, array: Array | np.generic) -> Self:
         return cls(array.shape, array.dtype)
+
+    @cached_property
+    def has_symbols(self) -> bool:
+        return not is_fixed(*self.shape)
 
     def at(self, values: Mapping[str, int]) -> Self:
         """With these values for its symbols."""
