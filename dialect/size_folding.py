@@ -21,7 +21,7 @@ from netkiln.support import (
     minimum,
     require,
 )
-from netkiln.support.sizes import indicator
+from netkiln.support.sizes import indicator, toward_zero
 
 T = TypeVar("T")
 
@@ -32,18 +32,13 @@ _MOVEMENTS = ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat, ops.Slice
 _PREDICATES = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le}
 
 
-def _toward_zero(dividend: int, divisor: int) -> int:
-    quotient = maximum(dividend, 0) // abs(divisor) - maximum(-dividend, 0) // abs(divisor)
-    return quotient * (1 - 2 * indicator(divisor < 0))
-
-
 _ARITHMETIC: dict[type[Op], Callable[..., int]] = {
     ops.Abs: abs,
     ops.Add: operator.add,
     ops.Sub: operator.sub,
     ops.Mul: operator.mul,
-    ops.Div: _toward_zero,
-    ops.Rem: lambda a, b: a - _toward_zero(a, b) * b,
+    ops.Div: toward_zero,
+    ops.Rem: lambda a, b: a - toward_zero(a, b) * b,
     ops.Maximum: maximum,
     ops.Minimum: minimum,
     ops.Select: lambda holds, a, b: b + holds * (a - b),
@@ -127,7 +122,7 @@ def _truncated(cast: ops.Cast) -> list[int] | None:
     if not is_integer(cast.to) or bits_of(cast.to) < 32 or cast.input.constant is not None:
         return None
     ratios = _ratios(cast.input)
-    return [_toward_zero(x.numerator, x.denominator) for x in ratios] if ratios else None
+    return [toward_zero(x.numerator, x.denominator) for x in ratios] if ratios else None
 
 
 def _ratios(value: Value, steps: int = 12) -> list[_Ratio] | None:

@@ -2,14 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from netkiln.dialect import Value
 from netkiln.importers.nnef.builder import Datum, described
-from netkiln.support import NetkilnError, require
+from netkiln.support import NetkilnError, possibly, require
 from netkiln.support.limits import MOST_ITEMS, check_limit
+from netkiln.support.sizes import Expression, as_size, toward_zero
 
 # The operation that an operator stands for on tensors, by its symbol and operand count.
 OPERATIONS = {
@@ -38,7 +39,7 @@ def apply_operator(symbol: str, *operands: Datum) -> Datum:
     match symbol, *operands:
         case "!", bool(x):
             return not x
-        case "+" | "-", int(x) | float(x):
+        case "+" | "-", int(x) | float(x) | (Expression() as x):
             return -x if symbol == "-" else x
         case "&&" | "||", bool(lhs), bool(rhs):
             return lhs and rhs if symbol == "&&" else lhs or rhs
@@ -48,9 +49,13 @@ def apply_operator(symbol: str, *operands: Datum) -> Datum:
             return item in items
         case "+" | "*", list() | str() as sequence, other:
             return _extended(symbol, sequence, other)
-        case _, int(lhs) | float(lhs), int(rhs) | float(rhs) if symbol not in ("&&", "||", "in"):
-            return _arithmetic(symbol, lhs, rhs)
+        case _, lhs, rhs if symbol not in ("&&", "||", "in") and all(map(_is_number, operands)):
+            return _arithmetic(symbol, cast(float, lhs), cast(float, rhs))
     raise NetkilnError(f"it does not apply to {' and '.join(map(described, operands))}")
+
+
+def _is_number(datum: Datum) -> bool:
+    return isinstance(datum, int | float | Expression)
 
 
 def _extended(symbol: str, sequence: Any, other: Any) -> Datum:
@@ -66,9 +71,9 @@ def _extended(symbol: str, sequence: Any, other: Any) -> Datum:
 def _arithmetic(symbol: str, lhs: float, rhs: float) -> Datum:
     if symbol in _COMPARISONS:
         return bool(_COMPARISONS[symbol](lhs, rhs))
-    if isinstance(lhs, int) and isinstance(rhs, int):
+    if isinstance(lhs, int | Expression) and isinstance(rhs, int | Expression):
         result = _integer_arithmetic(symbol, lhs, rhs)
-        require(abs(result) <= 1 << 64, "the result overflows")
+        require(possibly(abs(result) <= 1 << 64), "the result overflows")
         return result
     with np.errstate(all="ignore"):
         function = {**_EXACT, "/": operator.truediv, "^": operator.pow}[symbol]
@@ -78,13 +83,13 @@ def _arithmetic(symbol: str, lhs: float, rhs: float) -> Datum:
 def _integer_arithmetic(symbol: str, lhs: int, rhs: int) -> int:
     """Quotients round toward zero."""
     if symbol == "/":
-        require(rhs, "division by zero")
-        return abs(lhs) // abs(rhs) * (1 if (lhs < 0) == (rhs < 0) else -1)
+        require(rhs != 0, "division by zero")
+        return toward_zero(lhs, rhs)
     if symbol == "^":
         require(lhs or rhs >= 0, "division by zero")
         require(abs(lhs) <= 1 or rhs <= 64, "the result overflows")
         return int(lhs**rhs)
-    return int(_EXACT[symbol](lhs, rhs))
+    return as_size(_EXACT[symbol](lhs, rhs))
 
 
 def _sequence(datum: Datum) -> "list[Datum] | str":

@@ -24,7 +24,7 @@ def define(executable: Executable, symbol: str, architecture: str) -> None:
     kernel, jobs = executable.kernel, math.prod(executable.kernel.jobs)
     work = executable.multiply_adds + _WORK_PER_BYTE * executable.bytes_touched
     workgroups = maximum(minimum(ceil_div(work, _LEAST_WORK), jobs, _MOST_WORKGROUPS), 1)
-    launched = (workgroups - 1) * _CLAIMED_AT_ONCE + 1
+    launched = (workgroups - 1) * _CLAIMED_AT_ONCE + minimum(jobs, 1)
     with executable.defining(symbol, (launched, 1)) as function:
         arguments = executable.arguments(
             function, Buffer.bound, lambda steps, reads, result: Output(steps, reads, result.row)

@@ -277,3 +277,13 @@ def test_lavapipe_refuses_a_size_at_which_it_would_cut_a_loop_short(save):
     assert run({"x": np.ones(1000, np.int32)})["z"] == 1000
     with pytest.raises(NetkilnError, match=r"n is 70000.*loops-of-65535-steps"):
         run({"x": np.ones(70_000, np.int32)})
+
+
+def test_a_tract_graph_computes_with_the_symbol_that_it_is_given(tmp_path):
+    (tmp_path / "graph.nnef").write_text("""version 1.0; extension tract_symbol S;
+        graph g(x) -> (y) {
+            x = external<scalar>(shape = [S, 4]);
+            y = reshape(x, shape = [(S + 1) * 2 - 2, 4 / 2]);
+        }""")
+    model = netkiln.load(tmp_path, inputs={"x": ("frames", 4)})
+    assert model.outputs["y"].shape == ("2 * frames", 2)

@@ -483,6 +483,12 @@ def indicator(condition: object) -> int:
     return int(bool(condition))
 
 
+def toward_zero(dividend: int, divisor: int) -> int:
+    """The quotient, as C rounds it."""
+    quotient = maximum(dividend, 0) // abs(divisor) - maximum(-dividend, 0) // abs(divisor)
+    return quotient * (1 - 2 * indicator(divisor < 0))
+
+
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
