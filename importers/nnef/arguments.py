@@ -44,6 +44,9 @@ def known(b: NnefBuilder, datum: Datum) -> Datum:
         return [known(b, item) for item in datum]
     if not isinstance(datum, Value):
         return datum
+    if datum.is_symbolic and datum.rank < 2:
+        sizes: list[Datum] = [*b.known_sizes(datum)]
+        return sizes if datum.rank else sizes[0]
     check_limit(datum.size, MOST_ITEMS, "items of an array")
     plain: Datum = b.known(datum).tolist()
     return plain

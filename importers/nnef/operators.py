@@ -39,7 +39,7 @@ def apply_operator(symbol: str, *operands: Datum) -> Datum:
     match symbol, *operands:
         case "!", bool(x):
             return not x
-        case "+" | "-", int(x) | float(x) | (Expression() as x):
+        case "+" | "-", int() | float() | Expression() as x:
             return -x if symbol == "-" else x
         case "&&" | "||", bool(lhs), bool(rhs):
             return lhs and rhs if symbol == "&&" else lhs or rhs

@@ -11,7 +11,7 @@ from netkiln.importers.nnef.arguments import Ints, Padding
 from netkiln.importers.nnef.builder import NnefBuilder
 from netkiln.importers.nnef.registry import operation
 from netkiln.importers.nnef.windows import Border, extended
-from netkiln.support import require
+from netkiln.support import provably, require
 from netkiln.support.limits import unrolled
 
 
@@ -19,11 +19,11 @@ from netkiln.support.limits import unrolled
 def reshape(
     b: NnefBuilder, input: Value, shape: Ints, axis_start: int = 0, axis_count: int = -1
 ) -> Value:
-    """A size of 0 is inherited."""
+    """A fixed size of 0 is inherited."""
     stop = input.rank if axis_count == -1 else axis_start + axis_count
     require(0 <= axis_start <= stop <= input.rank, f"{input} has no axes {axis_start} to {stop}")
     sizes = (
-        size or input.shape[normalize_axis(at, input.rank)]
+        input.shape[normalize_axis(at, input.rank)] if provably(size == 0) else size
         for at, size in enumerate(shape, axis_start)
     )
     return b.reshape(input, (*input.shape[:axis_start], *sizes, *input.shape[stop:]))
