@@ -35,6 +35,7 @@ from netkiln.support import (
     TensorSpec,
     is_fixed,
     is_float,
+    is_integer,
     maximum,
     possibly,
     provably,
@@ -60,6 +61,14 @@ def compute(op: Op, arguments: Mapping[str, object], specs: list[TensorSpec]) ->
     arrays = list(map(np.asarray, given if isinstance(given, list) else [given]))
     assert (found := list(map(TensorSpec.of, arrays))) == specs, f"{op} gave {found}, not {specs}"
     return arrays
+
+
+def _check_range(sizes: Sequence[int], dtype: DType) -> None:
+    """The op would wrap around, and an expression does not."""
+    if is_integer(dtype) and dtype != np.int64:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        fits = (bound for size in sizes for bound in (size >= low, size <= high))
+        require_all(fits, f"its arithmetic on sizes overflows {dtype}")
 
 
 def _emits(op: Callable[P, Op]) -> Callable[Concatenate["Builder", P], Value]:
@@ -114,6 +123,7 @@ class Builder:
         if not any(spec.size for spec in specs):
             return [self.constant(np.empty(spec.shape, spec.dtype)) for spec in specs]
         if sizes := folded_sizes(op, specs[0]):
+            _check_range(sizes, specs[0].dtype)
             return [self.sizes(sizes, specs[0])]
         arrays = {name: x.constant for name, x in operands.items() if x.constant is not None}
         if len(arrays) < len(operands) or not op.is_foldable or op.has_symbols:

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from netkiln.artifact.signature import Signature, TiedState
 from netkiln.dialect import ops
+from netkiln.dialect.attributes import with_sizes
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.interface import (
     INPUTS,
     OUTPUTS,
+    REQUIREMENTS,
     STATE,
     signature_of,
     update_function_type,
@@ -17,9 +20,18 @@ from netkiln.dialect.interface import (
 )
 from netkiln.dialect.ops.checks import common_size
 from netkiln.dialect.program import Program
+from netkiln.dialect.substitution import retype, substitute
 from netkiln.dialect.walking import terminator_of
 from netkiln.support import TensorSpec, concerning, quoted, require
-from netkiln.support.sizes import HOW_TO_FIX, LARGEST_SYMBOL, most, name_of, symbol, symbols_in
+from netkiln.support.sizes import (
+    HOW_TO_FIX,
+    LARGEST_SYMBOL,
+    evaluated,
+    most,
+    name_of,
+    symbol,
+    symbols_in,
+)
 
 
 def bound_symbols(program: Program, bounds: Mapping[str, int]) -> None:
@@ -49,6 +61,8 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
             source not in signature.trimmed, f"{source!r} has no one length, and cannot be state"
         )
     fed = {name: spec for name, spec in signature.inputs.items() if name not in sources}
+    _merge_symbols(program, replace(signature, inputs=fed))
+    signature = signature_of(program.main)
     successors = _Successors(replace(signature, inputs=fed))
     with program.requiring():
         states = [
@@ -63,6 +77,27 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
         )
         for key, items in (INPUTS, fed), (OUTPUTS, outputs), (STATE, states):
             write_attribute(program.main, key, items)
+
+
+def _merge_symbols(program: Program, signature: Signature) -> None:
+    """A state's symbol that must equal another gives way to it, as an unnamed batch does."""
+    fed, names = signature.fed_symbols, dict[str, int]()
+    for needed in signature.requirements:
+        sides = (name_of(evaluated(size, names)) for size in (needed.lhs, needed.rhs))
+        own, other = sorted(sides, key=fed.__contains__)
+        if needed.relation == "==" and own and other and own not in fed:
+            names = {name: evaluated(size, {own: symbol(other)}) for name, size in names.items()}
+            names[own] = symbol(other)
+    change = partial(evaluated, values=names)
+    with program.editing() as b:
+        substitute(b, program.main, change)
+        for argument in program.main.arguments:
+            retype(argument, change)
+        update_function_type(program.main)
+        changed = with_sizes(signature.requirements, change)
+        write_attribute(
+            program.main, REQUIREMENTS, (r for r in changed if str(r.lhs) != str(r.rhs))
+        )
 
 
 def _spelled_out(sources: Mapping[str, str], inputs: Collection[str]) -> Iterator[tuple[str, str]]:

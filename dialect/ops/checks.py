@@ -15,7 +15,7 @@ from netkiln.support import (
     require,
 )
 from netkiln.support.limits import check_tensor
-from netkiln.support.sizes import simplified
+from netkiln.support.sizes import most, simplified
 
 _DESCRIPTIONS = {
     Kind.FLOAT: "floating-point values",
@@ -49,17 +49,26 @@ def common_shape(lhs: Sequence[int], rhs: Sequence[int], problem: str) -> Shape:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """Only a fixed 1 broadcasts. A symbol must equal whatever else it meets."""
+    """A size that can be more than 1 does not broadcast, and must equal what it meets."""
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         check_tensor(shape)
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if is_one(result[axis]):
+            if is_one(size) or provably(size == result[axis]):
+                continue
+            if settles_to_one(result[axis]):
                 result[axis] = size
-            elif not (is_one(size) or provably(size == result[axis])):
+            elif not settles_to_one(size):
                 problem = f"shapes {' and '.join(map(str, shapes))} do not broadcast"
                 result[axis] = common_size(result[axis], size, problem)
     return TensorSpec(result).shape
+
+
+def settles_to_one(size: int) -> bool:
+    """A size of at most 1, such as that of `x[-1:]`, is required to be 1, and becomes that."""
+    if not is_fixed(size) and most(size) <= 1:
+        require(size == 1, "an axis that may be empty is used as one of size 1")
+    return is_one(simplified(size))
 
 
 def is_one(size: int) -> bool:

@@ -5,9 +5,15 @@ import numpy as np
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.layout import Layout, inverse, reordering
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.checks import check_axis, common_dtype, common_shape, is_one, with_size
+from netkiln.dialect.ops.checks import (
+    check_axis,
+    common_dtype,
+    common_shape,
+    settles_to_one,
+    with_size,
+)
 from netkiln.dialect.value import Value
-from netkiln.support import Array, TensorSpec, is_float, require, require_all
+from netkiln.support import Array, TensorSpec, is_float, provably, require, require_all
 from netkiln.support.sizes import Size
 
 
@@ -115,7 +121,7 @@ class Broadcast(Op):
         problem = f"cannot broadcast {self.input} to {self.shape}"
         require(self.input.rank == len(self.shape), problem)
         for size, wanted in zip(self.input.shape, self.shape, strict=True):
-            require(is_one(size) or size == wanted, problem)
+            require(provably(size == wanted) or settles_to_one(size) or size == wanted, problem)
         return TensorSpec(self.shape, self.input.dtype)
 
     def evaluate(self, input: Array) -> Array:

@@ -1,5 +1,6 @@
 """The shapes of a model's inputs."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
@@ -23,6 +24,7 @@ def input_specs(
         for name, shape in shapes.items()
         for symbol, size in _bindings(name, declared[name], shape)
     }
+    taken = {str(size) for sizes in (*declared.values(), *shapes.values()) for size in sizes or ()}
     specs = {}
     for value in inputs:
         name, example = value.name, given.get(value.name)
@@ -30,7 +32,7 @@ def input_specs(
             dtype = element_type(value.type.tensor_type.elem_type)
             if isinstance(example, TensorSpec):
                 require(example.dtype == dtype, f"the model takes {dtype}, not {example.dtype}")
-            shape = shapes[name] if name in shapes else _own(name, declared[name], symbols)
+            shape = shapes[name] if name in shapes else _own(name, declared[name], symbols, taken)
         specs[name] = TensorSpec(shape, dtype)
     return specs
 
@@ -58,12 +60,20 @@ def _bindings(name: str, declared: Dimensions | None, shape: Shape) -> Iterator[
     yield from ((d, n) for d, n in pairs if isinstance(d, str) and d.strip("?"))
 
 
-def _own(name: str, declared: Dimensions | None, symbols: Mapping[str, int]) -> Shape:
+def _own(
+    name: str, declared: Dimensions | None, symbols: Mapping[str, int], taken: set[str]
+) -> Shape:
     """A size that the file leaves without a name is named after its input and its axis."""
     if declared is None:
         raise NetkilnError(f"the model leaves it open; {how_to_give_shape(name)}")
+
+    def unnamed(axis: int) -> str:
+        return next(
+            text for n in itertools.count(1) if (text := f"{name}{'_' * n}{axis}") not in taken
+        )
+
     return tuple(
-        symbols.get(size, symbol(size if size.strip("?") else f"{name}_{axis}"))
+        symbols.get(size, symbol(size if size.strip("?") else unnamed(axis)))
         if isinstance(size, str)
         else size
         for axis, size in enumerate(declared)

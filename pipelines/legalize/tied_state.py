@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from netkiln.artifact.signature import RESET, Signature
 from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, Value
@@ -10,7 +12,7 @@ from netkiln.dialect.bindings import cf, flow, func, ir, util
 from netkiln.dialect.interface import signature_of, state_arguments, state_results
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.control_flow import when
-from netkiln.pipelines.emit.register import BOOL, Register, dynamic_sizes, index
+from netkiln.pipelines.emit.register import BOOL, I16, Register, dynamic_sizes, index
 from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap_sized
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, initializing
 from netkiln.support import TensorSpec, is_fixed
@@ -105,6 +107,10 @@ def _function(
 
 def _zeros(spec: TensorSpec, sizes: list[ir.Value]) -> ir.Value:
     """Behind a barrier, or else two states that are written in place would share their memory."""
-    zero = Register.constant(0, spec.dtype).handle
+    stored = TensorSpec(spec.shape, I16) if spec.dtype == np.float16 else spec  # the host has none
+    zero = Register.constant(0, stored.dtype).handle
     (zero,) = util.OptimizationBarrierOp([zero.type], [zero]).results
-    return flow.tensor_splat(signless_type(spec), zero, sizes)
+    zeros = flow.tensor_splat(signless_type(stored), zero, sizes)
+    return (
+        zeros if stored is spec else flow.tensor_bitcast(signless_type(spec), zeros, sizes, sizes)
+    )

@@ -287,3 +287,33 @@ def test_a_tract_graph_computes_with_the_symbol_that_it_is_given(tmp_path):
         }""")
     model = netkiln.load(tmp_path, inputs={"x": ("frames", 4)})
     assert model.outputs["y"].shape == ("2 * frames", 2)
+
+
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
+@pytest.mark.parametrize("ends", ["last, end", "zero, one"])
+def test_a_slice_of_one_row_broadcasts(save, ends, path):
+    file = save("float[b, t, 24] x", f"row = Slice(x, {ends}, one) y = Sub(x, row)")
+    run = runner(netkiln.load(file), path)
+    for feeds in {"x": normal(2, 5, 24)}, {"x": normal(1, 1, 24)}:
+        assert_same(run(feeds), run_onnxruntime(onnx.load(file), feeds))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("type", ["float", "float16"])
+def test_a_state_takes_the_unnamed_batch_that_it_must_equal(save, type):
+    file = save(
+        f"{type}[?, 2] x, {type}[?, 2] kept", "next = Add(x, kept) y = Neg(next)", "y, next"
+    )
+    session = Session(netkiln.load(file, state={"kept": "next"}).compile())
+    totals = [session.run({"x": [[1, 2]] * 3})["y"].tolist() for _ in range(2)]
+    assert totals == [[[-1, -2]] * 3, [[-2, -4]] * 3]
+
+
+def test_arithmetic_on_sizes_that_would_wrap_is_refused(save):
+    nodes = (
+        "s = Size(x) n = Cast<to = 6>(s) k = Constant<value = int32 {1000000007}>() y = Mul(n, k)"
+    )
+    model = netkiln.load(save("float[?, x_0] x", nodes))
+    assert model.evaluate({"x": normal(2, 1)})["y"] == 2000000014
+    with pytest.raises(NetkilnError, match="overflows int32"):
+        model.evaluate({"x": normal(3, 1)})

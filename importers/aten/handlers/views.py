@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, with_size
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, settles_to_one, with_size
 from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Ints
@@ -57,7 +57,11 @@ def unflatten(b: Builder, x: Tensor, axis: int, sizes: Ints) -> Tensor:
 def squeeze(b: Builder, x: Tensor, axes: int | Ints | None = None) -> Tensor:
     listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     dropped = {normalize_axis(axis, x.rank or 1) for axis in listed}
-    return x.reshaped(n for axis, n in enumerate(x.shape) if axis not in dropped or n != 1)
+    return x.reshaped(
+        n
+        for axis, n in enumerate(x.shape)
+        if axis not in dropped or not (settles_to_one(n) or n == 1)
+    )
 
 
 @handles("unsqueeze")

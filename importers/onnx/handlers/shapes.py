@@ -1,7 +1,7 @@
 """Reshaping, joining and slicing."""
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, settles_to_one
 from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
@@ -36,7 +36,11 @@ def flatten(b: Builder, x: Value, *, axis: int) -> Value:
 
 @handles("Squeeze")
 def squeeze(b: Builder, x: Value, axes: Ints | None = None) -> Value:
-    return c.squeeze(b, x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+    return c.squeeze(
+        b,
+        x,
+        axes or [axis for axis, size in enumerate(x.shape) if settles_to_one(size) or size == 1],
+    )
 
 
 @handles("Unsqueeze")
