@@ -24,7 +24,7 @@ from netkiln.dialect.interface import (
     write_attribute,
 )
 from netkiln.dialect.locations import place_prefix
-from netkiln.dialect.substitution import retype, substitute
+from netkiln.dialect.substitution import substitute, substitute_with_arguments
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Value
 from netkiln.dialect.walking import is_dead, tensor_blocks
@@ -112,10 +112,7 @@ class Program:
         copy, change = self.clone(), partial(evaluated, values=values)
         with copy.editing() as builder:
             for function in copy.functions:
-                substitute(builder, function, change)
-                for argument in function.arguments:
-                    retype(argument, change)
-                update_function_type(function)
+                substitute_with_arguments(builder, function, change)
         return copy
 
     def cut_at(self, positions: Iterable[int]) -> Self:

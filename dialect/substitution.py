@@ -5,6 +5,7 @@ from collections.abc import Callable
 from netkiln.dialect.attributes import encode_fields, with_sizes
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.builder import Builder
+from netkiln.dialect.interface import update_function_type
 from netkiln.dialect.types import spec_of, tensor_type
 from netkiln.dialect.walking import operations, tensor_blocks
 
@@ -24,9 +25,18 @@ def substitute(b: Builder, function: func.FuncOp, change: Callable[[int], int]) 
                 operation.attributes[name] = attribute
         arguments = (x for block in tensor_blocks(operation) for x in block.arguments)
         for value in *operation.results, *arguments:
-            retype(value, change)
+            _retype(value, change)
 
 
-def retype(value: ir.Value, change: Callable[[int], int]) -> None:
+def substitute_with_arguments(
+    b: Builder, function: func.FuncOp, change: Callable[[int], int]
+) -> None:
+    substitute(b, function, change)
+    for argument in function.arguments:
+        _retype(argument, change)
+    update_function_type(function)
+
+
+def _retype(value: ir.Value, change: Callable[[int], int]) -> None:
     if not value.type.has_static_shape:
         value.set_type(tensor_type(with_sizes(spec_of(value.type), change)))

@@ -20,7 +20,7 @@ from netkiln.dialect.interface import (
 )
 from netkiln.dialect.ops.checks import common_size
 from netkiln.dialect.program import Program
-from netkiln.dialect.substitution import retype, substitute
+from netkiln.dialect.substitution import substitute_with_arguments
 from netkiln.dialect.walking import terminator_of
 from netkiln.support import TensorSpec, concerning, quoted, require
 from netkiln.support.sizes import (
@@ -90,10 +90,7 @@ def _merge_symbols(program: Program, signature: Signature) -> None:
             names[own] = symbol(other)
     change = partial(evaluated, values=names)
     with program.editing() as b:
-        substitute(b, program.main, change)
-        for argument in program.main.arguments:
-            retype(argument, change)
-        update_function_type(program.main)
+        substitute_with_arguments(b, program.main, change)
         changed = with_sizes(signature.requirements, change)
         write_attribute(
             program.main, REQUIREMENTS, (r for r in changed if str(r.lhs) != str(r.rhs))

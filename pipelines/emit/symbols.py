@@ -28,18 +28,11 @@ def computed_size(size: int) -> ir.Value:
         return _polynomial(size)
 
 
-def symbols_read(block: ir.Block) -> list[str]:
-    return sorted({op.attributes["name"].value for op in _placeholders(block)})
-
-
 def resolve_symbols(block: ir.Block, values: Mapping[str, ir.Value]) -> None:
-    for placeholder in _placeholders(block):
+    placeholders = [operation for operation in block if operation.operation.name == SYMBOL]
+    for placeholder in placeholders:
         placeholder.result.replace_all_uses_with(values[placeholder.attributes["name"].value])
         placeholder.erase()
-
-
-def _placeholders(block: ir.Block) -> list[ir.OpView]:
-    return [operation for operation in block if operation.operation.name == SYMBOL]
 
 
 def _constant(number: int) -> ir.Value:

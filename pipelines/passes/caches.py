@@ -25,24 +25,25 @@ def reserve_caches(program: Program) -> None:
             for argument, result in zip(
                 state_arguments(function), state_results(function), strict=True
             ):
-                if storage := _reserved(Value(argument, b), Value(result, b), bounds):
+                storage = _reserved(Value(argument, b), Value(result, b), bounds)
+                if storage is not None:
                     place = len(terminator.operands) - len(function.arguments) + argument.arg_number
-                    terminator.operands[place] = storage[0].handle
+                    terminator.operands[place] = storage.handle
             update_function_type(function)
     program.erase_dead_code()
 
 
-def _reserved(state: Value, grown: Value, bounds: Mapping[str, int]) -> list[Value]:
+def _reserved(state: Value, grown: Value, bounds: Mapping[str, int]) -> Value | None:
     """The storage with the new part in it, if that is how the state grows.
 
     Its readers take slices of it, which kernels read where they lie.
     """
     b, join = state.builder, grown.producer
     if not isinstance(join, ops.Concat) or not is_same(join.lhs, state):
-        return []
+        return None
     length, axis = state.shape[join.axis], join.axis
     if name_of(length) not in bounds:
-        return []
+        return None
     readers = [(use.owner, use.operand_number) for use in state.handle.uses]
     room = with_size(state.shape, axis, bounds[name_of(length)])
     state.handle.set_type(tensor_type(TensorSpec(room, state.dtype)))
@@ -55,4 +56,4 @@ def _reserved(state: Value, grown: Value, bounds: Mapping[str, int]) -> list[Val
         written = b.emit(ops.Insert(storage, join.rhs, axis, length))
         used = b.slice(written, axis, 0, grown.shape[axis])
         grown.handle.replace_all_uses_with(b.reshape(used, grown.shape).handle)
-    return [written]
+    return written

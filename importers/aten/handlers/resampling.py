@@ -12,7 +12,7 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.handlers.pooling import in_ranks, spatial_rank
 from netkiln.importers.aten.images import PAD_MODES
 from netkiln.importers.aten.registry import handles
-from netkiln.support import is_float, maximum, minimum, possibly, provably, require
+from netkiln.support import is_float, maximum, minimum, possibly, provably, require, require_all
 from netkiln.support.sizes import Expression, indicator, refuse
 
 _PAD_MODES: dict[str, c.PadMode] = {"constant": "constant", **PAD_MODES}
@@ -92,11 +92,9 @@ def interpolate(
 def _sizes(x: Value, size: Ints | None, scales: Sequence[float | None]) -> Ints:
     scaled = zip(x.shape[2:], scales, strict=False)
     sizes = size or [c.scaled_extent(n, scale or 0, np.float64) for n, scale in scaled]
-    for fits in (
-        len(sizes) == len(scales) == x.rank - 2 > 0,
-        *(n > 0 for n in (*sizes, *x.shape[2:])),
-    ):
-        require(fits, f"cannot resize {x} to {sizes}")
+    message = f"cannot resize {x} to {sizes}"
+    require(len(sizes) == len(scales) == x.rank - 2 > 0, message)
+    require_all((n > 0 for n in (*sizes, *x.shape[2:])), message)
     return sizes
 
 
