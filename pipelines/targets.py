@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from netkiln.artifact.record import Device
+from netkiln.artifact.record import LOCAL_MEMORY, Device
 from netkiln.support import NetkilnError, host, quoted, require
 
 Precision: TypeAlias = Literal["f32", "f16", "bf16"]
@@ -12,15 +12,16 @@ Precision: TypeAlias = Literal["f32", "f16", "bf16"]
 class VectorUnit(NamedTuple):
     lanes: int  # float32 elements in a register
     registers: int
+    cache_bytes: int  # of a core's L2: the least that such processors have
     pair_product: str | None = None  # LLVM's intrinsic that sums two int16 products a lane
     byte_product: str | None = None  # and the one that adds four byte products to a lane
     byte_inputs: str = "int8"  # what that one multiplies with int8 weights
 
 
-AVX2 = VectorUnit(8, 16, "llvm.x86.avx2.pmadd.wd")
-AVX512 = VectorUnit(16, 32, "llvm.x86.avx512.pmaddw.d.512")
+AVX2 = VectorUnit(8, 16, 256 * 1024, "llvm.x86.avx2.pmadd.wd")
+AVX512 = VectorUnit(16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512")
 VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
-NEON = VectorUnit(4, 32)
+NEON = VectorUnit(4, 32, 256 * 1024)
 NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
 
 
@@ -172,4 +173,7 @@ def _this_machine() -> Target:
         if target.architecture == architecture and features.issuperset(target.features)
     ]
     require(fitting, f"netkiln cannot compile for {architecture}; name a target")
-    return replace(fitting[0], name="cpu")
+    if unit := fitting[0].vectors:
+        own = min(host.core_cache_bytes(), LOCAL_MEMORY)
+        unit = unit._replace(cache_bytes=max(own, unit.cache_bytes))
+    return replace(fitting[0], name="cpu", vectors=unit)

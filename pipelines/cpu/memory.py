@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect.bindings import arith, ir, memref, stream, vector
 from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import element_type, static_sizes
@@ -26,7 +25,7 @@ from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.support import DType, Shape, TensorSpec, is_fixed, maximum, minimum
 from netkiln.support.sizes import most
 
-SCRATCH_BYTES = LOCAL_MEMORY - 8 * 1024
+SCRATCH_BYTES = 120 * 1024  # for kernels that do not size their blocks by the cache
 CACHE_LINE = 64
 _REGISTER_FILE_BYTES = 2048
 _SHARED = "kiln.shared"
@@ -79,6 +78,11 @@ class Buffer:
 
     def within(self, leading: Sequence[Index]) -> Buffer:
         return Buffer(self[*leading], self.shape[len(leading) :], self.strides[len(leading) :])
+
+    def across(self, second: Index) -> Buffer:
+        """What has this index along the second axis."""
+        shape, strides = (sizes[:1] + sizes[2:] for sizes in (self.shape, self.strides))
+        return Buffer(self[0, second], shape, strides)
 
     def row(self, number: Index) -> Pointer:
         """Rows are numbered through all axes but the last."""

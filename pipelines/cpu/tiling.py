@@ -1,7 +1,7 @@
 """How a product is cut into register tiles of MR rows by NR channels, and how they are ordered."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ from netkiln.pipelines.cpu.sharing import cover, share
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid
-from netkiln.pipelines.emit.register import Index, index, where
+from netkiln.pipelines.emit.register import Index, Register, index, where
 from netkiln.pipelines.targets import VectorUnit
 from netkiln.support import is_fixed, maximum, minimum, possibly
 from netkiln.support.sizes import indicator, typical
@@ -42,6 +42,23 @@ class ChannelBlocks:
     @property
     def count(self) -> int:
         return ceil_div(self.channels, self.size)
+
+    def size_of(self, block: Index) -> Index:
+        is_even = self.channels % self.size == 0 or self.count == 1
+        left = self.channels - block * self.size
+        return min(self.size, self.channels) if is_even else index(left).minimum(self.size)
+
+    def vectors_of(
+        self, block: Index, *, carrying: list[Register] | None = None
+    ) -> Iterator[tuple[Index, Lanes]]:
+        """Loops over a block's vectors, as `memory.vectors` does."""
+        whole, rest = self.size_of(block) // self.width, self.channels % self.width
+        for number in loop(whole, carrying=carrying):
+            yield number * self.width, Lanes.full(self.width)
+        if rest:
+            is_last = index(block).equals(self.count - 1) if self.count > 1 else None
+            with when(is_last, carrying=carrying):
+                yield whole * self.width, Lanes(0, rest, self.width)
 
     def cases(self, block: Index) -> Iterator[list[Lanes]]:
         """Branches on a block's number, so that a smaller last block gets code of its own."""
@@ -138,6 +155,15 @@ class Tiling:
         splits = minimum(wanted, most_splits // row_blocks, tiles)
         return cls(rows, mr, blocks, row_blocks, splits)
 
+    def in_blocks_of(self, rows: int) -> tuple[Self, int]:
+        """With row blocks of about so many rows, and no splits. Also the most that one can have."""
+        tiles = max(rows // self.mr, 1)
+        row_blocks = ceil_div(self.count, tiles)
+        if _repeats_rows(self.rows, self.mr) and tiles == 1:
+            row_blocks -= 1  # the last block gets a second tile
+        has_more = row_blocks * tiles < self.count if is_fixed(self.rows) else True
+        return replace(self, row_blocks=row_blocks, splits=1), (tiles + has_more) * self.mr
+
     @property
     def nr(self) -> int:
         return self.blocks.size
@@ -153,6 +179,18 @@ class Tiling:
     @property
     def tiles_per_row_block(self) -> int:
         return maximum(1, ceil_div(self.rows, self.mr) // self.row_blocks)
+
+    def rows_of(self, row_block: Index) -> tuple[Index, Index]:
+        """The range that its tiles cover."""
+        tall = self.count - -self.rows % self.mr
+        are_alike = not is_fixed(self.rows) or _repeats_rows(self.rows, self.mr)
+
+        def first_row(tile: Index) -> Register:
+            row = tile * self.mr - (0 if are_alike else index(tile - tall).maximum(0))
+            return where(index(tile) < self.count, index(row), self.rows)
+
+        start, stop = share(row_block, self.row_blocks, self.count)
+        return first_row(start), first_row(stop)
 
     def tiles(
         self, row_block: Index, split: Index, heights: Sequence[int]

@@ -17,7 +17,7 @@ REFLECTION_KEY = "netkiln"
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 MOST_SHORT_STEPS = 65_535
 SPARE_BYTES = 4  # that an empty input's buffer must have on Vulkan
-LOCAL_MEMORY = 128 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
+LOCAL_MEMORY = 1024 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
 # IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
 LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"
 _OPENING = b'{"format_version": '

@@ -21,3 +21,9 @@ def cpu_features() -> frozenset[str]:
     report = subprocess.run([tool], capture_output=True, text=True, check=True).stdout
     rows = (line.split() for line in report.splitlines())
     return frozenset(row[0] for row in rows if row[1:] == ["1"])
+
+
+def core_cache_bytes() -> int:
+    """The size of the smallest L2 cache, or 0 where the system lists none."""
+    caches = Path("/sys/devices/system/cpu").glob("cpu*/cache/index2/size")
+    return 1024 * min((int(size.read_text().strip("K\n")) for size in caches), default=0)

@@ -12,9 +12,20 @@ from numpy.polynomial import polynomial
 
 from netkiln.support import Array
 
-# With infinity, six points at most: more would lose too many digits. These lose the fewest.
-_POINTS = 0, 1, -1, 2, -0.5
-_INTEGER_POINTS = 3  # with these the matrices hold whole numbers, and the weights' halves
+# Beside infinity, by their number. These lose the fewest digits, and opposite ones share their sums.
+_POINTS = [
+    (),
+    (0,),
+    (0, 1),
+    (0, 1, -1),
+    (0.625, -0.625, 1.5, -1.5),
+    (0, 0.625, -0.625, 1.5, -1.5),
+    (0.5, -0.5, 1, -1, 2, -2),
+    (0, 0.5, -0.5, 1, -1, 2, -2),
+]
+INTEGER_POINTS = 3  # up to here the matrices hold whole numbers, and the weights' halves
+# Errors grow along each axis. These limits keep them to about 7e-7 of a typical output.
+MOST_POINTS_ON_BOTH_AXES, MOST_POINTS = 5, 7
 
 
 class Matrices(NamedTuple):
@@ -31,9 +42,9 @@ class Transform:
     taps: int
     stride: int
 
-    def is_accurate(self, *, in_integers: bool) -> bool:
-        points = self.tile + self._phases[0] - 2
-        return points <= (_INTEGER_POINTS if in_integers else len(_POINTS))
+    @property
+    def points(self) -> int:
+        return 0 if self.tile == 1 else self.tile + self._phases[0] - 2
 
     @property
     def products(self) -> int:
@@ -68,7 +79,7 @@ def _dense(tile: int, taps: int) -> tuple[Array, Array, Array]:
             np.eye(taps) + np.zeros((count, 1)),
             np.eye(tile) + np.zeros((count, 1)),
         )
-    points = np.array(_POINTS[: count - 1], np.float64)
+    points = np.array(_POINTS[count - 1], np.float64)
 
     def powers(size: int) -> Array:
         return np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]])

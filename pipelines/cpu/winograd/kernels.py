@@ -1,0 +1,198 @@
+"""The kernels of a Winograd convolution.
+
+Each plane is a matrix product M = V U, whose rows are tiles. With few channels, one kernel takes a
+block of tiles through all steps. Otherwise U is too large to be read for each block, and a
+`MatmulKernel` runs between the two transforms, on tensors of [plane, tile, channel].
+
+A tile that holds an outlier, as outliers.py defines one, is convolved directly.
+"""
+
+from dataclasses import dataclass
+
+from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, vectors
+from netkiln.pipelines.cpu.microkernel import Microkernel, Prefetcher
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.tiling import Tiling
+from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
+from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.epilogue import Epilogue
+from netkiln.pipelines.emit.indexing import ceil_div, ravel
+from netkiln.pipelines.emit.kernel import Grid, Kernel
+from netkiln.pipelines.emit.register import F32, Index, Register
+from netkiln.support import DType
+
+
+@dataclass(frozen=True)
+class FusedKernel(Kernel):
+    """V and M exist only for one block of tiles, in scratch memory.
+
+        for each row block of tiles:  # the jobs
+            for each tile:  V[:, tile] = its input transform
+            for each plane, panel and MR tiles:  M[plane] = the microkernel over V[plane] U[plane]
+            for each tile:  store epilogue(the output transform of M[:, tile])
+
+    A plane of M takes the place of the plane of V before it, which is still in L1.
+    """
+
+    inputs: InputTransform
+    outputs: OutputTransform
+    dot: Dot
+    tiling: Tiling
+    capacity: int  # the most tiles in a row block
+    streams_weights: bool  # from beyond L2
+
+    name = "winograd"
+
+    @property
+    def jobs(self) -> Grid:
+        return (self.tiling.row_blocks,)
+
+    def emit(self, job: Index, *, transformed: Buffer, output: Output, **original: Buffer) -> None:
+        input, padding, (start, stop) = (
+            original["input"],
+            original["padding"],
+            self.tiling.rows_of(job),
+        )
+        patches, products = self._planes(input.start.dtype)
+        outliers = Buffer.scratch((self.capacity,), F32)
+        for tile in loop(stop - start):
+            count = [Register.constant(0, F32)]
+            for block in loop(self.inputs.blocks.count, carrying=count):
+                found = self.inputs.emit(start + tile, block, input, padding, patches.across(tile))
+                count[0] += found.convert(F32)
+            outliers[tile].set_element(count[0])
+        for plane in loop(self.inputs.winograd.planes):
+            self._multiply(
+                job, start, *(x.within([plane]) for x in (patches, transformed, products))
+            )
+        for tile in loop(stop - start):
+            has_outlier = outliers[tile].element() > 0
+            for block in loop(self.outputs.blocks.count):
+                planes = products.across(tile)
+                self.outputs.emit(start + tile, block, planes, output, has_outlier, **original)
+
+    def _planes(self, dtype: DType) -> tuple[Buffer, Buffer]:
+        winograd = self.inputs.winograd
+        depth, channels = winograd.pieces * self.inputs.channels, self.outputs.channels
+        # An odd number of lines apart, the planes of a tile fall into different sets of the cache.
+        line = CACHE_LINE // dtype.itemsize
+        pitch = (ceil_div(self.capacity * max(depth, channels), line) | 1) * line
+        first, second = (held := Buffer.scratch((winograd.planes + 1, pitch), dtype))[0], held[1]
+        shape = winograd.planes, self.capacity
+        return (
+            Buffer(second, (*shape, depth), (pitch, depth, 1)),
+            Buffer(first, (*shape, channels), (pitch, channels, 1)),
+        )
+
+    def _multiply(
+        self, job: Index, start: Index, patches: Buffer, weights: Buffer, products: Buffer
+    ) -> None:
+        tiling, (_, steps, pitch) = self.tiling, weights.shape
+        into_scratch = Output(Epilogue(), [], products.row)
+        for panel in loop(tiling.blocks.count):
+            for lanes in tiling.blocks.cases(panel):
+                for number, first, height in tiling.tiles(job, 0, (4, 2, 1)):
+                    ahead = None
+                    if self.streams_weights:
+                        ahead = Prefetcher.over(
+                            weights[panel], steps, pitch, number, self.capacity // tiling.mr
+                        )
+                    tile = Microkernel(self.dot, height, lanes)
+                    rows = [patches[first - start + row] for row in range(height)]
+                    tile.accumulate(rows, weights[panel], steps, pitch, ahead)
+                    tile.store(into_scratch, first - start, panel * tiling.nr)
+
+
+@dataclass(frozen=True)
+class InputKernel(Kernel):
+    """A job is a tile and a block of channels. For floats, one more plane flags the outliers."""
+
+    transform: InputTransform
+
+    name = "winograd_input"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.transform.winograd.tiles, self.transform.blocks.count
+
+    def emit(
+        self, tile: Index, block: Index, *, input: Buffer, padding: Buffer, output: Output
+    ) -> None:
+        winograd = self.transform.winograd
+        depth = winograd.pieces * self.transform.channels
+        planes = Buffer(
+            output.destination_of(tile), (winograd.planes, depth), (winograd.tiles * depth, 1)
+        )
+        if (has_outlier := self.transform.emit(tile, block, input, padding, planes)) is not None:
+            planes[winograd.planes, block].set_element(has_outlier.convert(F32))
+
+
+@dataclass(frozen=True)
+class OutputKernel(Kernel):
+    """A job is a tile and a block of channels. `outliers` are [tile, block of input channels]."""
+
+    transform: OutputTransform
+
+    name = "winograd_output"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.transform.winograd.tiles, self.transform.blocks.count
+
+    def emit(
+        self,
+        tile: Index,
+        block: Index,
+        *,
+        planes: Buffer,
+        output: Output,
+        outliers: Buffer | None = None,
+        **original: Buffer,
+    ) -> None:
+        count = [Register.constant(0, F32)]
+        for number in loop(outliers.shape[1] if outliers else 0, carrying=count):
+            count[0] += outliers[tile, number].element()
+        has_outlier = count[0] > 0 if outliers else None
+        self.transform.emit(tile, block, planes.across(tile), output, has_outlier, **original)
+
+
+@dataclass(frozen=True)
+class FilterKernel(Kernel):
+    """U = G g Gᵀ, as the artifact loads, since U is up to four times as large as the filter g.
+
+    for each panel, plane and step along K:  # the jobs
+        store sum(factors[plane, tap] * weights[tap, panel, step] for each tap)
+    """
+
+    planes: int
+    blocks: int
+    steps: int
+    width: int
+
+    name = "winograd_filter"
+
+    @property
+    def jobs(self) -> Grid:
+        return self.blocks, self.planes, self.steps
+
+    def emit(
+        self,
+        block: Index,
+        plane: Index,
+        step: Index,
+        *,
+        weights: Buffer,
+        factors: Buffer,
+        output: Output,
+        zero_points: Buffer | None = None,
+    ) -> None:
+        row = output[ravel([plane, block, step], (self.planes, self.blocks, self.steps))]
+        for at, lanes in vectors(weights.shape[-1], self.width):
+            total = [Register.constant(0, factors.start.dtype).splat(self.width)]
+            for tap in loop(weights.shape[0], carrying=total):
+                weight = weights[tap, block, step, at].load(lanes).convert(total[0].dtype)
+                if zero_points:
+                    weight -= zero_points[0, block, at].load(lanes)
+                total[0] += weight * factors[plane, tap].element().splat(self.width)
+            row.store(at, lanes, total[0].convert(row.destination.dtype))

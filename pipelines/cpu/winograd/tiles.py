@@ -1,0 +1,126 @@
+"""How a convolution's result is cut into tiles, and where each tile's patches lie in the input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import and_
+
+import numpy as np
+
+from netkiln.dialect.window import WindowAxis
+from netkiln.pipelines.cpu.memory import Buffer, Pointer
+from netkiln.pipelines.cpu.winograd.cook_toom import Transform
+from netkiln.pipelines.emit.indexing import ceil_div, unravel
+from netkiln.pipelines.emit.register import I16, Index, Register, index
+from netkiln.support import Array, Shape, possibly
+
+INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
+
+
+@dataclass(frozen=True)
+class TiledAxis:
+    """A long filter is a sum of `pieces` short ones, each with a patch of its own.
+
+    With a dilation, neighbouring tiles interleave: a tile's outputs are that far apart.
+    """
+
+    window: WindowAxis
+    extent: int  # of the input
+    tile: int
+    pieces: int = 1
+
+    @cached_property
+    def transform(self) -> Transform:
+        return Transform(self.tile, ceil_div(self.window.size, self.pieces), self.window.stride)
+
+    @property
+    def outputs(self) -> int:
+        return self.window.positions(self.extent)
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.outputs, self.tile * self.window.dilation) * self.window.dilation
+
+    def first_output(self, number: Index) -> Index:
+        apart = self.window.dilation
+        return (
+            number * self.tile
+            if apart == 1
+            else number // apart * (apart * self.tile) + number % apart
+        )
+
+    def outputs_within(self, number: Index) -> Index:
+        """How many of a tile's outputs the result has."""
+        apart = self.window.dilation
+        if not possibly(self.outputs % (self.tile * apart) > 0):
+            return self.tile
+        left = index(self.outputs - self.first_output(number)).maximum(0)
+        return ((left + apart - 1) // apart).minimum(self.tile)
+
+    def cell(self, number: Index, cell: Index) -> tuple[Index, list[Register]]:
+        """Where a tile's cell lies in the input, and what must hold for it not to be padding."""
+        place, conditions = self.window.input_at(self.first_output(number), cell), []
+        is_known = isinstance(cell, int)
+        if not is_known or possibly(self.window.input_at(0, cell) < 0):
+            conditions.append(index(place) >= 0)
+        last = self.first_output(self.count - 1)
+        if not is_known or possibly(self.window.input_at(last, cell) >= self.extent):
+            conditions.append(index(place) < self.extent)
+        return place, conditions
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """Tiles are numbered through the batch. Each has a plane for each of its products."""
+
+    batch: int
+    y_axis: TiledAxis
+    x_axis: TiledAxis
+
+    @property
+    def axes(self) -> tuple[TiledAxis, TiledAxis]:
+        return self.y_axis, self.x_axis
+
+    @property
+    def grid(self) -> Shape:
+        return self.batch, self.y_axis.count, self.x_axis.count
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def planes(self) -> int:
+        return math.prod(axis.transform.products for axis in self.axes)
+
+    @property
+    def pieces(self) -> int:
+        return self.y_axis.pieces * self.x_axis.pieces
+
+    def filter_factors(self, *, in_integers: bool) -> Array:
+        factors = np.kron(*(axis.transform.matrices.weights for axis in self.axes))
+        return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
+
+    def place(self, tile: Index) -> list[Index]:
+        """A tile's image, row and column."""
+        return unravel(tile, self.grid)
+
+    def cell(
+        self,
+        input: Buffer,
+        padding: Buffer,
+        place: Sequence[Index],
+        y: Index,
+        x: Index,
+        channel: Index,
+    ) -> Pointer:
+        """Counted from the corner of a tile's first patch."""
+        image, row, column = place
+        (y, above), (x, beside) = self.y_axis.cell(row, y), self.x_axis.cell(column, x)
+        pointer = input[image, y, x, channel]
+        return (
+            pointer.where(reduce(and_, above + beside), padding.start)
+            if above + beside
+            else pointer
+        )

@@ -1,0 +1,180 @@
+"""The transforms of one tile, with a channel in each lane. B and A are in cook_toom.py."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netkiln.pipelines.cpu.dots import Dot
+from netkiln.pipelines.cpu.memory import Buffer, Lanes
+from netkiln.pipelines.cpu.microkernel import Microkernel
+from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.tiling import ChannelBlocks
+from netkiln.pipelines.cpu.winograd.combinations import times
+from netkiln.pipelines.cpu.winograd.outliers import PatchPeaks
+from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS, Winograd
+from netkiln.pipelines.emit.control_flow import loop, when
+from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
+from netkiln.pipelines.emit.register import F32, Index, Register, index
+from netkiln.pipelines.emit.summation import summing, terms_of
+
+_CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
+
+
+@dataclass(frozen=True)
+class TileTransform:
+    winograd: Winograd
+    channels: int
+    width: int
+
+    @property
+    def blocks(self) -> ChannelBlocks:
+        """They are even, since a last block of a few channels would often seem to hold an outlier."""
+        count = ceil_div(self.channels, _CHANNELS_AT_ONCE)
+        return ChannelBlocks(self.channels, ceil_div(self.channels, count * self.width), self.width)
+
+    def _outputs_within(self, place: Sequence[Index]) -> list[Index]:
+        return [
+            axis.outputs_within(n) for axis, n in zip(self.winograd.axes, place[1:], strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class InputTransform(TileTransform):
+    """V = Bᵀ d B, for a block of channels of each of a tile's patches d.
+
+    for each column of the patch:  partial[:, column] = Bᵀ d[:, column]
+    for each row of partial:  store partial[row] B, one value in each plane
+    """
+
+    def emit(
+        self, tile: Index, block: Index, input: Buffer, padding: Buffer, planes: Buffer
+    ) -> Register | None:
+        """`planes` is [plane, piece * channel]. For floats, returns whether there is an outlier."""
+        winograd, place, first = self.winograd, self.winograd.place(tile), block * self.blocks.size
+        (y_axis, x_axis), dtype = (axis.transform for axis in winograd.axes), input.start.dtype
+        peaks = PatchPeaks(y_axis, x_axis, self.width) if dtype == F32 else None
+        held = peaks.held if peaks else []
+        if x_axis.patch > 1:
+            partial = Buffer.scratch((y_axis.products, x_axis.patch, self.blocks.size), dtype)
+        corners = (range(0, axis.window.size, axis.transform.taps) for axis in winograd.axes)
+        for piece, (top, left) in enumerate(itertools.product(*corners)):
+            start = piece * self.channels + first
+            ends = zip(winograd.axes, (top, left), strict=True)
+            is_whole = all(at + axis.transform.taps <= axis.window.size for axis, at in ends)
+            for x in range(x_axis.patch):
+                rows = range(top, top + y_axis.patch)
+                cells = [winograd.cell(input, padding, place, y, left + x, first) for y in rows]
+                for at, lanes in self.blocks.vectors_of(block, carrying=held):
+                    column = [(cell + at).load(lanes) for cell in cells]
+                    for y, value in enumerate(column if peaks else []):
+                        peaks.include(y, x, value, in_windows=is_whole)
+                    for y, value in enumerate(times(y_axis.matrices.inputs, column)):
+                        if x_axis.patch > 1:
+                            partial[y, x, at].store(lanes.whole(), value)
+                        else:
+                            planes[y, start + at].store(lanes, value)
+            for y in loop(y_axis.products if x_axis.patch > 1 else 0):
+                for at, lanes in self.blocks.vectors_of(block):
+                    row = [partial[y, x, at].load(lanes.whole()) for x in range(x_axis.patch)]
+                    for x, value in enumerate(times(x_axis.matrices.inputs, row)):
+                        planes[y * x_axis.products + x, start + at].store(lanes, value)
+        return peaks.has_outlier(self._outputs_within(place)) if peaks else None
+
+
+@dataclass(frozen=True)
+class OutputTransform(TileTransform):
+    """Y = Aᵀ M A, for a block of channels of a tile's products M.
+
+    if the tile's patch held an outlier:  convolve its pixels directly, with the microkernel
+    else for each column of M:  partial[:, column] = Aᵀ M[:, column]
+    for each row of partial within the image:  store epilogue(partial[row] A, or the direct pixels)
+    """
+
+    def emit(
+        self,
+        tile: Index,
+        block: Index,
+        planes: Buffer,
+        output: Output,
+        has_outlier: Register | None,
+        **original: Buffer,
+    ) -> None:
+        """`planes` is [plane, channel]. An outlier needs the convolution's `original` operands."""
+        winograd, place, first = self.winograd, self.winograd.place(tile), block * self.blocks.size
+        y_axis, x_axis = (axis.transform for axis in winograd.axes)
+        partial = Buffer.scratch(
+            (y_axis.tile, x_axis.products, self.blocks.size), planes.start.dtype
+        )
+        if has_outlier is not None:
+            with when(has_outlier):
+                self._convolve_directly(place, block, partial, **original)
+        with when(None if has_outlier is None else ~has_outlier):
+            for x in loop(x_axis.products):
+                cells = [planes[y * x_axis.products + x, first] for y in range(y_axis.products)]
+                for at, lanes in self.blocks.vectors_of(block):
+                    column = [(cell + at).load(lanes) for cell in cells]
+                    for y, value in enumerate(times(y_axis.matrices.outputs, column)):
+                        partial[y, x, at].store(lanes.whole(), value)
+        (down, across), (lines, columns) = winograd.axes, self._outputs_within(place)
+        for line in loop(lines):
+            y = down.first_output(place[1]) + line * down.window.dilation
+            corner = [place[0], y, across.first_output(place[2])]
+            pixel = ravel(corner, (winograd.batch, down.outputs, across.outputs))
+            for at, lanes in self.blocks.vectors_of(block):
+                for x, value in enumerate(self._finished(partial.within([line]), at, has_outlier)):
+                    with when(None if isinstance(columns, int) else columns > x):
+                        output[pixel + x * across.window.dilation].store(first + at, lanes, value)
+
+    def _convolve_directly(
+        self,
+        place: Sequence[Index],
+        block: Index,
+        results: Buffer,
+        *,
+        input: Buffer,
+        padding: Buffer,
+        weights: Buffer,
+    ) -> None:
+        """`weights` are [tap of a piece, panel, piece * input channel, channel]."""
+        winograd, lanes, (_, panels, _, pitch) = (
+            self.winograd,
+            Lanes.full(self.width),
+            weights.shape,
+        )
+        (down, across), steps = (axis.transform for axis in winograd.axes), input.shape[-1]
+        size = tuple(axis.window.size for axis in winograd.axes)
+        # The outputs of a line share a register tile, or if there is one to a line, all of them.
+        tall, wide = (down.tile, 1) if across.tile == 1 else (1, across.tile)
+        outputs = list(itertools.product(range(tall), range(wide)))
+        for vector in loop((index(self.blocks.size_of(block)) + self.width - 1) // self.width):
+            panel, lane = unravel(block * self.blocks.size + vector * self.width, (panels, pitch))
+            for line in loop(down.tile // tall):
+                pixels = Microkernel(Dot(), len(outputs), [lanes])
+                for tap in summing(size[0] * size[1], pixels.sums, terms=terms_of(steps)):
+                    y, x = unravel(tap, size)
+                    cells = [
+                        winograd.cell(
+                            input,
+                            padding,
+                            place,
+                            (line + i) * down.stride + y,
+                            j * across.stride + x,
+                            0,
+                        )
+                        for i, j in outputs
+                    ]
+                    piece = y // down.taps * winograd.x_axis.pieces + x // across.taps
+                    own = y % down.taps * across.taps + x % across.taps
+                    pixels.accumulate(cells, weights[own, panel, piece * steps, lane], steps, pitch)
+                for (i, j), value in zip(outputs, pixels.sums, strict=True):
+                    results[line + i, j, vector * self.width].store(lanes, value)
+
+    def _finished(self, line: Buffer, channel: Index, is_direct: Register | None) -> list[Register]:
+        x_axis = self.winograd.x_axis.transform
+        held = [line[x, channel].load(Lanes.full(self.width)) for x in range(x_axis.products)]
+        if is_direct is None:
+            return [value >> INTEGER_GAIN_BITS for value in times(x_axis.matrices.outputs, held)]
+        values = held[: x_axis.tile]
+        with when(~is_direct, carrying=values):
+            values[:] = times(x_axis.matrices.outputs, held)
+        return values
