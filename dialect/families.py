@@ -11,8 +11,8 @@ _FAMILIES: dict[str, tuple[type[Op], ...]] = {
     "convolution": (ops.Filtered,),
     "matmul": (Multiplying, ops.Attention, ops.Loop),
     "pooling": (ops.Windowed, ops.RoiAlign),
-    "reduction": (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.Cumsum, ops.TopK),
-    "lookup": (ops.Gather, ops.Scatter, ops.SegmentReduce),
+    "reduction": (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.GroupNorm, ops.Cumsum, ops.TopK),
+    "lookup": (ops.Gather, ops.Resample, ops.Scatter, ops.SegmentReduce),
     "quantization": (ops.Quantize, ops.Dequantize, ops.Requantize, ops.QuantizedAdd),
     "elementwise": (ops.Elementwise,),
 }

@@ -45,7 +45,14 @@ from netkiln.dialect.ops.elementwise import (
     Unary,
     Xor,
 )
-from netkiln.dialect.ops.indexing import Check, Combination, Gather, Scatter, SegmentReduce
+from netkiln.dialect.ops.indexing import (
+    Check,
+    Combination,
+    Gather,
+    Resample,
+    Scatter,
+    SegmentReduce,
+)
 from netkiln.dialect.ops.movement import (
     Broadcast,
     Concat,
@@ -69,5 +76,5 @@ from netkiln.dialect.ops.quantized import (
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
 from netkiln.dialect.ops.sizes import Iota, Sizes
 from netkiln.dialect.ops.state import State, Update
-from netkiln.dialect.ops.transformers import Attention, Gelu, LayerNorm
+from netkiln.dialect.ops.transformers import Attention, Gelu, GroupNorm, LayerNorm, Sigmoid
 from netkiln.dialect.ops.windowed import Pool, Windowed

@@ -8,7 +8,7 @@ from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import check_axis, common_dtype, common_shape, with_size
 from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, identity
 from netkiln.dialect.value import Value
-from netkiln.support import Array, Kind, NetkilnError, TensorSpec, minimum, require
+from netkiln.support import Array, Kind, NetkilnError, TensorSpec, is_fixed, minimum, require
 from netkiln.support.dtypes import widest_dtype
 
 Combination: TypeAlias = Literal["replace", Reduction]
@@ -32,6 +32,32 @@ class Gather(Op):
         wide = indices.astype(widest_dtype(indices.dtype))
         rows = wide.clip(0, table.shape[self.axis] - 1).astype(np.int64)
         return np.take(table, rows, self.axis)
+
+
+class Resample(Op):
+    """Entry i along an axis is the sum over t of `weights[t, i]` times entry `cells[t, i]`.
+
+    A cell outside the input takes the nearest end.
+    """
+
+    input: Value
+    cells: Value
+    weights: Value
+    axis: int
+
+    def infer(self) -> TensorSpec:
+        input, cells, problem = self.input, self.cells, "cells and weights must be equal matrices"
+        require(cells.rank == 2 and is_fixed(cells.shape[0]) and cells.shape[0] > 0, problem)
+        common_shape(cells.shape, self.weights.shape, problem)
+        Gather(input, cells, self.axis).infer()
+        dtype = common_dtype(input, self.weights, kinds=Kind.FLOAT)
+        return TensorSpec(with_size(input.shape, self.axis, cells.shape[1]), dtype)
+
+    def evaluate(self, input: Array, cells: Array, weights: Array) -> Array:
+        taps = Gather(self.input, self.cells, self.axis).evaluate(input, cells)
+        trailing = [1] * (input.ndim - 1 - self.axis)
+        terms = taps.astype(np.float64) * weights.reshape(*weights.shape, *trailing)
+        return np.asarray(terms.sum(self.axis), input.dtype)
 
 
 class Scatter(Op):

@@ -1,4 +1,4 @@
-"""The layers of transformers. `recover-layers` finds those that a model spells out."""
+"""Activations, norms and attention. `recover-layers` finds those that a model spells out."""
 
 import math
 
@@ -32,13 +32,27 @@ class Gelu(Elementwise):
         return np.asarray(x * (1 + gate) / 2, input.dtype)
 
 
+class Sigmoid(Elementwise):
+    """`1 / (1 + exp(-x))`."""
+
+    input: Value
+    kinds = Kind.FLOAT
+
+    def evaluate(self, input: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-input.astype(np.float64))), input.dtype)
+
+
 class LayerNorm(Op):
-    """Gives the last axis zero mean and unit variance, then applies a gain and a bias along it."""
+    """Gives the last axis zero mean and unit variance, then applies a gain and a bias along it.
+
+    With `keeps_mean` it is an RMS norm, which only divides by the root of the mean square.
+    """
 
     input: Value
     epsilon: float
     gain: Value | None = None
     bias: Value | None = None
+    keeps_mean: bool = False
 
     def infer(self) -> TensorSpec:
         x, *vectors = self.operands.values()
@@ -49,8 +63,31 @@ class LayerNorm(Op):
 
     def evaluate(self, input: Array, gain: Array | int = 1, bias: Array | int = 0) -> Array:
         x = input.astype(np.float64)
-        deviation = np.sqrt(x.var(-1, keepdims=True) + self.epsilon)
-        return np.asarray((x - x.mean(-1, keepdims=True)) / deviation * gain + bias, input.dtype)
+        x = x if self.keeps_mean else x - x.mean(-1, keepdims=True)
+        deviation = np.sqrt((x * x).mean(-1, keepdims=True) + self.epsilon)
+        return np.asarray(x / deviation * gain + bias, input.dtype)
+
+
+class GroupNorm(Op):
+    """Gives each group of channels of each channels-last image zero mean and unit variance."""
+
+    input: Value
+    groups: int
+    epsilon: float
+
+    def infer(self) -> TensorSpec:
+        x, groups = self.input, self.groups
+        fits = x.rank > 2 and groups > 0 and x.shape[-1] % groups == 0
+        require(fits, f"the channels of {x} do not form {groups} groups")
+        return TensorSpec(x.shape, common_dtype(x, kinds=Kind.FLOAT))
+
+    def evaluate(self, input: Array) -> Array:
+        x = input.astype(np.float64).reshape(
+            len(input), -1, self.groups, input.shape[-1] // self.groups
+        )
+        deviation = np.sqrt(x.var((1, 3), keepdims=True) + self.epsilon)
+        y = (x - x.mean((1, 3), keepdims=True)) / deviation
+        return np.asarray(y.reshape(input.shape), input.dtype)
 
 
 class Attention(Op):

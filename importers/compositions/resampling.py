@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.spans import Span
 from netkiln.importers.compositions.formulas import floor_mod, total
 from netkiln.support import Array, is_fixed, maximum, provably, require, require_all
@@ -91,16 +91,18 @@ def interpolate(
     weights = list(map(weight_of, rows))
     whole = total(weights)
     whole = b.select(b.equal(whole, 0), 1, whole)
-    return total(
-        take_nearest(b, x, axis, cells) * b.along(b.cast(weight / whole, x.dtype), axis, x.rank)
-        for cells, weight in zip(rows, weights, strict=True)
-    )
+    cells = b.stack([_inside(b, cells, x.shape[axis]) for cells in rows], 0)
+    shares = b.stack([b.cast(weight / whole, x.dtype) for weight in weights], 0)
+    return b.emit(ops.Resample(x, cells, shares, axis % x.rank))
 
 
 def take_nearest(b: Builder, x: Value, axis: int, cells: Value) -> Value:
     """`cells` are whole floats. Beyond the axis its edge repeats."""
-    inside = b.minimum(b.maximum(cells, 0), x.shape[axis] - 1)
-    return b.gather(x, b.cast(inside, np.int32), axis)
+    return b.gather(x, _inside(b, cells, x.shape[axis]), axis)
+
+
+def _inside(b: Builder, cells: Value, extent: int) -> Value:
+    return b.cast(b.minimum(b.maximum(cells, 0), extent - 1), np.int32)
 
 
 def _cubic_weight(b: Builder, d: Value, a: float) -> Value:

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from netkiln.dialect.bindings import ir, llvm, vector
+from netkiln.dialect.bindings import arith, ir, llvm, vector
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
 from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma
-from netkiln.support import DType
+from netkiln.support import DType, Kind
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,49 @@ class Dot:
 
     def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return fma(inputs, weights, sums)
+
+    def started(self, initial: Register) -> Register:
+        return initial
+
+    def finished(self, sums: Register) -> Register:
+        return sums
+
+
+@dataclass(frozen=True)
+class HalfDot(Dot):
+    """Of float32 weights that fit in 16 bits, and so come from memory in half the time."""
+
+    def weights(self, at: Pointer, lanes: Lanes) -> Register:
+        halves = super().weights(at, lanes)
+        if halves.kind is Kind.FLOAT:
+            return halves.convert(F32)
+        return (halves.convert(I32) << 16).bitcast(F32)  # the high halves, as bfloat16 has them
+
+
+@dataclass(frozen=True)
+class DepthDot(Dot):
+    """For a few output channels. Each has a register, whose lanes take neighbouring terms."""
+
+    lanes: int
+
+    @property
+    def kr(self) -> int:  # type: ignore[override]
+        return self.lanes
+
+    def inputs(self, at: Pointer, width: int) -> Register:
+        return at.load(Lanes.full(self.lanes))
+
+    def started(self, initial: Register) -> Register:
+        lanes = vector.shuffle(initial.handle, initial.like(0).handle, [0, *[1] * (self.lanes - 1)])
+        return Register(lanes, initial.dtype)
+
+    def finished(self, sums: Register) -> Register:
+        held = sums.handle
+        while half := held.type.shape[0] // 2:
+            held = arith.addf(
+                *(vector.shuffle(held, held, range(at, at + half)) for at in (0, half))
+            )
+        return Register(held, sums.dtype)
 
 
 @dataclass(frozen=True)

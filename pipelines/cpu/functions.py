@@ -27,6 +27,8 @@ def vector_formula(op: ops.Elementwise) -> Callable[..., Register]:
     match op:
         case ops.Exp():
             return exp
+        case ops.Sigmoid():
+            return _sigmoid
         case ops.Gelu():
             return _tanh_gelu if op.tanh else _gelu
     return formula_of(op)
@@ -60,6 +62,15 @@ def _split_exp(x: Register, bias: int) -> tuple[Register, Register]:
 
 def _power_of_two(biased_exponent: Register) -> Register:
     return (biased_exponent << 23).bitcast(F32)
+
+
+def _sigmoid(x: Register) -> Register:
+    """Beside the 1, the power needs fewer digits of log(2), and none of its tiny values."""
+    near, addend = x.clamp(-89.5, 80), _ROUNDING_ADDEND + _BIAS - 1
+    biased = fma(near, -1 / math.log(2), addend)
+    rest = fma(biased - addend, math.log(2), near)
+    fraction = _polynomial([2 * c * (-1) ** n for n, c in enumerate(_EXP)], rest)
+    return 1 / fma(fraction, _power_of_two(biased.bitcast(I32)), 1)
 
 
 def _gelu(x: Register) -> Register:

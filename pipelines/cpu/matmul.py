@@ -57,7 +57,7 @@ class ProductKernel(Kernel):
         for lanes in tiling.blocks.cases(panel):
             for number, first, height in tiling.tiles(row_block, split, self.heights):
                 prefetcher = None
-                if typical(weight_bytes) > _CACHED_WEIGHT_BYTES:
+                if typical(weight_bytes) > _CACHED_WEIGHT_BYTES and not tiling.is_lone(height):
                     start = weights[product, panel]
                     prefetcher = Prefetcher.over(
                         start, steps, pitch, number, tiling.tiles_per_row_block
@@ -100,8 +100,9 @@ class MatmulKernel(ProductKernel):
         for tile, rows, prefetcher in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
+                start, is_lone = weights[product, panel], self.tiling.is_lone(len(rows))
                 tile.accumulate(
-                    inputs, weights[product, panel], steps, pitch, prefetcher, kc=self.kc
+                    inputs, start, steps, pitch, prefetcher, kc=self.kc, reads_once=is_lone
                 )
             else:
                 for step in summing(steps, tile.sums):

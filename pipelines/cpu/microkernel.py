@@ -10,13 +10,13 @@ from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.emit.register import F32, Index, Register, index, where
+from netkiln.pipelines.emit.register import F32, Index, Register
 from netkiln.pipelines.emit.summation import BLOCK, summing
-from netkiln.support import is_fixed
-from netkiln.support.sizes import most
+from netkiln.support.sizes import most, typical
 
 _SUMS_IN_FLIGHT = 8
-_STREAMING_DISTANCE = 4096  # bytes: the hardware does not prefetch across pages
+_MOST_STREAMS = 8
+_LEAST_STREAM_BYTES = int(__import__("os").environ.get("X_SB", 8192))
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,8 @@ class Prefetcher:
 
     @staticmethod
     def over(panel: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Prefetcher":
-        """A lone tile has no time to spare, and only keeps ahead of itself."""
         stride, itemsize = ceil_div(pitch, tiles), panel.dtype.itemsize
         ahead = steps * pitch + tile % tiles * (steps * stride)
-        streaming = _STREAMING_DISTANCE // itemsize
-        if is_fixed(tiles):
-            ahead = streaming if tiles == 1 else ahead
-        else:
-            ahead = where(index(tiles).equals(1), streaming, index(ahead))
         return Prefetcher(panel + ahead, stride, ceil_div(most(stride) * itemsize, CACHE_LINE))
 
     def __add__(self, steps: Index) -> "Prefetcher":
@@ -78,7 +72,7 @@ class Microkernel:
 
     def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Register:
         sums = bias.load(lanes) if bias else Register.constant(0, self._dot.sums).splat(lanes.width)
-        return sums + offsets.load(lanes.whole()) if offsets else sums
+        return self._dot.started(sums + offsets.load(lanes.whole()) if offsets else sums)
 
     def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
         """Adds one step for each row that has an input."""
@@ -104,33 +98,45 @@ class Microkernel:
         *,
         most: int | None = None,
         kc: int = BLOCK,
+        reads_once: bool = False,
     ) -> None:
-        """The loop over K, whose steps of weights are `pitch` apart. `most` bounds `steps`."""
+        """The loop over K, whose steps of weights are `pitch` apart. `most` bounds `steps`.
+
+        Weights that it `reads_once` come from memory, which is fastest in several streams that the
+        hardware prefetches by itself. So a turn of the loop takes a step from each part of K.
+        """
 
         def add_step(tile: Microkernel, step: Index) -> None:
             if prefetcher:
                 (prefetcher + step).fetch()
             tile.step([row + step * self._dot.kr for row in inputs], weights + step * pitch)
 
-        ways = _SUMS_IN_FLIGHT // len(self.sums) if len(inputs) == 1 else 1
-        if ways < 2 or self._dot.sums != F32:
-            for step in summing(steps, self.sums, most=most, block=kc):
-                add_step(self, step)
-            return
-        # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
-        way, count = Microkernel(self._dot, 1, self._block), len(self.sums)
+        # One narrow row would wait for each sum, so the parts get sums of their own.
+        count = len(self.sums)
+        ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and self._dot.sums == F32 else 1
+        parts = ways
+        if reads_once and not isinstance(steps, Register):
+            streams = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
+            parts = max(min(streams, _MOST_STREAMS) // ways, 1) * ways
+        way, turns = (
+            Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points),
+            steps // parts,
+        )
         held = self.sums + way.sums * (ways - 1)
-        for turn in summing(steps // ways, held, most=most and most // ways + 1, block=kc):
-            for number, at in enumerate(range(0, len(held), count)):
-                way.sums = held[at : at + count]
-                add_step(way, turn * ways + number)
-                held[at : at + count] = way.sums
+        for turn in summing(
+            turns, held, most=most and ceil_div(most, parts), terms=parts // ways, block=kc
+        ):
+            for part in range(parts):
+                own = slice(part % ways * count, (part % ways + 1) * count)
+                way.sums = held[own]
+                add_step(way, part * turns + turn)
+                held[own] = way.sums
         self.sums[:] = (functools.reduce(operator.add, held[at::count]) for at in range(count))
-        for step in loop(steps, start=steps // ways * ways, carrying=self.sums):
+        for step in loop(steps, start=turns * parts, carrying=self.sums) if parts > 1 else ():
             add_step(self, step)
 
     def store(self, output: Output, first_row: Index, channel: Index) -> None:
-        store_rows(output, first_row, channel, self._block, self.sums)
+        store_rows(output, first_row, channel, self._block, [*map(self._dot.finished, self.sums)])
 
 
 def store_rows(

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from netkiln.dialect.ops.reductions import Reduction, identity
 from netkiln.pipelines.cpu.functions import combine_lanes, exp
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES, Buffer, Lanes, vectors
 from netkiln.pipelines.cpu.output import Output
-from netkiln.pipelines.emit.indexing import unravel, within
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.emit.register import F32, Index, Register, fma, where
+from netkiln.pipelines.emit.register import F32, Index, Register, combine, fma, where
 from netkiln.pipelines.formulas.singles import inverse_deviation
 from netkiln.support import provably
 from netkiln.support.sizes import most
@@ -40,21 +40,6 @@ class MapKernel(RowKernel):
         destination = output[row]
         for channel, lanes in vectors(self.channels, self.width):
             destination.store(channel, lanes, None)
-
-
-@dataclass(frozen=True)
-class GatherKernel(RowKernel):
-    """`table` is [outer, entry, inner, channel]. For each vector of a row, store epilogue(it)."""
-
-    name = "gather"
-
-    def emit(self, row: Index, *, table: Buffer, indices: Buffer, output: Output) -> None:
-        outers, entries, inners, _ = table.shape
-        outer, number, inner = unravel(row, (outers, indices.shape[0], inners))
-        source = table[outer, within(indices[number].element(), entries - 1), inner]
-        destination = output[row]
-        for channel, lanes in vectors(self.channels, self.width):
-            destination.store(channel, lanes, (source + channel).load(lanes))
 
 
 @dataclass(frozen=True)
@@ -124,16 +109,42 @@ class SoftmaxKernel(RowKernel):
 
 
 @dataclass(frozen=True)
-class RowSumKernel(RowKernel):
-    """store epilogue(sum(x)), as a row of one element"""
+class RmsNormKernel(RowKernel):
+    """store epilogue(x / sqrt(mean(x²) + epsilon))"""
 
-    name = "row_sum"
+    epsilon: float
+
+    name = "rms_norm"
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
-        total = self.filled(0)
-        for channel, lanes in vectors(self.channels, self.width, sums=total):
-            total[0] += input[row, channel].load(lanes)
-        output[row].store(0, Lanes.full(1), combine_lanes("add", total[0]).splat(1))
+        squares, destination = self.filled(0), output[row]
+        for channel, lanes in vectors(self.channels, self.width, sums=squares):
+            x = input[row, channel].load(lanes)
+            squares[0] = fma(x, x, squares[0])
+        square = combine_lanes("add", squares[0]) / self.channels
+        scale = inverse_deviation(square.like(0), square, self.epsilon).splat(self.width)
+        for channel, lanes in vectors(self.channels, self.width):
+            destination.store(channel, lanes, input[row, channel].load(lanes) * scale)
+
+
+@dataclass(frozen=True)
+class RowReductionKernel(RowKernel):
+    """store epilogue(the sum or an extreme of x), as a row of one element"""
+
+    kind: Reduction
+
+    @property
+    def name(self) -> str:
+        return f"row_{self.kind}"
+
+    def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
+        total = self.filled(neutral := identity(self.kind, F32))
+        blocked = total if self.kind == "sum" else None
+        for channel, lanes in vectors(self.channels, self.width, carrying=total, sums=blocked):
+            x = lanes.used_of(input[row, channel].load(lanes), neutral)
+            total[0] = combine(self.kind, total[0], x)
+        across = {"sum": "add", "product": "mul", "max": "maximumf", "min": "minimumf"}[self.kind]
+        output[row].store(0, Lanes.full(1), combine_lanes(across, total[0]).splat(1))
 
 
 def larger(known: Register, new: Register) -> Register:

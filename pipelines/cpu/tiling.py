@@ -180,6 +180,10 @@ class Tiling:
     def tiles_per_row_block(self) -> int:
         return maximum(1, ceil_div(self.rows, self.mr) // self.row_blocks)
 
+    def is_lone(self, height: int) -> bool:
+        """Whether a tile is likely to be the only one that reads its panel."""
+        return height == (self.rows if is_fixed(self.rows) else 1)
+
     def rows_of(self, row_block: Index) -> tuple[Index, Index]:
         """The range that its tiles cover."""
         tall = self.count - -self.rows % self.mr

@@ -1,6 +1,6 @@
 """`scf` as Python statements. A body runs once, and what it creates lands in the op's region."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from netkiln.dialect.bindings import ir, scf
@@ -37,6 +37,21 @@ def loop(
         yield Register(operation.induction_variable)
         scf.yield_([value.handle for value in carried])
     carried[:] = map(_rebound, carried, operation.results)
+
+
+def repeat_while(condition: Callable[[], Register], *, carrying: list[Register]) -> Iterator[None]:
+    """As `loop`, but for an `scf.while`. The condition reads the list `carrying` too."""
+    types = [value.handle.type for value in carrying]
+    operation = scf.WhileOp(types, [value.handle for value in carrying])
+    before, after = (region.blocks.append(*types) for region in operation.regions)
+    with ir.InsertionPoint(before):
+        carrying[:] = map(_rebound, carrying, before.arguments)
+        scf.condition(condition().handle, list(before.arguments))
+    with ir.InsertionPoint(after):
+        carrying[:] = map(_rebound, carrying, after.arguments)
+        yield
+        scf.yield_([value.handle for value in carrying])
+    carrying[:] = map(_rebound, carrying, operation.results)
 
 
 def _rebound(value: Register, handle: ir.Value) -> Register:

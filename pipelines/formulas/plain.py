@@ -107,6 +107,7 @@ _EXACT: dict[type[ops.Elementwise], Callable[..., Register]] = {
 # For float32, to which halves are widened.
 _APPROXIMATED: dict[type[ops.Elementwise], Callable[..., Register]] = {
     ops.Exp: singles.exp,
+    ops.Sigmoid: lambda x: 1 / (1 + singles.exp(-x)),
     ops.Log: singles.log,
     ops.Log1p: singles.log1p,
     ops.Atan: singles.atan,

@@ -76,6 +76,11 @@ class BackEnd(Builder, ABC):
         epilogue, operands = Epilogue.leading_to(end, anchor, fused, self.formula_of)
         return replace(place, epilogue=epilogue, epilogue_operands=operands)
 
+    def copy(self, value: Value, place: Destination) -> Value:
+        if self.selection.call_copy:
+            return self.selection.call_copy(self, self.view(value, by_element=True), place)
+        return self.selection.call_map(self, self.with_epilogue(place, value, None, fused=()))
+
     def shared_with_lookups(self, matrix: Value, packed: View, columns: int) -> View:
         """Notes that a matrix is packed as [panel, row, column], so that look-ups can read that."""
         is_table = any(use.owner.name == ops.Gather.mnemonic for use in matrix.handle.uses)

@@ -12,6 +12,7 @@ from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.pipelines.fusion.movements import copy_movements
 from netkiln.pipelines.fusion.placement import Concatenations
 from netkiln.pipelines.fusion.tables import read_packed_tables
 from netkiln.pipelines.passes.folding import fold
@@ -26,6 +27,8 @@ def emit_kernels(program: Program, b: BackEnd) -> None:
     program.erase_dead_code()
     if b.packings:
         fold(program)  # the transpositions around their look-ups cancel
+    if b.selection.call_copy:
+        copy_movements(program, b)
 
 
 def _emit_function(b: BackEnd, function: func.FuncOp) -> None:
@@ -78,7 +81,7 @@ def _emit(b: BackEnd, joins: Concatenations, *unit: ir.OpView) -> Sequence[Value
             return call(b, *map(b.read, unit))
         case ops.Insert(target, update):
             place = Destination(target.spec, Strided.dense(target.shape).sliced(op.place), target)
-            return [b.selection.call_map(b, b.with_epilogue(place, update, None, fused=()))]
+            return [b.copy(update, place)]
         case ops.Group():
             joins.written(operation.result, _call(b, op, joins.destination(operation.result)))
         case _:

@@ -14,7 +14,7 @@ from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import in_dataflow_order, is_beside, is_kiln, operations, terminator_of
 from netkiln.pipelines.fusion.back_end import BackEnd
-from netkiln.support import bits_of, provably
+from netkiln.support import TensorSpec, bits_of, possibly, provably
 
 STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_EPILOGUE = 16
@@ -30,6 +30,10 @@ def form_groups(program: Program, b: BackEnd) -> None:
                 with ir.InsertionPoint(members[-1].owner), location:
                     _enclose(b, members)
     program.erase_dead_code()
+
+
+def is_worth_a_kernel(moved: TensorSpec) -> bool:
+    return moved.dtype in STORED_DTYPES and possibly(moved.size >= _LEAST_MAPPED_ELEMENTS)
 
 
 def _enclose(b: Builder, members: list[ir.Value]) -> None:
@@ -49,6 +53,7 @@ class _Group(NamedTuple):
 
     anchor: ir.Value | None
     members: list[ir.Value]
+    is_pair: bool = False
 
 
 class _Grouping:
@@ -75,7 +80,7 @@ class _Grouping:
 
     def groups(self) -> Iterator[tuple[list[ir.Value], ir.Location]]:
         """The members of each, in order, and the place in the model that it goes by."""
-        for result, (anchor, members) in self._by_result.items():
+        for result, (anchor, members, _) in self._by_result.items():
             ordered = sorted([*members, *self._transposition(result)], key=self._order.__getitem__)
             yield ordered, (anchor or result).location
 
@@ -93,14 +98,17 @@ class _Grouping:
         epilogue = values if anchor is None else values[1:]
         members = [found for handle in epilogue for found in self._feeders(handle)] + values
         self._taken.update(members)
-        if anchor is not None and self._runs_within(source := anchor.owner.operands[0], anchor):
-            members += self._by_result.pop(source).members
-        self._by_result[values[-1]] = _Group(anchor, members)
+        is_pair = anchor is not None and self._runs_within(anchor.owner.operands[0], anchor)
+        if anchor is not None and is_pair:
+            members += self._by_result.pop(anchor.owner.operands[0]).members
+        self._by_result[values[-1]] = _Group(anchor, members, is_pair)
 
     def _runs_within(self, source: ir.Value, anchor: ir.Value) -> bool:
         """Whether one kernel can run both the anchor and the group that gives its input."""
         earlier = self._by_result.get(source)
-        if earlier is None or earlier.anchor is None or not self._values[source].has_one_use:
+        if earlier is None or earlier.anchor is None or earlier.is_pair:
+            return False
+        if not self._values[source].has_one_use:
             return False
         pair = self._op(earlier.anchor), self._op(anchor)
         return self._b.selection.call_for_pair(self._b, *pair) is not None
@@ -109,13 +117,15 @@ class _Grouping:
         """A kernel can store its rows in any order, and so take over their transposition."""
         match list(self._readers(result)):
             case [ir.Value() as reader] if isinstance(op := self._op(reader), ops.Transpose):
-                return [reader] if op.permutation[-1] == op.input.rank - 1 else []
+                keeps_rows = op.permutation[-1] == op.input.rank - 1
+                return [reader] if keeps_rows and op.input.dtype in STORED_DTYPES else []
         return []
 
     def _followers(self, first: ir.Value) -> list[ir.Value]:
         """The longest run from `first` on, of which nothing else reads any but the last value."""
         model = self._values[first]
-        run, best, waiting = [first], int(model.dtype in STORED_DTYPES), list(self._readers(first))
+        run, waiting = [first], list(self._readers(first))
+        best = int(model.dtype in STORED_DTYPES or first in self._anchors)
         takes_epilogue = not isinstance(model.producer, ops.Attention)  # which stores by element
         while takes_epilogue and waiting and len(run) <= _LONGEST_EPILOGUE:
             reader = min(waiting, key=lambda handle: self._order.get(handle, len(self._order)))

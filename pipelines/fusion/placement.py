@@ -1,27 +1,32 @@
-"""Lets kernels write their results where a concatenation of channels would put them."""
+"""Lets kernels write their results where a concatenation would put them."""
 
-from dataclasses import replace
+import operator
 from typing import NamedTuple
 
 from netkiln.dialect import Value, ops
 from netkiln.dialect.bindings import func, ir
+from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import in_dataflow_order, is_beside
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES
-from netkiln.support import TensorSpec
+from netkiln.pipelines.fusion.grouping import STORED_DTYPES, is_worth_a_kernel
+from netkiln.support import Shape, TensorSpec
 
 
 class _Place(NamedTuple):
-    """The channels of a joined tensor from `channel` on."""
+    """The part of a joined tensor that begins at a corner."""
 
     whole: ir.Value
-    channel: int = 0
+    corner: Shape
+
+    @staticmethod
+    def all_of(value: ir.Value) -> "_Place":
+        return _Place(value, (0,) * value.type.rank)
 
 
 class Concatenations:
-    """Each nest of concatenations that has a group among its parts is one tensor.
+    """Each nest of concatenations that is large, or has a group among its parts, is one tensor.
 
     A kernel writes each part in place, or else copies it there. Any other group's place is a tensor
     of its own.
@@ -34,20 +39,23 @@ class Concatenations:
         self._copies: dict[ir.Value, dict[int, _Place]] = {}  # by concatenation, then by operand
         for operation in in_dataflow_order(function):
             op = b.read(operation) if operation.name == ops.Concat.mnemonic else None
-            joins_channels = isinstance(op, ops.Concat) and op.axis == op.lhs.rank - 1
-            gains = joins_channels and any(
-                self._is_placeable(x, operation) for x in operation.operands
-            )
-            if gains and spec_of(operation.result.type).dtype in STORED_DTYPES:
+            if isinstance(op, ops.Concat) and self._gains(op, operation):
                 self._copies[operation.result] = {}
         for joined, copies in reversed(self._copies.items()):
-            whole, channel = self._places.setdefault(joined, _Place(joined))
+            whole, corner = self._places.setdefault(joined, _Place.all_of(joined))
+            axis = joined.owner.attributes["axis"].value
             for number, part in enumerate(joined.owner.operands):
                 if part not in self._places and self._is_placeable(part, joined.owner):
-                    self._places[part] = _Place(whole, channel)
+                    self._places[part] = _Place(whole, corner)
                 else:
-                    copies[number] = _Place(whole, channel)
-                channel += spec_of(part.type).shape[-1]
+                    copies[number] = _Place(whole, corner)
+                corner = with_size(corner, axis, corner[axis] + spec_of(part.type).shape[axis])
+
+    def _gains(self, op: ops.Concat, operation: ir.OpView) -> bool:
+        if self._b.selection.call_copy and is_worth_a_kernel(op.infer()):
+            return True
+        has_group = any(self._is_placeable(x, operation) for x in operation.operands)
+        return has_group and op.axis == op.lhs.rank - 1 and op.lhs.dtype in STORED_DTYPES
 
     def is_from_kernels(self, operation: ir.OpView) -> bool:
         is_joined = any(result in self._copies for result in operation.results)
@@ -65,22 +73,21 @@ class Concatenations:
 
     def copy_parts(self, joined: ir.Value) -> None:
         for number, place in self._copies[joined].items():
-            b, part = self._b, Value(joined.owner.operands[number], self._b)
-            destination = b.with_epilogue(self._destination(place, part.spec), part, None, fused=())
-            self._storage[place.whole] = b.selection.call_map(b, destination)
+            part = Value(joined.owner.operands[number], self._b)
+            self._storage[place.whole] = self._b.copy(part, self._destination(place, part.spec))
 
     def read(self, result: ir.Value) -> Value:
-        whole, channel = self._place_of(result)
+        whole, corner = self._place_of(result)
         if whole == result:
             return self._storage[whole]
-        return self._b.slice(
-            self._storage[whole], -1, channel, channel + spec_of(result.type).shape[-1]
-        )
+        shape = spec_of(result.type).shape
+        return self._b.emit(ops.Slice(self._storage[whole], corner, shape, (1,) * len(shape)))
 
     def _place_of(self, result: ir.Value) -> _Place:
-        return self._places.get(result, _Place(result))
+        return self._places.get(result, _Place.all_of(result))
 
     def _destination(self, place: _Place, part: TensorSpec) -> Destination:
         whole = spec_of(place.whole.type)
-        layout = replace(Strided.dense(whole.shape), shape=part.shape, offset=place.channel)
+        strides = Strided.dense(whole.shape).strides
+        layout = Strided(part.shape, strides, sum(map(operator.mul, place.corner, strides)))
         return Destination(whole, layout, self._storage.get(place.whole))

@@ -6,7 +6,7 @@ mechanism, the epilogue, applies it.
 
 from netkiln.dialect import Program, Value, ops
 from netkiln.pipelines.fusion.back_end import BackEnd
-from netkiln.pipelines.legalize.transformers import lower_attention
+from netkiln.pipelines.legalize.transformers import lower_attention, lower_group_norm
 from netkiln.pipelines.passes import cse
 from netkiln.pipelines.passes.invariants import hoist_invariants
 from netkiln.pipelines.patterns import Patterns
@@ -36,9 +36,14 @@ def spell_out_epilogue(b: BackEnd, op: ops.Conv | ops.Matmul) -> Value | None:
 def spell_out_gain(b: BackEnd, op: ops.LayerNorm) -> Value | None:
     if len(op.operands) == 1 or not b.has_kernel(op):
         return None
-    y = b.emit(ops.LayerNorm(op.input, op.epsilon))
+    y = b.emit(op.replace(gain=None, bias=None))
     y = y if op.gain is None else y * op.gain
     return y if op.bias is None else y + op.bias
+
+
+@UNFUSING.on(ops.GroupNorm)
+def spell_out_group_norm(b: BackEnd, op: ops.GroupNorm) -> Value | None:
+    return None if b.has_kernel(op) else lower_group_norm(b, op)
 
 
 @UNFUSING.on(ops.Attention)

@@ -32,6 +32,8 @@ class Selection:
     call_map: Callable[[Any, Any], Value]  # of the kernel that is nothing but an epilogue
 
     def __init__(self) -> None:
+        # Of the kernel that copies any view, if there is one. It then takes all large movements.
+        self.call_copy: Call | None = None
         # Kernels of a whole loop, or of two that are independent and carry alike.
         self.loops: list[tuple[Suits, Callable[..., list[Value]]]] = []
         self._choices: list[_Choice] = []

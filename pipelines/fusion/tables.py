@@ -23,4 +23,7 @@ def _from_panels(b: BackEnd, op: ops.Gather) -> Value:
     column = b.minimum(b.maximum(b.cast(op.indices, np.int64), 0), columns - 1)
     first = column + column / width * ((rows - 1) * width)
     places = b.unsqueeze(first, -1) + np.arange(rows) * width
-    return b.move_axis(b.gather(b.constant(packed), places), -1, 0)
+    found = b.gather(b.constant(packed), places)
+    if found.dtype == np.int16 and op.table.dtype == np.float32:  # the high halves
+        found = b.bitcast(b.cast(found, np.int32) * 2**16, np.float32)
+    return b.move_axis(b.cast(found, op.table.dtype), -1, 0)

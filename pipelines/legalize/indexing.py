@@ -25,6 +25,16 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
     return map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
 
 
+@LOWERINGS.on(ops.Resample)
+def lower_resample(b: Builder, op: ops.Resample) -> Value:
+    def term(tap: int) -> Value:
+        cells, weights = (b.slice(x, 0, tap, tap + 1) for x in (op.cells, op.weights))
+        read = b.gather(op.input, b.reshape(cells, cells.shape[1:]), op.axis)
+        return read * b.along(weights, op.axis, read.rank)
+
+    return sum(map(term, range(1, op.cells.shape[0])), term(0))
+
+
 @LOWERINGS.on(ops.SegmentReduce)
 def lower_segment_reduce(b: Builder, op: ops.SegmentReduce) -> Value:
     x, result = in_memory(b, op.input), op.infer()

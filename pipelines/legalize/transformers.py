@@ -1,4 +1,6 @@
-"""The layers of transformers, in float32 at least and with as few divisions as possible."""
+"""Norms and attention, in float32 at least and with as few divisions as possible."""
+
+import math
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.legalize.lowering import LOWERINGS
@@ -11,14 +13,21 @@ def _widened(b: Builder, x: Value) -> Value:
 
 @LOWERINGS.on(ops.LayerNorm)
 def lower_layer_norm(b: Builder, op: ops.LayerNorm) -> Value:
-    x = _widened(b, op.input)
-    offsets = x - b.reduce("sum", x, [-1]) / x.shape[-1]
-    offsets -= b.reduce("sum", offsets, [-1]) / x.shape[-1]  # what rounding took from the mean
+    offsets = x = _widened(b, op.input)
+    for _ in range(0 if op.keeps_mean else 2):  # again, for what rounding took from the mean
+        offsets -= b.reduce("sum", offsets, [-1]) / x.shape[-1]
     variance = b.reduce("sum", offsets * offsets, [-1]) / x.shape[-1]
     y = offsets * (1 / b.sqrt(variance + op.epsilon))
     y = y if op.gain is None else y * _widened(b, op.gain)
     y = y if op.bias is None else y + _widened(b, op.bias)
     return b.cast(y, op.input.dtype)
+
+
+@LOWERINGS.on(ops.GroupNorm)
+def lower_group_norm(b: Builder, op: ops.GroupNorm) -> Value:
+    x = b.move_axis(op.input, -1, 1)
+    rows = b.reshape(x, (x.shape[0], op.groups, math.prod(x.shape[2:]) * (x.shape[1] // op.groups)))
+    return b.move_axis(b.reshape(b.emit(ops.LayerNorm(rows, op.epsilon)), x.shape), 1, -1)
 
 
 @LOWERINGS.on(ops.Attention)

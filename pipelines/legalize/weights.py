@@ -13,6 +13,7 @@ from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, NetkilnError, TensorSpec
 
 _MOST_INLINED_BYTES = 256  # by IREE into a dispatch, which then needs the contents
+_LOST_BITS = 2**13 - 1
 _LEAST_NARROWED = 16_384  # elements: each shape takes a kernel to widen it
 
 
@@ -62,7 +63,7 @@ def embed_weight(b: Embedder, op: ops.Weight) -> Value:
     if op.name not in b.weights:
         raise NetkilnError("a kiln.weight has no contents; write it as a kiln.constant")
     contents = b.weights[op.name]
-    if not b.has_halves or (halves := _as_halves(contents)) is None:
+    if not b.has_halves or (halves := as_float16(contents)) is None:
         return wrap(b, b.stored(contents), op.infer())
     stored = wrap(b, b.stored(halves), TensorSpec.of(halves))
     read = stored, loop_variables(stored.rank)
@@ -71,9 +72,11 @@ def embed_weight(b: Embedder, op: ops.Weight) -> Value:
     return widened
 
 
-def _as_halves(contents: Array) -> Array | None:
+def as_float16(contents: Array) -> Array | None:
     """Weights that were widened for their arithmetic are stored as they came."""
     if contents.dtype != F32 or contents.size < _LEAST_NARROWED:
+        return None
+    if (contents.view(np.int32) & _LOST_BITS).any():  # a much faster test, which most fail
         return None
     with np.errstate(over="ignore"):
         halves = contents.astype(np.float16)

@@ -6,6 +6,7 @@ and a shift by the time it gets here.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.pipelines.passes.folding import FOLDING
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import is_fixed
 
 FUSION = Patterns(FOLDING)
 
@@ -80,6 +82,21 @@ def clamp_as_activation(b: Builder, op: ops.Clamp) -> Value | None:
     if product := _OpenProduct.behind(op.input):
         return product.grown(b, clamp=(op.low, op.high))
     return None
+
+
+@FUSION.on(ops.Conv)
+def pad_in_window(b: Builder, op: ops.Conv) -> Value | None:
+    pad = op.input.producer
+    if not isinstance(pad, ops.Pad) or pad.fill != 0 or not pad.input.size:
+        return None
+    amounts = dict(zip(op.layout, zip(pad.before, pad.after, strict=True), strict=True))
+    if not is_fixed(*pad.before, *pad.after) or any(amounts.pop("N") + amounts.pop("C")):
+        return None
+    pairs = zip(op.window.axes, amounts.values(), strict=True)
+    before, after = zip(*((axis.before + m, axis.after + n) for axis, (m, n) in pairs), strict=True)
+    return b.emit(
+        op.replace(input=pad.input, window=replace(op.window, before=before, after=after))
+    )
 
 
 def _product_operands(op: ops.Binary) -> Iterator[tuple[_OpenProduct, Value]]:

@@ -11,6 +11,7 @@ from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.layout import reordering
 from netkiln.pipelines.passes.folding import FOLDING
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import is_fixed
 
 LAYOUTS = Patterns(FOLDING)
 
@@ -50,6 +51,50 @@ def inherit_table_layout(b: Builder, op: ops.Gather) -> Value | None:
     return _sink_transform(b, op, {"table": op.table}) if op.indices.rank == 1 else None
 
 
+@LAYOUTS.on(ops.Resample)
+def inherit_image_layout(b: Builder, op: ops.Resample) -> Value | None:
+    return _sink_transform(b, op, {"input": op.input})
+
+
+@LAYOUTS.on(ops.LayerNorm)
+def norm_of_channels(b: Builder, op: ops.LayerNorm) -> Value | None:
+    """Instance and group norms arrive as norms of rows, with a row for each group."""
+    transform = _in_groups(op.input)
+    if transform is None or len(op.operands) > 1 or op.keeps_mean:
+        return None
+    normal = b.emit(ops.GroupNorm(transform.input, op.input.shape[1], op.epsilon))
+    return b.reshape(b.emit(transform.replace(input=normal)), op.input.shape)
+
+
+@LAYOUTS.on(ops.Mul, ops.Add)
+def constant_for_each_group(b: Builder, op: ops.Mul | ops.Add) -> Value | None:
+    """As PyTorch's export of a group norm has them."""
+    rows, known = op.lhs.producer, op.rhs.constant
+    if not isinstance(rows, ops.Reshape) or known is None or not _in_groups(op.lhs):
+        return None
+    image, groups = rows.input, rows.shape[1]
+    if known.shape != (1, groups, 1):
+        return None
+    spread = b.along(b.constant(known.repeat(image.shape[1] // groups)), 1, image.rank)
+    return b.reshape(b.emit(op.replace(lhs=image, rhs=spread)), rows.shape)
+
+
+def _in_groups(rows: Value) -> ops.LayoutTransform | None:
+    """The transform whose result this is, as [image, group of channels, element]."""
+    image = op.input if isinstance(op := rows.producer, ops.Reshape) else rows
+    transform = _from_channels_last(image)
+    if (
+        transform is None
+        or rows.rank != 3
+        or not transform.target.startswith("NC")
+        or not rows.size
+    ):
+        return None
+    (batch, channels, *pixels), (images, groups, _) = image.shape, rows.shape
+    fits = pixels and batch == images and is_fixed(channels, groups) and channels % groups == 0
+    return transform if fits and transform.source == f"N{transform.target[2:]}C" else None
+
+
 @LAYOUTS.on(ops.Gather)
 def inherit_index_layout(b: Builder, op: ops.Gather) -> Value | None:
     """A look-up in a flat table is elementwise in its indices."""
@@ -72,6 +117,8 @@ def _from_channels_last(value: Value) -> ops.LayoutTransform | None:
     op = value.producer
     if isinstance(op, ops.LayoutTransform) and op.permutation:
         return op if op.source.endswith("C") and not op.target.endswith("C") else None
+    if isinstance(op, ops.Transpose) and op.permutation == reordering("NHWC", "NCHW"):
+        return ops.LayoutTransform(op.input, "NHWC", "NCHW")  # the model's own, as in ConvNeXt
     return None
 
 
@@ -82,7 +129,7 @@ def _transposed_attributes(op: Op, order: tuple[int, ...]) -> dict[str, Any]:
     match op:
         case ops.Gather() if op.table.rank == 1:
             return {}
-        case ops.Concat() | ops.Softmax() | ops.Gather():
+        case ops.Concat() | ops.Softmax() | ops.Gather() | ops.Resample():
             return {"axis": order.index(op.axis)}
         case ops.Reduce():
             return {"axes": tuple(sorted(map(order.index, op.axes)))}

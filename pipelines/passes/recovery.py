@@ -1,11 +1,14 @@
 """Finds layers in their spelled-out forms, whatever format wrote them."""
 
+import functools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
 
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.transformers import ERF_ARGUMENT, TANH_ARGUMENT
+from netkiln.dialect.strides import Strided
 from netkiln.pipelines.passes.algebra import (
     either_way,
     factors,
@@ -61,6 +64,17 @@ def gelu(b: Builder, op: ops.Mul | ops.Div) -> Value | None:
     return None
 
 
+@RECOVERY.on(ops.Div)
+def sigmoid(b: Builder, op: ops.Div) -> Value | None:
+    for power in _one_plus(op.rhs) if number(op.lhs) == 1 else ():
+        exp = power.producer
+        negation = exp.input.producer if isinstance(exp, ops.Exp) else None
+        for x, factor in either_way(negation) if isinstance(negation, ops.Mul) else ():
+            if number(factor) == -1 and x.spec == op.infer() and x.dtype == np.float32:
+                return b.emit(ops.Sigmoid(x))
+    return None
+
+
 def _one_plus(value: Value) -> Iterator[Value]:
     if isinstance(op := value.producer, ops.Add):
         yield from (term for term, other in either_way(op) if number(other) == 1)
@@ -74,6 +88,16 @@ def layer_norm(b: Builder, op: ops.Div | ops.Mul) -> Value | None:
                 averaged, epsilon = _mean_of(center), _variance_plus(shifted, offsets)
                 if averaged is not None and is_same(averaged, x) and epsilon is not None:
                     return b.emit(ops.LayerNorm(x, epsilon))
+    return None
+
+
+@RECOVERY.on(ops.Div, ops.Mul)
+def rms_norm(b: Builder, op: ops.Div | ops.Mul) -> Value | None:
+    for x, deviation in _quotients(op):
+        root = deviation.producer
+        if isinstance(root, ops.Sqrt) and x.spec == op.infer() and x.dtype == np.float32:
+            epsilon = _variance_plus(root.input, x)
+            return None if epsilon is None else b.emit(ops.LayerNorm(x, epsilon, keeps_mean=True))
     return None
 
 
@@ -128,6 +152,23 @@ def gain_or_bias(b: Builder, op: ops.Mul | ops.Add) -> Value | None:
     return None
 
 
+@RECOVERY.on(ops.Reshape)
+def mask_between_reshapes(b: Builder, op: ops.Reshape) -> Value | None:
+    """Swin splits its scores' first axis only to add a mask to them."""
+    add = op.input.producer
+    if not isinstance(add, ops.Add) or not op.input.has_one_use or add.lhs.spec != op.input.spec:
+        return None
+    split, mask = add.lhs.producer, add.rhs
+    if not isinstance(split, ops.Reshape) or split.input.shape != op.shape or not mask.size:
+        return None
+    if not is_fixed(op.input.size) or not (
+        spread := Strided.dense(mask.shape).broadcast(split.shape).reshaped(op.shape)
+    ):
+        return None
+    shape = (size if stride else 1 for size, stride in zip(op.shape, spread.strides, strict=True))
+    return split.input + b.reshape(mask, shape)
+
+
 @RECOVERY.on(ops.Matmul)
 def attention(b: Builder, op: ops.Matmul) -> Value | None:
     weights, zeroes_nan = _without_nan_guard(op.lhs)
@@ -136,15 +177,16 @@ def attention(b: Builder, op: ops.Matmul) -> Value | None:
         return None
     if softmax.axis != weights.rank - 1 or not softmax.input.has_one_use:
         return None
-    for scaled, masking in _maskings(softmax.input):
+    for scaled, *maskings in _maskings(softmax.input):
         scale, scores = unscaled(scaled)
         product = scores.producer
         is_whole = scores.has_one_use and scores.shape == weights.shape
         if is_whole and isinstance(product, ops.Matmul) and _is_plain_product(product):
             query, keys = unscaled(product.lhs), unscaled(product.rhs)
             scale *= query.factor * keys.factor
-            mask = None if masking is None else b.with_rank(_as_term(b, masking), scores.rank)
-            traits = scale, zeroes_nan, isinstance(masking, ops.Select)
+            terms = [b.with_rank(_as_term(b, masking), scores.rank) for masking in maskings]
+            mask = functools.reduce(operator.add, terms) if terms else None
+            traits = scale, zeroes_nan, any(isinstance(x, ops.Select) for x in maskings)
             heads = scores.shape[:-2]
             each = (b.broadcast(x, (*heads, *x.shape[-2:])) for x in (keys.value, op.rhs))
             return b.emit(ops.Attention(query.value, next(each), next(each), mask, *traits))
@@ -166,12 +208,17 @@ def _without_nan_guard(value: Value) -> tuple[Value, bool]:
     return value, False
 
 
-def _maskings(value: Value) -> Iterator[tuple[Value, Value | ops.Select | None]]:
-    """Each way to see a value as scores with a term added, or with some of them replaced."""
-    yield value, None
+def _maskings(value: Value) -> Iterator[tuple[Value, *tuple[Value | ops.Select, ...]]]:
+    """Each way to see a value as scores with one or two terms added, or with some replaced."""
+    yield (value,)
     match op := value.producer:
         case ops.Add():
             yield from either_way(op)
+            for biased, mask in either_way(op):
+                if isinstance(inner := biased.producer, ops.Add) and biased.has_one_use:
+                    yield from (
+                        (*pair, mask) for pair in either_way(inner) if biased.spec == value.spec
+                    )
         case ops.Select(_, chosen, otherwise):
             for scores, fill in (chosen, otherwise), (otherwise, chosen):
                 if (number(fill) or 0) <= _HIDING:

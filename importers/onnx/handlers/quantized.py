@@ -12,7 +12,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.arguments import Pack
 from netkiln.importers.onnx.handlers.convolution import geometry
 from netkiln.importers.onnx.registry import handles
-from netkiln.support import DType, bits_of, is_float, is_integer, require
+from netkiln.support import DType, Shape, bits_of, is_fixed, is_float, is_integer, require
 
 # Takes both factors and their known zero points.
 Product: TypeAlias = Callable[[Value, Value, int, tuple[int, ...]], Value]
@@ -98,13 +98,19 @@ def _sums(
     weight: Value,
     zero: Value | None,
     weight_zero: Value | None,
+    patch: Shape = (),
 ) -> Value:
     """The zero points broadcast against the result.
 
     One that the integer ops cannot hold as an attribute multiplies a product with ones instead.
+    If every output reads a whole `patch` of the input, those are just the sums of the weights.
     """
     if zero is not None and (zero.constant is None or zero.size > 1):
-        ones = b.full(x.shape, 1, x.dtype)
+        ones = (
+            b.constant(np.ones(patch, x.dtype))
+            if patch and is_fixed(*patch)
+            else b.full(x.shape, 1, x.dtype)
+        )
         plain, counted = (_sums(b, product, v, weight, None, weight_zero) for v in (x, ones))
         return plain - b.cast(zero, np.int32) * counted
     if weight_zero is not None and (
@@ -134,14 +140,19 @@ def integer_conv(
     **attributes: Any,
 ) -> Value:
     def product(x: Value, weight: Value, zero: int, zeros: tuple[int, ...]) -> Value:
-        fields = geometry(x, weight, **attributes)
         return b.emit(
             ops.QuantizedConv(x, weight, input_zero_point=zero, weight_zero_points=zeros, **fields)
         )
 
     zero = None if zero is None else b.reshape(zero, ())
     weight_zero = None if weight_zero is None else b.along(weight_zero, 1, x.rank)
-    return _sums(b, product, x, weight, zero, weight_zero)
+    fields = geometry(x, weight, **attributes)
+    window = fields["window"]
+    if zero is not None and zero.constant is None and window.is_padded:  # with the zero point
+        x = b.pad(x - zero, [(0, 0), *window.padding[:-1]]) + zero
+        fields["window"] = window.unpadded()
+    patch = 1, x.shape[1], *(axis.span for axis in window.axes)
+    return _sums(b, product, x, weight, zero, weight_zero, patch)
 
 
 @handles("MatMulInteger")
@@ -158,9 +169,11 @@ def integer_matmul(
 
     rows = b.with_rank(x, max(x.rank, 2))
     columns = b.unsqueeze(weight, 1) if weight.rank == 1 else weight
-    sums = _sums(
-        b, product, rows, columns, None if zero is None else _per_row(b, zero), weight_zero
+    zero, row = (
+        None if zero is None else _per_row(b, zero),
+        (*[1] * (rows.rank - 1), rows.shape[-1]),
     )
+    sums = _sums(b, product, rows, columns, zero, weight_zero, row)
     return b.reshape(sums, sums.shape[:-2] + x.shape[-2:-1] + weight.shape[1:][-1:])
 
 

@@ -4,8 +4,10 @@ from netkiln.pipelines.cpu.selection import (
     attention,
     channelwise,
     expansion,
+    movement,
     preparation,
     products,
     recurrence,
+    reductions,
     winograd,
 )

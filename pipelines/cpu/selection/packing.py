@@ -6,7 +6,7 @@ import numpy as np
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-from netkiln.pipelines.cpu.dots import ByteDot, Dot, PairDot, WideningDot
+from netkiln.pipelines.cpu.dots import ByteDot, DepthDot, Dot, HalfDot, PairDot, WideningDot
 from netkiln.pipelines.cpu.tiling import (
     MOST_VECTORS,
     ChannelBlocks,
@@ -16,10 +16,24 @@ from netkiln.pipelines.cpu.tiling import (
 )
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
+from netkiln.pipelines.fusion.selection import is_float32
+from netkiln.pipelines.legalize.weights import as_float16
 from netkiln.pipelines.targets import VectorUnit
-from netkiln.support import Array, bits_of
+from netkiln.support import Array, bits_of, is_fixed
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
+
+_LANE_SUM_STEPS = 12  # what it costs to add up a register's lanes, and to store one number
+_LEAST_GAIN = 0.8
+_FEW_ROWS = 24  # up to here, a product waits for its weights
+_LEAST_HALVED = 2**16  # fewer weights stay in the cache
+
+
+@dataclass(frozen=True)
+class Packed:
+    dot: Dot
+    tiling: Tiling
+    operands: dict[str, View]
 
 
 def dot_for(unit: VectorUnit, op: Op) -> Dot:
@@ -31,11 +45,38 @@ def dot_for(unit: VectorUnit, op: Op) -> Dot:
     return PairDot(unit.pair_product) if unit.pair_product else WideningDot()
 
 
-@dataclass(frozen=True)
-class Packed:
-    dot: Dot
-    tiling: Tiling
-    operands: dict[str, View]
+def has_few_outputs(unit: VectorUnit, op: Op, run: int, depth: int, channels: int) -> bool:
+    """Whether lanes are better spent on the depth, which is contiguous for so long a `run`."""
+    fits = is_float32(op) and is_fixed(run, depth, channels) and run % unit.lanes == 0
+    return fits and channels * (depth // unit.lanes + _LANE_SUM_STEPS) < _LEAST_GAIN * depth
+
+
+def pack_directly(b: CpuBackEnd, op: Op, matrices: Value, rows: int, run: int) -> Packed:
+    """For a kernel that reads runs of its input where they lie, with the best `Dot` for that."""
+    (_, depth, channels), input = matrices.shape, next(iter(op.operands.values()))
+    dot: Dot | None = None
+    if has_few_outputs(b.vectors, op, run, depth, channels):
+        dot = DepthDot(b.vectors.lanes)
+    elif b.once_per_node((matrices.spec, HalfDot), lambda: _waits_for_weights(op, rows)):
+        halves = _as_halves(matrices)
+        dot, matrices = (None, matrices) if halves is None else (HalfDot(), b.constant(halves))
+    return pack(b, op, matrices, rows, input.spec.nbytes, dot=dot)
+
+
+def _waits_for_weights(op: Op, rows: int) -> bool:
+    """A matrix product whose rows are in symbols may be a decoder's."""
+    return rows <= _FEW_ROWS if is_fixed(rows) else isinstance(op, ops.Matmul)
+
+
+def _as_halves(matrices: Value) -> Array | None:
+    """If that is exact, as it is for a model that was trained or saved in 16 bits."""
+    weights = matrices.constant
+    if weights is None or weights.dtype != np.float32 or weights.size < _LEAST_HALVED:
+        return None
+    bits = weights.view(np.int32)
+    if not (bits & 0xFFFF).any():
+        return (bits >> 16).astype(np.int16)
+    return as_float16(weights)
 
 
 def pack(
@@ -47,23 +88,25 @@ def pack(
     most_vectors: int = MOST_VECTORS,
     *,
     are_taps: bool = False,
+    dot: Dot | None = None,
 ) -> Packed:
     """`matrices` are the op's weights as [product, depth, channel].
 
     If they `are_taps` of one filter, each panel holds them all, as a direct convolution's does.
     """
-    dot, (products, depth, channels) = dot_for(b.vectors, op), matrices.shape
-    cached = widest_cached_panel(rows, depth * b.vectors.lanes * matrices.dtype.itemsize)
+    dot, (products, depth, channels) = dot or dot_for(b.vectors, op), matrices.shape
+    unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors
+    cached = widest_cached_panel(rows, depth * unit.lanes * matrices.dtype.itemsize)
     widths = range(1, min(most_vectors, cached) + 1)
     vectors = b.once_per_node(
-        (matrices.spec, dot), lambda: best_tile(rows, channels, b.vectors, dot, widths).vectors
+        (matrices.spec, dot), lambda: best_tile(rows, channels, unit, dot, widths).vectors
     )
     vectors = min(vectors, most_vectors)
-    blocks = ChannelBlocks(channels, vectors, b.vectors.lanes)
+    blocks = ChannelBlocks(channels, vectors, unit.lanes)
     tiling = Tiling.choose(
         rows,
         blocks,
-        best_tile(rows, channels, b.vectors, dot, (vectors,)).mr,
+        best_tile(rows, channels, unit, dot, (vectors,)).mr,
         input_bytes=input_bytes // products,
         weight_bytes=matrices.spec.nbytes // products,
         batches=products,

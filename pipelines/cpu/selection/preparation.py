@@ -9,6 +9,7 @@ from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
 from netkiln.pipelines.cpu.selection.products import picked_channels
 from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support.sizes import typical
 
 SINKING = Patterns(FLOATING)
 FORMS = Patterns(ENCODING, UNFUSING)
@@ -30,3 +31,31 @@ def shuffle_after_depthwise(b: CpuBackEnd, op: ops.Conv) -> Value | None:
         if name != "input"
     }
     return b.gather(b.emit(op.replace(input=table, **weights)), np.array(order), -1)
+
+
+@FORMS.on(ops.TopK)
+def rank_along_last_axis(b: CpuBackEnd, op: ops.TopK) -> Value | None:
+    if op.axis == (last := op.input.rank - 1):
+        return None
+    return b.move_axis(
+        b.emit(op.replace(input=b.move_axis(op.input, op.axis, -1), axis=last)), -1, op.axis
+    )
+
+
+@FORMS.on(ops.LayoutTransform)
+def transpose_before_growing(b: CpuBackEnd, op: ops.LayoutTransform) -> Value | None:
+    """Only the last axis must be resampled first, since its kernel needs channels to fill lanes."""
+    across = op.input.producer
+    down = across.input.producer if isinstance(across, ops.Resample) else None
+    if (
+        not isinstance(across, ops.Resample)
+        or not isinstance(down, ops.Resample)
+        or not op.permutation
+    ):
+        return None
+    grows = typical(down.infer().size) > typical(down.input.size)
+    is_alone = op.input.has_one_use and across.input.has_one_use
+    if not grows or not is_alone or op.permutation[-1] != across.axis or down.axis == across.axis:
+        return None
+    wide = b.emit(op.replace(input=b.emit(across.replace(input=down.input))))
+    return b.emit(down.replace(input=wide, axis=op.permutation.index(down.axis)))

@@ -11,7 +11,7 @@ from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
 from netkiln.pipelines.cpu.selection.channelwise import slides
-from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack
+from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack, pack_directly
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
@@ -36,7 +36,7 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     *batch, depth, channels = op.rhs.shape
     products = math.prod(batch)
     rows = math.prod(op.lhs.shape[len(batch) : -1])
-    packed = pack(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, op.lhs.spec.nbytes)
+    packed = pack_directly(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, depth)
     if packed.dot.kr == 1:
         weights = b.shared_with_lookups(op.rhs, packed.operands["weights"], packed.tiling.nr)
         packed = replace(packed, operands=packed.operands | {"weights": weights})
@@ -65,8 +65,10 @@ def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
 def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
     """A 1x1 convolution is a matrix product, whose rows need no addresses of their own."""
     rows, groups = _pixels(op), op.groups
-    packed = pack(b, op, matrices_of(b, op), rows, op.input.spec.nbytes)
-    if packed.dot.kr == 1 and (picked := picked_channels(op.input)):
+    picked = picked_channels(op.input)
+    run = 1 if picked else op.filter_channels()[0]
+    packed = pack_directly(b, op, matrices_of(b, op), rows, run)
+    if packed.dot.kr == 1 and picked:
         storage, layout = b.view(picked[0], (1, rows, picked[0].shape[-1]))
         layout = layout.broadcast((groups, *layout.shape[1:]))
         order = b.constant(np.reshape(picked[1], (groups, -1)), np.int32)
@@ -96,7 +98,7 @@ def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
 def conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
-    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
+    packed = pack_directly(b, op, matrices_of(b, op), _pixels(op), op.filter_channels()[0])
     return call_conv(b, op, packed, destination)
 
 

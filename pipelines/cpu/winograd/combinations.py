@@ -21,7 +21,7 @@ def times(matrix: Array, values: Sequence[Register]) -> list[Register]:
             values[first] - values[second],
         )
         matrix[:, [first, second]] = np.transpose(_halves(matrix[:, first], matrix[:, second]))
-    results = {}
+    results: dict[int, Register] = {}
     for first, second in _mirrored(matrix):
         alike, opposite = _halves(matrix[first], matrix[second])
         factor = opposite[opposite != 0][-1]

@@ -12,7 +12,7 @@ from numpy.polynomial import polynomial
 
 from netkiln.support import Array
 
-# Beside infinity, by their number. These lose the fewest digits, and opposite ones share their sums.
+# Beside infinity, by their number. These lose the fewest digits, and opposite ones share sums.
 _POINTS = [
     (),
     (0,),

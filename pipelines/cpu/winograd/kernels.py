@@ -60,6 +60,7 @@ class FusedKernel(Kernel):
             count = [Register.constant(0, F32)]
             for block in loop(self.inputs.blocks.count, carrying=count):
                 found = self.inputs.emit(start + tile, block, input, padding, patches.across(tile))
+                assert found is not None
                 count[0] += found.convert(F32)
             outliers[tile].set_element(count[0])
         for plane in loop(self.inputs.winograd.planes):
@@ -150,10 +151,11 @@ class OutputKernel(Kernel):
         outliers: Buffer | None = None,
         **original: Buffer,
     ) -> None:
-        count = [Register.constant(0, F32)]
-        for number in loop(outliers.shape[1] if outliers else 0, carrying=count):
-            count[0] += outliers[tile, number].element()
-        has_outlier = count[0] > 0 if outliers else None
+        has_outlier, count = None, [Register.constant(0, F32)]
+        if outliers:
+            for number in loop(outliers.shape[1], carrying=count):
+                count[0] += outliers[tile, number].element()
+            has_outlier = count[0] > 0
         self.transform.emit(tile, block, planes.across(tile), output, has_outlier, **original)
 
 

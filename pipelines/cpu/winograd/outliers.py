@@ -49,11 +49,12 @@ class PatchPeaks:
         self._width = width
         self.held = [Register.constant(0, I32).splat(width)] * (len(self._cores) + 1)
 
-    def include(self, y: int, x: int, inputs: Register, *, in_windows: bool) -> None:
+    def include(self, x: int, column: Sequence[Register], *, in_windows: bool) -> None:
         """The last piece of a filter may end early, and then no window surely has its cells."""
-        holders = (n for n, ((_, ys), (_, xs)) in enumerate(self._cores) if y in ys and x in xs)
-        at = next(holders, -1) if in_windows else -1
-        self.held[at] = self.held[at].maximum(inputs.bitcast(I32) & np.iinfo(I32).max)
+        for y, inputs in enumerate(column):
+            cores = (n for n, ((_, ys), (_, xs)) in enumerate(self._cores) if y in ys and x in xs)
+            at = next(cores, -1) if in_windows else -1
+            self.held[at] = self.held[at].maximum(inputs.bitcast(I32) & np.iinfo(I32).max)
 
     def has_outlier(self, outputs: Sequence[Index]) -> Register:
         """The result has only so many of the tile's `outputs` along each axis."""

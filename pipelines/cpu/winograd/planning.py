@@ -79,6 +79,8 @@ def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
         return None
     depth = layer.inputs * math.prod(axis.size for axis in layer.axes)
     direct = np.array([_product_cost(unit, each, each.pixels, depth) for each in sized])
+    if layer.dot == Dot() and layer.inputs % unit.lanes == 0:  # as with a `DepthDot`
+        direct *= min(layer.outputs / unit.lanes, 1)
     costs = np.array([[_cost(unit, each, plan) for each in sized] for plan in plans])
     if not (pays := costs < direct * _LEAST_GAIN).any():
         return None

@@ -1,7 +1,8 @@
 """How a convolution's result is cut into tiles, and where each tile's patches lie in the input."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import and_
@@ -97,6 +98,15 @@ class Winograd:
     @property
     def pieces(self) -> int:
         return self.y_axis.pieces * self.x_axis.pieces
+
+    @property
+    def corners(self) -> Iterator[tuple[int, int, bool]]:
+        """Each piece's first tap along both axes, and whether the filter has all its taps."""
+        (height, width), (tall, wide) = zip(
+            *((a.window.size, a.transform.taps) for a in self.axes), strict=True
+        )
+        for top, left in itertools.product(range(0, height, tall), range(0, width, wide)):
+            yield top, left, top + tall <= height and left + wide <= width
 
     def filter_factors(self, *, in_integers: bool) -> Array:
         factors = np.kron(*(axis.transform.matrices.weights for axis in self.axes))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
@@ -28,7 +28,7 @@ class TileTransform:
 
     @property
     def blocks(self) -> ChannelBlocks:
-        """They are even, since a last block of a few channels would often seem to hold an outlier."""
+        """They are even, since a last one of few channels would often seem to hold an outlier."""
         count = ceil_div(self.channels, _CHANNELS_AT_ONCE)
         return ChannelBlocks(self.channels, ceil_div(self.channels, count * self.width), self.width)
 
@@ -53,32 +53,37 @@ class InputTransform(TileTransform):
         winograd, place, first = self.winograd, self.winograd.place(tile), block * self.blocks.size
         (y_axis, x_axis), dtype = (axis.transform for axis in winograd.axes), input.start.dtype
         peaks = PatchPeaks(y_axis, x_axis, self.width) if dtype == F32 else None
-        held = peaks.held if peaks else []
-        if x_axis.patch > 1:
-            partial = Buffer.scratch((y_axis.products, x_axis.patch, self.blocks.size), dtype)
-        corners = (range(0, axis.window.size, axis.transform.taps) for axis in winograd.axes)
-        for piece, (top, left) in enumerate(itertools.product(*corners)):
-            start = piece * self.channels + first
-            ends = zip(winograd.axes, (top, left), strict=True)
-            is_whole = all(at + axis.transform.taps <= axis.window.size for axis, at in ends)
+        has_rows = x_axis.patch > 1  # without which the first step is the last
+        partial = (
+            Buffer.scratch((y_axis.products, x_axis.patch, self.blocks.size), dtype)
+            if has_rows
+            else None
+        )
+        for piece, (top, left, is_whole) in enumerate(winograd.corners):
+            target = replace(planes, start=planes[0, piece * self.channels + first])
             for x in range(x_axis.patch):
                 rows = range(top, top + y_axis.patch)
                 cells = [winograd.cell(input, padding, place, y, left + x, first) for y in rows]
-                for at, lanes in self.blocks.vectors_of(block, carrying=held):
+                for at, lanes in self.blocks.vectors_of(
+                    block, carrying=peaks.held if peaks else None
+                ):
                     column = [(cell + at).load(lanes) for cell in cells]
-                    for y, value in enumerate(column if peaks else []):
-                        peaks.include(y, x, value, in_windows=is_whole)
+                    if peaks:
+                        peaks.include(x, column, in_windows=is_whole)
                     for y, value in enumerate(times(y_axis.matrices.inputs, column)):
-                        if x_axis.patch > 1:
-                            partial[y, x, at].store(lanes.whole(), value)
-                        else:
-                            planes[y, start + at].store(lanes, value)
-            for y in loop(y_axis.products if x_axis.patch > 1 else 0):
-                for at, lanes in self.blocks.vectors_of(block):
-                    row = [partial[y, x, at].load(lanes.whole()) for x in range(x_axis.patch)]
-                    for x, value in enumerate(times(x_axis.matrices.inputs, row)):
-                        planes[y * x_axis.products + x, start + at].store(lanes, value)
+                        cell = partial[y, x, at] if partial else target[y, at]
+                        cell.store(lanes.whole() if partial else lanes, value)
+            if partial:
+                self._transform_rows(block, partial, target)
         return peaks.has_outlier(self._outputs_within(place)) if peaks else None
+
+    def _transform_rows(self, block: Index, partial: Buffer, planes: Buffer) -> None:
+        x_axis = self.winograd.x_axis.transform
+        for y in loop(partial.shape[0]):
+            for at, lanes in self.blocks.vectors_of(block):
+                row = [partial[y, x, at].load(lanes.whole()) for x in range(x_axis.patch)]
+                for x, value in enumerate(times(x_axis.matrices.inputs, row)):
+                    planes[y * x_axis.products + x, at].store(lanes, value)
 
 
 @dataclass(frozen=True)
@@ -117,8 +122,8 @@ class OutputTransform(TileTransform):
                         partial[y, x, at].store(lanes.whole(), value)
         (down, across), (lines, columns) = winograd.axes, self._outputs_within(place)
         for line in loop(lines):
-            y = down.first_output(place[1]) + line * down.window.dilation
-            corner = [place[0], y, across.first_output(place[2])]
+            top = down.first_output(place[1]) + line * down.window.dilation
+            corner = [place[0], top, across.first_output(place[2])]
             pixel = ravel(corner, (winograd.batch, down.outputs, across.outputs))
             for at, lanes in self.blocks.vectors_of(block):
                 for x, value in enumerate(self._finished(partial.within([line]), at, has_outlier)):

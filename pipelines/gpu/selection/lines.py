@@ -64,7 +64,7 @@ def softmax(b: GpuBackEnd, op: ops.Softmax, destination: Destination) -> Value:
     )
 
 
-@selects(ops.LayerNorm, when=lambda _, op: _is_short(op, [op.input.rank - 1]))
+@selects(ops.LayerNorm, when=lambda _, op: not op.keeps_mean and _is_short(op, [op.input.rank - 1]))
 def layer_norm(b: GpuBackEnd, op: ops.LayerNorm, destination: Destination) -> Value:
     shape = _as_lines(op.input, [op.input.rank - 1])
     kernel = LayerNormKernel(*_geometry(b, shape), op.epsilon)

@@ -9,12 +9,19 @@ from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.pipelines.gpu.back_end import GpuBackEnd
 from netkiln.pipelines.gpu.dots import ByteDot
 from netkiln.pipelines.gpu.selection.pixels import is_depthwise
+from netkiln.pipelines.legalize.transformers import lower_layer_norm
 from netkiln.pipelines.passes.decomposition import pool_of_a_whole_image
 from netkiln.pipelines.patterns import Patterns
 
 FORMS: Patterns[GpuBackEnd] = Patterns(UNFUSING)
 FORMS.on(ops.Pool)(pool_of_a_whole_image)
 GpuBackEnd.selection.preparation = [FORMS]
+
+
+@FORMS.on(ops.LayerNorm)
+def spell_out_rms_norm(b: GpuBackEnd, op: ops.LayerNorm) -> Value | None:
+    """Its sum has a kernel."""
+    return lower_layer_norm(b, op) if op.keeps_mean else None
 
 
 @FORMS.on(ops.QuantizedConv, ops.QuantizedMatmul)
