@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 from netkiln.dialect.bindings import vector
 from netkiln.dialect.strides import Strided
@@ -14,6 +14,8 @@ from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import Index, Register
 from netkiln.support import Shape, is_fixed
 from netkiln.support.sizes import typical
+
+Range: TypeAlias = tuple[Index, Index]
 
 _JOB_ELEMENTS = 4096
 _TRANSPOSED_SIDE = 64
@@ -66,27 +68,47 @@ class CopyKernel(Kernel):
 
     def emit(self, *job: Index, input: Buffer, output: Output) -> None:
         source = Buffer(input.start, self.shape, self.source_strides).within(job[:-2])
-        target = Buffer(output.destination_of(0), self.shape, self.target_strides).within(job[:-2])
-        for row, height in self._tiles(job, -2, self.width if self._transposes else 1):
-            for column, length in self._tiles(job, -1, self.width):
-                lanes = Lanes(0, length, self.width)
-                if self._transposes:
-                    columns = [source[row, column + at] for at in range(length)]
-                    rows = transposed(columns, height, self.width)
-                else:
-                    rows = [source[row, column].load(lanes)]
-                for at, values in enumerate(rows):
-                    target[row + at, column].store(lanes, values)
-
-    def _tiles(self, job: Sequence[Index], axis: int, most: int) -> Iterator[tuple[Index, int]]:
-        size = self.shape[axis]
-        lengths = [min(most, size)] if is_fixed(size) else sorted({most, 1}, reverse=True)
-        if is_fixed(size) and size <= most:
-            return iter([(0, size)])
-        return cover(*share(job[axis], self.jobs[axis], size), lengths)
+        target = output.laid_out(self.shape, self.target_strides).within(job[:-2])
+        rows, columns = (
+            (0, size) if parts == 1 else share(part, parts, size)
+            for part, parts, size in zip(job[-2:], self.jobs[-2:], self.shape[-2:], strict=True)
+        )
+        copy_matrix(source, target, rows, columns, self.width, is_wide=is_fixed(*self.shape[-2:]))
 
 
-def transposed(columns: Sequence[Pointer], height: int, width: int) -> list[Register]:
+def copy_matrix(
+    source: Buffer,
+    target: Buffer,
+    rows: Range,
+    columns: Range,
+    width: int,
+    *,
+    is_wide: bool = False,
+) -> None:
+    """By vectors, if the strides allow. With `is_wide`, a range holds a vector or a whole axis."""
+    transposes = source.strides == (1, source.strides[1]) and source.strides[1] != 1
+    length = width if target.strides[1] == 1 and (transposes or source.strides[1] == 1) else 1
+
+    def tiles(span: Range, size: int, most: int) -> Iterator[tuple[Index, int]]:
+        known = (
+            [span[1] - span[0]] if all(isinstance(end, int) for end in span) else [size] * is_wide
+        )
+        if known and isinstance(known[0], int):
+            return iter([(span[0], known[0])]) if known[0] <= most else cover(*span, [most])
+        return cover(*span, sorted({most, 1}, reverse=True))
+
+    for row, height in tiles(rows, source.shape[0], length if transposes else 1):
+        for column, used in tiles(columns, source.shape[1], length):
+            lanes = Lanes(0, used, length)
+            if transposes:
+                held = _transposed([source[row, column + at] for at in range(used)], height, length)
+            else:
+                held = [source[row, column].load(lanes)]
+            for at, values in enumerate(held):
+                target[row + at, column].store(lanes, values)
+
+
+def _transposed(columns: Sequence[Pointer], height: int, width: int) -> list[Register]:
     """Loads `height` elements from each place, and gives that many vectors across the places."""
     held = [column.load(Lanes(0, height, width)) for column in columns]
     held += held[-1:] * (width - len(held))

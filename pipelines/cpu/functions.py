@@ -28,7 +28,7 @@ def vector_formula(op: ops.Elementwise) -> Callable[..., Register]:
         case ops.Exp():
             return exp
         case ops.Sigmoid():
-            return _sigmoid
+            return lambda x: 1 / _one_plus_exp(x, -1)
         case ops.Gelu():
             return _tanh_gelu if op.tanh else _gelu
     return formula_of(op)
@@ -41,36 +41,40 @@ def combine_lanes(kind: str, lanes: Register) -> Register:
 
 def exp(x: Register) -> Register:
     """To 2 ulp. The power of two comes in halves, since alone it may not be a normal number."""
-    exponents, rest = _split_exp(x.clamp(-176, 89.5), 2 * _BIAS)
+    near = x.clamp(-176, 89.5)
+    exponents, doublings = _nearest_power(near, 1, 2 * _BIAS)
+    rest = fma(doublings, _LN2_HIGH - math.log(2), fma(doublings, -_LN2_HIGH, near))
     first = exponents >> 1
     return _polynomial(_EXP, rest) * _power_of_two(first) * _power_of_two(exponents - first)
 
 
-def rough_exp(x: Register) -> Register:
-    """For a term that is added to 1 or more: results below 2e-38 are 0."""
-    exponent, rest = _split_exp(x.clamp(-87.3, 89.5), _BIAS - 1)  # 2**128 would overflow
-    return _polynomial([2 * c for c in _EXP], rest) * _power_of_two(exponent)
+def weight_of(x: Register) -> Register:
+    """`exp(x)` for a score less the largest score. Results below 2e-38 are 0."""
+    fraction, power = _exp_factors(x.clamp(-87.3, math.inf), 1)
+    return fraction * power
 
 
-def _split_exp(x: Register, bias: int) -> tuple[Register, Register]:
-    """For `x = n log(2) + rest`: an integer whose low bits are `n + bias`, and the rest."""
-    biased = fma(x, 1 / math.log(2), _ROUNDING_ADDEND + bias)
-    doublings = biased - (_ROUNDING_ADDEND + bias)
-    rest = fma(doublings, _LN2_HIGH - math.log(2), fma(doublings, -_LN2_HIGH, x))
-    return biased.bitcast(I32), rest
+def _one_plus_exp(x: Register, sign: int) -> Register:
+    """`1 + exp(sign * x)`"""
+    low, high = sorted([-80 * sign, 89.5 * sign])
+    return fma(*_exp_factors(x.clamp(low, high), sign), 1)
+
+
+def _exp_factors(x: Register, sign: int) -> tuple[Register, Register]:
+    """Of `exp(sign * x)`, to 2 ulp near 1, and to 5 at the ends of the range."""
+    exponent, doublings = _nearest_power(x, sign, _BIAS - 1)  # 2**128 would overflow
+    rest = fma(doublings, -sign * math.log(2), x)
+    return _polynomial([2 * c * sign**n for n, c in enumerate(_EXP)], rest), _power_of_two(exponent)
+
+
+def _nearest_power(x: Register, sign: int, bias: int) -> tuple[Register, Register]:
+    """For the n nearest to `sign * x / log(2)`: an integer whose low bits are `n + bias`, and n."""
+    biased = fma(x, sign / math.log(2), _ROUNDING_ADDEND + bias)
+    return biased.bitcast(I32), biased - (_ROUNDING_ADDEND + bias)
 
 
 def _power_of_two(biased_exponent: Register) -> Register:
     return (biased_exponent << 23).bitcast(F32)
-
-
-def _sigmoid(x: Register) -> Register:
-    """Beside the 1, the power needs fewer digits of log(2), and none of its tiny values."""
-    near, addend = x.clamp(-89.5, 80), _ROUNDING_ADDEND + _BIAS - 1
-    biased = fma(near, -1 / math.log(2), addend)
-    rest = fma(biased - addend, math.log(2), near)
-    fraction = _polynomial([2 * c * (-1) ** n for n, c in enumerate(_EXP)], rest)
-    return 1 / fma(fraction, _power_of_two(biased.bitcast(I32)), 1)
 
 
 def _gelu(x: Register) -> Register:
@@ -81,7 +85,7 @@ def _gelu(x: Register) -> Register:
 
 
 def _tanh_gelu(x: Register) -> Register:
-    return x / (1 + rough_exp(x * fma(x * x, -2 * TANH_ARGUMENT[3], -2 * TANH_ARGUMENT[1])))
+    return x / _one_plus_exp(x * fma(x * x, -2 * TANH_ARGUMENT[3], -2 * TANH_ARGUMENT[1]), 1)
 
 
 def _polynomial(coefficients: Sequence[float], x: Register) -> Register:

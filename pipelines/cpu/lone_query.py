@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netkiln.pipelines.cpu.functions import combine_lanes, rough_exp
+from netkiln.pipelines.cpu.functions import combine_lanes, weight_of
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.rows import larger
 from netkiln.pipelines.cpu.sharing import runs
@@ -52,14 +52,14 @@ def attend(
         scores[count].store(vector, zeros.like(-np.inf))
         peak, added = peaks[0].splat(width), [zeros] * (1 + len(wide))
         for at in loop((count + width - 1) // width, carrying=added):
-            powers = rough_exp(scores[at * width].load(vector) - peak)
+            powers = weight_of(scores[at * width].load(vector) - peak)
             scores[at * width].store(vector, powers)
             added[0] += powers
         for key in loop(count, carrying=added):
             power = scores[key].element().splat(width)
             for at, lanes in enumerate(wide, 1):
                 added[at] = fma(power, values[start + key].load(lanes), added[at])
-        rescale = rough_exp(state[0].splat(width) - peak)
+        rescale = weight_of(state[0].splat(width) - peak)
         state[:] = (
             peaks[0],
             *(fma(old, rescale, new) for old, new in zip(state[1:], added, strict=True)),

@@ -10,7 +10,7 @@ from netkiln.dialect.bindings import arith, ir, memref, stream, vector
 from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import element_type, static_sizes
 from netkiln.pipelines.emit.control_flow import loop
-from netkiln.pipelines.emit.indexing import unravel
+from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.register import (
     BOOL,
     Index,
@@ -78,6 +78,9 @@ class Buffer:
 
     def within(self, leading: Sequence[Index]) -> Buffer:
         return Buffer(self[*leading], self.shape[len(leading) :], self.strides[len(leading) :])
+
+    def transposed(self) -> Buffer:
+        return Buffer(self.start, self.shape[::-1], self.strides[::-1])
 
     def across(self, second: Index) -> Buffer:
         """What has this index along the second axis."""
@@ -176,6 +179,12 @@ class Lanes:
 
     def used_of(self, value: Register, otherwise: float) -> Register:
         return value if self.used == self.width else where(self.mask, value, otherwise)
+
+
+def spread_out(elements: int, dtype: DType) -> int:
+    """A pitch of an odd number of lines, so that rows fall into different sets of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (ceil_div(elements, line) | 1) * line
 
 
 def vectors(

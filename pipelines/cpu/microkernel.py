@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.sharing import pieces
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.register import F32, Index, Register
@@ -15,8 +16,9 @@ from netkiln.pipelines.emit.summation import BLOCK, summing
 from netkiln.support.sizes import most, typical
 
 _SUMS_IN_FLIGHT = 8
+_CHAINS_IN_FLIGHT = 6  # of a long epilogue; with more, it runs out of registers
 _MOST_STREAMS = 8
-_LEAST_STREAM_BYTES = int(__import__("os").environ.get("X_SB", 8192))
+_LEAST_STREAM_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -158,5 +160,10 @@ def store_rows(
             parked[number].store(lanes.whole(), value)
     # As one long vector, since narrow results are packed from several registers at once.
     all_lanes = Lanes(0, sum(lanes.used for lanes in block), parked.shape[1])
-    for row in loop(len(rows)):
-        output[first_row + row].store(channel, all_lanes, parked[row].load(all_lanes.whole()))
+    for first, count in pieces(len(rows), max(_CHAINS_IN_FLIGHT // len(block), 1)):
+        places = [output[first_row + first + row] for row in range(count)]
+        computed = parked[first].load(Lanes.full(count * all_lanes.width))
+        for place, result in zip(
+            places, output.finished(places, channel, all_lanes, computed), strict=True
+        ):
+            (place.destination + channel).store(all_lanes, result)

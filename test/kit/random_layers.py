@@ -3,13 +3,17 @@
 import numpy as np
 
 from netkiln.dialect import Window, ops
+from netkiln.dialect.layout import channels_last, spatial_axes
 from random_ops import CHANNELS, RandomOps
 
 
 def convolve(b, x, filter, window=None, groups=1):
     window = window or Window(filter.shape[:2])
-    geometry = {"window": window, "layout": "NHWC", "filter_layout": "HWIO", "groups": groups}
-    return b.emit(ops.Conv(x, filter, **geometry))
+    layouts = {
+        "layout": channels_last(window.rank),
+        "filter_layout": f"{spatial_axes(window.rank)}IO",
+    }
+    return b.emit(ops.Conv(x, filter, window=window, groups=groups, **layouts))
 
 
 class RandomLayers(RandomOps):
@@ -22,10 +26,33 @@ class RandomLayers(RandomOps):
     def winograd(self):
         size, stride = self.pick(*[((3, 3), 1)] * 3, ((5, 5), 1), ((2, 3), 1), ((5, 3), 2))
         window = Window(size, (stride, stride), (), self.ints(0, 2, 2), self.ints(0, 2, 2))
-        inputs, outputs = self.pick(96, 133), self.pick(90, 144)
+        inputs, outputs = self.pick(96, 261), self.pick(90, 272)
         x = self.feed((self.pick(1, 2), *self.ints(20 * stride, 28 * stride, 2), inputs))
         filter = self.filter(*size, inputs, outputs)
         return self.fused(lambda b, value: convolve(b, value(x), value(filter), window), 3)
+
+    def fused_winograd(self):
+        """With few channels. A long filter goes in pieces."""
+        size, dilation = self.pick(
+            *[((3, 3), ())] * 2,
+            ((3, 3), (2, 3)),
+            ((5, 5), ()),
+            ((3,), (5,)),
+            ((7,), ()),
+            ((11,), (3,)),
+        )
+        window = Window(size, (), dilation, *(self.ints(0, 3, len(size)) for _ in range(2)))
+        inputs, outputs = self.pick(16, 35), self.pick(16, 29, 48)
+        image = self.ints(41, 60, 2) if len(size) == 2 else self.ints(700, 900, 1)
+        x, filter = (
+            self.feed((self.pick(1, 2), *image, inputs)),
+            self.filter(*size, inputs, outputs),
+        )
+        self.feeds[x].flat[self.random.integers(self.feeds[x].size, size=3)] = 50  # outliers
+        gate = self.pick(lambda b, y: y, lambda b, y: y * b.emit(ops.Sigmoid(y)))
+        return self.fused(
+            lambda b, value: gate(b, convolve(b, value(x), value(filter), window)), -1
+        )
 
     def quantized_winograd(self):
         window = Window((3, 3), before=self.ints(0, 1, 2), after=self.ints(0, 2, 2))
@@ -157,7 +184,7 @@ class RandomLayers(RandomOps):
 
     def attention(self):
         heads, depth, features = self.pick(1, 3), self.pick(5, 32), self.pick(7, 32)
-        queries, keys = self.pick(1, 16, 37, 64), self.pick(1, 20, 131, 300)
+        queries, keys = self.pick(1, 16, 37, 64, 333), self.pick(1, 20, 131, 300)
         q, k, v = (
             self.feed((2, length, heads, size))
             for length, size in ((queries, depth), (keys, depth), (keys, features))

@@ -1,25 +1,36 @@
 """Attention as one kernel."""
 
+import math
+
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.attention import AttentionKernel
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.lone_query import KEYS_AT_ONCE
-from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.tiling import ChannelBlocks, best_tile
 from netkiln.pipelines.emit.attention import Scoring
+from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.support import is_fixed, possibly
+from netkiln.support.sizes import typical
 
 _MOST_UNROLLED = 256  # features of a lone query
+_MOST_PANELS, _LEAST_JOBS = 12, 24
+_SPARE_BYTES = 40 * 1024
 _VECTORS = 2  # of queries: the softmax keeps several registers for each
+
+
+def _most_panels(b: CpuBackEnd, op: ops.Attention) -> int:
+    """That fit in scratch memory, beside a block of keys, values and scores."""
+    features, size = op.query.shape[-1] + op.values.shape[-1], _VECTORS * b.vectors.lanes
+    room = (b.vectors.cache_bytes - _SPARE_BYTES) // 4 - KEYS_AT_ONCE * (features + size)
+    return min(room // ((features + 2) * size), _MOST_PANELS)
 
 
 def _fills_lanes(b: CpuBackEnd, op: ops.Attention) -> bool:
     queries, depth = op.query.shape[-2:]
-    scratch_rows = depth + op.values.shape[-1] + KEYS_AT_ONCE + 1
-    fits = is_fixed(scratch_rows) and 4 * scratch_rows * _VECTORS * b.vectors.lanes <= SCRATCH_BYTES
+    fits = is_fixed(depth, op.values.shape[-1]) and _most_panels(b, op) > 0
     return (
         is_float32(op) and fits and (possibly(queries >= b.vectors.lanes) or _has_dense_rows(b, op))
     )
@@ -39,5 +50,12 @@ def attention(b: CpuBackEnd, op: ops.Attention, destination: Destination) -> Val
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
     tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
     scoring = Scoring(op.scale, op.zeroes_nan, op.mask_replaces)
-    kernel = AttentionKernel(tuple(heads), blocks, tile.mr, scoring, _has_dense_rows(b, op))
+    panels = min(
+        ceil_div(typical(blocks.count) * typical(math.prod(heads)), _LEAST_JOBS),
+        _most_panels(b, op),
+    )
+    strides = destination.layout.strides
+    kernel = AttentionKernel(
+        tuple(heads), blocks, panels, tile.mr, scoring, strides, _has_dense_rows(b, op)
+    )
     return b.dispatch(kernel, destination, op.multiply_adds, **b.attention_views(op))

@@ -26,7 +26,7 @@ from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTran
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
-from netkiln.support import TensorSpec
+from netkiln.support import DType, TensorSpec
 from netkiln.support.sizes import indicator
 
 _LEAST_CHANNELS = 8
@@ -72,7 +72,7 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
         "input": b.view(op.input, (*layer.images, layer.inputs)),
         "padding": View.whole(b.constant(np.zeros(layer.inputs, dtype))),
     }
-    transformed = _transformed_filter(b, inputs, packed)
+    transformed = _transformed_filter(b, inputs, packed, dtype)
     multiply_adds = winograd.planes * winograd.tiles * math.prod(taps.shape[1:])
     if plan.block_rows:
         tiling, capacity = packed.tiling.in_blocks_of(plan.block_rows)
@@ -119,13 +119,17 @@ def _in_pieces(b: CpuBackEnd, filter: Value, winograd: Winograd) -> Value:
     )
 
 
-def _transformed_filter(b: CpuBackEnd, inputs: InputTransform, packed: Packed) -> Value:
-    (storage, layout), planes = packed.operands["weights"], inputs.winograd.planes
-    _, panels, steps, pitch = layout.shape
+def _transformed_filter(
+    b: CpuBackEnd, inputs: InputTransform, packed: Packed, dtype: DType
+) -> Value:
+    planes, (_, panels, steps, pitch) = (
+        inputs.winograd.planes,
+        packed.operands["weights"].layout.shape,
+    )
     return b.dispatch(
         FilterKernel(planes, panels, steps, inputs.width),
-        Destination.new(TensorSpec((planes, panels, steps, pitch), storage.dtype), at_load=True),
-        factors=b.constant(inputs.winograd.filter_factors(in_integers=storage.dtype != np.float32)),
+        Destination.new(TensorSpec((planes, panels, steps, pitch), dtype), at_load=True),
+        factors=b.constant(inputs.winograd.filter_factors(in_integers=dtype != np.float32)),
         **packed.operands,
     )
 

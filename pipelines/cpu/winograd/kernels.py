@@ -10,14 +10,14 @@ A tile that holds an outlier, as outliers.py defines one, is convolved directly.
 from dataclasses import dataclass
 
 from netkiln.pipelines.cpu.dots import Dot
-from netkiln.pipelines.cpu.memory import CACHE_LINE, Buffer, vectors
+from netkiln.pipelines.cpu.memory import Buffer, spread_out, vectors
 from netkiln.pipelines.cpu.microkernel import Microkernel, Prefetcher
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.epilogue import Epilogue
-from netkiln.pipelines.emit.indexing import ceil_div, ravel
+from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register
 from netkiln.support import DType
@@ -76,9 +76,7 @@ class FusedKernel(Kernel):
     def _planes(self, dtype: DType) -> tuple[Buffer, Buffer]:
         winograd = self.inputs.winograd
         depth, channels = winograd.pieces * self.inputs.channels, self.outputs.channels
-        # An odd number of lines apart, the planes of a tile fall into different sets of the cache.
-        line = CACHE_LINE // dtype.itemsize
-        pitch = (ceil_div(self.capacity * max(depth, channels), line) | 1) * line
+        pitch = spread_out(self.capacity * max(depth, channels), dtype)
         first, second = (held := Buffer.scratch((winograd.planes + 1, pitch), dtype))[0], held[1]
         shape = winograd.planes, self.capacity
         return (

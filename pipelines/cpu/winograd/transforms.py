@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from netkiln.pipelines.cpu.dots import Dot
 from netkiln.pipelines.cpu.memory import Buffer, Lanes
 from netkiln.pipelines.cpu.microkernel import Microkernel
-from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.output import Output, joined
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.cpu.winograd.combinations import times
 from netkiln.pipelines.cpu.winograd.outliers import PatchPeaks
 from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS, Winograd
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
-from netkiln.pipelines.emit.register import F32, Index, Register, index
+from netkiln.pipelines.emit.register import F32, Index, Register, index, where
 from netkiln.pipelines.emit.summation import summing, terms_of
 
 _CHANNELS_AT_ONCE = 128  # so that a half-transformed tile stays in L1
@@ -121,14 +121,23 @@ class OutputTransform(TileTransform):
                     for y, value in enumerate(times(y_axis.matrices.outputs, column)):
                         partial[y, x, at].store(lanes.whole(), value)
         (down, across), (lines, columns) = winograd.axes, self._outputs_within(place)
-        for line in loop(lines):
+        for line in loop(
+            lines if isinstance(columns, int) else where(columns > 0, index(lines), 0)
+        ):
             top = down.first_output(place[1]) + line * down.window.dilation
             corner = [place[0], top, across.first_output(place[2])]
             pixel = ravel(corner, (winograd.batch, down.outputs, across.outputs))
+            # What lies beyond the image goes to the last pixel, before that pixel's own result.
+            places = (
+                x if isinstance(columns, int) else index(x).minimum(columns - 1)
+                for x in range(x_axis.tile)
+            )
+            rows = [output[pixel + x * across.window.dilation] for x in places]
             for at, lanes in self.blocks.vectors_of(block):
-                for x, value in enumerate(self._finished(partial.within([line]), at, has_outlier)):
-                    with when(None if isinstance(columns, int) else columns > x):
-                        output[pixel + x * across.window.dilation].store(first + at, lanes, value)
+                values = joined(self._finished(partial.within([line]), at, has_outlier))
+                results = output.finished(rows, first + at, lanes, values)
+                for row, result in reversed(list(zip(rows, results, strict=True))):
+                    (row.destination + first + at).store(lanes, result)
 
     def _convolve_directly(
         self,

@@ -9,10 +9,11 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
-from netkiln.artifact.record import SPARE_BYTES
+from netkiln.artifact.record import LOCAL_MEMORY, SPARE_BYTES
 from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
 from netkiln.runtime.devices import check_machine, limits_of, open_device
+from netkiln.runtime.heap import keep_room_for
 from netkiln.runtime.staging import Staging, host_buffer
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, require
@@ -38,6 +39,7 @@ class Executor:
         self._twins = {name: lookup(staged_name(name)) for name in names}
         self._stagings: dict[str, Staging] = {}
         self._last_bound: tuple[object, list[TensorSpec], dict[str, int]] | None = None
+        self._last_results: list[TensorSpec] | None = None
         self._clears, self._has_run = lookup(RESET), False
         self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
         self._open_device()
@@ -110,7 +112,9 @@ class Executor:
     def _invoke(
         self, function: str, arguments: list[Array], results: list[TensorSpec]
     ) -> list[Array]:
-        self._has_run = True
+        if results is not self._last_results:  # each result exists in IREE and in NumPy
+            keep_room_for(LOCAL_MEMORY + sum(x.nbytes for x in (*arguments, *results, *results)))
+        self._has_run, self._last_results = True, results
         try:
             if self._twins[function] is not None:
                 return self._call_staged(function, arguments)

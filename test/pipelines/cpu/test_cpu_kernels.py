@@ -16,6 +16,7 @@ from netkiln.pipelines.cpu import dots
 from netkiln.pipelines.emit.register import I32, Register
 from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
 from random_layers import RandomLayers, convolve
+from random_movements import RandomMovements
 from support import SEED, assert_same, build_model, slow
 
 HOST = Target.named("cpu")
@@ -29,7 +30,16 @@ FLOATS = {
         4,
         "depthwise _pool layer_norm softmax column_sum",
     ),
-    "winograd": (["winograd"], 5, "winograd_input winograd_output"),
+    "winograd": (["winograd"], 4, "winograd_input winograd_output"),
+    "fused_winograd": (["fused_winograd"], 5, "winograd_filter"),
+    "movements": (["copied", "stacked", "resampled"], 5, "copy gather"),
+    "norms": (
+        ["group_normalized", "rms_normalized", "rows_reduced", "columns_reduced"],
+        4,
+        "norm_moments norm_statistics group_norm rms_norm row_ column_softmax",
+    ),
+    "ranking": (["ranked", "arg_max"], 5, "top_k column_arg_max"),
+    "thin": (["few_outputs", "few_rows"], 5, "matmul"),
     "fused": (
         ["epilogue", "joined", "shuffled", "viewed", "expanded"],
         2,
@@ -72,7 +82,7 @@ def check(model, feeds, unit, monkeypatch):
 @pytest.mark.parametrize("family", FLOATS)
 def test_floats(family, unit, monkeypatch):
     kinds, count, expected = FLOATS[family]
-    drawn = RandomLayers(SEED + UNITS[unit].lanes)
+    drawn = RandomMovements(SEED + UNITS[unit].lanes)
     kernels = check(drawn.model(kinds, count), drawn.feeds, UNITS[unit], monkeypatch)
     assert [name for name in expected.split() if name not in kernels] == []
 
