@@ -28,7 +28,8 @@ lint: $(VENV)/.with-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.with-bench
-	$(BIN)/python tools/benchmark.py
+	$(BIN)/python tools/export_models.py build/models
+	$(BIN)/python tools/benchmark.py --chart build/ratios.png
 	$(BIN)/python tools/benchmark_calls.py
 	$(BIN)/python tools/benchmark_embeddings.py
 

@@ -29,10 +29,10 @@ def race(
     results = {}
     for count in threads:
         runs = _contenders(artifact, twin, feeds, count)
-        error, medians = _largest_error(runs), interleaved_medians(runs, seconds)
+        error, medians = _error_against_peers(runs), interleaved_medians(runs, seconds)
         ours, *theirs = medians.values()
         results[count] = Result(ours / min(theirs), error)
-        times = ", ".join(f"{who} {median * 1000:.2f} ms" for who, median in medians.items())
+        times = ", ".join(f"{who} {median * 1000:.3g} ms" for who, median in medians.items())
         ratio = f"ratio to the faster peer {results[count].ratio:.2f}"
         print(f"  {count} thread(s): {times}; {ratio}; error {error:.0e}", flush=True)
     return results
@@ -58,11 +58,16 @@ def _contenders(artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads
     return {
         "netkiln": lambda: session.run(feeds).values(),
         "ONNX Runtime": lambda: ort.run(None, theirs),
-        "OpenVINO": lambda: request.infer(theirs).values(),
+        "OpenVINO": lambda: request.infer(theirs, share_inputs=True).values(),
     }
 
 
-def _largest_error(runs: Runs) -> float:
+def _error_against_peers(runs: Runs) -> float:
     ours, *peers = (list(run()) for run in runs.values())
-    pairs = (pair for theirs in peers for pair in zip(ours, theirs, strict=True))
+    return float(np.max([largest_error(ours, theirs) for theirs in peers]))
+
+
+def largest_error(actual: Iterable[Array], expected: Iterable[Array]) -> float:
+    """As a share of each output's largest value."""
+    pairs = zip(actual, expected, strict=True)
     return float(np.max([np.abs(got - want).max() / np.abs(want).max() for got, want in pairs]))

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 from netkiln.dialect.bindings import vector
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer
-from netkiln.pipelines.cpu.output import Output
+from netkiln.pipelines.cpu.output import Output, joined
 from netkiln.pipelines.cpu.sharing import cover, share
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
@@ -19,6 +19,7 @@ Range: TypeAlias = tuple[Index, Index]
 
 _JOB_ELEMENTS = 4096
 _TRANSPOSED_SIDE = 64
+_MOST_INTERLEAVED = 4  # channels, for which LLVM knows shuffles that are shorter than a square's
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,15 @@ def copy_matrix(
     for row, height in tiles(rows, source.shape[0], length if transposes else 1):
         for column, used in tiles(columns, source.shape[1], length):
             lanes = Lanes(0, used, length)
-            if transposes:
+            if transposes and used == length and height == source.strides[1] <= _MOST_INTERLEAVED:
+                held = _dealt_out(source[row, column], height, length)
+            elif transposes and height == length and used == target.strides[0] <= _MOST_INTERLEAVED:
+                columns_held = [
+                    source[row, column + at].load(Lanes.full(length)) for at in range(used)
+                ]
+                target[row, column].store(Lanes.full(used * length), _interleaved(columns_held))
+                continue
+            elif transposes:
                 held = _transposed([source[row, column + at] for at in range(used)], height, length)
             else:
                 held = [source[row, column].load(lanes)]
@@ -121,3 +130,16 @@ def _transposed(columns: Sequence[Pointer], height: int, width: int) -> list[Reg
                 shuffled = vector.shuffle(*pair, [lane + offset for lane in upper])
                 held[first + offset] = Register(shuffled, held[first].dtype)
     return held[:height]
+
+
+def _dealt_out(start: Pointer, count: int, width: int) -> list[Register]:
+    """Loads `count` vectors, of which the first gets the first element of each `count`."""
+    run = start.load(Lanes.full(count * width))
+    picks = (range(first, count * width, count) for first in range(count))
+    return [Register(vector.shuffle(run.handle, run.handle, pick), run.dtype) for pick in picks]
+
+
+def _interleaved(parts: Sequence[Register]) -> Register:
+    whole, (width,) = joined(parts), parts[0].handle.type.shape
+    order = [part * width + lane for lane in range(width) for part in range(len(parts))]
+    return Register(vector.shuffle(whole.handle, whole.handle, order), whole.dtype)

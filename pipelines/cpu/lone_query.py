@@ -10,7 +10,7 @@ from netkiln.pipelines.emit.attention import Scoring
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import F32, Register, fma
 
-KEYS_AT_ONCE = 128
+KEYS_AT_ONCE = 96
 
 
 def attend(

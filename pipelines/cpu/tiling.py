@@ -21,6 +21,7 @@ MOST_VECTORS = 8
 _FMAS_IN_FLIGHT = 9  # fewer independent sums leave the processor waiting
 _ROW_BLOCK_BYTES = 256 * 1024  # to stay in L2 while every panel of weights passes over them
 _PANEL_BYTES = 384 * 1024  # to stay in L2 beside the next panel, which is prefetched
+_LONE_PANEL_BYTES = 64 * 1024  # a thread that waits for a longer job to end falls asleep
 _LEAST_JOBS = 256
 _ANY_ROWS = 840  # which stand for a symbol, since every MR divides them
 _MOST_REPEATED_ROWS = 0.01
@@ -80,6 +81,8 @@ class TileShape(NamedTuple):
 
 def widest_cached_panel(rows: int, bytes_per_vector: int) -> int:
     """In vectors. Weights that one tile reads, or that cannot stay anyway, are better wide."""
+    if rows == 1:
+        return max(_LONE_PANEL_BYTES // typical(bytes_per_vector), 2)
     vectors = ceil_div(_PANEL_BYTES, typical(bytes_per_vector))
     return vectors if possibly(rows > _MOST_MR) and vectors > 1 else MOST_VECTORS
 

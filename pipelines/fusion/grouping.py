@@ -160,11 +160,13 @@ class _Grouping:
         return value.shape == like.shape and dtypes <= {*STORED_DTYPES, np.dtype(bool)}
 
     def _feeders(self, handle: ir.Value) -> Iterator[ir.Value]:
-        """The codes that are decoded for this op alone."""
+        """What is decoded or scaled for this op alone."""
         for operand in handle.owner.operands:
             if self._is_free(operand, self._values[handle]):
                 value = self._values[operand]
-                if isinstance(value.producer, ops.Dequantize) and value.has_one_use:
+                op = value.producer
+                is_scaled = isinstance(op, ops.Mul) and op.rhs.size == 1
+                if (is_scaled or isinstance(op, ops.Dequantize)) and value.has_one_use:
                     yield operand
 
     def _tensors_read(self, steps: list[ir.Value]) -> set[ir.Value]:

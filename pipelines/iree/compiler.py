@@ -46,10 +46,12 @@ _FLAGS = [
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
-def run_compiler(program: Program, options: Options) -> bytes:
+def run_compiler(program: Program, options: Options, *, is_staged: bool) -> bytes:
     target = options.target
     laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
-    pauses: dict[str, Callable[[Program], None]] = {laid_out: partial(_amend, program, options)}
+    pauses: dict[str, Callable[[Program], None]] = {
+        laid_out: partial(_amend, program, options, is_staged)
+    }
     if has_control_flow(program):
         pauses = {"flow": lower_to_branches, **pauses, "vm": widen_block_arguments}
     with (
@@ -83,11 +85,12 @@ def _amended(path: Path, amend: Callable[[Program], None]) -> Program:
     return paused
 
 
-def _amend(source: Program, options: Options, paused: Program) -> None:
+def _amend(source: Program, options: Options, is_staged: bool, paused: Program) -> None:
     module, target = paused.module, options.target
     fill_constants(module, source.parameters)
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
+    if is_staged:
         add_staged_twins(module)
     if target.device == "vulkan":
         record_copies_anew(module)

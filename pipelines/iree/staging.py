@@ -1,4 +1,4 @@
-"""Gives each entry point of a GPU artifact a twin whose command buffer holds the transfers too.
+"""Gives each entry point a twin whose command buffer holds the transfers too.
 
 The twin takes buffers in the host's memory: the inputs, and then one for each result. So a call is
 one submission, and allocates nothing. Stock tools go on calling the entry point itself.

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from netkiln.dialect import Builder, Program, Value, ops
+from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, bits_of, is_fixed, maximum, possibly, provably
@@ -18,6 +18,8 @@ CODES: Patterns[Builder] = Patterns()
 
 Movement: TypeAlias = ops.Reshape | ops.Transpose | ops.LayoutTransform | ops.Slice
 Move: TypeAlias = Callable[[Value], Value]
+
+_USUAL_SCALES = 1e-30, 1e30  # whose multiples neither overflow nor lose digits
 
 
 def sink_dequantize(program: Program) -> None:
@@ -73,6 +75,51 @@ def look_up_codes(b: Builder, op: ops.Gather) -> Value | None:
         return b.reshape(parameter, with_size(parameter.shape, op.axis, *[1] * op.indices.rank))
 
     return _decode_again(b, op.table, rows, parameter_rows) if _is_decoded(op.table) else None
+
+
+@CODES.on(ops.Quantize)
+def encode_before_moving(b: Builder, op: ops.Quantize) -> Value | None:
+    """Quantizers leave slices, concatenations and resizing between a decoding and an encoding."""
+    is_uniform = op.scale.size == op.zero_point.size == 1 and not op.scale.rank + op.zero_point.rank
+    return _encoded(b, op, op.input) if is_uniform and _saves_floats(op, op.input) else None
+
+
+def _moved(value: Value) -> dict[str, Value]:
+    """The operands whose elements make up the value, if it is needed for nothing else."""
+    match value.producer if value.has_one_use else None:
+        case ops.Concat(lhs, rhs):
+            return {"lhs": lhs, "rhs": rhs}
+        case ops.Slice(input):
+            return {"input": input}
+        case ops.Gather(table):
+            return {"table": table}
+    return {}
+
+
+def _saves_floats(op: ops.Quantize, value: Value) -> bool:
+    parts = _moved(value).values()
+    joins_codes = len(parts) > 1 and any(isinstance(x.producer, ops.Dequantize) for x in parts)
+    return joins_codes or _undoes(op, value.producer) or any(_saves_floats(op, x) for x in parts)
+
+
+def _encoded(b: Builder, op: ops.Quantize, value: Value) -> Value:
+    source = value.producer
+    if isinstance(source, ops.Dequantize) and _undoes(op, source):
+        return source.input
+    if source is None or not _saves_floats(op, value):
+        return b.emit(op.replace(input=value))
+    return b.emit(source.replace(**{name: _encoded(b, op, x) for name, x in _moved(value).items()}))
+
+
+def _undoes(op: ops.Quantize, other: Op | None) -> bool:
+    if not isinstance(other, ops.Dequantize) or other.input.spec.dtype != op.zero_point.dtype:
+        return False
+    pairs = (op.scale, other.scale), (op.zero_point, other.zero_point)
+    are_same = all(_known(x) and np.array_equal(x.constant, y.constant) for x, y in pairs)
+    is_byte = bits_of(other.input.dtype) == 8
+    return (
+        are_same and is_byte and _USUAL_SCALES[0] < np.asarray(op.scale.constant) < _USUAL_SCALES[1]
+    )
 
 
 def _is_decoded(value: Value) -> bool:

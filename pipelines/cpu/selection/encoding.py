@@ -8,7 +8,7 @@ import numpy as np
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.dots import ByteDot
-from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
+from netkiln.pipelines.cpu.selection.channelwise import is_depthwise, slides
 from netkiln.pipelines.cpu.selection.packing import dot_for
 from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
 from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
@@ -23,14 +23,14 @@ _EXACT_IN_FLOAT = 2**24
 
 @FLOATING.on(ops.Requantize)
 def requantize_floats(b: CpuBackEnd, op: ops.Requantize) -> Value | None:
-    """Depthwise sums need not pass through integers at all."""
+    """Sums that are taken in floats need not pass through integers at all."""
     sums, bias = op.input, np.zeros(())
     if isinstance(add := sums.producer, ops.Add) and add.rhs.constant is not None:
         sums, bias = add.lhs, add.rhs.constant.astype(np.float64)
     conv = sums.producer
     if op.rounding != "float" or not isinstance(conv, ops.QuantizedConv) or not sums.has_one_use:
         return None
-    if not _is_exact_depthwise(b, conv, np.abs(bias).max()):
+    if not _suits_floats(b, conv, np.abs(bias).max()):
         return None
     with sums.location:
         steps = (_in_floats(b, conv) + bias) * op.multiplier
@@ -38,14 +38,18 @@ def requantize_floats(b: CpuBackEnd, op: ops.Requantize) -> Value | None:
 
 
 @ENCODING.on(ops.QuantizedConv)
-def depthwise_in_floats(b: CpuBackEnd, op: ops.QuantizedConv) -> Value | None:
-    """No instruction multiplies codes lane by lane as fast, and these sums are small."""
-    return b.cast(_in_floats(b, op), np.int32) if _is_exact_depthwise(b, op) else None
+def convolve_in_floats(b: CpuBackEnd, op: ops.QuantizedConv) -> Value | None:
+    """With few input channels, floats multiply faster than codes, and the sums are small."""
+    return b.cast(_in_floats(b, op), np.int32) if _suits_floats(b, op) else None
 
 
-def _is_exact_depthwise(b: CpuBackEnd, op: ops.QuantizedConv, bias: float = 0) -> bool:
-    is_small = math.prod(op.window.size) * 255**2 + bias < _EXACT_IN_FLOAT
-    return b.has_kernel(op) and is_depthwise(op) and is_small
+def _suits_floats(b: CpuBackEnd, op: ops.QuantizedConv, bias: float = 0) -> bool:
+    if not b.has_kernel(op) or not slides(op):
+        return False
+    inputs = op.filter_channels()[0]
+    is_narrow = op.groups == 1 and inputs <= FEW_CHANNELS
+    is_faster = is_depthwise(op) or (is_narrow and not isinstance(dot_for(b.vectors, op), ByteDot))
+    return is_faster and math.prod(op.window.size) * inputs * 255**2 + bias < _EXACT_IN_FLOAT
 
 
 def _in_floats(b: CpuBackEnd, op: ops.QuantizedConv) -> Value:
@@ -65,6 +69,8 @@ def skip_codes(b: CpuBackEnd, op: ops.Dequantize) -> Value | None:
 
 def _centered_floats(b: CpuBackEnd, codes: Value, zero: int) -> Value:
     op, limits = codes.producer, np.iinfo(codes.dtype)
+    if isinstance(op, ops.LayoutTransform) and op.permutation:  # which a kernel may read through
+        return b.emit(op.replace(input=_centered_floats(b, op.input, zero)))
     if isinstance(op, ops.Requantize) and op.rounding == "float" and codes.has_one_use:
         own_zero = op.zero_point.constant
         if own_zero is not None and (own_zero == zero).all():

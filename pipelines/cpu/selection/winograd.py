@@ -20,7 +20,13 @@ from netkiln.pipelines.cpu.winograd.kernels import (
     OutputKernel,
 )
 from netkiln.pipelines.cpu.winograd.outliers import LARGEST_WEIGHT
-from netkiln.pipelines.cpu.winograd.planning import Layer, Plan, cheapest, streams_weights
+from netkiln.pipelines.cpu.winograd.planning import (
+    Layer,
+    Plan,
+    cheapest,
+    streams_images,
+    streams_weights,
+)
 from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS, Winograd
 from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
 from netkiln.pipelines.emit.views import View
@@ -76,8 +82,8 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     multiply_adds = winograd.planes * winograd.tiles * math.prod(taps.shape[1:])
     if plan.block_rows:
         tiling, capacity = packed.tiling.in_blocks_of(plan.block_rows)
-        is_streamed = streams_weights(b.vectors, layer, winograd)
-        kernel = FusedKernel(inputs, outputs, packed.dot, tiling, capacity, is_streamed)
+        streams = streams_weights(b.vectors, layer, winograd), streams_images(b.vectors, layer)
+        kernel = FusedKernel(inputs, outputs, packed.dot, tiling, capacity, *streams)
         operands = image | packed.operands
         written = b.dispatch(
             kernel, destination, multiply_adds, transformed=transformed, **operands

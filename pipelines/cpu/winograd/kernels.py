@@ -14,6 +14,7 @@ from netkiln.pipelines.cpu.memory import Buffer, spread_out, vectors
 from netkiln.pipelines.cpu.microkernel import Microkernel, Prefetcher
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.tiling import Tiling
+from netkiln.pipelines.cpu.winograd.prefetching import BlockPrefetcher
 from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.epilogue import Epilogue
@@ -41,6 +42,7 @@ class FusedKernel(Kernel):
     tiling: Tiling
     capacity: int  # the most tiles in a row block
     streams_weights: bool  # from beyond L2
+    streams_images: bool
 
     name = "winograd"
 
@@ -63,7 +65,12 @@ class FusedKernel(Kernel):
                 assert found is not None
                 count[0] += found.convert(F32)
             outliers[tile].set_element(count[0])
-        for plane in loop(self.inputs.winograd.planes):
+        winograd = self.inputs.winograd
+        ahead = BlockPrefetcher(winograd, self.capacity)
+        for plane in loop(winograd.planes):
+            if self.streams_images:
+                ahead.fetch_inputs(plane, stop, input)
+                ahead.fetch_outputs(plane, start, output, self.outputs.channels)
             self._multiply(
                 job, start, *(x.within([plane]) for x in (patches, transformed, products))
             )

@@ -20,7 +20,7 @@ from netkiln.pipelines.cpu.winograd.tiles import TiledAxis, Winograd
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.targets import VectorUnit
 from netkiln.support import Shape
-from netkiln.support.sizes import evaluated, symbols_in
+from netkiln.support.sizes import evaluated, symbols_in, typical
 
 # Costs are in vector multiply-adds of floats.
 _INTEGER_STEP_COST = 1.3
@@ -38,6 +38,7 @@ _MOST_PRODUCTS = 10  # along an axis, which bounds the scratch memory
 _MOST_PIECES = 4  # of a filter, since each has code of its own
 _LEAST_ROW_BLOCKS = 8  # for threads to share
 _MOST_BLOCK_ROWS = 24
+_SHARED_CACHES = 8  # about how many times its L2 a core has of L3
 _OTHER_SCRATCH_BYTES = 64 * 1024
 
 
@@ -152,6 +153,12 @@ def _block_rows(unit: VectorUnit, layer: Layer, winograd: Winograd) -> int:
 def streams_weights(unit: VectorUnit, layer: Layer, winograd: Winograd) -> bool:
     weights = winograd.planes * winograd.pieces * layer.inputs * layer.outputs
     return weights * layer.itemsize > unit.cache_bytes // 2
+
+
+def streams_images(unit: VectorUnit, layer: Layer) -> bool:
+    """Smaller ones wait in L3, from where they come fast enough unasked."""
+    size = typical(layer.pixels) * (layer.inputs + layer.outputs) * layer.itemsize
+    return size > _SHARED_CACHES * unit.cache_bytes
 
 
 def _product_cost(

@@ -1,4 +1,4 @@
-"""Buffers in the host's memory that a GPU can copy from and to."""
+"""Buffers in the host's memory that a device can copy from and to."""
 
 from collections.abc import Sequence
 
