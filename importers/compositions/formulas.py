@@ -240,7 +240,7 @@ def mish(b: Builder, x: Value) -> Value:
 
 @widening_halves
 def hard_swish(b: Builder, x: Value) -> Value:
-    return x * b.clamp(x + 3, 0, 6) / 6
+    return x * b.clamp(x * (1 / 6) + 0.5, 0, 1)
 
 
 def tan(b: Builder, x: Value) -> Value:

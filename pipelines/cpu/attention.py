@@ -21,7 +21,6 @@ from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, Index, Register, fma, index
-from netkiln.pipelines.emit.summation import summing
 from netkiln.support import Shape, minimum, possibly
 from netkiln.support.sizes import indicator, most
 
@@ -189,8 +188,8 @@ class AttentionKernel(Kernel):
         maxima = [panel.softmax[0].load(lanes) for lanes in self._lanes]
         for key, height in pieces(count, self.mr, carrying=maxima):
             tile = Microkernel(Dot(), height, self._lanes)
-            for step in summing(panel.queries.shape[0], tile.sums):
-                tile.step([keys[key + row, step] for row in range(height)], panel.queries[step])
+            rows = [keys[key + row] for row in range(height)]
+            tile.accumulate(rows, panel.queries.start, *panel.queries.shape)
             for number, product in enumerate(tile.sums):
                 row, at = divmod(number, len(maxima))
                 lanes, score = self._lanes[at], product * self.scoring.scale
@@ -226,8 +225,13 @@ class AttentionKernel(Kernel):
     ) -> None:
         for feature, height in pieces(sums.shape[0], self.mr):
             tile = Microkernel(Dot(), height, self._lanes)
-            for key in loop(count, carrying=tile.sums):
-                tile.step([values[key, feature + row] for row in range(height)], powers[key])
+            columns, (most_keys, size) = (
+                [values[0, feature + n] for n in range(height)],
+                powers.shape,
+            )
+            tile.accumulate(
+                columns, powers.start, count, size, most=most_keys, stride=values.strides[0]
+            )
             for number, product in enumerate(tile.sums):
                 row, at = divmod(number, len(rescale))
                 place, lanes = sums[feature + row], self._lanes[at]

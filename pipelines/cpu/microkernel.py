@@ -17,6 +17,7 @@ from netkiln.support.sizes import most, typical
 
 _SUMS_IN_FLIGHT = 8
 _CHAINS_IN_FLIGHT = 6  # of a long epilogue; with more, it runs out of registers
+_UNROLLED_STEPS = 4
 _MOST_STREAMS = 8
 _LEAST_STREAM_BYTES = 8192
 
@@ -27,20 +28,20 @@ class Prefetcher:
 
     position: Pointer
     stride: int  # from one step to the next
-    lines: int = 1  # of the cache, to fetch in a step
 
     @staticmethod
     def over(panel: Pointer, steps: int, pitch: int, tile: Index, tiles: int) -> "Prefetcher":
-        stride, itemsize = ceil_div(pitch, tiles), panel.dtype.itemsize
+        stride = ceil_div(pitch, tiles)
         ahead = steps * pitch + tile % tiles * (steps * stride)
-        return Prefetcher(panel + ahead, stride, ceil_div(most(stride) * itemsize, CACHE_LINE))
+        return Prefetcher(panel + ahead, stride)
 
     def __add__(self, steps: Index) -> "Prefetcher":
         return replace(self, position=self.position + steps * self.stride)
 
-    def fetch(self) -> None:
-        for line in range(self.lines):
-            (self.position + line * self.stride // self.lines).prefetch()
+    def fetch(self, steps: int = 1) -> None:
+        lines = ceil_div(steps * most(self.stride) * self.position.dtype.itemsize, CACHE_LINE)
+        for line in range(lines):
+            (self.position + line * steps * self.stride // lines).prefetch()
 
 
 class Microkernel:
@@ -101,37 +102,36 @@ class Microkernel:
         most: int | None = None,
         kc: int = BLOCK,
         reads_once: bool = False,
+        stride: int = 1,
     ) -> None:
-        """The loop over K, whose steps of weights are `pitch` apart. `most` bounds `steps`.
+        """The loop over K, whose steps of weights are `pitch` apart, and its inputs `stride`.
 
-        Weights that it `reads_once` come from memory, which is fastest in several streams that the
-        hardware prefetches by itself. So a turn of the loop takes a step from each part of K.
+        `most` bounds `steps`. Weights that it `reads_once` come from memory, which is fastest in
+        several streams that the hardware prefetches by itself. A turn of the loop then takes a step
+        from each part of K, and otherwise a few steps in a row.
         """
 
         def add_step(tile: Microkernel, step: Index) -> None:
-            if prefetcher:
-                (prefetcher + step).fetch()
-            tile.step([row + step * self._dot.kr for row in inputs], weights + step * pitch)
+            offset = step * (stride * self._dot.kr)
+            tile.step([row + offset for row in inputs], weights + step * pitch)
 
-        # One narrow row would wait for each sum, so the parts get sums of their own.
-        count = len(self.sums)
-        ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and self._dot.sums == F32 else 1
-        parts = ways
-        if reads_once and not isinstance(steps, Register):
+        count, has_floats = len(self.sums), self._dot.sums == F32
+        # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
+        ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and has_floats else 1
+        parts = _UNROLLED_STEPS if has_floats and count >= _SUMS_IN_FLIGHT else ways
+        if in_streams := reads_once and not isinstance(steps, Register):
             streams = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
             parts = max(min(streams, _MOST_STREAMS) // ways, 1) * ways
-        way, turns = (
-            Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points),
-            steps // parts,
-        )
-        held = self.sums + way.sums * (ways - 1)
-        for turn in summing(
-            turns, held, most=most and ceil_div(most, parts), terms=parts // ways, block=kc
-        ):
+        way = Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points)
+        held, turns = self.sums + way.sums * (ways - 1), steps // parts
+        most_turns = most and ceil_div(most, parts)
+        for turn in summing(turns, held, most=most_turns, terms=parts // ways, block=kc):
+            if prefetcher:
+                (prefetcher + turn * parts).fetch(parts)
             for part in range(parts):
                 own = slice(part % ways * count, (part % ways + 1) * count)
                 way.sums = held[own]
-                add_step(way, part * turns + turn)
+                add_step(way, part * turns + turn if in_streams else turn * parts + part)
                 held[own] = way.sums
         self.sums[:] = (functools.reduce(operator.add, held[at::count]) for at in range(count))
         for step in loop(steps, start=turns * parts, carrying=self.sums) if parts > 1 else ():

@@ -14,7 +14,7 @@ import numpy as np
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.pipelines.passes.folding import FOLDING
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import is_fixed
+from netkiln.support import Shape, is_fixed
 
 FUSION = Patterns(FOLDING)
 
@@ -82,6 +82,35 @@ def clamp_as_activation(b: Builder, op: ops.Clamp) -> Value | None:
     if product := _OpenProduct.behind(op.input):
         return product.grown(b, clamp=(op.low, op.high))
     return None
+
+
+@FUSION.on(ops.Elementwise)
+def follow_product_before_reshape(b: Builder, op: ops.Elementwise) -> Value | None:
+    """Exporters flatten the rows for a matrix product, and then restore their shape."""
+    shape, operands = op.infer().shape, op.operands
+    flat = next(
+        filter(None, (_flat_product(x) for x in operands.values() if x.shape == shape)), None
+    )
+    if flat is None or any(
+        x.shape != shape and math.prod(x.shape[:-1]) != 1 for x in operands.values()
+    ):
+        return None
+    rows = {
+        name: b.reshape(x, flat if x.shape == shape else (1,) * (len(flat) - 1) + x.shape[-1:])
+        for name, x in operands.items()
+        if x.rank
+    }
+    return b.reshape(b.emit(op.replace(**rows)), shape)
+
+
+def _flat_product(value: Value) -> Shape | None:
+    """The shape of the product that gives these rows, and that nothing else reads."""
+    reshape = value.producer
+    if not isinstance(reshape, ops.Reshape) or not value.has_one_use or not value.rank:
+        return None
+    rows = reshape.input
+    is_product = isinstance(rows.producer, ops.Matmul) and rows.has_one_use
+    return rows.shape if is_product and rows.shape[-1] == value.shape[-1] else None
 
 
 @FUSION.on(ops.Conv)

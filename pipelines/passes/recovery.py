@@ -19,11 +19,13 @@ from netkiln.pipelines.passes.algebra import (
     unscaled,
 )
 from netkiln.pipelines.patterns import Patterns
-from netkiln.support import is_fixed
+from netkiln.support import Array, is_fixed, provably
 
 RECOVERY: Patterns[Builder] = Patterns()
 
 _HIDING = -1e30  # adding a score to a number this low leaves it as it is
+_MOST_STRETCH = 2**-7
+_MOST_STORED_MASK, _MOST_TESTED_MASK = 2**19, 2**24  # elements
 
 
 def recover_layers(program: Program) -> None:
@@ -61,7 +63,16 @@ def gelu(b: Builder, op: ops.Mul | ops.Div) -> Value | None:
             expected = np.trim_zeros(TANH_ARGUMENT if is_tanh else ERF_ARGUMENT, "b")
             if argument is not None and is_near(argument.coef, expected, x):
                 return b.emit(ops.Gelu(x, is_tanh))
+            if argument is not None and not is_tanh and (stretch := _stretch(argument.coef)):
+                return b.emit(ops.Gelu(x * stretch)) * (1 / stretch)
     return None
+
+
+def _stretch(argument: Array) -> float | None:
+    """A model in 16 bits has rounded the root of 2, and so computes `gelu(k x) / k`."""
+    stretch = float(argument[-1]) / ERF_ARGUMENT[1]
+    is_line = len(argument) == 2 and argument[0] == 0
+    return stretch if is_line and abs(stretch - 1) < _MOST_STRETCH else None
 
 
 @RECOVERY.on(ops.Div)
@@ -185,12 +196,20 @@ def attention(b: Builder, op: ops.Matmul) -> Value | None:
             query, keys = unscaled(product.lhs), unscaled(product.rhs)
             scale *= query.factor * keys.factor
             terms = [b.with_rank(_as_term(b, masking), scores.rank) for masking in maskings]
-            mask = functools.reduce(operator.add, terms) if terms else None
+            mask = _settled(b, functools.reduce(operator.add, terms)) if terms else None
             traits = scale, zeroes_nan, any(isinstance(x, ops.Select) for x in maskings)
             heads = scores.shape[:-2]
             each = (b.broadcast(x, (*heads, *x.shape[-2:])) for x in (keys.value, op.rhs))
             return b.emit(ops.Attention(query.value, next(each), next(each), mask, *traits))
     return None
+
+
+def _settled(b: Builder, mask: Value) -> Value | None:
+    """Exporters compute a known mask from smaller constants, and often it hides nothing."""
+    known = b.computed(mask) if provably(mask.size <= _MOST_TESTED_MASK) else None
+    if known is not None and not known.any():
+        return None
+    return mask if known is None or known.size > _MOST_STORED_MASK else b.constant(known)
 
 
 def _is_plain_product(op: ops.Matmul) -> bool:

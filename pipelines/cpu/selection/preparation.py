@@ -8,8 +8,13 @@ from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
 from netkiln.pipelines.cpu.selection.products import picked_channels
 from netkiln.pipelines.fusion.preparation import UNFUSING
+from netkiln.pipelines.fusion.selection import is_pointwise
+from netkiln.pipelines.passes.algebra import either_way
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import provably
 from netkiln.support.sizes import typical
+
+_LEAST_GATED = 4  # elements of an image, for each weight
 
 SINKING = Patterns(FLOATING)
 FORMS = Patterns(ENCODING, UNFUSING)
@@ -31,6 +36,31 @@ def shuffle_after_depthwise(b: CpuBackEnd, op: ops.Conv) -> Value | None:
         if name != "input"
     }
     return b.gather(b.emit(op.replace(input=table, **weights)), np.array(order), -1)
+
+
+@SINKING.on(ops.Conv)
+def gate_weights(b: CpuBackEnd, op: ops.Conv) -> Value | None:
+    """Squeeze-and-excite scales each channel of an image, and the weights are far fewer."""
+    gating, weights = op.input.producer, op.filter
+    if not isinstance(gating, ops.Mul) or not op.input.has_one_use or not b.has_kernel(op):
+        return None
+    if not is_pointwise(op) or op.groups > 1 or weights.constant is None:
+        return None
+    for image, gates in either_way(gating):
+        is_gate = gates.rank and gates.size == gates.shape[-1] == image.shape[-1]
+        if is_gate and _is_a_share(gates) and provably(image.size >= _LEAST_GATED * weights.size):
+            return b.emit(
+                op.replace(input=image, filter=weights * b.along(gates, -2, weights.rank))
+            )
+    return None
+
+
+def _is_a_share(gates: Value) -> bool:
+    """Between 0 and 1, so that no product with a weight overflows."""
+    match gates.producer:
+        case ops.Sigmoid() | ops.Clamp(low=0, high=1) | ops.Conv(clamp=(0, 1)):
+            return True
+    return False
 
 
 @FORMS.on(ops.TopK)

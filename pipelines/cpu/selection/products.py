@@ -67,7 +67,7 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     rows, groups = _pixels(op), op.groups
     picked = picked_channels(op.input)
     run = 1 if picked else op.filter_channels()[0]
-    packed = pack_directly(b, op, matrices_of(b, op), rows, run)
+    packed = _pack_gated(b, op, rows) or pack_directly(b, op, matrices_of(b, op), rows, run)
     if packed.dot.kr == 1 and picked:
         storage, layout = b.view(picked[0], (1, rows, picked[0].shape[-1]))
         layout = layout.broadcast((groups, *layout.shape[1:]))
@@ -78,6 +78,19 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     kernel = MatmulKernel(packed.dot, packed.tiling, groups, side_by_side=True)
     operands = packed.operands | {"input": View(storage, layout)}
     return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
+
+
+def _pack_gated(b: CpuBackEnd, op: Convolution, rows: int) -> Packed | None:
+    """Known weights that a run scales by input channel are packed first, and so only once."""
+    gating = op.filter.producer
+    if not isinstance(gating, ops.Mul) or not is_float32(op) or op.groups > 1:
+        return None
+    known, gates = gating.lhs, gating.rhs
+    if known.constant is None or known.shape != op.filter.shape or gates.shape[-1:] != (1,):
+        return None
+    packed = pack(b, op, matrices_of(b, op.replace(filter=known)), rows, op.input.spec.nbytes)
+    weights = packed.operands["weights"].storage * b.reshape(gates, (1, 1, -1, 1))
+    return replace(packed, operands={"weights": View.whole(weights)})
 
 
 def _is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
