@@ -1,11 +1,11 @@
 """The order of the passes."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
+from netkiln.artifact.contents import crc_of
 from netkiln.artifact.parameters import archive_of, fingerprint
 from netkiln.artifact.record import REFLECTION_KEY, Record
 from netkiln.artifact.signature import ENTRY_POINT
@@ -143,7 +143,7 @@ def _compile(program: Program, options: Options) -> Artifact:
         features=required_features(lowered) if target.device == "vulkan" else target.features,
         entry_points=entry_points,
         external_weights=fingerprint(lowered.parameters) if irpa else None,
-        weights_checksum=zlib.crc32(irpa) if irpa else None,
+        weights_checksum=crc_of(irpa) if irpa else None,
         loop_steps=symbolic_loop_steps(lowered) if target.device == "vulkan" else (),
         is_small=_work(program) < _LEAST_THREADED_WORK,
         has_state=bool(entry_points[ENTRY_POINT].state)

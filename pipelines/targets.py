@@ -19,6 +19,7 @@ class VectorUnit(NamedTuple):
 
 
 AVX2 = VectorUnit(8, 16, 256 * 1024, "llvm.x86.avx2.pmadd.wd")
+AVX_VNNI = AVX2._replace(byte_product="llvm.x86.avx512.vpdpbusd.256", byte_inputs="uint8")
 AVX512 = VectorUnit(16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512")
 VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
 NEON = VectorUnit(4, 32, 256 * 1024)
@@ -86,9 +87,9 @@ def _cpu(
 
 
 def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
-    level = name.removesuffix("-vnni")
-    changes = [*(f"-{feature}" for feature in _UNDETECTED), *["+avx512vnni"] * (name != level)]
-    options = f"cpu={level}", f"cpu-features={','.join(changes)}"
+    added = (f"+{feature}" for feature in features if feature.endswith("vnni"))
+    changes = *(f"-{feature}" for feature in _UNDETECTED), *added
+    options = f"cpu={name.removesuffix('-vnni')}", f"cpu-features={','.join(changes)}"
     return _cpu(name, about, "x86_64", *options, features=features, vectors=vectors)
 
 
@@ -134,6 +135,9 @@ TARGETS = {
     for target in (
         _x86("x86-64-v4-vnni", "x86-64 with AVX-512 and VNNI kernels", (*_V4, "avx512vnni"), VNNI),
         _x86("x86-64-v4", "x86-64 with AVX-512 kernels", _V4, AVX512),
+        _x86(
+            "x86-64-v3-vnni", "x86-64 with AVX2 and AVX-VNNI kernels", (*_V3, "avxvnni"), AVX_VNNI
+        ),
         _x86("x86-64-v3", "x86-64 with AVX2 kernels", _V3, AVX2),
         _x86("x86-64", "Any x86-64, without kernels", (), None),
         _arm("aarch64", "Any 64-bit Arm, with NEON kernels", "generic"),

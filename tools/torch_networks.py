@@ -88,7 +88,7 @@ def yolo(net: Network, x: Tensor) -> Tensor:
     for at in 1, 2:
         maps[at] = c2f(torch.cat([silu(maps[at - 1], 32 << at, 3, 2), maps[at]], 1), 64 << at)
     bins, scores = (torch.cat([head(x, channels) for x in maps], 2) for channels in (64, 80))
-    distances = bins.reshape(1, 4, 16, -1).softmax(2) * torch.linspace(0, 1, 16)[:, None]
+    distances = bins.unflatten(1, (4, 16)).softmax(2) * torch.linspace(0, 1, 16)[:, None]
     return torch.cat([distances.sum(2), scores.sigmoid()], 1)
 
 

@@ -99,8 +99,11 @@ def standardize(
     """`x` with zero mean and unit variance over `axes`, then its mean and its deviation."""
     offsets, center = centered(b, x, axes)
     deviation = root_mean_square(b, offsets, axes, epsilon)
-    is_layer = [normalize_axis(axis, x.rank) for axis in axes] == [x.rank - 1]
-    return b.emit(ops.LayerNorm(x, epsilon)) if is_layer else offsets / deviation, center, deviation
+    first = x.rank - len(axes)
+    if not axes or [normalize_axis(axis, x.rank) for axis in axes] != [*range(first, x.rank)]:
+        return offsets / deviation, center, deviation
+    rows = b.reshape(x, (*x.shape[:first], math.prod(x.shape[first:])))
+    return b.reshape(b.emit(ops.LayerNorm(rows, epsilon)), x.shape), center, deviation
 
 
 @widening_halves

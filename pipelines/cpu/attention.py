@@ -189,7 +189,7 @@ class AttentionKernel(Kernel):
         for key, height in pieces(count, self.mr, carrying=maxima):
             tile = Microkernel(Dot(), height, self._lanes)
             rows = [keys[key + row] for row in range(height)]
-            tile.accumulate(rows, panel.queries.start, *panel.queries.shape)
+            tile.accumulate(rows, panel.queries.start, panel.queries.shape[0], self.queries.size)
             for number, product in enumerate(tile.sums):
                 row, at = divmod(number, len(maxima))
                 lanes, score = self._lanes[at], product * self.scoring.scale

@@ -10,7 +10,7 @@ from netkiln.pipelines.cpu.microkernel import Microkernel
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.pixel_tiles import pixel_tiles
 from netkiln.pipelines.cpu.sharing import pieces, share
-from netkiln.pipelines.cpu.sliding import PIXELS_PER_TILE, filter_pixels
+from netkiln.pipelines.cpu.sliding import filter_pixels, pixels_per_tile
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.kernel import Grid, Kernel
@@ -97,6 +97,8 @@ class ExpansionKernel(Kernel):
                         tile.accumulate(rows, weights[0, panel], steps, pitch)
                         tile.store(into_buffer, first_row + column, channel)
                 in_batch = image * lines + line
-                for pixels in pixel_tiles(self.window, buffer, in_batch, PIXELS_PER_TILE):
+                for pixels in pixel_tiles(
+                    self.window, buffer, in_batch, pixels_per_tile(self.window)
+                ):
                     for at, lanes in vectors(sum(part.used for part in covered), self.blocks.width):
                         filter_pixels(pixels, filter, channel + at, lanes, output)

@@ -18,9 +18,13 @@ from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import F32, I32, Index, Register, combine, fma, index
 from netkiln.support import DType, Shape, minimum
 
-PIXELS_PER_TILE = 10
 _LEAST_JOBS = 32
 _CHANNELS_PER_JOB = 64
+
+
+def pixels_per_tile(window: Window) -> int:
+    """Their sums, and the weights that one input meets, take about sixteen registers."""
+    return 10 if window.size[-1] <= 5 else 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class SlidingKernel(Kernel):
         self, input: Buffer, line: Index, part: Index
     ) -> Iterator[tuple[PixelTile, Index, Lanes]]:
         start, stop = share(part, self.jobs[1], self._vectors.count)
-        for pixels in pixel_tiles(self.window, input, line, PIXELS_PER_TILE):
+        for pixels in pixel_tiles(self.window, input, line, pixels_per_tile(self.window)):
             for vector in loop(stop, start=start):
                 for (lanes,) in self._vectors.cases(vector):
                     yield pixels, vector * self.width, lanes
@@ -77,10 +81,11 @@ def filter_pixels(
     initial = (bias + channel).load(lanes) if bias else Register.constant(0, F32).splat(lanes.width)
     sums = [initial] * len(pixels.cells)
     for tap in pixels.taps(sums, terms=1):
-        cells = range(pixels.window.size[-1])
-        weights = [filter[*tap, cell, 0, channel].load(lanes) for cell in cells]
+        weights: dict[int, Register] = {}  # loaded late, since a long filter fits no registers
         for x, readers in pixels.inputs(tap, channel, lanes):
             for column, cell in readers:
+                if cell not in weights:
+                    weights[cell] = filter[*tap, cell, 0, channel].load(lanes)
                 sums[column] = fma(x, weights[cell], sums[column])
     store_rows(output, pixels.first_row, channel, [lanes], sums)
 

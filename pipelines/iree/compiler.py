@@ -9,18 +9,20 @@ import os
 import signal
 import subprocess
 import tempfile
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from netkiln.artifact.checksums import sealed
+from netkiln.artifact.checksums import seal
+from netkiln.artifact.contents import Contents, contents_of
 from netkiln.artifact.notes import append_notes
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import find_tool, llvm
 from netkiln.dialect.walking import children, nested
 from netkiln.pipelines.cpu.subnormals import keep_subnormals_in
 from netkiln.pipelines.iree import provenance
-from netkiln.pipelines.iree.constants import fill_constants
+from netkiln.pipelines.iree.constants import Constants
 from netkiln.pipelines.iree.control_flow import (
     has_control_flow,
     lower_to_branches,
@@ -46,11 +48,11 @@ _FLAGS = [
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
-def run_compiler(program: Program, options: Options, *, is_staged: bool) -> bytes:
-    target = options.target
+def run_compiler(program: Program, options: Options, *, is_staged: bool) -> Contents:
+    target, constants = options.target, Constants(program.parameters)
     laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
     pauses: dict[str, Callable[[Program], None]] = {
-        laid_out: partial(_amend, program, options, is_staged)
+        laid_out: partial(_amend, program, options, constants, is_staged)
     }
     if has_control_flow(program):
         pauses = {"flow": lower_to_branches, **pauses, "vm": widen_block_arguments}
@@ -70,8 +72,11 @@ def run_compiler(program: Program, options: Options, *, is_staged: bool) -> byte
             _write(_amended(result, amend), source)
             resuming = [f"--compile-from={phase}"]
         _run([*command, *resuming], folder)
-        append_notes(result, provenance.notes_from_dump(dispatches) | program.kernels)
-        return sealed(result.read_bytes())
+        with zipfile.ZipFile(result, "a") as vmfb:
+            constants.fill_archive(vmfb)
+            append_notes(vmfb, provenance.notes_from_dump(dispatches) | program.kernels)
+        seal(result)
+        return contents_of(result)
 
 
 def _write(program: Program, path: Path) -> None:
@@ -85,9 +90,11 @@ def _amended(path: Path, amend: Callable[[Program], None]) -> Program:
     return paused
 
 
-def _amend(source: Program, options: Options, is_staged: bool, paused: Program) -> None:
+def _amend(
+    source: Program, options: Options, constants: Constants, is_staged: bool, paused: Program
+) -> None:
     module, target = paused.module, options.target
-    fill_constants(module, source.parameters)
+    constants.fill_module(module)
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
     if is_staged:

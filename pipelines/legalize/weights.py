@@ -31,7 +31,7 @@ class Embedder(Builder):
         may_be_inlined = contents.nbytes <= _MOST_INLINED_BYTES and not self._external
         if may_be_inlined or contents.dtype == bool:  # MLIR and IREE do not pack booleans alike
             return arith.constant(tensor, as_attribute(contents))
-        key = key_of(array := _signless_array(contents))
+        key = key_of(array := contents.view(signless(contents.dtype)))  # perhaps a strided view
         if key not in self._attributes:
             self._program.parameters[key] = array
             self._attributes[key] = self._declare(key, tensor)
@@ -84,9 +84,6 @@ def as_float16(contents: Array) -> Array | None:
 
 
 def as_attribute(contents: Array) -> ir.Attribute:
+    laid_out = np.ascontiguousarray(contents).view(signless(contents.dtype))
     tensor = signless_type(TensorSpec.of(contents))
-    return ir.DenseElementsAttr.get(_signless_array(contents), type=tensor)
-
-
-def _signless_array(contents: Array) -> Array:
-    return np.ascontiguousarray(contents).view(signless(contents.dtype))
+    return ir.DenseElementsAttr.get(laid_out, type=tensor)

@@ -19,7 +19,7 @@ CODES: Patterns[Builder] = Patterns()
 Movement: TypeAlias = ops.Reshape | ops.Transpose | ops.LayoutTransform | ops.Slice
 Move: TypeAlias = Callable[[Value], Value]
 
-_USUAL_SCALES = 1e-30, 1e30  # whose multiples neither overflow nor lose digits
+_LEAST_SCALE = 1e-30  # the multiples of a usual scale neither overflow nor lose digits
 
 
 def sink_dequantize(program: Program) -> None:
@@ -80,7 +80,7 @@ def look_up_codes(b: Builder, op: ops.Gather) -> Value | None:
 @CODES.on(ops.Quantize)
 def encode_before_moving(b: Builder, op: ops.Quantize) -> Value | None:
     """Quantizers leave slices, concatenations and resizing between a decoding and an encoding."""
-    is_uniform = op.scale.size == op.zero_point.size == 1 and not op.scale.rank + op.zero_point.rank
+    is_uniform = op.scale.rank == op.zero_point.rank == 0
     return _encoded(b, op, op.input) if is_uniform and _saves_floats(op, op.input) else None
 
 
@@ -112,14 +112,13 @@ def _encoded(b: Builder, op: ops.Quantize, value: Value) -> Value:
 
 
 def _undoes(op: ops.Quantize, other: Op | None) -> bool:
-    if not isinstance(other, ops.Dequantize) or other.input.spec.dtype != op.zero_point.dtype:
+    if not isinstance(other, ops.Dequantize) or other.input.dtype != op.zero_point.dtype:
         return False
-    pairs = (op.scale, other.scale), (op.zero_point, other.zero_point)
-    are_same = all(_known(x) and np.array_equal(x.constant, y.constant) for x, y in pairs)
+    known = [x.constant for x in (op.scale, op.zero_point, other.scale, other.zero_point)]
+    numbers = [x.item() for x in known if x is not None and x.size == 1]
+    are_same = len(numbers) == len(known) and numbers[:2] == numbers[2:]
     is_byte = bits_of(other.input.dtype) == 8
-    return (
-        are_same and is_byte and _USUAL_SCALES[0] < np.asarray(op.scale.constant) < _USUAL_SCALES[1]
-    )
+    return are_same and is_byte and _LEAST_SCALE < numbers[0] < 1 / _LEAST_SCALE
 
 
 def _is_decoded(value: Value) -> bool:

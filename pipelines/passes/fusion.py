@@ -18,6 +18,8 @@ from netkiln.support import Shape, is_fixed
 
 FUSION = Patterns(FOLDING)
 
+_MOST_FOLLOWERS = 4  # of a product, that are looked through
+
 
 def fuse(program: Program) -> None:
     FUSION.apply_greedily(program)
@@ -109,8 +111,14 @@ def _flat_product(value: Value) -> Shape | None:
     if not isinstance(reshape, ops.Reshape) or not value.has_one_use or not value.rank:
         return None
     rows = reshape.input
-    is_product = isinstance(rows.producer, ops.Matmul) and rows.has_one_use
-    return rows.shape if is_product and rows.shape[-1] == value.shape[-1] else None
+    return rows.shape if _ends_product(rows) and rows.shape[-1] == value.shape[-1] else None
+
+
+def _ends_product(value: Value, steps: int = _MOST_FOLLOWERS) -> bool:
+    op = value.producer if value.has_one_use else None
+    if not isinstance(op, ops.Elementwise) or not steps:
+        return isinstance(op, ops.Matmul)
+    return any(x.shape == value.shape and _ends_product(x, steps - 1) for x in op.operands.values())
 
 
 @FUSION.on(ops.Conv)

@@ -1,6 +1,11 @@
 """Artifacts that are damaged, replaced, or from an earlier release."""
 
+import functools
+import mmap
+import pickle
 import shutil
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -8,7 +13,7 @@ import pytest
 import netkiln
 from netkiln import NetkilnError, Session
 from netkiln.support import host
-from support import ROOT, assert_same
+from support import ROOT, assert_same, build_model
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +85,32 @@ def test_format_1_is_checked_as_far_as_it_can_be(tmp_path):
     (tmp_path / "net.irpa").write_bytes(released("external").with_suffix(".irpa").read_bytes()[:99])
     with pytest.raises(NetkilnError, match="damaged"):
         netkiln.Session(tmp_path / "net.vmfb")
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_large_artifact_stays_on_the_disk_and_is_whole(external, tmp_path, monkeypatch):
+    monkeypatch.setattr("netkiln.artifact.contents._CHUNK_BYTES", 2**16)
+    random = np.random.default_rng(0)
+    feeds, matrix = {"x": random.standard_normal((32, 512), "f")}, random.random((512, 1024), "f")
+    model = build_model(feeds, lambda b, x: [b.matmul(x, b.constant(matrix))])
+    artifact = model.compile(external_weights=external)
+    assert isinstance(artifact._irpa or artifact._vmfb, mmap.mmap)
+    artifact.save(path := tmp_path / "large.vmfb")
+    with zipfile.ZipFile(path) as archive:
+        assert archive.testzip() is None
+    for source in artifact, path, pickle.loads(pickle.dumps(artifact)):
+        assert_same(netkiln.Session(source).run(feeds), {"y0": feeds["x"] @ matrix}, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_compiling_makes_no_copy_of_all_weights():
+    feeds, random = {"x": np.ones((32, 1024), "f")}, np.random.default_rng(0)
+    matrices = random.random((48, 1024, 1024), "f")
+    model = build_model(
+        feeds, lambda b, x: [functools.reduce(b.matmul, map(b.constant, matrices), x)]
+    )
+    tracemalloc.start()
+    model.compile()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 0.75 * matrices.nbytes

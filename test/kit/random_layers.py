@@ -99,6 +99,16 @@ class RandomLayers(RandomOps):
     def stem(self):
         return self.conv(self.pick(1, 1, 3), self.pick(1, 2, 3, 4))
 
+    def quantized_stem(self):
+        inputs, size = self.pick(1, 3, 4), self.pick(3, 7)
+        x, filter = (
+            self.feed((1, inputs, 19, 23), "uint8"),
+            self.array((size, size, inputs, 17), "i1"),
+        )
+        attributes = {"window": Window((size, size), (2, 2), (), (1, 2), (2, 1)), "layout": "NCHW"}
+        attributes |= {"filter_layout": "HWIO", "input_zero_point": 77, "weight_zero_points": (0,)}
+        return lambda b, value: b.emit(ops.QuantizedConv(value(x), value(filter), **attributes))
+
     def epilogue(self):
         inputs, outputs = self.pick(*CHANNELS), self.pick(*CHANNELS)
         x, filter = self.image(inputs), self.filter(1, 1, inputs, outputs)

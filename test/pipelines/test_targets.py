@@ -17,6 +17,7 @@ from caffe2_cases import CASES
 from netkiln import NetkilnError
 from netkiln.pipelines.targets import TARGETS
 from netkiln.runtime import devices
+from netkiln.support import host
 from onnx_models import model_of
 from random_layers import RandomLayers
 from support import DIGITS, ROOT, build_model, needs, slow, tool
@@ -50,12 +51,19 @@ def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, 
         netkiln.Session(artifact)
 
 
-@pytest.mark.parametrize("target", ["x86-64-v4", "x86-64-v4-vnni"])
+@pytest.mark.parametrize("target", ["x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"])
 def test_llvm_knows_the_int8_instructions(target):
     model = RandomLayers(0).model(["requantized"], 2)
     unit = TARGETS[target].vectors
     assert (unit.byte_product or unit.pair_product) in model.mlir("kernels", target=target)
     assert b"\x7fELF" in model.compile(target)._vmfb
+
+
+@pytest.mark.parametrize("flags", ["avx2 avx_vnni fma", "avx2 avx512_vnni avx_vnni_int8"])
+def test_avx_vnni_is_known_from_what_linux_lists(flags, tmp_path, monkeypatch):
+    (listing := tmp_path / "cpuinfo").write_text(f"flags\t\t: {flags}\n")
+    monkeypatch.setattr(host, "_CPU_INFO", listing)
+    assert ("avxvnni" in host.cpu_features.__wrapped__()) == flags.endswith("fma")
 
 
 @pytest.mark.parametrize(
@@ -121,7 +129,7 @@ def test_arm_under_emulation(core, tmp_path):
     assert pack(tmp_path, target, "--run-module", emulator).stdout == "3 of 3 pass\n"
 
 
-@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4-vnni"])
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v3-vnni", "x86-64-v4-vnni"])
 def test_x86_code_needs_only_features_that_a_session_checks(target):
     source = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
     flags = *TARGETS[target].iree_flags, "--compile-to=preprocessing"

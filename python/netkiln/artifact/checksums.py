@@ -1,19 +1,21 @@
 """The CRC-32 that a `.vmfb` ends with. It is the comment of the ZIP archive that the file is."""
 
-import mmap
+import io
 import zlib
-from typing import TypeAlias
+from pathlib import Path
 
-Contents: TypeAlias = bytes | mmap.mmap
+from netkiln.artifact.contents import Contents, contents_of, crc_of
 
 _LABEL = b"crc32="
 _COMMENT_BYTES = len(_LABEL) + 8
 
 
-def sealed(vmfb: bytes) -> bytes:
+def seal(vmfb: Path) -> None:
     """An archive without a comment ends with that comment's length."""
-    body, length = memoryview(vmfb)[:-2], _COMMENT_BYTES.to_bytes(2, "little")
-    return b"".join([body, length, _comment(zlib.crc32(length, zlib.crc32(body)))])
+    with vmfb.open("r+b", buffering=0) as file:
+        file.seek(-2, io.SEEK_END)
+        file.write(_COMMENT_BYTES.to_bytes(2, "little"))
+        file.write(_comment(crc_of(contents_of(vmfb))))
 
 
 def is_sealed(vmfb: Contents) -> bool:

@@ -17,10 +17,9 @@ class KernelNote(NamedTuple):
     bytes: int = 0
 
 
-def append_notes(vmfb: Path, notes: Mapping[str, KernelNote]) -> None:
-    with zipfile.ZipFile(vmfb, "a") as archive:
-        undated = zipfile.ZipInfo(_MEMBER)
-        archive.writestr(undated, json.dumps(notes, sort_keys=True), zipfile.ZIP_DEFLATED)
+def append_notes(vmfb: zipfile.ZipFile, notes: Mapping[str, KernelNote]) -> None:
+    undated = zipfile.ZipInfo(_MEMBER)
+    vmfb.writestr(undated, json.dumps(notes, sort_keys=True), zipfile.ZIP_DEFLATED)
 
 
 def read_notes(vmfb: Path | IO[bytes]) -> dict[str, KernelNote]:

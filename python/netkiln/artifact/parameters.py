@@ -13,7 +13,7 @@ from pathlib import Path
 import iree.runtime as rt
 import numpy as np
 
-from netkiln.artifact.checksums import Contents
+from netkiln.artifact.contents import Contents, contents_of
 from netkiln.artifact.record import Record
 from netkiln.support import Array, NetkilnError, TensorSpec, require
 from netkiln.support.files import accessing
@@ -37,19 +37,23 @@ def archive_beside(artifact: Path) -> Path:
     return artifact.with_suffix(".irpa")
 
 
-def archive_of(weights: Mapping[str, Array]) -> bytes:
-    index = rt.ParameterIndex()
-    for key, weight in weights.items():
-        index.add_buffer(key, weight)
+def archive_of(weights: Mapping[str, Array]) -> Contents:
+    """By way of a file, since a packed weight takes no memory until it is laid out."""
     with (
         accessing(tempfile.gettempdir(), "compile in"),
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
+        Path(folder, "weights").open("w+b") as laid_out,
     ):
+        index, handle = rt.ParameterIndex(), rt.FileHandle.wrap_fd(laid_out.fileno())
+        for key, weight in weights.items():
+            index.add_from_file_handle(key, handle, weight.nbytes, laid_out.tell())
+            laid_out.write(np.ascontiguousarray(weight).data)
+        laid_out.flush()
         try:
             index.create_archive_file(str(path := Path(folder, "weights.irpa")))
         except (RuntimeError, ValueError, IndexError) as error:
             raise OSError(str(error)) from error
-        return path.read_bytes()
+        return contents_of(path)
 
 
 def index_of(irpa: Contents) -> rt.ParameterIndex:

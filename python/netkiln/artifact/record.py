@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, Literal, Self, TypeAlias
 
-from netkiln.artifact.checksums import Contents
+from netkiln.artifact.contents import Contents
 from netkiln.artifact.signature import Signature, TiedState
 from netkiln.support import NetkilnError, TensorSpec, require
 from netkiln.support.requirements import Requirement, parsed, written

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from netkiln.artifact.checksums import Contents, is_sealed, matches_seal
+from netkiln.artifact.checksums import is_sealed, matches_seal
+from netkiln.artifact.contents import Contents, chunks
 from netkiln.artifact.parameters import archive_beside, check_archive
 from netkiln.artifact.record import Record
 from netkiln.support import NetkilnError, concerning, require
@@ -26,8 +27,11 @@ _DAMAGED = "it is damaged, since its checksum does not match; copy or compile it
 class Artifact:
     """The result of `Model.compile`: an IREE module that `Session` runs."""
 
-    _vmfb: bytes = field(repr=False)
-    _irpa: bytes | None = field(default=None, repr=False)
+    _vmfb: Contents = field(repr=False)
+    _irpa: Contents | None = field(default=None, repr=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Artifact, (bytes(self._vmfb), self._irpa and bytes(self._irpa))
 
     def save(self, path: PathLike) -> None:
         """Writes the `.vmfb`, and any external weights beside it as an `.irpa`.
@@ -42,7 +46,7 @@ class Artifact:
         with ExitStack() as drafts:
             for destination, contents in files.items():
                 draft = drafts.enter_context(replacing(destination))
-                draft.write(contents)
+                draft.writelines(chunks(contents))
                 draft.flush()
 
 
@@ -70,8 +74,8 @@ def read_record(artifact: Artifact | Path) -> Record:
 def load_artifact(artifact: Artifact | Path) -> LoadedArtifact:
     if isinstance(artifact, Artifact):
         vmfb, irpa = artifact._vmfb, artifact._irpa
-        weights = None if irpa is None else _copy_of(io.BytesIO(irpa))
-        return LoadedArtifact(Record.find_in(vmfb), _copy_of(io.BytesIO(vmfb)), weights)
+        weights = None if irpa is None else _in_pages(irpa)
+        return LoadedArtifact(Record.find_in(vmfb), _in_pages(vmfb), weights)
     record, module = _read_module(artifact)
     if record.external_weights is None:
         return LoadedArtifact(record, module, None)
@@ -117,18 +121,29 @@ def _read_archive(path: Path, record: Record) -> mmap.mmap:
     return irpa
 
 
-def _copy_of(file: BinaryIO) -> mmap.mmap:
-    """In pages of its own, since IREE uses weights in place only if they are aligned."""
-    size = file.seek(0, io.SEEK_END)
+def _pages(size: int) -> mmap.mmap:
+    """IREE uses weights in place only if they are aligned."""
     require(size, "it is empty; copy it again")
     with within_means():
         try:
-            copy = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError from error
     with suppress(AttributeError, OSError):  # only Linux has it, and not every kernel
-        copy.madvise(mmap.MADV_HUGEPAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
+def _in_pages(contents: Contents) -> mmap.mmap:
+    copy = _pages(len(contents))
+    for chunk in chunks(contents):
+        copy.write(chunk)
+    return copy
+
+
+def _copy_of(file: BinaryIO) -> mmap.mmap:
+    copy = _pages(file.seek(0, io.SEEK_END))
     file.seek(0)
-    if file.readinto(copy) < size:  # type: ignore[attr-defined]
+    if file.readinto(copy) < len(copy):  # type: ignore[attr-defined]
         raise NetkilnError("it changed while it was read")
     return copy

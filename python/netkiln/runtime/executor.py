@@ -113,7 +113,8 @@ class Executor:
         self, function: str, arguments: list[Array], results: list[TensorSpec]
     ) -> list[Array]:
         if results is not self._last_results:  # each result exists in IREE and in NumPy
-            keep_room_for(LOCAL_MEMORY + sum(x.nbytes for x in (*arguments, *results, *results)))
+            given, returned = sum(x.nbytes for x in arguments), sum(x.nbytes for x in results)
+            keep_room_for(LOCAL_MEMORY + given + 2 * returned)
         self._has_run, self._last_results = True, results
         try:
             if self._twins[function] is not None:

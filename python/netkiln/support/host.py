@@ -7,6 +7,8 @@ from pathlib import Path
 
 from iree.runtime import benchmark_exe
 
+_CPU_INFO = Path("/proc/cpuinfo")
+
 
 def architecture() -> str:
     """The architecture, as LLVM's triples spell it."""
@@ -16,11 +18,14 @@ def architecture() -> str:
 
 @functools.cache
 def cpu_features() -> frozenset[str]:
-    """The LLVM feature names that IREE's runtime detects."""
+    """By LLVM's names: those that IREE's runtime detects, and AVX-VNNI if Linux lists it."""
     tool = Path(benchmark_exe()).with_stem("iree-cpuinfo")
     report = subprocess.run([tool], capture_output=True, text=True, check=True).stdout
     rows = (line.split() for line in report.splitlines())
-    return frozenset(row[0] for row in rows if row[1:] == ["1"])
+    found = {row[0] for row in rows if row[1:] == ["1"]}
+    if _CPU_INFO.exists() and b"avx_vnni" in _CPU_INFO.read_bytes().split():
+        found.add("avxvnni")
+    return frozenset(found)
 
 
 def core_cache_bytes() -> int:

@@ -14,13 +14,14 @@ from netkiln.dialect.bindings import vector
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.pipelines.cpu import dots
 from netkiln.pipelines.emit.register import I32, Register
-from netkiln.pipelines.targets import AVX2, AVX512, NEON, NEON_DOT, VNNI
+from netkiln.pipelines.targets import AVX2, AVX512, AVX_VNNI, NEON, NEON_DOT, VNNI
 from random_layers import RandomLayers, convolve
 from random_movements import RandomMovements
 from support import SEED, assert_same, build_model, slow
 
 HOST = Target.named("cpu")
 UNITS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON, "vnni": VNNI, "neon_dot": NEON_DOT}
+UNITS["avx_vnni"] = AVX_VNNI
 
 # By name: what is drawn, how many of each, and the kernels that this must reach.
 FLOATS = {
@@ -48,7 +49,7 @@ FLOATS = {
     "attention": (["attention"], 5, "attention"),
 }
 CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
-CODES += ["quantized_winograd", "quantized_expanded"]
+CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
 
 
 def spelled_out(name, like, *operands):

@@ -31,6 +31,12 @@ def scores(b, x):
     return b.matmul(x * 0.5, b.move_axis(x * x, 1, 2) / 3)
 
 
+def in_windows(b, x):
+    """As Swin's scores: with a bias, and with a mask that is added under another shape."""
+    bias, mask = np.arange(25).reshape(5, 5) / 9, np.eye(5) * [[[-4]], [[-1]]]
+    return b.reshape(b.reshape(scores(b, x) + bias, (1, 2, 5, 5)) + mask, (2, 5, 5))
+
+
 def guarded(b, weights):
     return b.select(b.not_equal(weights, weights), 0, weights)
 
@@ -44,7 +50,15 @@ UNFUSINGS = [
     ("gelu", lambda b, x, v, seen: c.gelu(b, x * v, tanh=True)),
     ("gelu", lambda b, x, v, seen: x * (b.erf(x / 1.41421) + 1) * 0.5),
     ("gelu", lambda b, x, v, seen: (1 + b.tanh(cubic(x))) / 2 * x),
-    (None, lambda b, x, v, seen: x * (b.erf(x / 1.41) + 1) * 0.5),
+    ("gelu", lambda b, x, v, seen: x * (b.erf(x / 1.41) + 1) * 0.5),
+    (None, lambda b, x, v, seen: x * (b.erf(x / 1.39) + 1) * 0.5),
+    (None, lambda b, x, v, seen: x * (b.erf(x / 1.41 + 0.01) + 1) * 0.5),
+    ("sigmoid", lambda b, x, v, seen: 1 / (b.exp(-x) + 1)),
+    (None, lambda b, x, v, seen: 1 / (b.exp(x) + 1)),
+    ("layer_norm", lambda b, x, v, seen: v * (x / b.sqrt(c.mean(b, x * x, [2]) + 0.1))),
+    (None, lambda b, x, v, seen: x / b.sqrt(c.mean(b, x * v, [2]) + 9)),
+    ("layer_norm", lambda b, x, v, seen: c.standardize(b, x, [1, 2], 1e-5)[0]),
+    ("attention", lambda b, x, v, seen: b.matmul(b.softmax(in_windows(b, x), 2), x)),
     (None, lambda b, x, v, seen: x * (1 + b.tanh(cubic(x, 0.04))) / 2),
     (None, lambda b, x, v, seen: v * (b.erf(x * math.sqrt(0.5)) + 1) * 0.5),
     ("layer_norm", lambda b, x, v, seen: c.standardize(b, x, [2], 1e-5)[0] * v + v),
@@ -72,7 +86,7 @@ UNFUSINGS = [
 @pytest.mark.parametrize(("layer", "spelling"), UNFUSINGS)
 def test_what_is_recovered(layer, spelling):
     text = build_model(FEEDS, lambda *values: [spelling(*values)]).mlir("optimized")
-    assert re.findall(r'"kiln\.(gelu|layer_norm|attention)"', text) == [layer] * bool(layer)
+    assert re.findall(r'"kiln\.(gelu|sigmoid|layer_norm|attention)"', text) == [layer] * bool(layer)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -94,3 +108,18 @@ def test_a_half_precision_layer_norm_does_not_overflow():
     x = feeds["x"].astype(float)
     expected = (x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True)
     assert_same(runner(model, "kernels")(feeds), {"y0": expected.astype(np.float16)}, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("is_seen", "operands"), [(np.ones((64, 64)), 3), (np.tri(64), 4)])
+def test_a_known_mask_is_stored_or_dropped(is_seen, operands):
+    feeds = {"x": RANDOM.standard_normal((2, 64, 8), np.float32)}
+
+    def define(b, x):
+        return [b.matmul(b.softmax(scores(b, x) + hiding(b, b.constant(is_seen, bool)), 2), x)]
+
+    model = build_model(feeds, define)
+    text, expected = model.mlir("optimized"), model.evaluate(feeds)
+    assert "kiln.select" not in text
+    assert re.search(r'"kiln.attention"\((.*?)\)', text)[1].count("%") == operands
+    recover_layers(model._program)
+    assert_same(model.evaluate(feeds), expected)
