@@ -44,9 +44,11 @@ def test_compile_run_and_bench(tmp_path, image):
 @pytest.mark.parametrize(("target", "threads"), [("cpu", "1"), ("cpu", "2"), ("vulkan", "1")])
 def test_a_profile_names_the_nodes_of_every_kernel(tmp_path, target, threads):
     needs(target == "cpu" or find_gpus(target), "a Vulkan device")
-    text = "y = MatMul(x, w) z = Relu(y) s = Softmax<axis = 0>(z)"
+    text = "y = MatMul(x, w) z = Relu(y) a = Constant<value_int = 0>() s = CumSum(z, a)"
     proto, _ = model_of(13, text, {"x": normal(256, 256)}, {"w": normal(256, 128)})
-    for node, name in zip(proto.graph.node, ['[/red] "é"', "relu", "[b]soft\nmax"], strict=True):
+    for node, name in zip(
+        proto.graph.node, ['[/red] "é"', "relu", "axis", "[b]cum\nsum"], strict=True
+    ):
         node.name = name
     onnx.save(proto, tmp_path / "m.onnx")
     netkiln.load(tmp_path / "m.onnx").compile(target, external_weights=True).save(
@@ -58,8 +60,7 @@ def test_a_profile_names_the_nodes_of_every_kernel(tmp_path, target, threads):
     milliseconds, _, calls, speed, _, _, nodes = product
     assert (calls, nodes.strip()) == ("1", """'[/red] "é"'""")
     assert 2 * 256 * 256 * 128 / 1e6 / float(milliseconds) == pytest.approx(float(speed), 0.1, 0.05)
-    softmax = "main_dispatch" if target == "cpu" else "softmax"
-    assert [row for row in rows if softmax in row and "[b]soft\\nmax" in row]
+    assert [row for row in rows if "main_dispatch" in row and "[b]cum\\nsum" in row]
     assert "in kernels" in total
 
 

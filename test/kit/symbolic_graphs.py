@@ -188,6 +188,12 @@ class SymbolicGraph:
         return self.image(self.b.emit(ops.LayerNorm(self.rows(x), 0.1)), x)
 
     @step
+    def group_norm(self, x):
+        """After a convolution, whose channels come last."""
+        y, groups = self.residual(x), self.pick(1, 4, 8)
+        return c.group_norm(self.b, y, groups, 0.1)
+
+    @step
     def linear(self, x):
         weights = self.weights(self.pick(*CHANNELS), x.shape[1])
         return self.image(c.gelu(self.b, c.linear(self.b, self.rows(x), weights)), x)

@@ -53,7 +53,7 @@ def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, 
 
 @pytest.mark.parametrize("target", ["x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"])
 def test_llvm_knows_the_int8_instructions(target):
-    model = RandomLayers(0).model(["requantized"], 2)
+    model = RandomLayers(0).model(["quantized_expanded"], 1)
     unit = TARGETS[target].vectors
     assert (unit.byte_product or unit.pair_product) in model.mlir("kernels", target=target)
     assert b"\x7fELF" in model.compile(target)._vmfb
