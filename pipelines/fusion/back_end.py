@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from netkiln.artifact.notes import KernelNote
 from netkiln.dialect import Builder, Op, Program, Value, ops
-from netkiln.dialect.bindings import flow, ir
+from netkiln.dialect.bindings import flow, func, ir
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue, Formula
 from netkiln.pipelines.emit.kernel import Binding, BoundEpilogue, Executable, Kernel
@@ -145,8 +145,8 @@ class BackEnd(Builder, ABC):
 
     def _latest(self, storage: Value) -> Value:
         """IREE would copy a tensor that is read after it has been written further."""
-        while storage.handle in self._successors:
-            storage = self._successors[storage.handle]
+        while (later := self._successors.get(storage.handle)) is not None and _precedes(later):
+            storage = later
         return storage
 
     def _symbol_of(self, executable: Executable) -> str:
@@ -187,3 +187,12 @@ class BackEnd(Builder, ABC):
 
 def _binding(view: View) -> Binding:
     return view.storage.spec, view.layout
+
+
+def _precedes(value: Value) -> bool:
+    """Whether it is computed before the insertion point."""
+    writer, place = value.handle.owner.operation, ir.InsertionPoint.current.ref_operation
+    while place.operation.block != writer.block:
+        if isinstance(place := place.parent.opview, func.FuncOp):
+            return False
+    return bool(writer.is_before_in_block(place))

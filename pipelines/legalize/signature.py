@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from netkiln.artifact.signature import Signature
 from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.bindings import builtin, cf, flow, func, ir, tensor
+from netkiln.dialect.bindings import arith, builtin, cf, func, ir, tensor
 from netkiln.dialect.interface import SIGNATURE_ATTRIBUTES, signature_of, update_function_type
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import terminator_of
-from netkiln.pipelines.emit.register import Register, dynamic_sizes, index
+from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.emit.symbols import resolve_symbols
-from netkiln.pipelines.legalize.lowering import cast_to, signless_type, unwrap, wrap
+from netkiln.pipelines.legalize.lowering import cast_to, signless_type, unwrap
 from netkiln.pipelines.legalize.tied_state import lower_tied_state
 from netkiln.support import is_fixed
 from netkiln.support.limits import MOST_EXTENT
@@ -26,26 +26,26 @@ def lower_signature(b: Builder, function: func.FuncOp) -> None:
     if signature.symbols or signature.state:
         body = block.operations[0]
         with ir.InsertionPoint(body):
-            for argument in list(function.arguments)[1 : len(signature.inputs)]:
-                _read_with_shared_sizes(Value(argument, b))
             _check_sizes(b, function, signature)
         kept = lower_tied_state(b, function, body)
         with ir.InsertionPoint.at_block_begin(block):
-            resolve_symbols(block, kept | dict(reversed(list(_extents(b, function)))))
+            resolve_symbols(block, kept | _symbols(b, function, signature))
     _lower_types(function)
 
 
-def _read_with_shared_sizes(x: Value) -> None:
-    """IREE would take an input's sizes from a kernel that reads it, and so drop their check."""
-    if is_fixed(*x.shape):
-        return
-    readers, given = [(use.owner, use.operand_number) for use in x.handle.uses], unwrap(x)
-    axes = (axis for axis, size in enumerate(x.shape) if not is_fixed(size))
-    own = [tensor.dim(given, index(axis).handle) for axis in axes]
-    shared = flow.tensor_reshape(given.type, given, own, dynamic_sizes(x.shape))
-    renamed = wrap(x.builder, shared, x.spec).handle
-    for reader, number in readers:
-        reader.operands[number] = renamed
+def _symbols(b: Builder, function: func.FuncOp, signature: Signature) -> dict[str, ir.Value]:
+    """One that several inputs have is computed from them all.
+
+    If it were the first one's extent, IREE would take it for the others' too, and drop their check.
+    """
+    extents, found = list(_extents(b, function)), dict[str, ir.Value]()
+    for name, extent in extents[: _fed_extents(signature)]:
+        found[name] = arith.minui(found[name], extent) if name in found else extent
+    return dict(reversed(extents)) | found
+
+
+def _fed_extents(signature: Signature) -> int:
+    return sum(not is_fixed(size) for spec in signature.inputs.values() for size in spec.shape)
 
 
 def _extents(b: Builder, function: func.FuncOp) -> Iterator[tuple[str, ir.Value]]:
@@ -58,8 +58,7 @@ def _extents(b: Builder, function: func.FuncOp) -> Iterator[tuple[str, ir.Value]
 
 def _check_sizes(b: Builder, function: func.FuncOp, signature: Signature) -> None:
     """For stock tools. Left to itself, IREE computes wrong numbers from sizes that disagree."""
-    fed = sum(not is_fixed(size) for spec in signature.inputs.values() for size in spec.shape)
-    for name, extent in itertools.islice(_extents(b, function), fed):
+    for name, extent in itertools.islice(_extents(b, function), _fed_extents(signature)):
         agrees = Register(extent).equals(symbol(name)) & (Register(extent) <= MOST_EXTENT)
         cf.assert_(agrees.handle, INVALID_INPUT.format(f"the inputs disagree on {name!r}"))
     for needed in signature.requirements:

@@ -90,3 +90,14 @@ def test_transposed_rows_go_straight_into_a_concatenation(path):
     model = build_model(feeds, define)
     assert model.mlir("kernels", target="x86-64-v3").count("flow.dispatch") == 3
     assert_same(runner(model, path)(feeds), model.evaluate(feeds))
+
+
+def test_a_part_of_a_concatenation_is_copied_before_the_rest_is_written():
+    feeds = {"x": np.random.default_rng(0).standard_normal((40, 48), np.float32)}
+
+    def define(b, x):
+        part = b.softmax(x, 1)
+        return [b.transpose(part, (1, 0)), b.concat([part, b.softmax(part * 9, 1)], 1)]
+
+    model = build_model(feeds, define)
+    assert_same(runner(model, "kernels")(feeds), model.evaluate(feeds))
