@@ -24,7 +24,7 @@ from netkiln.support.sizes import evaluated, symbols_in, typical
 
 # Costs are in vector multiply-adds of floats.
 _INTEGER_STEP_COST = 1.3
-_MEMORY_COST = 0.35  # for each byte of weights that comes from memory, meanwhile
+_MEMORY_COST = 0.45  # for each byte of weights that comes from memory, meanwhile
 _SHARED_CACHE_COST = 0.15  # and for each that comes from L3
 _PLANE_COST = 0.35  # for each byte of a plane that goes from one kernel to the next
 _VECTOR_COST = 3  # of each axis's transform, for each vector of a plane that stays in the cache
