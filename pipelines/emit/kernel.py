@@ -12,7 +12,7 @@ from netkiln.dialect.bindings import builtin, func, ir, stream
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.register import Register, index
-from netkiln.pipelines.emit.symbols import resolve_symbols
+from netkiln.pipelines.emit.symbols import resolve_symbols, sharing_sizes
 from netkiln.support import TensorSpec
 from netkiln.support.sizes import symbols_in
 
@@ -82,7 +82,7 @@ class Executable:
             with ir.InsertionPoint(builtin.ModuleOp().body):
                 function = func.FuncOp(symbol, ([*bindings[:-1], *indices, bindings[-1]], []))
             stream.ExecutableEndOp()
-        with ir.InsertionPoint(body := function.add_entry_block()):
+        with ir.InsertionPoint(body := function.add_entry_block()), sharing_sizes():
             yield function
             func.return_([])
         for block in counting, body:

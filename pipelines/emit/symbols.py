@@ -4,7 +4,10 @@ Until a function is complete, a `kiln.symbol` op stands for each symbol that it 
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from netkiln.dialect.bindings import arith, ir
 from netkiln.dialect.walking import SYMBOL
@@ -22,9 +25,33 @@ def entry_block() -> ir.Block:
     return block
 
 
+class _Prologue(NamedTuple):
+    end: ir.OpView
+    atoms: dict[Atom, ir.Value]
+
+
+_shared: ContextVar[_Prologue | None] = ContextVar("prologue", default=None)
+
+
+@contextmanager
+def sharing_sizes() -> Iterator[None]:
+    """While one new function is emitted, computes each part of its sizes only once."""
+    token = _shared.set(_Prologue(_constant(0).owner, {}))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
 def computed_size(size: int) -> ir.Value:
     """At the start of the function, and so outside any loop."""
-    with ir.InsertionPoint.at_block_begin(entry_block()):
+    prologue = _shared.get()
+    start = (
+        ir.InsertionPoint(prologue.end)
+        if prologue
+        else ir.InsertionPoint.at_block_begin(entry_block())
+    )
+    with start:
         return _polynomial(size)
 
 
@@ -50,6 +77,13 @@ def _polynomial(size: int) -> ir.Value:
 
 
 def _atom(atom: Atom) -> ir.Value:
+    known = prologue.atoms if (prologue := _shared.get()) else {}
+    if atom not in known:
+        known[atom] = _computed_atom(atom)
+    return known[atom]
+
+
+def _computed_atom(atom: Atom) -> ir.Value:
     if not atom.function:
         name = {"name": ir.StringAttr.get(atom.name)}
         return ir.Operation.create(SYMBOL, [ir.IndexType.get()], attributes=name).result

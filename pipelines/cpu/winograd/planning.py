@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,7 @@ class Layer:
         return Winograd(batch, down, TiledAxis(self.axes[1], width, plan.x_tile, plan.x_pieces))
 
 
+@lru_cache(maxsize=256)  # since each of the three passes asks
 def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
     """With symbols, the one that falls least short of the best for any size by itself."""
     sized = sorted(set(_at_tried_sizes(layer)), key=lambda each: each.pixels)
