@@ -27,7 +27,7 @@ from netkiln.pipelines.cpu.winograd.planning import (
     streams_images,
     streams_weights,
 )
-from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS, Winograd
+from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS
 from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
@@ -71,15 +71,18 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     winograd = replace(layer.tiled(plan), batch=layer.images[0] * is_used)
     inputs = InputTransform(winograd, layer.inputs, b.vectors.lanes * 4 // dtype.itemsize)
     outputs = OutputTransform(winograd, layer.outputs, b.vectors.lanes)
-    taps = _in_pieces(b, op.filter, winograd)
-    plane_bytes = winograd.tiles * taps.shape[1] * dtype.itemsize
+    taps, depth = (
+        b.reshape(op.filter, (-1, layer.inputs, layer.outputs)),
+        winograd.pieces * layer.inputs,
+    )
+    plane_bytes = winograd.tiles * depth * dtype.itemsize
     packed = pack(b, op, taps, winograd.tiles, taps.shape[0] * plane_bytes, are_taps=True)
     image = {
         "input": b.view(op.input, (*layer.images, layer.inputs)),
         "padding": View.whole(b.constant(np.zeros(layer.inputs, dtype))),
     }
     transformed = _transformed_filter(b, inputs, packed, dtype)
-    multiply_adds = winograd.planes * winograd.tiles * math.prod(taps.shape[1:])
+    multiply_adds = winograd.planes * winograd.tiles * depth * layer.outputs
     if plan.block_rows:
         tiling, capacity = packed.tiling.in_blocks_of(plan.block_rows)
         streams = streams_weights(b.vectors, layer, winograd), streams_images(b.vectors, layer)
@@ -89,11 +92,7 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
             kernel, destination, multiply_adds, transformed=transformed, **operands
         )
     else:
-        is_exact, rows, depth = (
-            dtype != np.float32,
-            (winograd.planes, winograd.tiles),
-            taps.shape[1],
-        )
+        is_exact, rows = dtype != np.float32, (winograd.planes, winograd.tiles)
         spec = TensorSpec((winograd.planes + (not is_exact), winograd.tiles, depth), dtype)
         patches = b.dispatch(InputKernel(inputs), Destination.new(spec), **image)
         products = b.dispatch(
@@ -113,28 +112,14 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     return call_conv(b, op, rest, replace(destination, partly_written=written))
 
 
-def _in_pieces(b: CpuBackEnd, filter: Value, winograd: Winograd) -> Value:
-    """As [tap of a piece, piece * input channel, channel]. Zeros fill the last pieces."""
-    (y, x), channels = winograd.axes, filter.shape[-2:]
-    filter = b.reshape(filter, (y.window.size, x.window.size, *channels))
-    missing = [(0, axis.pieces * axis.transform.taps - axis.window.size) for axis in (y, x)]
-    split = y.pieces, y.transform.taps, x.pieces, x.transform.taps, *channels
-    filter = b.reshape(b.pad(filter, [*missing, (0, 0), (0, 0)]), split)
-    return b.reshape(
-        b.transpose(filter, (1, 3, 0, 2, 4, 5)), (split[1] * split[3], -1, channels[1])
-    )
-
-
 def _transformed_filter(
     b: CpuBackEnd, inputs: InputTransform, packed: Packed, dtype: DType
 ) -> Value:
-    planes, (_, panels, steps, pitch) = (
-        inputs.winograd.planes,
-        packed.operands["weights"].layout.shape,
-    )
+    planes, pieces = inputs.winograd.planes, inputs.winograd.pieces
+    _, panels, steps, pitch = packed.operands["weights"].layout.shape
     return b.dispatch(
-        FilterKernel(planes, panels, steps, inputs.width),
-        Destination.new(TensorSpec((planes, panels, steps, pitch), dtype), at_load=True),
+        FilterKernel(planes, panels, pieces, steps, inputs.width),
+        Destination.new(TensorSpec((planes, panels, pieces * steps, pitch), dtype), at_load=True),
         factors=b.constant(inputs.winograd.filter_factors(in_integers=dtype != np.float32)),
         **packed.operands,
     )

@@ -168,12 +168,13 @@ class OutputKernel(Kernel):
 class FilterKernel(Kernel):
     """U = G g Gᵀ, as the artifact loads, since U is up to four times as large as the filter g.
 
-    for each panel, plane and step along K:  # the jobs
-        store sum(factors[plane, tap] * weights[tap, panel, step] for each tap)
+    for each panel, plane, piece and step along K:  # the jobs
+        store sum(factors[plane, piece, tap] * weights[tap, panel, step] for each tap)
     """
 
     planes: int
     blocks: int
+    pieces: int
     steps: int
     width: int
 
@@ -181,12 +182,13 @@ class FilterKernel(Kernel):
 
     @property
     def jobs(self) -> Grid:
-        return self.blocks, self.planes, self.steps
+        return self.blocks, self.planes, self.pieces, self.steps
 
     def emit(
         self,
         block: Index,
         plane: Index,
+        piece: Index,
         step: Index,
         *,
         weights: Buffer,
@@ -194,12 +196,13 @@ class FilterKernel(Kernel):
         output: Output,
         zero_points: Buffer | None = None,
     ) -> None:
-        row = output[ravel([plane, block, step], (self.planes, self.blocks, self.steps))]
+        shape = self.planes, self.blocks, self.pieces, self.steps
+        row = output[ravel([plane, block, piece, step], shape)]
         for at, lanes in vectors(weights.shape[-1], self.width):
             total = [Register.constant(0, factors.start.dtype).splat(self.width)]
             for tap in loop(weights.shape[0], carrying=total):
                 weight = weights[tap, block, step, at].load(lanes).convert(total[0].dtype)
                 if zero_points:
                     weight -= zero_points[0, block, at].load(lanes)
-                total[0] += weight * factors[plane, tap].element().splat(self.width)
+                total[0] += weight * factors[plane, piece, tap].element().splat(self.width)
             row.store(at, lanes, total[0].convert(row.destination.dtype))

@@ -87,15 +87,13 @@ def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
     costs = np.array([[_cost(unit, each, plan) for each in sized] for plan in plans])
     if not (pays := costs < direct * _LEAST_GAIN).any():
         return None
-    # A direct convolution can share the weights only if they are in one piece.
-    has_twin = np.array([[plan.y_pieces * plan.x_pieces == 1] for plan in plans])
-    costs = np.where(pays | ~has_twin, costs, direct)
+    costs = np.where(pays, costs, direct)
     # Small sizes wait for the weights, whose cost the model tends to understate.
     excess = costs / np.minimum(costs.min(0), direct) - 1
     best = int((2 * excess[:, 0] + excess.max(1) + excess.mean(1)).argmin())
     if not pays[best].any():
         return None
-    if pays[best, 0] or not has_twin[best]:
+    if pays[best, 0]:
         return plans[best]
     return plans[best]._replace(least_pixels=sized[pays[best].argmax()].pixels)
 

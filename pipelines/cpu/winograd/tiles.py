@@ -36,6 +36,12 @@ class TiledAxis:
         return Transform(self.tile, ceil_div(self.window.size, self.pieces), self.window.stride)
 
     @property
+    def filter_factors(self) -> Array:
+        """As [product, piece, tap]. Those of the other pieces' taps are 0."""
+        own = self.transform.matrices.weights[:, None]
+        return np.kron(np.eye(self.pieces)[None], own)[..., : self.window.size]
+
+    @property
     def outputs(self) -> int:
         return self.window.positions(self.extent)
 
@@ -109,7 +115,8 @@ class Winograd:
             yield top, left, top + tall <= height and left + wide <= width
 
     def filter_factors(self, *, in_integers: bool) -> Array:
-        factors = np.kron(*(axis.transform.matrices.weights for axis in self.axes))
+        """As [plane, piece, tap]."""
+        factors = np.kron(*(axis.filter_factors for axis in self.axes))
         return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
 
     def place(self, tile: Index) -> list[Index]:

@@ -149,7 +149,7 @@ class OutputTransform(TileTransform):
         padding: Buffer,
         weights: Buffer,
     ) -> None:
-        """`weights` are [tap of a piece, panel, piece * input channel, channel]."""
+        """`weights` are [tap, panel, input channel, channel]."""
         winograd, lanes, (_, panels, _, pitch) = (
             self.winograd,
             Lanes.full(self.width),
@@ -177,9 +177,7 @@ class OutputTransform(TileTransform):
                         )
                         for i, j in outputs
                     ]
-                    piece = y // down.taps * winograd.x_axis.pieces + x // across.taps
-                    own = y % down.taps * across.taps + x % across.taps
-                    pixels.accumulate(cells, weights[own, panel, piece * steps, lane], steps, pitch)
+                    pixels.accumulate(cells, weights[tap, panel, 0, lane], steps, pitch)
                 for (i, j), value in zip(outputs, pixels.sums, strict=True):
                     results[line + i, j, vector * self.width].store(lanes, value)
 

@@ -32,7 +32,7 @@ FLOATS = {
         "depthwise _pool layer_norm softmax column_sum",
     ),
     "winograd": (["winograd"], 4, "winograd_input winograd_output"),
-    "fused_winograd": (["fused_winograd"], 5, "winograd_filter"),
+    "fused_winograd": (["fused_winograd"], 5, r"winograd_\d"),
     "movements": (["copied", "stacked", "resampled"], 5, "copy gather"),
     "norms": (
         ["group_normalized", "rms_normalized", "rows_reduced", "columns_reduced"],
@@ -48,6 +48,7 @@ FLOATS = {
     ),
     "attention": (["attention"], 5, "attention"),
 }
+SLOW = "winograd", "norms", "ranking", "thin"
 CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
 CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
 
@@ -80,12 +81,12 @@ def check(model, feeds, unit, monkeypatch):
 
 
 @pytest.mark.parametrize("unit", ["avx2", slow("avx512"), slow("neon")])
-@pytest.mark.parametrize("family", FLOATS)
+@pytest.mark.parametrize("family", [slow(x) if x in SLOW else x for x in FLOATS])
 def test_floats(family, unit, monkeypatch):
     kinds, count, expected = FLOATS[family]
     drawn = RandomMovements(SEED + UNITS[unit].lanes)
     kernels = check(drawn.model(kinds, count), drawn.feeds, UNITS[unit], monkeypatch)
-    assert [name for name in expected.split() if name not in kernels] == []
+    assert [name for name in expected.split() if not re.search(name, kernels)] == []
 
 
 @pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:])])

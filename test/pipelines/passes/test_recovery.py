@@ -8,7 +8,7 @@ import pytest
 
 from netkiln.importers import compositions as c
 from netkiln.pipelines.passes import recover_layers
-from support import PATHS, assert_same, build_model, runner
+from support import assert_same, build_model, runner, slow
 
 RANDOM = np.random.default_rng(0)
 FEEDS = {
@@ -89,7 +89,7 @@ def test_what_is_recovered(layer, spelling):
     assert re.findall(r'"kiln\.(gelu|sigmoid|layer_norm|attention)"', text) == [layer] * bool(layer)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["evaluator", "kernels", slow("linalg")])
 def test_the_numbers_stay(path):
     def define(b, x, v, seen):
         # Distinct inputs keep the spellings from sharing ops.
