@@ -225,10 +225,8 @@ class AttentionKernel(Kernel):
     ) -> None:
         for feature, height in pieces(sums.shape[0], self.mr):
             tile = Microkernel(Dot(), height, self._lanes)
-            columns, (most_keys, size) = (
-                [values[0, feature + n] for n in range(height)],
-                powers.shape,
-            )
+            columns = [values[0, feature + n] for n in range(height)]
+            most_keys, size = powers.shape
             tile.accumulate(
                 columns, powers.start, count, size, most=most_keys, stride=values.strides[0]
             )

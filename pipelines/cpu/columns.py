@@ -50,11 +50,9 @@ class ColumnReductionKernel(ColumnKernel):
     def emit(
         self, outer: Index, inner: Index, block: Index, *, input: Buffer, output: Output
     ) -> None:
-        channel, (_, lines, rows, *_), is_sum = (
-            block * self.blocks.size,
-            input.shape,
-            self.kind == "sum",
-        )
+        channel = block * self.blocks.size
+        _, lines, rows, *_ = input.shape
+        is_sum = self.kind == "sum"
         for covered in self.blocks.cases(block):
             totals = self.filled(identity(self.kind, F32), len(covered))
             for line in (

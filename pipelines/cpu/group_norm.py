@@ -59,10 +59,8 @@ class MomentsKernel(Strips):
                     totals[:] = (
                         s + row.load(lanes) for s, lanes in zip(totals, covered, strict=True)
                     )
-                estimates, moments = (
-                    [s / count.splat(self.width) for s in totals],
-                    [zero] * (2 * len(covered)),
-                )
+                estimates = [s / count.splat(self.width) for s in totals]
+                moments = [zero] * (2 * len(covered))
                 for pixel in loop(length, carrying=moments):
                     row = input[image, strip * _STRIP + pixel, channel]
                     for at, (lanes, estimate) in enumerate(zip(covered, estimates, strict=True)):

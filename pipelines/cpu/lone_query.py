@@ -33,10 +33,8 @@ def attend(
     """
     (depth, length), vector = keys.shape, Lanes.full(width)
     deep, wide = (Lanes.covering(size, width) for size in (depth, values.shape[1]))
-    scores, zeros = (
-        Buffer.scratch((KEYS_AT_ONCE + width,), F32),
-        Register.constant(0, F32).splat(width),
-    )
+    scores = Buffer.scratch((KEYS_AT_ONCE + width,), F32)
+    zeros = Register.constant(0, F32).splat(width)
     # The peak starts finite, so that a masked score weighs 0 and not NaN.
     state = [Register.constant(np.finfo(F32).min, F32), zeros, *[zeros] * len(wide)]
     for start, count in runs(length, KEYS_AT_ONCE, carrying=state):

@@ -134,10 +134,8 @@ def _sift_down(heap: Pointer, size: Index, hole: Index, entry: Register) -> None
         hole, left = state
         right = (left + 1).minimum(size - 1)
         children = (heap + left).element(), (heap + right).element()
-        child, least = (
-            where(children[1] < children[0], right, left),
-            children[0].minimum(children[1]),
-        )
+        child = where(children[1] < children[0], right, left)
+        least = children[0].minimum(children[1])
         (heap + hole).set_element(least)
         sinks = least < entry
         state[:] = where(sinks, child, hole), where(sinks, 2 * child + 1, size)

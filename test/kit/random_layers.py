@@ -44,10 +44,8 @@ class RandomLayers(RandomOps):
         window = Window(size, (), dilation, *(self.ints(0, 3, len(size)) for _ in range(2)))
         inputs, outputs = self.pick(16, 35), self.pick(16, 29, 48)
         image = self.ints(41, 60, 2) if len(size) == 2 else self.ints(700, 900, 1)
-        x, filter = (
-            self.feed((self.pick(1, 2), *image, inputs)),
-            self.filter(*size, inputs, outputs),
-        )
+        x = self.feed((self.pick(1, 2), *image, inputs))
+        filter = self.filter(*size, inputs, outputs)
         self.feeds[x].flat[self.random.integers(self.feeds[x].size, size=3)] = 50  # outliers
         gate = self.pick(lambda b, y: y, lambda b, y: y * b.emit(ops.Sigmoid(y)))
         return self.fused(
@@ -56,11 +54,9 @@ class RandomLayers(RandomOps):
 
     def quantized_winograd(self):
         window = Window((3, 3), before=self.ints(0, 1, 2), after=self.ints(0, 2, 2))
-        inputs, outputs, dtype = (
-            self.pick(160, 191),
-            self.pick(150, 192),
-            self.pick("uint8", "int8"),
-        )
+        inputs = self.pick(160, 191)
+        outputs = self.pick(150, 192)
+        dtype = self.pick("uint8", "int8")
         x = self.feed((1, *self.ints(17, 24, 2), inputs), dtype)
         filter = self.array((3, 3, inputs, outputs), dtype)
         attributes = {"window": window, "layout": "NHWC", "filter_layout": "HWIO"}
@@ -101,10 +97,8 @@ class RandomLayers(RandomOps):
 
     def quantized_stem(self):
         inputs, size = self.pick(1, 3, 4), self.pick(3, 7)
-        x, filter = (
-            self.feed((1, inputs, 19, 23), "uint8"),
-            self.array((size, size, inputs, 17), "i1"),
-        )
+        x = self.feed((1, inputs, 19, 23), "uint8")
+        filter = self.array((size, size, inputs, 17), "i1")
         attributes = {"window": Window((size, size), (2, 2), (), (1, 2), (2, 1)), "layout": "NCHW"}
         attributes |= {"filter_layout": "HWIO", "input_zero_point": 77, "weight_zero_points": (0,)}
         return lambda b, value: b.emit(ops.QuantizedConv(value(x), value(filter), **attributes))

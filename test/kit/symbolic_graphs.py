@@ -145,10 +145,8 @@ class SymbolicGraph:
 
     @step
     def slice(self, x):
-        axis, ends = (
-            self.pick(0, 2, 3),
-            self.pick((1, None), (None, -1), (-3, None), (None, 4), (None, None)),
-        )
+        axis = self.pick(0, 2, 3)
+        ends = self.pick((1, None), (None, -1), (-3, None), (None, 4), (None, None))
         return self.b.take(x, axis, Span.sliced(x.shape[axis], *ends, self.pick(1, 1, 2, -1)))
 
     @step

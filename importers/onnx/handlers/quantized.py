@@ -169,10 +169,8 @@ def integer_matmul(
 
     rows = b.with_rank(x, max(x.rank, 2))
     columns = b.unsqueeze(weight, 1) if weight.rank == 1 else weight
-    zero, row = (
-        None if zero is None else _per_row(b, zero),
-        (*[1] * (rows.rank - 1), rows.shape[-1]),
-    )
+    zero = None if zero is None else _per_row(b, zero)
+    row = (*[1] * (rows.rank - 1), rows.shape[-1])
     sums = _sums(b, product, rows, columns, zero, weight_zero, row)
     return b.reshape(sums, sums.shape[:-2] + x.shape[-2:-1] + weight.shape[1:][-1:])
 

@@ -71,10 +71,8 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     winograd = replace(layer.tiled(plan), batch=layer.images[0] * is_used)
     inputs = InputTransform(winograd, layer.inputs, b.vectors.lanes * 4 // dtype.itemsize)
     outputs = OutputTransform(winograd, layer.outputs, b.vectors.lanes)
-    taps, depth = (
-        b.reshape(op.filter, (-1, layer.inputs, layer.outputs)),
-        winograd.pieces * layer.inputs,
-    )
+    taps = b.reshape(op.filter, (-1, layer.inputs, layer.outputs))
+    depth = winograd.pieces * layer.inputs
     plane_bytes = winograd.tiles * depth * dtype.itemsize
     packed = pack(b, op, taps, winograd.tiles, taps.shape[0] * plane_bytes, are_taps=True)
     image = {

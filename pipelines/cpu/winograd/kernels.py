@@ -51,11 +51,9 @@ class FusedKernel(Kernel):
         return (self.tiling.row_blocks,)
 
     def emit(self, job: Index, *, transformed: Buffer, output: Output, **original: Buffer) -> None:
-        input, padding, (start, stop) = (
-            original["input"],
-            original["padding"],
-            self.tiling.rows_of(job),
-        )
+        input = original["input"]
+        padding = original["padding"]
+        start, stop = self.tiling.rows_of(job)
         patches, products = self._planes(input.start.dtype)
         outliers = Buffer.scratch((self.capacity,), F32)
         for tile in loop(stop - start):

@@ -139,10 +139,8 @@ def _tilings(window: WindowAxis) -> Iterator[TiledAxis]:
 
 def _block_rows(unit: VectorUnit, layer: Layer, winograd: Winograd) -> int:
     """As many as the cache holds. If the weights can stay there too, few are enough."""
-    depth, mr = (
-        winograd.pieces * layer.inputs,
-        best_tile(winograd.tiles, layer.outputs, unit, layer.dot).mr,
-    )
+    depth = winograd.pieces * layer.inputs
+    mr = best_tile(winograd.tiles, layer.outputs, unit, layer.dot).mr
     per_row = (winograd.planes + 1) * max(depth, layer.outputs) * layer.itemsize
     most = min((unit.cache_bytes - _OTHER_SCRATCH_BYTES) // per_row, _MOST_BLOCK_ROWS)
     if not streams_weights(unit, layer, winograd):

@@ -150,11 +150,9 @@ class OutputTransform(TileTransform):
         weights: Buffer,
     ) -> None:
         """`weights` are [tap, panel, input channel, channel]."""
-        winograd, lanes, (_, panels, _, pitch) = (
-            self.winograd,
-            Lanes.full(self.width),
-            weights.shape,
-        )
+        winograd = self.winograd
+        lanes = Lanes.full(self.width)
+        _, panels, _, pitch = weights.shape
         (down, across), steps = (axis.transform for axis in winograd.axes), input.shape[-1]
         size = tuple(axis.window.size for axis in winograd.axes)
         # The outputs of a line share a register tile, or if there is one to a line, all of them.
