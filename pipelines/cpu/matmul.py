@@ -82,6 +82,7 @@ class MatmulKernel(ProductKernel):
     """
 
     side_by_side: bool  # as the groups of a convolution are; otherwise one below the other
+    streams: int = 1  # in which a tile reads a panel that no other reads
     kc: int = BLOCK
 
     name = "matmul"
@@ -100,9 +101,10 @@ class MatmulKernel(ProductKernel):
         for tile, rows, prefetcher in tiles:
             inputs = [input[product, row] for row in rows]
             if order is None:
-                start, is_lone = weights[product, panel], self.tiling.is_lone(len(rows))
+                start = weights[product, panel]
+                streams = self.streams if self.tiling.is_lone(len(rows)) else 1
                 tile.accumulate(
-                    inputs, start, steps, pitch, prefetcher, kc=self.kc, reads_once=is_lone
+                    inputs, start, steps, pitch, prefetcher, kc=self.kc, streams=streams
                 )
             else:
                 for step in summing(steps, tile.sums):

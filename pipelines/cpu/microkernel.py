@@ -18,7 +18,6 @@ from netkiln.support.sizes import most, typical
 _SUMS_IN_FLIGHT = 8
 _CHAINS_IN_FLIGHT = 6  # of a long epilogue; with more, it runs out of registers
 _UNROLLED_STEPS = 4
-_MOST_STREAMS = 8
 _LEAST_STREAM_BYTES = 8192
 
 
@@ -101,14 +100,13 @@ class Microkernel:
         *,
         most: int | None = None,
         kc: int = BLOCK,
-        reads_once: bool = False,
+        streams: int = 1,
         stride: int = 1,
     ) -> None:
         """The loop over K, whose steps of weights are `pitch` apart, and its inputs `stride`.
 
-        `most` bounds `steps`. Weights that it `reads_once` come from memory, which is fastest in
-        several streams that the hardware prefetches by itself. A turn of the loop then takes a step
-        from each part of K, and otherwise a few steps in a row.
+        `most` bounds `steps`. A turn of the loop takes a few steps in a row. With several
+        `streams`, it takes one from each of up to so many parts of K.
         """
 
         def add_step(tile: Microkernel, step: Index) -> None:
@@ -119,9 +117,9 @@ class Microkernel:
         # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
         ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and has_floats else 1
         parts = _UNROLLED_STEPS if has_floats and count >= _SUMS_IN_FLIGHT else ways
-        if in_streams := reads_once and not isinstance(steps, Register):
-            streams = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
-            parts = max(min(streams, _MOST_STREAMS) // ways, 1) * ways
+        if in_streams := streams > 1 and not isinstance(steps, Register):
+            room = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
+            parts = max(min(streams, room) // ways, 1) * ways
         way = Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points)
         held, turns = self.sums + way.sums * (ways - 1), steps // parts
         most_turns = most and ceil_div(most, parts)

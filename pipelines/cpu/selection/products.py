@@ -40,7 +40,14 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     if packed.dot.kr == 1:
         weights = b.shared_with_lookups(op.rhs, packed.operands["weights"], packed.tiling.nr)
         packed = replace(packed, operands=packed.operands | {"weights": weights})
-    kernel = MatmulKernel(packed.dot, packed.tiling, products, side_by_side=False, kc=_MATMUL_KC)
+    kernel = MatmulKernel(
+        packed.dot,
+        packed.tiling,
+        products,
+        side_by_side=False,
+        streams=b.vectors.streams,
+        kc=_MATMUL_KC,
+    )
     input = b.view(op.lhs, (products, rows, depth))
     return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
 
@@ -75,7 +82,9 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     else:
         storage, layout = b.view(op.input, (rows, groups, op.input.shape[-1] // groups))
         layout, order = layout.transposed((1, 0, 2)), None
-    kernel = MatmulKernel(packed.dot, packed.tiling, groups, side_by_side=True)
+    kernel = MatmulKernel(
+        packed.dot, packed.tiling, groups, side_by_side=True, streams=b.vectors.streams
+    )
     operands = packed.operands | {"input": View(storage, layout)}
     return b.dispatch(kernel, destination, op.multiply_adds, order=order, **operands)
 

@@ -94,7 +94,13 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
         spec = TensorSpec((winograd.planes + (not is_exact), winograd.tiles, depth), dtype)
         patches = b.dispatch(InputKernel(inputs), Destination.new(spec), **image)
         products = b.dispatch(
-            MatmulKernel(packed.dot, packed.tiling, winograd.planes, side_by_side=False),
+            MatmulKernel(
+                packed.dot,
+                packed.tiling,
+                winograd.planes,
+                side_by_side=False,
+                streams=b.vectors.streams,
+            ),
             Destination.new(TensorSpec((*rows, layer.outputs), op.infer().dtype)),
             multiply_adds,
             input=patches,
