@@ -17,6 +17,7 @@ class VectorUnit(NamedTuple):
     byte_product: str | None = None  # and the one that adds four byte products to a lane
     byte_inputs: str = "int8"  # what that one multiplies with int8 weights
     streams: int = 1  # in how many a core reads memory fastest: eight on a Zen 3, one on a Zen 4
+    byte_cost: float = 0.45  # the vector multiply-adds that it does while a byte comes from memory
 
 
 AVX2 = VectorUnit(8, 16, 256 * 1024, "llvm.x86.avx2.pmadd.wd", streams=8)
@@ -25,6 +26,8 @@ AVX512 = VectorUnit(16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512")
 VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
 NEON = VectorUnit(4, 32, 256 * 1024)
 NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
+
+_AMD_AVX512_BYTE_COST = 0.2  # measured on a Zen 4
 
 
 class GpuModel(NamedTuple):
@@ -181,4 +184,6 @@ def _this_machine() -> Target:
     if unit := fitting[0].vectors:
         own = min(host.core_cache_bytes(), LOCAL_MEMORY)
         unit = unit._replace(cache_bytes=max(own, unit.cache_bytes))
+        if unit.lanes == AVX512.lanes and host.is_amd():
+            unit = unit._replace(byte_cost=_AMD_AVX512_BYTE_COST)
     return replace(fitting[0], name="cpu", vectors=unit)

@@ -15,7 +15,7 @@ import netkiln
 import onnx_cases
 from caffe2_cases import CASES
 from netkiln import NetkilnError
-from netkiln.pipelines.targets import TARGETS
+from netkiln.pipelines.targets import TARGETS, Target
 from netkiln.runtime import devices
 from netkiln.support import host
 from onnx_models import model_of
@@ -64,6 +64,19 @@ def test_avx_vnni_is_known_from_what_linux_lists(flags, tmp_path, monkeypatch):
     (listing := tmp_path / "cpuinfo").write_text(f"flags\t\t: {flags}\n")
     monkeypatch.setattr(host, "_CPU_INFO", listing)
     assert ("avxvnni" in host.cpu_features.__wrapped__()) == flags.endswith("fma")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "level", "is_cheaper"),
+    [("AuthenticAMD", "v4", True), ("AuthenticAMD", "v3", False), ("GenuineIntel", "v4", False)],
+)
+def test_the_cost_of_memory_follows_the_host(vendor, level, is_cheaper, tmp_path, monkeypatch):
+    named = TARGETS[f"x86-64-{level}"]
+    (listing := tmp_path / "cpuinfo").write_text(f"vendor_id\t: {vendor}\n")
+    monkeypatch.setattr(host, "_CPU_INFO", listing)
+    monkeypatch.setattr(host, "architecture", lambda: "x86_64")
+    monkeypatch.setattr(host, "cpu_features", lambda: set(named.features))
+    assert (Target.named("cpu").vectors.byte_cost < named.vectors.byte_cost) == is_cheaper
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,7 @@ from netkiln.support.sizes import evaluated, symbols_in, typical
 
 # Costs are in vector multiply-adds of floats.
 _INTEGER_STEP_COST = 1.3
-_MEMORY_COST = 0.45  # for each byte of weights that comes from memory, meanwhile
-_SHARED_CACHE_COST = 0.15  # and for each that comes from L3
+_SHARED_CACHE_COST = 0.15  # for each byte of weights that comes from L3
 _PLANE_COST = 0.35  # for each byte of a plane that goes from one kernel to the next
 _VECTOR_COST = 3  # of each axis's transform, for each vector of a plane that stays in the cache
 _TILE_COST = 150  # for a tile's addresses and its test for outliers
@@ -160,9 +159,9 @@ def streams_images(unit: VectorUnit, layer: Layer) -> bool:
 
 
 def _product_cost(
-    unit: VectorUnit, layer: Layer, rows: int, depth: int, fetching: float = _MEMORY_COST
+    unit: VectorUnit, layer: Layer, rows: int, depth: int, rereading: float = 0
 ) -> float:
-    dot, channels = layer.dot, layer.outputs
+    dot, channels, fetching = layer.dot, layer.outputs, unit.byte_cost + rereading
     step = best_tile(rows, channels, unit, dot).cost * (1 if dot == Dot() else _INTEGER_STEP_COST)
     sums = rows * ceil_div(channels, unit.lanes) * _SUM_COST
     return depth * max(step / dot.kr, channels * layer.itemsize * fetching) + sums
@@ -180,7 +179,7 @@ def _cost(unit: VectorUnit, layer: Layer, plan: Plan) -> float:
     vectors = winograd.pieces * ceil_div(layer.inputs, unit.lanes) + ceil_div(
         layer.outputs, unit.lanes
     )
-    products = _product_cost(unit, layer, tiles, depth, _MEMORY_COST + again)
+    products = _product_cost(unit, layer, tiles, depth, again)
     total = (
         winograd.planes * (products + tiles * vectors * axes * _VECTOR_COST) + tiles * _TILE_COST
     )

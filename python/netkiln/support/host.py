@@ -23,9 +23,17 @@ def cpu_features() -> frozenset[str]:
     report = subprocess.run([tool], capture_output=True, text=True, check=True).stdout
     rows = (line.split() for line in report.splitlines())
     found = {row[0] for row in rows if row[1:] == ["1"]}
-    if _CPU_INFO.exists() and b"avx_vnni" in _CPU_INFO.read_bytes().split():
+    if _linux_lists(b"avx_vnni"):
         found.add("avxvnni")
     return frozenset(found)
+
+
+def is_amd() -> bool:
+    return _linux_lists(b"AuthenticAMD")
+
+
+def _linux_lists(word: bytes) -> bool:
+    return _CPU_INFO.exists() and word in _CPU_INFO.read_bytes().split()
 
 
 def core_cache_bytes() -> int:
