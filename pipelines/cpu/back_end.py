@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 class CpuBackEnd(BackEnd):
     selection = Selection()
+    writes_at_any_offset = True
 
     def __init__(self, program: Program, options: Options) -> None:
         super().__init__(program)

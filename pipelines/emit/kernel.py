@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 from netkiln.dialect.attributes import symbolic_sizes
 from netkiln.dialect.bindings import builtin, func, ir, stream
@@ -13,8 +13,7 @@ from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue
 from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.emit.symbols import resolve_symbols, sharing_sizes
-from netkiln.support import TensorSpec
-from netkiln.support.sizes import symbols_in
+from netkiln.support import TensorSpec, sizes
 
 B = TypeVar("B")
 Grid: TypeAlias = tuple[int, ...]
@@ -60,11 +59,20 @@ class Executable:
 
     @cached_property
     def symbols(self) -> list[str]:
-        return symbols_in(*symbolic_sizes(self))
+        return sizes.symbols_in(*symbolic_sizes(self))
 
     @property
     def bytes_touched(self) -> int:
         return sum(spec.dtype.itemsize * layout.elements for spec, layout in self.bindings)
+
+    def placed_by_caller(self) -> tuple[Self, dict[str, int]]:
+        """With a new symbol for the result's offset, and that symbol's value.
+
+        Layers that fill different parts of a concatenation can then share their code.
+        """
+        (storage, layout), name = self.result, "_".join(["offset", *self.symbols])
+        anywhere = replace(layout, offset=sizes.symbol(name))
+        return replace(self, result=(storage, anywhere)), {name: layout.offset}
 
     @contextmanager
     def defining(self, symbol: str, workgroups: tuple[int, int]) -> Iterator[func.FuncOp]:
@@ -86,8 +94,8 @@ class Executable:
             yield function
             func.return_([])
         for block in counting, body:
-            sizes = (argument for argument in block.arguments if argument.type in indices)
-            resolve_symbols(block, dict(zip(self.symbols, sizes, strict=True)))
+            values = (argument for argument in block.arguments if argument.type in indices)
+            resolve_symbols(block, dict(zip(self.symbols, values, strict=True)))
 
     def arguments(
         self,

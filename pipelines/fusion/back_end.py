@@ -45,6 +45,7 @@ class BackEnd(Builder, ABC):
     """A subclass brings its kernels, and the way in which they become executables."""
 
     selection: ClassVar[Selection]
+    writes_at_any_offset: ClassVar[bool] = False  # with the same code, whatever the alignment
 
     def __init__(self, program: Program) -> None:
         super().__init__(program.weights)
@@ -164,8 +165,11 @@ class BackEnd(Builder, ABC):
     def _call(
         self, executable: Executable, arguments: list[Value], destination: Destination
     ) -> Value:
+        given: dict[str, int] = {}
+        if self.writes_at_any_offset and destination.layout.offset != 0:
+            executable, given = executable.placed_by_caller()
         earlier, name = destination.partly_written, self._symbol_of(executable)
-        sizes = [index(symbol(each)).handle for each in executable.symbols]
+        sizes = [index(given.get(each, symbol(each))).handle for each in executable.symbols]
         tied = [] if earlier is None else [earlier]
         position = len(arguments) + len(sizes) if tied else -1
         call = flow.DispatchOp(

@@ -26,7 +26,8 @@ func.func @grouped(%x: !matrix, %w: !matrix) -> !matrix {
 // A group writes its part of a concatenation in place, and a kernel copies the other part.
 // CHECK-LABEL: func.func @joined(
 // CHECK-NEXT: %[[HALF:.*]] = flow.dispatch @softmax{{.*}} -> tensor<8x16xf32>
-// CHECK-NEXT: %[[WHOLE:.*]] = flow.dispatch @copy{{.*}}(%arg0, %[[HALF]]) {{.*}} -> %[[HALF]]
+// CHECK-NEXT: %[[OFFSET:.*]] = arith.constant 8 : index
+// CHECK-NEXT: %[[WHOLE:.*]] = flow.dispatch @copy{{.*}}(%arg0, %[[OFFSET]], %[[HALF]]) {{.*}} -> %[[HALF]]
 // CHECK-NEXT: return %[[WHOLE]]
 !matrix = tensor<8x8xf32>
 func.func @joined(%x: !matrix) -> tensor<8x16xf32> {

@@ -92,6 +92,20 @@ def test_transposed_rows_go_straight_into_a_concatenation(path):
     assert_same(runner(model, path)(feeds), model.evaluate(feeds))
 
 
+def test_layers_that_differ_only_in_where_they_write_share_a_kernel():
+    draw = np.random.default_rng(SEED)
+    feeds = {"x": draw.standard_normal((5, 7), "f")}
+
+    def define(b, x):
+        weights = (b.constant(draw.standard_normal((7, 9)), "f") for _ in range(3))
+        return [b.concat([x, *(b.tanh(b.matmul(x, each)) for each in weights)], 1)]
+
+    model = build_model(feeds, define)
+    text = model.mlir("kernels", target="x86-64-v3")
+    assert (text.count("func.func @matmul"), text.count("flow.dispatch @matmul")) == (1, 3)
+    assert_same(runner(model, "kernels")(feeds), model.evaluate(feeds))
+
+
 def test_a_part_of_a_concatenation_is_copied_before_the_rest_is_written():
     feeds = {"x": np.random.default_rng(0).standard_normal((40, 48), np.float32)}
 
