@@ -2,16 +2,17 @@
 
 import math
 
+from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect.bindings import arith, func, ir, llvm
 from netkiln.dialect.walking import nested
-from netkiln.pipelines.cpu.memory import Buffer
+from netkiln.pipelines.cpu.memory import Buffer, scratch_bytes
 from netkiln.pipelines.cpu.output import Output
 from netkiln.pipelines.cpu.subnormals import stop_flushing
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Executable, workgroup_id
 from netkiln.pipelines.emit.register import I64, Index, Register, index
-from netkiln.support import maximum, minimum
+from netkiln.support import maximum, minimum, require
 
 _CLAIMED_AT_ONCE = 8  # by one of IREE's workers. So only every eighth that is launched has work.
 _MOST_WORKGROUPS = 48
@@ -36,6 +37,8 @@ def define(executable: Executable, symbol: str, architecture: str) -> None:
             for job in loop(stop, start=start):
                 kernel.emit(*unravel(job, kernel.jobs), **arguments)
             resume_flushing()
+    fits = scratch_bytes(function.entry_block) <= LOCAL_MEMORY
+    require(fits, f"the kernel {symbol} needs more memory than a thread has; compile it untuned")
     if executable.symbols:
         _hide_divisions(function)
 

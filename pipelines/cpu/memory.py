@@ -181,6 +181,13 @@ class Lanes:
         return value if self.used == self.width else where(self.mask, value, otherwise)
 
 
+def scratch_bytes(entry: ir.Block) -> int:
+    """Of all the buffers that `Buffer.scratch` has put in a function."""
+    types = (op.result.type for op in entry if isinstance(op, memref.AllocOp))
+    bits = (flat.shape[0] * flat.element_type.width for flat in types)
+    return sum(ceil_div(count, 8 * CACHE_LINE) * CACHE_LINE for count in bits)
+
+
 def spread_out(elements: int, dtype: DType) -> int:
     """A pitch of an odd number of lines, so that rows fall into different sets of the cache."""
     line = CACHE_LINE // dtype.itemsize

@@ -24,6 +24,7 @@ from netkiln.pipelines.cpu.winograd.planning import (
     Layer,
     Plan,
     cheapest,
+    fused_tiling,
     streams_images,
     streams_weights,
 )
@@ -81,8 +82,8 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     }
     transformed = _transformed_filter(b, inputs, packed, dtype)
     multiply_adds = winograd.planes * winograd.tiles * depth * layer.outputs
-    if plan.block_rows:
-        tiling, capacity = packed.tiling.in_blocks_of(plan.block_rows)
+    if fused := fused_tiling(plan, layer, packed.tiling):
+        tiling, capacity = fused
         streams = streams_weights(b.vectors, layer, winograd), streams_images(b.vectors, layer)
         kernel = FusedKernel(inputs, outputs, packed.dot, tiling, capacity, *streams)
         operands = image | packed.operands

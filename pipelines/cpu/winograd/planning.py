@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.dots import Dot
-from netkiln.pipelines.cpu.tiling import best_tile
+from netkiln.pipelines.cpu.tiling import Tiling, best_tile
 from netkiln.pipelines.cpu.winograd.cook_toom import (
     INTEGER_POINTS,
     MOST_POINTS,
@@ -138,13 +139,27 @@ def _tilings(window: WindowAxis) -> Iterator[TiledAxis]:
 
 def _block_rows(unit: VectorUnit, layer: Layer, winograd: Winograd) -> int:
     """As many as the cache holds. If the weights can stay there too, few are enough."""
-    depth = winograd.pieces * layer.inputs
     mr = best_tile(winograd.tiles, layer.outputs, unit, layer.dot).mr
-    per_row = (winograd.planes + 1) * max(depth, layer.outputs) * layer.itemsize
-    most = min((unit.cache_bytes - _OTHER_SCRATCH_BYTES) // per_row, _MOST_BLOCK_ROWS)
+    most = min(_rows_within(unit.cache_bytes, layer, winograd), _MOST_BLOCK_ROWS)
     if not streams_weights(unit, layer, winograd):
         most = min(most, 2 * mr)
     return min(most, ceil_div(winograd.tiles, _LEAST_ROW_BLOCKS * mr) * mr) // mr * mr
+
+
+def _rows_within(scratch_bytes: int, layer: Layer, winograd: Winograd) -> int:
+    channels = max(winograd.pieces * layer.inputs, layer.outputs)
+    per_row = (winograd.planes + 1) * channels * layer.itemsize
+    return (scratch_bytes - _OTHER_SCRATCH_BYTES) // per_row
+
+
+def fused_tiling(plan: Plan, layer: Layer, tiling: Tiling) -> tuple[Tiling, int] | None:
+    """And the most rows of a block, which may be MR over the plan's and must fit in a worker."""
+    room = _rows_within(LOCAL_MEMORY, layer, layer.tiled(plan))
+    for rows in (plan.block_rows, room - tiling.mr) if plan.block_rows else ():
+        blocked, capacity = tiling.in_blocks_of(rows)
+        if capacity <= room:
+            return blocked, capacity
+    return None
 
 
 def streams_weights(unit: VectorUnit, layer: Layer, winograd: Winograd) -> bool:

@@ -5,16 +5,19 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import netkiln
 from netkiln.artifact.notes import read_notes
+from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect import Window, ops
 from netkiln.dialect.bindings import vector
 from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.cpu import dots
+from netkiln.pipelines.cpu import dots, launch
 from netkiln.pipelines.emit.register import I32, Register
 from netkiln.pipelines.targets import AVX2, AVX512, AVX_VNNI, NEON, NEON_DOT, VNNI
+from onnx_models import model_of
 from random_layers import RandomLayers, convolve
 from random_movements import RandomMovements
 from support import SEED, assert_same, build_model, slow
@@ -118,6 +121,21 @@ def test_winograd_keeps_an_odd_pixel_to_its_windows(taps, stride, channels, unit
         scale = np.nanmedian(np.abs(feeds["x"]))
         for run in session.run, direct.run:
             assert_same(run(feeds), model.evaluate(feeds), rtol=1e-5, atol=1e-4 * scale)
+
+
+def test_a_block_of_tiles_fits_in_a_workers_memory(tmp_path, monkeypatch):
+    """With a batch in symbols, the last block also takes the tiles that remain."""
+    drawn, unit = RandomLayers(0), AVX512._replace(cache_bytes=LOCAL_MEMORY, byte_cost=0.2)
+    feeds = {"x": np.random.default_rng(0).standard_normal((3, 64, 56, 56), "f")}
+    stored = {"w": drawn.filter(3, 3, 64, 128).transpose(3, 2, 0, 1)}
+    graph, _ = model_of(18, "y = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w)", feeds, stored)
+    graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(graph, file := tmp_path / "conv.onnx")
+    assert re.search(r"winograd_\d", check(netkiln.load(file), feeds, unit, monkeypatch))
+
+    monkeypatch.setattr(launch, "LOCAL_MEMORY", LOCAL_MEMORY // 4)
+    with pytest.raises(netkiln.NetkilnError, match="needs more memory than a thread has"):
+        check(netkiln.load(file), feeds, unit, monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["joined", "shuffled", "viewed", "stem"])
