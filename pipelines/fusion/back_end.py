@@ -17,7 +17,7 @@ from netkiln.pipelines.emit.views import View, views_of
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
-from netkiln.support import Array, Shape, TensorSpec, is_fixed
+from netkiln.support import Array, Shape, TensorSpec, is_fixed, possibly
 from netkiln.support.sizes import symbol
 
 
@@ -166,7 +166,7 @@ class BackEnd(Builder, ABC):
         self, executable: Executable, arguments: list[Value], destination: Destination
     ) -> Value:
         given: dict[str, int] = {}
-        if self.writes_at_any_offset and destination.layout.offset != 0:
+        if self.writes_at_any_offset and possibly(destination.layout.offset != 0):
             executable, given = executable.placed_by_caller()
         earlier, name = destination.partly_written, self._symbol_of(executable)
         sizes = [index(given.get(each, symbol(each))).handle for each in executable.symbols]
