@@ -13,6 +13,8 @@ from netkiln.importers.caffe2.handlers import (
     lookups,
     normalization,
     products,
+    proposals,
+    recurrent,
     reductions,
     segments,
     shapes,

@@ -15,4 +15,7 @@ from netkiln.importers.nnef.handlers import (
     shapes,
     tract,
     tract_indexing,
+    tract_recurrent,
+    tract_sampling,
+    tract_signals,
 )

@@ -1,0 +1,1 @@
+"""torchvision's boxes and regions of interest."""

@@ -1,0 +1,1 @@
+"""Proposals, suppression and feature pyramids."""

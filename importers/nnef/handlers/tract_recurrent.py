@@ -1,0 +1,1 @@
+"""tract's scans and recurrent layers."""

@@ -1,0 +1,1 @@
+"""tract's sampling of images."""
