@@ -10,7 +10,7 @@ from netkiln.dialect.ops.contractions import (
     Matmul,
 )
 from netkiln.dialect.ops.control import Group, If, Loop
-from netkiln.dialect.ops.detection import RoiAlign
+from netkiln.dialect.ops.detection import NonMaxSuppression, RoiAlign
 from netkiln.dialect.ops.elementwise import (
     Abs,
     Add,

@@ -1,16 +1,63 @@
-"""Ops on regions of interest."""
+"""Ops on boxes and regions of interest."""
 
 import itertools
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
+from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.dialect.value import Value
 from netkiln.support import Array, TensorSpec, require
 
 CODE_WEIGHT_UNIT = 255
+
+
+class NonMaxSuppression(Op):
+    """For each row of `boxes`, which come best first: a mask of those that a greedy search keeps.
+
+    A box is kept if it is eligible, if fewer than `limit` are kept before it, and if none of those
+    overlaps it. Two boxes overlap if `intersection / (area + area - intersection) > threshold`,
+    with each step rounded, or if that quotient is NaN and `nan_overlaps` is set. A box is its near
+    corner and its far one. With `plus_one`, every length counts one pixel more.
+    """
+
+    boxes: Value
+    eligible: Value
+    threshold: Value
+    limit: Value
+    plus_one: bool = False
+    nan_overlaps: bool = False
+
+    def infer(self) -> TensorSpec:
+        boxes, eligible = self.boxes, self.eligible
+        dtype = common_dtype(boxes, self.threshold)
+        require(dtype in (np.float32, np.float64), f"expected float32 or float64, not {boxes}")
+        is_mask = eligible.rank == 2 and eligible.dtype == np.bool_
+        require(is_mask, f"expected rows of booleans, not {eligible}")
+        shape = common_shape(boxes.shape, (*eligible.shape, 4), f"{boxes} do not fit {eligible}")
+        require(not self.threshold.rank, f"the threshold must be one number, not {self.threshold}")
+        is_count = self.limit.spec == TensorSpec((), np.int64)
+        require(is_count, f"the limit must be one int64, not {self.limit}")
+        return TensorSpec(shape[:2], np.bool_)
+
+    def evaluate(self, boxes: Array, eligible: Array, threshold: Array, limit: Array) -> Array:
+        kept = eligible.copy()
+        for row, alive in zip(boxes, kept, strict=True):
+            near, far, count = row[:, :2], row[:, 2:], 0
+            areas = (far - near + self.plus_one).prod(1)
+            for at in filter(alive.__getitem__, range(alive.size)):
+                if count >= limit:
+                    alive[at:] = False
+                    break
+                rest, count = slice(at + 1, None), count + 1
+                sides = np.minimum(far[at], far[rest]) - np.maximum(near[at], near[rest])
+                shared = np.maximum(sides + self.plus_one, 0).prod(1)
+                iou = shared / (areas[at] + areas[rest] - shared)
+                alive[rest] &= iou <= threshold if self.nan_overlaps else ~(iou > threshold)
+        return kept
 
 
 class RoiAlign(Op):
@@ -19,6 +66,8 @@ class RoiAlign(Op):
     Region i lies in image `images[i]`. Its corner, the size of a bin and the number of samples are
     rows of (y, x). A sample more than a pixel outside the image counts as 0. For uint8 codes, each
     of a sample's four weights is rounded to a whole number of 255ths, and the sums are int32.
+    The kind "max" gives the largest of the weighted pixels in place of their sum, or 0 if there
+    are none.
     """
 
     input: Value
@@ -27,35 +76,43 @@ class RoiAlign(Op):
     bins: Value
     samples: Value
     size: Ints
+    kind: Literal["sum", "max"] = "sum"
 
     def infer(self) -> TensorSpec:
         x, regions = self.input, self.images.size
-        usable = x.rank == 4 and x.size and x.dtype in (np.float32, np.uint8)
+        usable = x.rank == 4 and x.dtype in (np.float32, np.uint8)
         require(usable, f"expected images of float32 or uint8, not {x}")
+        for extent in x.shape:
+            require(extent > 0, f"the images {x} are empty")
         pairs, counts = TensorSpec((regions, 2)), TensorSpec((regions, 2), np.int32)
-        given = [value.spec for value in (self.images, self.corners, self.bins, self.samples)]
-        expected = [TensorSpec([regions], np.int32), pairs, pairs, counts]
-        require(given == expected, f"the regions must be {', '.join(map(str, expected))}")
+        given = self.images, self.corners, self.bins, self.samples
+        expected = TensorSpec([regions], np.int32), pairs, pairs, counts
+        problem = f"the regions must be {', '.join(map(str, expected))}"
+        for value, spec in zip(given, expected, strict=True):
+            require(value.dtype == spec.dtype, problem)
+            common_shape(value.shape, spec.shape, problem)
         require(len(self.size) == 2, "the size must be a height and a width")
         dtype = np.int32 if x.dtype == np.uint8 else x.dtype
         return TensorSpec((regions, *self.size, x.shape[-1]), dtype)
 
     def evaluate(self, input: Array, images: Array, **geometry: Array) -> Array:
         spec = self.infer()
-        sums = np.zeros(spec.shape, spec.dtype)
-        for region, image in enumerate(np.take(input, images, 0, mode="clip")):
+        result = np.zeros(spec.shape, spec.dtype)
+        combine = np.add if self.kind == "sum" else np.maximum
+        for region, image in enumerate(input[at] for at in images.clip(0, len(input) - 1)):
             rows, columns = (
                 _neighbours(
                     self.size[a], image.shape[a], **{k: v[region, a] for k, v in geometry.items()}
                 )
                 for a in (0, 1)
             )
-            for (y, y_weight), (x, x_weight) in itertools.product(rows, columns):
+            for at, ((y, y_weight), (x, x_weight)) in enumerate(itertools.product(rows, columns)):
                 weight = np.outer(y_weight, x_weight)[..., None]
                 if input.dtype == np.uint8:
                     weight = np.rint(weight * CODE_WEIGHT_UNIT).astype(np.int32)
-                sums[region] += weight * image[np.ix_(y, x)]
-        return sums
+                term = weight * image[np.ix_(y, x)]
+                result[region] = combine(result[region], term) if at else term
+        return result
 
 
 def _neighbours(
