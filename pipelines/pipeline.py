@@ -68,6 +68,7 @@ _KERNELS = {
 _BACK_ENDS: dict[str, type[CpuBackEnd | GpuBackEnd]] = {"cpu": CpuBackEnd, "gpu": GpuBackEnd}
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
 _FOR_VULKAN = ("emulate-subnormals", "refine-divisions", "compare-bits", "separate-loop-nests")
+_STATEFUL = ops.Seed.mnemonic, ops.State.mnemonic
 _MOST_STAGED_BYTES = 32 * 1024
 _LEAST_THREADED_WORK = 5_000_000  # about 0.1 ms
 STAGES = {
@@ -147,7 +148,7 @@ def _compile(program: Program, options: Options) -> Artifact:
         loop_steps=symbolic_loop_steps(lowered) if target.device == "vulkan" else (),
         is_small=_work(program) < _LEAST_THREADED_WORK,
         has_state=bool(entry_points[ENTRY_POINT].state)
-        or any(op.name == ops.State.mnemonic for op in program.main.entry_block),
+        or any(op.name in _STATEFUL for f in program.functions for op in operations(f)),
     )
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}

@@ -75,6 +75,6 @@ from netkiln.dialect.ops.quantized import (
 )
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
 from netkiln.dialect.ops.sizes import Iota, Sizes
-from netkiln.dialect.ops.state import State, Update
+from netkiln.dialect.ops.state import Seed, State, Update
 from netkiln.dialect.ops.transformers import Attention, Gelu, GroupNorm, LayerNorm, Sigmoid
 from netkiln.dialect.ops.windowed import Pool, Windowed

@@ -1,5 +1,8 @@
 """Values that last from one run to the next."""
 
+import numpy as np
+
+from netkiln.artifact.record import DEFAULT_SEED
 from netkiln.dialect.op import Op
 from netkiln.dialect.value import Value
 from netkiln.support import Array, TensorSpec, require
@@ -40,3 +43,16 @@ class Update(Op):
 
     def evaluate(self, state: Array, value: Array) -> Array:
         return value
+
+
+class Seed(Op):
+    """The uint64 from which a run derives its random numbers.
+
+    A first run has the session's seed, and each run that succeeds leaves another for the next.
+    """
+
+    def infer(self) -> TensorSpec:
+        return TensorSpec((), np.uint64)
+
+    def evaluate(self) -> Array:
+        return np.array(DEFAULT_SEED, np.uint64)

@@ -60,11 +60,11 @@ def import_model(request: Request) -> Imported:
             walk.define(main.inputs)
             run_net(b, walk, interface.net, workspace)
             known = walk.conclude(b, interface.outputs)
-            _return(main, {name: workspace[name] for name in known}, b.updates())
+            _return(main, {name: workspace[name] for name in known})
     return Imported(program)
 
 
-def _return(main: Definition, outputs: dict[str, Blob], updates: list[Value]) -> None:
+def _return(main: Definition, outputs: dict[str, Blob]) -> None:
     """An Int8 blob leaves as its codes."""
     values, counts = {}, {}
     for name, blob in outputs.items():
@@ -75,7 +75,7 @@ def _return(main: Definition, outputs: dict[str, Blob], updates: list[Value]) ->
                 values[name], counts[name] = rows, count
             case _:
                 values[name] = plain(blob, name)
-    main.finish(values, counts, updates)
+    main.finish(values, counts)
 
 
 def _locate(request: Request) -> tuple[Path, Path | Seeded | None]:

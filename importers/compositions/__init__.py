@@ -68,7 +68,6 @@ from netkiln.importers.compositions.indexing import (
     top_k,
     triangle,
 )
-from netkiln.importers.compositions.noise import gaussian, scrambled, uniform
 from netkiln.importers.compositions.pooling import (
     adaptive_pool,
     ceil_mode_overhang,

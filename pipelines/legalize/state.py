@@ -3,11 +3,13 @@
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import func, ir, util
 from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap
+from netkiln.pipelines.legalize.seed import lower_seed
 from netkiln.pipelines.legalize.weights import as_attribute
 
 
 def lower_state(b: Builder, function: func.FuncOp) -> None:
     """Runs after `lower_checks`, so that a failed check comes before the stores."""
+    lower_seed(b, function)
     *body, terminator = function.entry_block
     states = [operation for operation in body if operation.operation.name == ops.State.mnemonic]
     if not states:

@@ -10,6 +10,7 @@ from netkiln.importers.caffe2.builder import NetBuilder
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
+from netkiln.importers.compositions import noise
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import Array, Kind, Shape, TensorSpec, is_fixed, is_float, kind_of, require
 from netkiln.support.limits import check_computed, check_tensor
@@ -107,12 +108,6 @@ def generator(node: Node) -> np.random.Generator:
     return np.random.default_rng([node.operator.position, *node.operator.name.encode()])
 
 
-def _key(b: NetBuilder, node: Node) -> Value:
-    """Another for each run."""
-    salt = b.constant(generator(node).integers(2**32), np.uint32)
-    return c.scrambled(b, c.scrambled(b, b.runs()) + salt)
-
-
 def _uniform(b: NetBuilder, node: Node, low: Value | float, high: Value | float) -> Value:
     if not isinstance(low, Value) and not isinstance(high, Value):
         require(low <= high, f"the range {low} to {high} is empty")
@@ -120,7 +115,7 @@ def _uniform(b: NetBuilder, node: Node, low: Value | float, high: Value | float)
     if b.is_initializing:
         draws = b.constant(generator(node).random(shape, np.float32), np.float32)
     else:
-        draws = c.uniform(b, _key(b, node), shape)
+        draws = noise.uniform(b, noise.fresh_key(b), shape)
     return draws * (high - low) + low
 
 
@@ -129,7 +124,7 @@ def _gaussian(b: NetBuilder, node: Node, mean: float, deviation: float) -> Value
     if b.is_initializing:
         draws = b.constant(generator(node).standard_normal(shape, np.float32), np.float32)
     else:
-        draws = c.gaussian(b, _key(b, node), shape)
+        draws = noise.gaussian(b, noise.fresh_key(b), shape)
     return draws * deviation + mean
 
 

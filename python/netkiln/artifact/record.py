@@ -14,6 +14,8 @@ Device: TypeAlias = Literal["cpu", "vulkan", "cuda"]
 
 FORMAT_VERSION = 3
 REFLECTION_KEY = "netkiln"
+SET_SEED = "seed"  # the function that restarts the random numbers of a model that draws any
+DEFAULT_SEED = 0
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 MOST_SHORT_STEPS = 65_535
 SPARE_BYTES = 4  # that an empty input's buffer must have on Vulkan

@@ -10,6 +10,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 import typer
 
+from netkiln.artifact.record import DEFAULT_SEED
 from netkiln.artifact.signature import ENTRY_POINT, fits_shape, listed
 from netkiln.artifact.vmfb import read_record
 from netkiln.cli.arguments import ArtifactPath, size_choices
@@ -41,9 +42,10 @@ def run(
     ] = None,
     threads: Threads = None,
     gpu: GpuNumber = 0,
+    seed: Annotated[int, typer.Option(help="For the model's random operators.")] = DEFAULT_SEED,
 ) -> None:
     """Runs an artifact once."""
-    with Session(artifact, threads=threads, gpu=gpu) as session:
+    with Session(artifact, threads=threads, gpu=gpu, seed=seed) as session:
         results = session.run(read_feeds(input, inputs))
     if out is not None:
         write_arrays(out, results)

@@ -9,7 +9,7 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
-from netkiln.artifact.record import LOCAL_MEMORY, SPARE_BYTES
+from netkiln.artifact.record import LOCAL_MEMORY, SET_SEED, SPARE_BYTES
 from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
 from netkiln.runtime.devices import check_machine, limits_of, open_device
@@ -28,7 +28,7 @@ class Executor:
     _device: rt.HalDevice
     _device_holder: rt.VmVariantList
 
-    def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int) -> None:
+    def __init__(self, artifact: LoadedArtifact, threads: int | None, gpu: int, seed: int) -> None:
         self._record, self._gpu = artifact.record, check_machine(artifact.record, gpu)
         self._asked_threads = 1 if self._record.is_small else threads
         self._device_limits = limits_of(self._record, self._gpu)
@@ -41,9 +41,11 @@ class Executor:
         self._last_bound: tuple[object, list[TensorSpec], dict[str, int]] | None = None
         self._last_results: list[TensorSpec] | None = None
         self._clears, self._has_run = lookup(RESET), False
+        self._seeds, self._seed = lookup(SET_SEED), seed
         self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
         self._open_device()
         self._renew_context()
+        self._set_seed()
 
     def __del__(self) -> None:
         # The modules must go last. A device holds the GIL while it waits for its workers to end,
@@ -61,7 +63,14 @@ class Executor:
             self._context.invoke(self._clears, rt.VmVariantList(0), rt.VmVariantList(0))
         else:
             self._renew_context()
+        self._set_seed()
         self._has_run, self._kept = False, {}
+
+    def _set_seed(self) -> None:
+        if self._seeds:
+            arguments = rt.VmVariantList(1)
+            arguments.push_int(int(np.uint64(self._seed).astype(np.int64)))
+            self._context.invoke(self._seeds, arguments, rt.VmVariantList(0))
 
     def _renew_context(self) -> None:
         """A module's state belongs to the context."""

@@ -8,6 +8,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
+from netkiln.artifact.record import DEFAULT_SEED
 from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
 from netkiln.artifact.vmfb import Artifact, load_artifact
 from netkiln.runtime.executor import Executor
@@ -22,18 +23,25 @@ class Session:
 
     On a CPU, one call uses `threads` workers; the default is one per physical core that the process
     may use. A model too small to gain from them runs on the caller's thread. For a Vulkan or CUDA
-    artifact, `gpu` is the device's number in the list of `netkiln targets`.
+    artifact, `gpu` is the device's number in the list of `netkiln targets`. A model's random
+    operators draw anew on each run, and one `seed` always gives the same series of runs.
     """
 
     def __init__(
-        self, artifact: PathLike | Artifact, *, threads: int | None = None, gpu: int = 0
+        self,
+        artifact: PathLike | Artifact,
+        *,
+        threads: int | None = None,
+        gpu: int = 0,
+        seed: int = DEFAULT_SEED,
     ) -> None:
         if threads is not None:
             threads = whole_number(threads, "threads", 1, MOST_WORKERS)
+        gpu, seed = whole_number(gpu, "gpu", 0), whole_number(seed, "seed", 0, 2**64 - 1)
         source = artifact if isinstance(artifact, Artifact) else as_path(artifact, "an artifact")
         loaded = load_artifact(source)
         with concerning(source if isinstance(source, Path) else "the artifact"):
-            self._executor: Executor | None = Executor(loaded, threads, whole_number(gpu, "gpu", 0))
+            self._executor: Executor | None = Executor(loaded, threads, gpu, seed)
         self._entry_points = loaded.record.entry_points
         self._lock = threading.Lock()
         _SESSIONS.add(self)
@@ -61,7 +69,7 @@ class Session:
         return signature.named_outputs(results)
 
     def reset(self) -> None:
-        """Returns a model that keeps state between runs to its initial state."""
+        """Starts the model's state and its random numbers again, as in a new session."""
         with self._lock:
             self._open_executor().reset()
 
