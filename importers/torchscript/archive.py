@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from netkiln.importers.torchscript.extensions import torchvision_declared
 from netkiln.importers.torchscript.graph import Block
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
@@ -25,7 +26,7 @@ def read_archive(path: Path) -> Script:
             "print(module.inlined_graph) with the module's state_dict"
         ) from error
 
-    with concerning(path), warnings.catch_warnings(action="ignore"):
+    with concerning(path), warnings.catch_warnings(action="ignore"), torchvision_declared(torch):
         archive = vetted(path)
         try:
             module = torch.jit.load(archive.contents, "cpu").eval()
@@ -72,7 +73,7 @@ def _value_of(constant: Any) -> Any:
 
 
 def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
-    """`arrays` keeps one array for a tensor, however often it is read."""
+    """`arrays` keeps one array for a tensor, and one `Module`, however often it is read."""
     plain = partial(_plain, torch, arrays)
     match item:
         case torch.Tensor():
@@ -83,7 +84,7 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
             key = item.data_ptr(), array.shape, array.strides, array.dtype
             return arrays.setdefault(key, array)
         case torch.ScriptObject():
-            return Module(lambda name, _: plain(item.getattr(name)))
+            return arrays.setdefault(hash(item), Module(lambda name, _: plain(item.getattr(name))))
         case torch.device():
             return "cpu"
         case list() | tuple():
