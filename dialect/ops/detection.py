@@ -10,7 +10,8 @@ from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
 from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.dialect.value import Value
-from netkiln.support import Array, TensorSpec, require
+from netkiln.support import Array, Kind, TensorSpec, require
+from netkiln.support.sizes import Size
 
 CODE_WEIGHT_UNIT = 255
 
@@ -21,7 +22,8 @@ class NonMaxSuppression(Op):
     A box is kept if it is eligible, if fewer than `limit` are kept before it, and if none of those
     overlaps it. Two boxes overlap if `intersection / (area + area - intersection) > threshold`,
     with each step rounded, or if that quotient is NaN and `nan_overlaps` is set. A box is its near
-    corner and its far one. With `plus_one`, every length counts one pixel more.
+    corner and its far one. With `plus_one`, every length counts one pixel more. The masks are
+    booleans, or integers of which 0 is false.
     """
 
     boxes: Value
@@ -35,16 +37,15 @@ class NonMaxSuppression(Op):
         boxes, eligible = self.boxes, self.eligible
         dtype = common_dtype(boxes, self.threshold)
         require(dtype in (np.float32, np.float64), f"expected float32 or float64, not {boxes}")
-        is_mask = eligible.rank == 2 and eligible.dtype == np.bool_
-        require(is_mask, f"expected rows of booleans, not {eligible}")
+        require(eligible.rank == 2, f"expected a mask for each row, not {eligible}")
         shape = common_shape(boxes.shape, (*eligible.shape, 4), f"{boxes} do not fit {eligible}")
         require(not self.threshold.rank, f"the threshold must be one number, not {self.threshold}")
         is_count = self.limit.spec == TensorSpec((), np.int64)
         require(is_count, f"the limit must be one int64, not {self.limit}")
-        return TensorSpec(shape[:2], np.bool_)
+        return TensorSpec(shape[:2], common_dtype(eligible, kinds=Kind.BITS))
 
     def evaluate(self, boxes: Array, eligible: Array, threshold: Array, limit: Array) -> Array:
-        kept = eligible.copy()
+        kept = eligible.astype(bool)
         for row, alive in zip(boxes, kept, strict=True):
             near, far, count = row[:, :2], row[:, 2:], 0
             areas = (far - near + self.plus_one).prod(1)
@@ -57,17 +58,17 @@ class NonMaxSuppression(Op):
                 shared = np.maximum(sides + self.plus_one, 0).prod(1)
                 iou = shared / (areas[at] + areas[rest] - shared)
                 alive[rest] &= iou <= threshold if self.nan_overlaps else ~(iou > threshold)
-        return kept
+        return kept.astype(eligible.dtype)
 
 
 class RoiAlign(Op):
     """Cuts regions of NHWC images into `size` bins, and sums a grid of bilinear samples per bin.
 
     Region i lies in image `images[i]`. Its corner, the size of a bin and the number of samples are
-    rows of (y, x). A sample more than a pixel outside the image counts as 0. For uint8 codes, each
-    of a sample's four weights is rounded to a whole number of 255ths, and the sums are int32.
-    The kind "max" gives the largest of the weighted pixels in place of their sum, or 0 if there
-    are none.
+    rows of (y, x), and that number is cut to `most_samples`. A sample more than a pixel outside the
+    image counts as 0. For uint8 codes, each of a sample's four weights is rounded to a whole number
+    of 255ths, and the sums are int32. The kind "max" gives the largest of the weighted pixels in
+    place of their sum, or 0 if there are none.
     """
 
     input: Value
@@ -76,6 +77,7 @@ class RoiAlign(Op):
     bins: Value
     samples: Value
     size: Ints
+    most_samples: Size
     kind: Literal["sum", "max"] = "sum"
 
     def infer(self) -> TensorSpec:
@@ -98,6 +100,7 @@ class RoiAlign(Op):
     def evaluate(self, input: Array, images: Array, **geometry: Array) -> Array:
         spec = self.infer()
         result = np.zeros(spec.shape, spec.dtype)
+        geometry["samples"] = np.minimum(geometry["samples"], self.most_samples)
         combine = np.add if self.kind == "sum" else np.maximum
         for region, image in enumerate(input[at] for at in images.clip(0, len(input) - 1)):
             rows, columns = (

@@ -12,6 +12,8 @@ from netkiln.importers.compositions.indexing import counting, gather_batched
 from netkiln.importers.compositions.shapes import pick
 from netkiln.support import maximum, minimum, provably, require
 
+_SAMPLES_ALWAYS_TAKEN = 128  # along an axis of a bin
+
 
 class Ranking(NamedTuple):
     """Rows of candidates, best first."""
@@ -99,20 +101,21 @@ def sample_regions(
     A bin has `ratio` samples along each axis, or else about one for each pixel. Regions that are
     `aligned` have the pixels' centres at halves. The others are at least one pixel large.
     """
+    require(min(size) > 0, f"a region cannot have {size} bins")
     corners, ends = (
         b.gather(point, np.array([1, 0]), 1) * scale - aligned / 2
         for point in (regions.near, regions.far)
     )
     bins = (ends - corners if aligned else b.maximum(ends - corners, 1)) / np.array(size)
     if ratio > 0:
-        samples = b.full(bins.shape, ratio, np.float32)
+        most, samples = ratio, b.full(bins.shape, ratio, np.float32)
         counts = b.constant(ratio * ratio, np.float32)
     else:  # a wild box would take forever
-        most = maximum(64, 4 * maximum(*x.shape[1:3]))
+        most = maximum(_SAMPLES_ALWAYS_TAKEN, 4 * maximum(*x.shape[1:3]) // min(size))
         bins = b.check(bins, bins <= most, "a region is many times larger than the image")
         samples = b.clamp(b.minimum(b.ceil(bins), most), 0)
         counts = b.along(b.maximum(b.reduce("product", samples, [1]), 1), 0, 4)
-    op = ops.RoiAlign(x, regions.images, corners, bins, b.cast(samples, np.int32), size, kind)
+    op = ops.RoiAlign(x, regions.images, corners, bins, b.cast(samples, np.int32), size, most, kind)
     return b.emit(op), counts
 
 

@@ -12,7 +12,7 @@ from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.emit.control_flow import loop, repeat_while, when
 from netkiln.pipelines.emit.kernel import Grid, Kernel
 from netkiln.pipelines.emit.register import I32, I64, Index, Register, index, where
-from netkiln.support import Kind
+from netkiln.support import Kind, minimum
 
 _LEAST, _MOST = int(np.iinfo(I32).min), int(np.iinfo(I32).max)
 
@@ -104,6 +104,10 @@ class TopKKernel(RowRanking):
     k: int
 
     name = "top_k"
+
+    @property
+    def jobs(self) -> Grid:
+        return (self.rows * minimum(self.k, 1),)
 
     def emit(self, row: Index, *, input: Buffer, output: Output) -> None:
         heap, length = output.destination_of(row), input.shape[1]

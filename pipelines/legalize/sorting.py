@@ -1,20 +1,20 @@
 """Top-k in loops that compute each element apart, and so suit every target."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import with_size
 from netkiln.dialect.spans import Span
-from netkiln.pipelines.emit.control_flow import loop
+from netkiln.pipelines.emit.control_flow import loop, repeat_while
 from netkiln.pipelines.emit.register import I32, Index, Register, index, where
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
-from netkiln.pipelines.legalize.lowering import in_memory
-from netkiln.support import Kind, TensorSpec
+from netkiln.pipelines.legalize.lowering import in_memory, unwrap, wrap_sized
+from netkiln.support import Kind, TensorSpec, is_fixed
 from netkiln.support.sizes import most
 
-_LONGEST_RUN = 2**30 - 1  # so that twice as much is still an index on a GPU
+_MOST_SEARCHES = 16  # each of which is compiled apart
 
 
 def beats(op: ops.TopK, lhs: Register, rhs: Register) -> Register:
@@ -68,14 +68,24 @@ def top_k_by_sorting(b: Builder, op: ops.TopK) -> Value:
     x, extent = in_memory(b, op.input), op.input.shape[op.axis]
     positions = TensorSpec(x.shape, I32)
     order = map_over(b, positions, [], lambda: loop_position(op.axis).convert(I32))
-    for round in range(min(most(extent - 1), _LONGEST_RUN).bit_length()):
-        order = map_over(b, positions, [], partial(_merged, op, x, in_memory(b, order), 2**round))
+
+    def merged(order: Value, round: Index) -> Value:
+        return map_over(b, positions, [], partial(_merged, op, x, in_memory(b, order), round))
+
+    if is_fixed(extent):
+        order = reduce(merged, range((extent - 1).bit_length()), order)
+    else:  # the host runs as many rounds as the extent needs
+        state = [index(0), Register(unwrap(order))]
+        for _ in repeat_while(lambda: index(1) << state[0] < extent, carrying=state):
+            longer = merged(wrap_sized(b, state[1].handle, positions), state[0])
+            state[:] = state[0] + 1, Register(unwrap(longer))
+        order = wrap_sized(b, state[1].handle, positions)
     return b.cast(b.slice(order, op.axis, 0, op.k), np.int64)
 
 
-def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Register:
+def _merged(op: ops.TopK, x: Value, order: Value, round: Index) -> Register:
     """Bisects for how many of the elements before this one come from the left of its two runs."""
-    rows, extent = _Rows(op, x), x.shape[op.axis]
+    rows, extent, run = _Rows(op, x), x.shape[op.axis], index(1) << round
     left = rows.own // (2 * run) * (2 * run)
     right, end = ((left + runs * run).minimum(extent) for runs in (1, 2))
 
@@ -87,7 +97,7 @@ def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Register:
         return right + rows.own - at
 
     bounds = [(rows.own - (end - right)).maximum(left), rows.own.minimum(right)]
-    for _ in loop(run.bit_length(), carrying=bounds):
+    for _ in loop(round + 1, carrying=bounds, steps=most(extent).bit_length()):
         low, high = bounds
         middle = (low + high) // 2
         is_passed = (low < high) & rows.precedes(position(middle), position(rival(middle) - 1))
@@ -99,5 +109,5 @@ def _merged(op: ops.TopK, x: Value, order: Value, run: int) -> Register:
 
 def top_k_in_rounds(b: Builder, op: ops.TopK) -> Value:
     """Whichever takes fewer rounds."""
-    by_search = most(op.k) <= most(op.input.shape[op.axis]).bit_length()
+    by_search = most(op.k) <= min(most(op.input.shape[op.axis]).bit_length(), _MOST_SEARCHES)
     return (top_k_by_search if by_search else top_k_by_sorting)(b, op)

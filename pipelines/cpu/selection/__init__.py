@@ -3,6 +3,7 @@
 from netkiln.pipelines.cpu.selection import (
     attention,
     channelwise,
+    detection,
     expansion,
     movement,
     preparation,

@@ -20,7 +20,7 @@ from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.selection import is_float32
-from netkiln.support import Shape, TensorSpec, is_fixed, possibly, provably
+from netkiln.support import Shape, TensorSpec, is_fixed, possibly
 
 _VECTORS_IN_FLIGHT = 4  # so that no step waits for the one before it
 
@@ -117,8 +117,7 @@ def column_softmax(b: CpuBackEnd, op: ops.Softmax, destination: Destination) -> 
 
 
 def ranks_rows(_: CpuBackEnd, op: ops.TopK) -> bool:
-    is_last = op.axis == op.input.rank - 1
-    return is_last and op.input.dtype in STORED_DTYPES and provably(op.k >= 1)
+    return op.axis == op.input.rank - 1 and op.input.dtype in STORED_DTYPES
 
 
 @selects(ops.TopK, when=ranks_rows)

@@ -18,8 +18,8 @@ from netkiln.pipelines.cpu import dots, launch
 from netkiln.pipelines.emit.register import I32, Register
 from netkiln.pipelines.targets import AVX2, AVX512, AVX_VNNI, NEON, NEON_DOT, VNNI
 from onnx_models import model_of
+from random_boxes import RandomBoxes
 from random_layers import RandomLayers, convolve
-from random_movements import RandomMovements
 from support import SEED, assert_same, build_model, slow
 
 HOST = Target.named("cpu")
@@ -43,6 +43,7 @@ FLOATS = {
         "norm_moments norm_statistics group_norm rms_norm row_ column_softmax",
     ),
     "ranking": (["ranked", "arg_max"], 5, "top_k column_arg_max"),
+    "detection": (["suppressed", "aligned"], 6, "non_max_suppression roi_align"),
     "thin": (["few_outputs", "few_rows"], 5, "matmul"),
     "fused": (
         ["epilogue", "joined", "shuffled", "viewed", "expanded"],
@@ -51,7 +52,7 @@ FLOATS = {
     ),
     "attention": (["attention"], 5, "attention"),
 }
-SLOW = "winograd", "norms", "ranking", "thin"
+SLOW = "winograd", "norms", "ranking", "detection", "thin"
 CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
 CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
 
@@ -87,7 +88,7 @@ def check(model, feeds, unit, monkeypatch):
 @pytest.mark.parametrize("family", [slow(x) if x in SLOW else x for x in FLOATS])
 def test_floats(family, unit, monkeypatch):
     kinds, count, expected = FLOATS[family]
-    drawn = RandomMovements(SEED + UNITS[unit].lanes)
+    drawn = RandomBoxes(SEED + UNITS[unit].lanes)
     kernels = check(drawn.model(kinds, count), drawn.feeds, UNITS[unit], monkeypatch)
     assert [name for name in expected.split() if not re.search(name, kernels)] == []
 
