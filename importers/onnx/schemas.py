@@ -15,6 +15,39 @@ from netkiln.support.requirements import written
 STANDARD_DOMAINS = "", "ai.onnx"
 OLDEST_OPSET = 7  # where broadcasting became NumPy's
 NEWEST_OPSET = 29  # that the handlers have been checked against
+_FLOAT, _FLOATS = OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS
+
+
+def _unofficial(name: str, inputs: int, **attributes: Any) -> OpSchema:
+    """An attribute is given by its default, or by its type if it has none."""
+    return OpSchema(
+        name,
+        "",
+        1,
+        inputs=[OpSchema.FormalParameter(f"x{at}", "tensor(float)") for at in range(inputs)],
+        attributes=[
+            OpSchema.Attribute(key, value, required=False)
+            if isinstance(value, OpSchema.AttrType)
+            else OpSchema.Attribute(key, onnx.helper.make_attribute(key, value))
+            for key, value in attributes.items()
+        ],
+    )
+
+
+# What ONNX Runtime runs in the standard's domain, though the standard has dropped it, never had
+# it, or took it up only in a later opset.
+_UNOFFICIAL = {
+    schema.name: schema
+    for schema in (
+        _unofficial("Affine", 1, alpha=1.0, beta=0.0),
+        _unofficial("ImageScaler", 1, scale=1.0, bias=_FLOATS),
+        _unofficial("ParametricSoftplus", 1, alpha=_FLOAT, beta=_FLOAT),
+        _unofficial("ScaledTanh", 1, alpha=_FLOAT, beta=_FLOAT),
+        _unofficial("SimplifiedLayerNormalization", 2, axis=-1, epsilon=1e-5, stash_type=1),
+        onnx.defs.get_schema("LayerNormalization", 17),
+        onnx.defs.get_schema("ThresholdedRelu", 10),
+    )
+}
 
 
 def operator_of(node: onnx.NodeProto) -> str:
@@ -30,7 +63,7 @@ def schema_of(operator: str, opset: int) -> OpSchema | None:
     try:
         return onnx.defs.get_schema(operator, opset)
     except onnx.defs.SchemaError:
-        return None
+        return _UNOFFICIAL.get(operator)
 
 
 def is_handled_version(schema: OpSchema) -> bool:

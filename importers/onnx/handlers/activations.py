@@ -1,6 +1,8 @@
 """Activation functions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +13,32 @@ from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
 from netkiln.support import require
 
+Parametric: TypeAlias = tuple[Callable[..., Value], tuple[float, ...]]
+
 _PLAIN = {"Sigmoid": c.sigmoid, "Softplus": c.softplus, "HardSwish": c.hard_swish, "Mish": c.mish}
+# Those that a recurrent or a fused layer names, each with the defaults of its parameters.
+_NAMED: dict[str, Parametric] = {
+    "relu": (c.relu, ()),
+    "tanh": (Builder.tanh, ()),
+    "sigmoid": (c.sigmoid, ()),
+    "softplus": (c.softplus, ()),
+    "softsign": (c.softsign, ()),
+    "leakyrelu": (c.leaky_relu, (0.01,)),
+    "elu": (c.elu, (1,)),
+    "thresholdedrelu": (lambda b, x, alpha: b.select(x > alpha, x, 0), (1,)),
+    "affine": (lambda b, x, alpha, beta: alpha * x + beta, (1, 0)),
+    "scaledtanh": (lambda b, x, alpha, beta: alpha * b.tanh(beta * x), (1, 1)),
+    "hardsigmoid": (c.hard_sigmoid, (0.2, 0.5)),
+    "hardswish": (c.hard_swish, ()),
+    "selu": (c.selu, (c.SELU_ALPHA, c.SELU_SCALE)),
+    "parametricsoftplus": (lambda b, x, alpha, beta: alpha * c.softplus(b, beta * x), (1, 1)),
+    "clip": (Builder.clamp, (-math.inf, math.inf)),
+}
+
+
+def named_activation(name: str) -> Parametric:
+    require(name.lower() in _NAMED, f"unknown activation {name!r}")
+    return _NAMED[name.lower()]
 
 
 @handles("Relu")
@@ -43,6 +70,11 @@ def celu(b: Builder, x: Value, *, alpha: float) -> Value:
 @handles("HardSigmoid")
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
     return c.hard_sigmoid(b, x, alpha, beta)
+
+
+@handles("Affine", "ScaledTanh", "ParametricSoftplus")
+def parametric(b: OnnxBuilder, x: Value, *, alpha: float, beta: float) -> Value:
+    return named_activation(b.operator)[0](b, x, alpha, beta)
 
 
 @handles("Gelu")

@@ -12,6 +12,7 @@ from netkiln.importers.onnx.handlers.quantized import (
     dequantize,
     integer_matmul,
     quantize,
+    quantize_dynamically,
     requantized,
 )
 from netkiln.importers.onnx.registry import Ints, handles
@@ -103,3 +104,39 @@ def gemm(
     if scale is None or zero is None:
         return b.cast(sums, np.float32) * (alpha * x.scale * weight.scale)
     return requantized(b, sums, [alpha * x.scale, weight.scale], scale, zero)
+
+
+@handles("com.microsoft.QLinearWhere")
+def where(
+    b: Builder, condition: Value, x: Encoded, y: Encoded, scale: Value, zero: Value | None = None
+) -> Value:
+    return _encoded(b, b.select(condition, x.decoded(b), y.decoded(b)), scale, zero, x)
+
+
+@handles("com.microsoft.MatMulIntegerToFloat")
+def scaled_matmul(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    scale: Value,
+    weight_scale: Value,
+    zero: Value | None = None,
+    weight_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = integer_matmul(b, x, weight, zero, weight_zero)
+    y = b.cast(sums, scale.dtype) * (scale * weight_scale)
+    return y if bias is None else y + bias
+
+
+@handles("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_matmul(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    codes, scale, zero = quantize_dynamically(b, x)
+    return scaled_matmul(b, codes, weight, scale, weight_scale, zero, weight_zero, bias)

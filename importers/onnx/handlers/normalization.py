@@ -68,6 +68,12 @@ def mean_variance_norm(b: Builder, x: Value, *, axes: Ints) -> Value:
     return offsets / (c.root_mean_square(b, offsets, axes, 0) + 1e-9)
 
 
+@handles("ImageScaler")
+def image_scaler(b: Builder, x: Value, *, scale: float, bias: list[float] | None = None) -> Value:
+    require(x.rank == 4, f"expected images, not {x}")
+    return c.with_bias(b, x * scale, None if bias is None else b.constant(bias, x.dtype))
+
+
 @handles("LRN")
 def local_response_norm(
     b: Builder, x: Value, *, alpha: float, beta: float, bias: float, size: int

@@ -7,6 +7,7 @@ from functools import partial
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.handlers.activations import named_activation
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import require
 
@@ -17,20 +18,6 @@ _DEFAULT_ACTIVATIONS = {
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
 }
 _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-# Each with its default alpha and beta, if it takes them.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (c.relu, ()),
-    "tanh": (Builder.tanh, ()),
-    "sigmoid": (c.sigmoid, ()),
-    "softplus": (c.softplus, ()),
-    "softsign": (c.softsign, ()),
-    "leakyrelu": (c.leaky_relu, (0.01,)),
-    "elu": (c.elu, (1,)),
-    "thresholdedrelu": (lambda b, x, alpha: b.select(x > alpha, x, 0), (1,)),
-    "affine": (lambda b, x, alpha, beta: alpha * x + beta, (1, 0)),
-    "scaledtanh": (lambda b, x, alpha, beta: alpha * b.tanh(beta * x), (1, 1)),
-    "hardsigmoid": (c.hard_sigmoid, (0.2, 0.5)),
-}
 
 
 @handles("RNN", "GRU", "LSTM")
@@ -102,8 +89,7 @@ def _activations(
     """The alphas and betas go, in order, to the activations that take them."""
     supplies = iter(alphas), iter(betas)
     for name in names:
-        require(name.lower() in _ACTIVATIONS, f"unknown activation {name!r}")
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = named_activation(name)
         yield _bound(b, function, list(map(next, supplies, defaults)))
 
 

@@ -1,6 +1,7 @@
 """ONNX's operators, against ONNX Runtime."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import netkiln
 from netkiln.importers.onnx.registry import HANDLERS
 from onnx_cases import CASES, FEEDS, STORED
 from onnx_models import model_of, run_onnxruntime
-from support import assert_same, runner
+from support import ROOT, assert_same, runner
 
 COMPILED = "indexing", "quantized", "branches"  # the others add no lowering of their own
 
@@ -110,5 +111,6 @@ def test_negative_same_padding_is_refused(tmp_path):
 
 
 def test_every_operator_has_a_case():
-    used = set(re.findall(r"= ([\w.]+)[<(]", "".join(text for _, text in CASES.values())))
-    assert HANDLERS.keys() - used == set()
+    files = ROOT / "test/kit/onnx_cases.py", *Path(__file__).parent.glob("test_*.py")
+    texts = "".join(file.read_text() for file in files).replace(" ms.", " com.microsoft.")
+    assert HANDLERS.keys() - set(re.findall(r"""[="] ?([\w.]+)[<("]""", texts)) == set()
