@@ -20,11 +20,10 @@ from netkiln.dialect.ops.checks import (
     with_size,
 )
 from netkiln.dialect.region import Region
+from netkiln.dialect.scope import Scope
 from netkiln.dialect.size_folding import MOST_SIZES, folded_sizes
 from netkiln.dialect.spans import Span
-from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Operand, Value
-from netkiln.dialect.walking import YIELD
 from netkiln.dialect.window import Window
 from netkiln.support import (
     Array,
@@ -43,12 +42,21 @@ from netkiln.support import (
     require_all,
 )
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
-from netkiln.support.sizes import as_size, refuse, simplified, strict_equality
+from netkiln.support.sizes import (
+    KNOWLEDGE,
+    as_size,
+    measured_in,
+    most,
+    refuse,
+    simplified,
+    strict_equality,
+)
 
 _MOST_INLINE_ELEMENTS = 32
 # Folding must not undo what keeps an artifact small, such as a broadcast or 8-bit weights.
 _MOST_FOLDING_GROWTH = 2
 _ALWAYS_FOLDED_BYTES = 4096
+_MOST_MEASURED = 4  # symbols in the length of a concatenation; a kernel takes each as an argument
 _OPAQUE = ops.State, ops.Weight  # a weight that is not constant is a placeholder
 
 P = ParamSpec("P")
@@ -112,7 +120,7 @@ class Builder:
         return [Value(result, self) for result in op.to_ir(specs).results]
 
     def fold(self, op: Op, specs: list[TensorSpec]) -> Sequence[Value] | None:
-        if not (operands := op.operands):
+        if not (operands := op.operands) or not specs:
             return None
         if isinstance(simpler := op.simplify(), Op):
             return self.emit_all(simpler)
@@ -136,12 +144,10 @@ class Builder:
 
     def region(self, body: Callable[..., Sequence[Value]], *arguments: TensorSpec) -> Region:
         """`body` takes a value for each argument, emits the ops, and gives the results."""
-        holder = ir.Operation.create("kiln.unclaimed", regions=1)  # dead code, once it is empty
-        block = holder.regions[0].blocks.append(*map(tensor_type, arguments))
-        with ir.InsertionPoint(block):
-            results = body(*(Value(argument, self) for argument in block.arguments))
-            ir.Operation.create(YIELD, operands=[result.handle for result in results])
-        return Region(block, self)
+        region = Region.new(self, *arguments)
+        with ir.InsertionPoint(region.block):
+            region.finish(body(*region.arguments))
+        return region
 
     def read(self, operation: ir.OpView) -> Op | None:
         """Describes an operation, if it is one of the dialect's."""
@@ -392,10 +398,17 @@ class Builder:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         require(parts, "there is nothing to concatenate")
         axis = normalize_axis(axis, parts[0].rank)
+        joined = self._joined(parts, axis)
+        if len(measured_in(length := joined.shape[axis])) <= _MOST_MEASURED or not KNOWLEDGE.get():
+            return joined
+        renamed = Scope.current().measure(self, self.constant(length), most(length))
+        return self.reshape(joined, with_size(joined.shape, axis, renamed))
+
+    def _joined(self, parts: Sequence[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]
         half = len(parts) // 2
-        lhs, rhs = self.concat(parts[:half], axis), self.concat(parts[half:], axis)
+        lhs, rhs = self._joined(parts[:half], axis), self._joined(parts[half:], axis)
         return self.emit(ops.Concat(lhs, rhs, axis))
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Self
 
 from netkiln.artifact.notes import KernelNote
@@ -23,14 +22,14 @@ from netkiln.dialect.interface import (
     update_function_type,
     write_attribute,
 )
-from netkiln.dialect.locations import place_prefix
-from netkiln.dialect.substitution import substitute, substitute_with_arguments
+from netkiln.dialect.measures import definitions, erase_unused_measures
+from netkiln.dialect.scope import Scope
+from netkiln.dialect.substitution import substitute
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Value
 from netkiln.dialect.walking import is_dead, tensor_blocks
 from netkiln.support import Array, NetkilnError, TensorSpec, require
-from netkiln.support.requirements import Requirements
-from netkiln.support.sizes import evaluated
+from netkiln.support.sizes import MEASURED, measured_in
 
 
 class Program:
@@ -92,12 +91,14 @@ class Program:
                 for name, spec in inputs.items():
                     definition.add_input(name, spec)
                 yield definition
-        self.erase_dead_code()
+        self.erase_unused_measures()
 
     @contextmanager
     def requiring(self) -> Iterator[Builder]:
         """As `editing`. What is required of symbols meanwhile, each run of `main` will check."""
-        requirements = Requirements(lambda: place_prefix(ir.Location.current))
+        requirements = Scope()
+        for function in self.functions:
+            requirements.definitions.update(definitions(function))
         with self.editing() as builder:
             with requirements.recording():
                 yield builder
@@ -106,14 +107,6 @@ class Program:
                 write_attribute(self.main, REQUIREMENTS, (*earlier, *requirements.listed))
             if requirements.equalities:
                 _unify(builder, self.main, requirements.simplified)
-
-    def specialized(self, values: Mapping[str, int]) -> Self:
-        """A copy in which the symbols have these values."""
-        copy, change = self.clone(), partial(evaluated, values=values)
-        with copy.editing() as builder:
-            for function in copy.functions:
-                substitute_with_arguments(builder, function, change)
-        return copy
 
     def cut_at(self, positions: Iterable[int]) -> Self:
         """A copy that returns the results of the entry point's ops at these positions.
@@ -131,8 +124,16 @@ class Program:
             update_function_type(copy.main)
             write_attribute(copy.main, OUTPUTS, results)
             write_attribute(copy.main, TRIMMED, ())
-        copy.erase_dead_code()
+        copy.erase_unused_measures()
         return copy
+
+    def erase_unused_measures(self) -> None:
+        """As `erase_dead_code`, which spares whatever defines a symbol. This takes longer."""
+        self.erase_dead_code()
+        with self.editing() as builder:
+            for function in self.functions:
+                erase_unused_measures(builder, function)
+        self.erase_dead_code()
 
     def erase_dead_code(self) -> None:
         """Erases unused kiln ops, which MLIR does not know to be pure, and their weights."""
@@ -151,6 +152,7 @@ class Definition:
 
     def add_input(self, name: str, spec: TensorSpec) -> Value:
         require(name not in self.inputs, f"two inputs have the name {name!r}")
+        require(not measured_in(*spec.shape), f"a symbol's name cannot begin with {MEASURED!r}")
         argument = self._main.entry_block.add_argument(tensor_type(spec), ir.Location.unknown())
         self.inputs[name] = Value(argument, self.builder)
         return self.inputs[name]

@@ -19,6 +19,7 @@ from netkiln.support import (
     is_integer,
     maximum,
     minimum,
+    provably,
     require,
 )
 from netkiln.support.sizes import indicator, toward_zero
@@ -67,6 +68,25 @@ def folded_sizes(op: Op, result: TensorSpec) -> list[int] | None:
         return [functools.reduce(_REDUCTIONS[op.kind], op.input.as_sizes or ())]
     function = _function_of(op, result)
     return function and _mapped(function, op, lambda x: x.as_sizes)
+
+
+def known_elements(value: Value, steps: int = 12) -> list[int | None]:
+    """Of a few integers, such as a shape, with None for each that depends on a tensor's values."""
+    earlier, op = functools.partial(_if_few, steps=steps - 1), value.producer
+    if value.is_symbolic or value.builder.computed(value) is not None:
+        return [*value.builder.known_sizes(value)]
+    if isinstance(op, ops.Cast) and value.dtype == np.int64 and is_integer(op.input.dtype):
+        return known_elements(op.input, steps)
+    moved = _moved(op, earlier) if steps and isinstance(op, (*_MOVEMENTS, ops.Gather)) else None
+    return moved or [None] * value.size
+
+
+def _if_few(value: Value, steps: int) -> list[int | None] | None:
+    return (
+        known_elements(value, steps)
+        if provably(value.size <= MOST_SIZES) and is_fixed(value.size)
+        else None
+    )
 
 
 def _function_of(op: Op, result: TensorSpec) -> Callable[..., int] | None:

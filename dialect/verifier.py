@@ -39,4 +39,7 @@ def _verify_operation(builder: Builder, operation: ir.OpView) -> None:
         raise NetkilnError("the dialect has no such op")
     expected, declared = op.infer_all(), [spec_of(result.type) for result in operation.results]
     shown = (" and ".join(map(str, specs)) or "nothing" for specs in (expected, declared))
-    require(declared == expected and expected, "the result is {}, not {}".format(*shown))
+    require(
+        declared == expected and (expected or not op.regions),
+        "the result is {}, not {}".format(*shown),
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from netkiln.dialect.bindings import func, ir
 
 SYMBOL = "kiln.symbol"  # an index in generated code, until its function is given the value
+UNCLAIMED = "kiln.unclaimed"  # holds a region until an op takes it
 YIELD = "kiln.yield"  # ends the block of a kiln op's region
 
 
@@ -14,8 +15,20 @@ def is_kiln(operation: ir.OpView) -> bool:
     return name.startswith("kiln.") and name != YIELD
 
 
-def is_dead(operation: ir.OpView) -> bool:
+def is_unused(operation: ir.OpView) -> bool:
     return is_kiln(operation) and not any(True for x in operation.results for _ in x.uses)
+
+
+def is_dead(operation: ir.OpView) -> bool:
+    """An op that defines or checks sizes matters to others that take no operand from it."""
+    if not len(operation.results):
+        return bool(operation.operation.name == UNCLAIMED)
+    return is_unused(operation) and not defined_symbols(operation)
+
+
+def defined_symbols(operation: ir.OpView) -> list[str]:
+    attributes = operation.attributes
+    return [name.value for name in attributes["symbols"]] if "symbols" in attributes else []
 
 
 def is_beside(value: ir.Value, reader: ir.OpView) -> bool:
@@ -64,7 +77,7 @@ def in_dataflow_order(function: func.FuncOp) -> list[ir.OpView]:
 
     The source of an operation's first operand comes as late as it can.
     """
-    order, seen, pending = [], set(), [(terminator_of(function.entry_block), False)]
+    order, seen, pending = [], set(), _roots(function.entry_block)
     while pending:
         operation, has_its_sources = pending.pop()
         if has_its_sources:
@@ -72,6 +85,10 @@ def in_dataflow_order(function: func.FuncOp) -> list[ir.OpView]:
         elif operation not in seen:
             seen.add(operation)
             sources = [x.owner for x in operation.operands if isinstance(x, ir.OpResult)]
-            sources += map(terminator_of, tensor_blocks(operation))
             pending += (operation, True), *((source, False) for source in sources)
+            pending += (root for block in tensor_blocks(operation) for root in _roots(block))
     return order
+
+
+def _roots(block: ir.Block) -> list[tuple[ir.OpView, bool]]:
+    return [(root, False) for root in (terminator_of(block), *filter(defined_symbols, block))]

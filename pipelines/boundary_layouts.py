@@ -104,7 +104,7 @@ def _traced_layout(b: Builder, start: Value) -> str:
 
 def _neighbours(value: Value) -> Iterator[ir.OpView]:
     owners = (value.handle.owner, *(use.owner for use in value.handle.uses))
-    return (owner for owner in owners if not isinstance(owner, ir.Block) and is_kiln(owner))
+    return (x for x in owners if not isinstance(x, ir.Block) and is_kiln(x) and len(x.results))
 
 
 def _conventional_layout(b: Builder, function: func.FuncOp, value: Value) -> str:

@@ -49,6 +49,7 @@ from netkiln.dialect.ops.indexing import (
     Check,
     Combination,
     Gather,
+    Nonzero,
     Resample,
     Scatter,
     SegmentReduce,
@@ -74,7 +75,7 @@ from netkiln.dialect.ops.quantized import (
     Rounding,
 )
 from netkiln.dialect.ops.reductions import Cumsum, Reduce, Reduction, Softmax, TopK
-from netkiln.dialect.ops.sizes import Iota, Sizes
+from netkiln.dialect.ops.sizes import Iota, Measure, Require, Sizes
 from netkiln.dialect.ops.state import Seed, State, Update
 from netkiln.dialect.ops.transformers import Attention, Gelu, GroupNorm, LayerNorm, Sigmoid
 from netkiln.dialect.ops.windowed import Pool, Windowed

@@ -15,7 +15,7 @@ from netkiln.support import (
     require,
 )
 from netkiln.support.limits import check_tensor
-from netkiln.support.sizes import most, simplified
+from netkiln.support.sizes import measured_in, most, simplified
 
 _DESCRIPTIONS = {
     Kind.FLOAT: "floating-point values",
@@ -66,7 +66,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def settles_to_one(size: int) -> bool:
     """A size of at most 1, such as that of `x[-1:]`, is required to be 1, and becomes that."""
-    if not is_fixed(size) and most(size) <= 1:
+    if not is_fixed(size) and most(size) <= 1 and not measured_in(size):
         require(size == 1, "an axis that may be empty is used as one of size 1")
     return is_one(simplified(size))
 

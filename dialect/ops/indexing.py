@@ -10,6 +10,7 @@ from netkiln.dialect.ops.reductions import UFUNCS, Reduction, exact_dtype, ident
 from netkiln.dialect.value import Value
 from netkiln.support import Array, Kind, NetkilnError, TensorSpec, is_fixed, minimum, require
 from netkiln.support.dtypes import widest_dtype
+from netkiln.support.sizes import Size
 
 Combination: TypeAlias = Literal["replace", Reduction]
 
@@ -32,6 +33,21 @@ class Gather(Op):
         wide = indices.astype(widest_dtype(indices.dtype))
         rows = wide.clip(0, table.shape[self.axis] - 1).astype(np.int64)
         return np.take(table, rows, self.axis)
+
+
+class Nonzero(Op):
+    """The int64 positions of a vector's first `count` true elements. Its length follows them."""
+
+    mask: Value
+    count: Size
+
+    def infer(self) -> TensorSpec:
+        common_dtype(self.mask, kinds=Kind.BOOLEAN)
+        require(self.mask.rank == 1, f"expected a vector, not {self.mask}")
+        return TensorSpec([self.count], np.int64)
+
+    def evaluate(self, mask: Array) -> Array:
+        return np.searchsorted(mask.cumsum(), np.arange(self.count), "right").astype(np.int64)
 
 
 class Resample(Op):

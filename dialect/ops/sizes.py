@@ -1,10 +1,13 @@
-"""Tensors that depend on the sizes of the inputs, and not on their contents."""
+"""Between sizes and tensors."""
 
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
+from netkiln.dialect.ops.control import COUNTER
+from netkiln.dialect.value import Value
 from netkiln.support import Array, TensorSpec, is_fixed, require
+from netkiln.support.requirements import Requirement
 from netkiln.support.sizes import Size
 
 
@@ -33,3 +36,27 @@ class Iota(Op):
 
     def evaluate(self) -> Array:
         return np.arange(self.count, dtype=np.int64)
+
+
+class Measure(Op):
+    """Defines a symbol as the value of an int64, for the ops that follow. It has no result.
+
+    A count below 0 or above 2^31 - 1 is taken as that limit.
+    """
+
+    count: Value
+    symbols: tuple[str, ...]
+
+    def infer_all(self) -> list[TensorSpec]:
+        require(self.count.spec == COUNTER, f"the count must be one int64, not {self.count}")
+        require(len(self.symbols) == 1, "it defines one symbol")
+        return []
+
+
+class Require(Op):
+    """Fails the run, before any later op starts, unless the sizes meet a condition."""
+
+    that: Requirement
+
+    def infer_all(self) -> list[TensorSpec]:
+        return []

@@ -2,16 +2,17 @@
 
 import onnx
 
-from netkiln.dialect import Program
+from netkiln.dialect import Program, Value
 from netkiln.importers.names import check_inputs, check_outputs
 from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.data import Datum
 from netkiln.importers.onnx.files import read_model
 from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors
 from netkiln.importers.onnx.interface import input_specs
 from netkiln.importers.onnx.interpreter import Interpreter
 from netkiln.importers.onnx.schemas import opset_of
 from netkiln.importers.request import Imported, Request
-from netkiln.support import TensorSpec, concerning, require
+from netkiln.support import NetkilnError, TensorSpec, concerning, require
 
 
 def import_model(request: Request) -> Imported:
@@ -23,11 +24,18 @@ def import_model(request: Request) -> Imported:
         require(opset <= newest, f"its opset {opset} is newer than {newest}; upgrade `onnx`")
         outputs = _outputs(model.graph, request)
         with program.defining(_inputs(model.graph, outputs, request)) as main:
-            b, scope = OnnxBuilder(program.weights), dict(main.inputs)
+            b, scope = OnnxBuilder(program.weights), dict[str, Datum](main.inputs)
             request.walk.define(scope)
             Interpreter(b, request.walk, opset, request.model).run(model.graph, outputs, scope)
-            main.finish({name: scope[name] for name in request.walk.conclude(b, outputs)})
+            known = request.walk.conclude(b, outputs)
+            main.finish({name: _tensor(name, scope[name]) for name in known})
     return Imported(program)
+
+
+def _tensor(name: str, datum: Datum) -> Value:
+    if not isinstance(datum, Value):
+        raise NetkilnError(f"output {name!r} is a sequence or an optional value, not a tensor")
+    return datum
 
 
 def _outputs(graph: onnx.GraphProto, request: Request) -> list[str]:

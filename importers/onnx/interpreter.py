@@ -10,16 +10,16 @@ from typing import TypeAlias
 import onnx
 
 from netkiln.dialect import Value
-from netkiln.importers.branching import depending_on
 from netkiln.importers.onnx import schemas
 from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.data import Datum, Subgraph
 from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors, subgraphs
 from netkiln.importers.onnx.registry import HANDLERS
 from netkiln.importers.onnx.tensors import read_tensor
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
 from netkiln.support import NetkilnError, concerning, require
 
-Scope: TypeAlias = MutableMapping[str, Value]
+Scope: TypeAlias = MutableMapping[str, Datum]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Interpreter:
 
     def _lacking(self, operator: str) -> Iterator[str]:
         schema = schemas.schema_of(operator, self.opset)
-        is_handled = operator in HANDLERS or operator == "If"
+        is_handled = operator in HANDLERS
         if schema is None:
             if not (is_handled and "." in operator):
                 yield f"{operator} in opset {self.opset}" if is_handled else operator
@@ -70,22 +70,22 @@ class Interpreter:
         ):
             yield f"{operator} version {schema.since_version}" if is_handled else operator
 
-    def _emit(self, node: onnx.NodeProto, scope: Scope) -> dict[str, Value]:
+    def _emit(self, node: onnx.NodeProto, scope: Scope) -> dict[str, Datum]:
         inputs = [_look_up(scope, name) if name else None for name in node.input]
         operator = schemas.operator_of(node)
         for missing in self._lacking(operator):
             raise NetkilnError(f"its definition needs {missing}, which is not supported")
         if schema := schemas.schema_of(operator, self.opset):
             schemas.check_node(node, schema)
-        if operator == "If":
-            results = self._if(node, scope)
-        elif schema and not (operator in HANDLERS and schemas.is_handled_version(schema)):
-            results = self._call(schemas.function_body(node, schema, self.opset, inputs), inputs)
+        if schema and not (operator in HANDLERS and schemas.is_handled_version(schema)):
+            tensors = [x for x in inputs if isinstance(x, Value | None)]
+            require(len(tensors) == len(inputs), "it takes only tensors")
+            results = self._call(schemas.function_body(node, schema, self.opset, tensors), inputs)
         else:
             b, defaults = self.b, schemas.default_attributes(schema) if schema else ()
             b.operator, b.opset, b.result_count = node.op_type, self.opset, len(node.output)
             attributes = (
-                {each.name: schemas.attribute_value(each, self.model) for each in listed}
+                {each.name: self._attribute(each, scope) for each in listed}
                 for listed in (node.attribute, defaults)
             )
             results = HANDLERS[operator].call(b, inputs, *attributes)
@@ -94,7 +94,7 @@ class Interpreter:
         )
         return {name: value for name, value in zip(node.output, results, strict=False) if name}
 
-    def _call(self, body: onnx.FunctionProto, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def _call(self, body: onnx.FunctionProto, inputs: Sequence[Datum | None]) -> Sequence[Datum]:
         """The body's ops all belong to the calling node."""
         scope = {name: x for name, x in zip(body.input, inputs, strict=False) if x is not None}
         inner = replace(self, opset=schemas.opset_of(body, self.opset))
@@ -104,23 +104,23 @@ class Interpreter:
             scope |= inner._emit(node, scope)
         return [scope.get(name, scope[body.output[0]]) for name in body.output]
 
-    def _if(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Value]:
-        branches = {attribute.name: attribute.g for attribute in node.attribute}
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> object:
+        if attribute.HasField("g"):
+            return Subgraph(partial(self._subgraph, attribute.g, scope), attribute.g.ByteSize())
+        return schemas.attribute_value(attribute, self.model)
 
-        def arm(holds: bool) -> list[Value]:
-            graph, inner = branches["then_branch" if holds else "else_branch"], ChainMap({}, scope)
-            self.run(graph, names(graph.output), inner)
-            self.walk.read(names(graph.output))
-            return [_look_up(inner, name) for name in names(graph.output)]
-
-        return self.b.branch(_look_up(scope, node.input[0]), arm, self._merged)
-
-    def _merged(self, condition: Value, then: list[Value], otherwise: list[Value]) -> list[Value]:
-        agree = list(map(str, then)) == list(map(str, otherwise))
-        require(agree, f"it gives {then} or {otherwise}, {depending_on(condition)}")
-        return [self.b.select(condition, *pair) for pair in zip(then, otherwise, strict=True)]
+    def _subgraph(
+        self, graph: onnx.GraphProto, outer: Scope, inputs: Sequence[Datum]
+    ) -> list[Datum]:
+        own, outputs = names(graph.input), names(graph.output)
+        require(len(own) == len(inputs), f"its graph must take {len(inputs)} input(s)")
+        require(outputs, "its graph gives nothing")
+        self.walk.define(given := dict(zip(own, inputs, strict=True)))
+        self.run(graph, outputs, scope := ChainMap(given, outer))
+        self.walk.read(outputs)
+        return [_look_up(scope, name) for name in outputs]
 
 
-def _look_up(scope: Mapping[str, Value], name: str) -> Value:
+def _look_up(scope: Mapping[str, Datum], name: str) -> Datum:
     require(name in scope, f"nothing defines {name!r}")
     return scope[name]

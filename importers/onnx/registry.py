@@ -11,10 +11,12 @@ import numpy as np
 from netkiln.dialect import Value
 from netkiln.importers.arguments import MisfitError, bind, choices_of, parameters_of
 from netkiln.importers.compositions import in_float32
+from netkiln.importers.compositions.selection import integers
 from netkiln.importers.onnx.builder import OnnxBuilder
+from netkiln.importers.onnx.data import Datum
 from netkiln.importers.onnx.tensors import element_type
 from netkiln.importers.registry import Handler, Registry
-from netkiln.support import Array, DType, is_float, require
+from netkiln.support import Array, DType, is_float, is_integer, require
 
 Ints: TypeAlias = list[int]
 
@@ -26,8 +28,8 @@ _WITHOUT_EFFECT = {"momentum", "seed", "saturate", "round_mode", "stash_type", "
 class OnnxHandler(Handler):
     """Inputs are passed by position and attributes by name, so a parameter can be either.
 
-    An input that is annotated as anything but a `Value` must be known at compile time, though
-    an integer may be in symbols.
+    An input that is annotated as an integer, or a list of them, comes as sizes, which are measured
+    if they depend on values. Any other input that is no `Value` must be known at compile time.
     """
 
     widens_halves: bool = True  # only right if float results have the first float input's type
@@ -35,13 +37,15 @@ class OnnxHandler(Handler):
     def call(
         self,
         b: OnnxBuilder,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Datum | None],
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
-    ) -> Sequence[Value]:
+    ) -> Sequence[Datum]:
         own = parameters_of(self.emit)
         named = {name: value for name, value in defaults.items() if name in own}
-        named |= {name: v for name, v in attributes.items() if name not in _WITHOUT_EFFECT}
+        named |= {
+            name: v for name, v in attributes.items() if name in own or name not in _WITHOUT_EFFECT
+        }
         # An input that is left out takes its parameter's default.
         absent = [None if p.default is p.empty else p.default for p in own.values()]
         given = [absent[at] if x is None and at < len(absent) else x for at, x in enumerate(inputs)]
@@ -76,7 +80,10 @@ def _adapted(b: OnnxBuilder, given: Any, annotation: Any) -> Any:
     if isinstance(given, Value) and Value not in choices:
         if Array in choices:
             return b.known(given)
-        numbers = b.known_sizes(given)
+        if not {Ints, int, float, list[float]} & {*choices}:
+            return given
+        is_size = is_integer(given.dtype) and not {float, list[float]} & {*choices}
+        numbers = integers(b, given) if is_size else b.known_sizes(given)
         require(Ints in choices or len(numbers) == 1, f"expected one number, not {given}")
         return numbers if Ints in choices else numbers[0]
     return given

@@ -4,16 +4,18 @@ Until a function is complete, a `kiln.symbol` op stands for each symbol that it 
 """
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from netkiln.dialect.bindings import arith, ir
-from netkiln.dialect.walking import SYMBOL
+from netkiln.dialect.walking import SYMBOL, nested
 from netkiln.support import is_fixed
-from netkiln.support.sizes import Atom, least, terms_of
+from netkiln.support.sizes import Atom, least, measured_in, terms_of
 
+_BINDING = "kiln.binding"  # gives a measured symbol its value, until the function is complete
 _FUNCTIONS = "func.func", "stream.executable.export"
 
 
@@ -44,15 +46,31 @@ def sharing_sizes() -> Iterator[None]:
 
 
 def computed_size(size: int) -> ir.Value:
-    """At the start of the function, and so outside any loop."""
-    prologue = _shared.get()
-    start = (
-        ir.InsertionPoint(prologue.end)
-        if prologue
-        else ir.InsertionPoint.at_block_begin(entry_block())
-    )
-    with start:
+    """At the start of the function, and so outside any loop, unless the function measures it."""
+    with nullcontext() if measured_in(size) and not _shared.get() else _start():
         return _polynomial(size)
+
+
+def _start() -> ir.InsertionPoint:
+    if prologue := _shared.get():
+        return ir.InsertionPoint(prologue.end)
+    return ir.InsertionPoint.at_block_begin(entry_block())
+
+
+def bind_symbol(name: str, value: ir.Value) -> None:
+    ir.Operation.create(_BINDING, operands=[value], attributes={"name": ir.StringAttr.get(name)})
+
+
+def resolve_measured_symbols(function: ir.OpView) -> None:
+    placeholders: dict[str, list[ir.OpView]] = defaultdict(list)
+    marks = [op for op in nested(function) if op.operation.name in (SYMBOL, _BINDING)]
+    for operation in (op for op in marks if op.operation.name == SYMBOL):
+        placeholders[operation.attributes["name"].value].append(operation)
+    for binding in [op for op in marks if op.operation.name == _BINDING]:
+        for placeholder in placeholders[binding.attributes["name"].value]:
+            placeholder.result.replace_all_uses_with(binding.operands[0])
+            placeholder.erase()
+        binding.erase()
 
 
 def resolve_symbols(block: ir.Block, values: Mapping[str, ir.Value]) -> None:
@@ -86,7 +104,9 @@ def _atom(atom: Atom) -> ir.Value:
 def _computed_atom(atom: Atom) -> ir.Value:
     if not atom.function:
         name = {"name": ir.StringAttr.get(atom.name)}
-        return ir.Operation.create(SYMBOL, [ir.IndexType.get()], attributes=name).result
+        return ir.Operation.create(
+            SYMBOL, [ir.IndexType.get()], attributes=name, ip=_start()
+        ).result
     lhs, rhs = map(_polynomial, atom.operands)
     if atom.function != "//":
         return (arith.minsi if atom.function == "min" else arith.maxsi)(lhs, rhs)

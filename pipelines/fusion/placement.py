@@ -12,6 +12,7 @@ from netkiln.dialect.walking import in_dataflow_order, is_beside
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES, is_worth_a_kernel
 from netkiln.support import Shape, TensorSpec
+from netkiln.support.sizes import measured_in
 
 
 class _Place(NamedTuple):
@@ -52,6 +53,9 @@ class Concatenations:
                 corner = with_size(corner, axis, corner[axis] + spec_of(part.type).shape[axis])
 
     def _gains(self, op: ops.Concat, operation: ir.OpView) -> bool:
+        parts = op.lhs.shape[op.axis], op.rhs.shape[op.axis]
+        if measured_in(*parts):  # the whole's size may be unknown when the first part is written
+            return False
         if self._b.selection.call_copy and is_worth_a_kernel(op.infer()):
             return True
         has_group = any(self._is_placeable(x, operation) for x in operation.operands)

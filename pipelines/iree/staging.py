@@ -45,8 +45,10 @@ def _can_be_staged(function: util.FuncOp) -> bool:
 
 
 def _has_fixed_sizes(function: util.FuncOp) -> bool:
-    imports = _of_type(function.regions[0].blocks[0], stream.TensorImportOp)
-    return not any(len(imported.result_encoding_dims) for imported in imports)
+    (block,) = function.regions[0].blocks
+    taken = (op.result_encoding_dims for op in _of_type(block, stream.TensorImportOp))
+    given = (op.source_encoding_dims for op in _of_type(block, stream.TensorExportOp))
+    return not any(map(len, (*taken, *given)))
 
 
 def _stage(function: util.FuncOp) -> None:

@@ -1,15 +1,34 @@
-"""Checks become `cf.assert`s at the end of their block, which is safe to finish on any input."""
+"""Checks and requirements become `cf.assert`s.
+
+A check of values waits for the end of its block, which is safe to finish on any input.
+"""
 
 import functools
 
 import numpy as np
 
 from netkiln.artifact.vmfb import INVALID_INPUT
-from netkiln.dialect import Builder, ops
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import cf, func, ir
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.walking import operations, tensor_blocks
+from netkiln.pipelines.emit.register import index
 from netkiln.pipelines.legalize.loops import element_of
+from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.support.requirements import Requirement
+
+_PREDICATES = {"==": "eq", "!=": "ne", "<=": "le", ">=": "ge"}
+
+
+def assert_requirement(needed: Requirement) -> None:
+    holds = index(needed.lhs).compare(_PREDICATES[needed.relation], needed.rhs)
+    cf.assert_(holds.handle, INVALID_INPUT.format(f"the model needs {needed} ({needed.reason})"))
+
+
+@LOWERINGS.on(ops.Require)
+def lower_require(b: Builder, op: ops.Require) -> list[Value]:
+    assert_requirement(op.that)
+    return []
 
 
 def lower_checks(b: Builder, function: func.FuncOp) -> None:

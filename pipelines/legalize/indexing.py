@@ -1,14 +1,17 @@
 """Reads at computed positions."""
 
+import numpy as np
+
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.reductions import identity
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import within
-from netkiln.pipelines.emit.register import Register, combine
+from netkiln.pipelines.emit.register import I32, I64, Register, combine, index, where
 from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
 from netkiln.support.dtypes import accumulator_dtype
+from netkiln.support.sizes import most
 
 
 @LOWERINGS.on(ops.Gather)
@@ -23,6 +26,26 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
         return element_of(table, [*before, row, *after])
 
     return map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
+
+
+@LOWERINGS.on(ops.Nonzero)
+def lower_nonzero(b: Builder, op: ops.Nonzero) -> Value:
+    """Each position is found by bisecting the running count."""
+    extent = op.mask.size
+    if not extent:
+        return b.full([op.count], 0, np.int64)
+    counts = in_memory(b, b.cumsum(b.cast(op.mask, np.int32)))
+
+    def position() -> Register:
+        bounds, wanted = [index(0), index(extent)], loop_position(0).convert(I32)
+        for _ in loop(most(extent).bit_length(), carrying=bounds):
+            low, high = bounds
+            middle = low + (high - low) // 2
+            is_early = (low < high) & (element_of(counts, [within(middle, extent - 1)]) <= wanted)
+            bounds[:] = where(is_early, middle + 1, low), where(is_early, high, middle)
+        return bounds[0].convert(I64)
+
+    return map_over(b, op.infer(), [], position)
 
 
 @LOWERINGS.on(ops.Resample)

@@ -11,18 +11,18 @@ from netkiln.dialect.interface import SIGNATURE_ATTRIBUTES, signature_of, update
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.register import Register, index
-from netkiln.pipelines.emit.symbols import resolve_symbols
+from netkiln.pipelines.emit.symbols import resolve_measured_symbols, resolve_symbols
+from netkiln.pipelines.legalize.checks import assert_requirement
 from netkiln.pipelines.legalize.lowering import cast_to, signless_type, unwrap
 from netkiln.pipelines.legalize.tied_state import lower_tied_state
 from netkiln.support import is_fixed
 from netkiln.support.limits import MOST_EXTENT
 from netkiln.support.sizes import name_of, symbol
 
-_PREDICATES = {"==": "eq", "!=": "ne", "<=": "le", ">=": "ge"}
-
 
 def lower_signature(b: Builder, function: func.FuncOp) -> None:
     signature, block = signature_of(function), function.entry_block
+    resolve_measured_symbols(function)
     if signature.symbols or signature.state:
         body = block.operations[0]
         with ir.InsertionPoint(body):
@@ -62,10 +62,7 @@ def _check_sizes(b: Builder, function: func.FuncOp, signature: Signature) -> Non
         agrees = Register(extent).equals(symbol(name)) & (Register(extent) <= MOST_EXTENT)
         cf.assert_(agrees.handle, INVALID_INPUT.format(f"the inputs disagree on {name!r}"))
     for needed in signature.requirements:
-        holds = index(needed.lhs).compare(_PREDICATES[needed.relation], needed.rhs)
-        cf.assert_(
-            holds.handle, INVALID_INPUT.format(f"the model needs {needed} ({needed.reason})")
-        )
+        assert_requirement(needed)
 
 
 def _lower_types(function: func.FuncOp) -> None:

@@ -1,4 +1,4 @@
-"""Tensors that only the symbols decide. Like constants, they are lowered last."""
+"""Between sizes and tensors. Like constants, tensors of sizes are lowered last."""
 
 import functools
 import math
@@ -7,9 +7,19 @@ import operator
 from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.register import I64, Register, index, integer_for, where
-from netkiln.pipelines.legalize.loops import loop_position, map_over
+from netkiln.pipelines.emit.symbols import bind_symbol
+from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
+from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.pipelines.legalize.weights import EMBEDDING
-from netkiln.support.sizes import terms_of
+from netkiln.support.sizes import LARGEST_SYMBOL, terms_of
+
+
+@LOWERINGS.on(ops.Measure)
+def lower_measure(b: Builder, op: ops.Measure) -> list[Value]:
+    known = op.count.as_sizes
+    count = element_of(op.count, []) if known is None else index(known[0]).convert(I64)
+    bind_symbol(*op.symbols, count.clamp(0, LARGEST_SYMBOL).convert(None).handle)
+    return []
 
 
 @EMBEDDING.on(ops.Sizes)

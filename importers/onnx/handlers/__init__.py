@@ -5,6 +5,7 @@ from netkiln.importers.onnx.handlers import (
     arithmetic,
     attention,
     constants,
+    control,
     convolution,
     detection,
     fused,

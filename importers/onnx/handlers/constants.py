@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions.selection import integers, measured_range
 from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import Array, require
 
@@ -27,15 +28,20 @@ def constant(
 
 
 @handles("ConstantOfShape")
-def constant_of_shape(b: Builder, shape: Ints, *, value: Array | None = None) -> Value:
+def constant_of_shape(b: Builder, shape: Value, *, value: Array | None = None) -> Value:
     fill = b.constant(0, np.float32) if value is None else b.reshape(b.constant(value), ())
-    return b.broadcast(fill, shape)
+    return b.broadcast(fill, integers(b, shape, signed=False))
 
 
 @handles("Range", widens_halves=False)
 def arange(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     require(start.size == limit.size == delta.size == 1, "expected three numbers")
-    first, stop, step = (b.known_sizes(x)[0] for x in (start, limit, delta))
+    bounds = start, limit, delta
+    if b.computed(delta) is None or any(
+        b.computed(x) is None and not x.is_symbolic for x in bounds
+    ):
+        return measured_range(b, *bounds)
+    first, stop, step = (b.known_sizes(x)[0] for x in bounds)
     return c.arange(b, first, stop, step, start.dtype)
 
 
@@ -47,8 +53,3 @@ def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Va
 @handles("Size", widens_halves=False)
 def size(b: Builder, x: Value) -> Value:
     return b.constant(x.size, np.int64)
-
-
-@handles("NonZero")
-def nonzero(b: Builder, x: Array) -> Value:
-    return b.constant(np.argwhere(x).T, np.int64)

@@ -5,9 +5,10 @@ import numpy as np
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions import selection
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles
-from netkiln.support import is_float, require
+from netkiln.support import is_float, minimum, require
 
 _COMBINATIONS: dict[str, ops.Combination] = {
     "none": "replace",
@@ -61,9 +62,32 @@ def scatter(
 
 
 @handles("OneHot", widens_halves=False)
-def one_hot(b: Builder, indices: Value, depth: float, values: Value, *, axis: int) -> Value:
+def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
+    require(depth.size == 1, f"expected one number, not {depth}")
+    (count,) = selection.integers(b, b.cast(depth, np.int64), signed=False)
     require(values.shape == (2,), f"expected two values, not {values}")
     places = b.unsqueeze(b.cast(indices, np.int64), axis)
-    places = b.select(places < 0, places + int(depth), places)
-    is_hot = b.equal(places, b.along(b.constant(c.counting(int(depth))), axis, places.rank))
+    places = b.select(places < 0, places + count, places)
+    is_hot = b.equal(places, b.along(b.iota(count), axis, places.rank))
     return b.select(is_hot, b.slice(values, 0, 1, 2), b.slice(values, 0, 0, 1))
+
+
+@handles("NonZero")
+def nonzero(b: Builder, x: Value) -> Value:
+    """As in ONNX Runtime, a scalar counts as a vector."""
+    if (known := b.computed(x)) is not None:
+        return b.constant(np.argwhere(np.atleast_1d(known)).T, np.int64)
+    return selection.nonzero(b, b.with_rank(x, max(x.rank, 1)))
+
+
+@handles("Compress")
+def compress(b: Builder, x: Value, mask: Value, *, axis: int | None = None) -> Value:
+    """As in ONNX Runtime, what a mask has beyond the axis is ignored."""
+    x, axis = (b.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
+    flat = b.reshape(mask, [mask.size])
+    return selection.compress(b, x, b.slice(flat, 0, 0, minimum(flat.size, x.shape[axis])), axis)
+
+
+@handles("Unique", widens_halves=False)
+def unique(b: Builder, x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    return selection.unique(b, x, axis, ascending=bool(sorted))

@@ -9,9 +9,10 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions.selection import integers
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles, handles_each
-from netkiln.support import is_integer
+from netkiln.support import is_integer, require
 from netkiln.support.dtypes import widest_dtype
 
 _REDUCTIONS: dict[str, c.Reducer] = {
@@ -70,5 +71,10 @@ def cumsum(b: Builder, x: Value, axis: int, *, exclusive: int, reverse: int) -> 
 
 
 @handles("TopK")
-def top_k(b: Builder, x: Value, k: int, *, axis: int, largest: int = 1) -> tuple[Value, Value]:
+def top_k(
+    b: Builder, x: Value, k: Value | int, *, axis: int, largest: int = 1
+) -> tuple[Value, Value]:
+    if isinstance(k, Value):
+        require(k.size == 1, f"expected one number, not {k}")
+        (k,) = integers(b, k, signed=False)
     return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=bool(largest))

@@ -122,7 +122,8 @@ class Executor:
         self, function: str, arguments: list[Array], results: list[TensorSpec]
     ) -> list[Array]:
         if results is not self._last_results:  # each result exists in IREE and in NumPy
-            given, returned = sum(x.nbytes for x in arguments), sum(x.nbytes for x in results)
+            given = sum(x.nbytes for x in arguments)
+            returned = sum(x.nbytes for x in results if not x.has_symbols)
             keep_room_for(LOCAL_MEMORY + given + 2 * returned)
         self._has_run, self._last_results = True, results
         try:
@@ -163,11 +164,12 @@ class Executor:
         )
 
     def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
-        if 0 in spec.shape:
-            return np.empty(spec.shape, spec.dtype)
+        shape = view.shape if spec.has_symbols else spec.shape
+        if 0 in shape:
+            return np.empty(shape, spec.dtype)
         readable = self._staged(view.get_buffer()) if self._gpu else view
         # A mapping that outlives its device crashes the process, so hand out a copy.
-        return np.array(readable.map().asarray(spec.shape, spec.dtype))
+        return np.array(readable.map().asarray(shape, spec.dtype))
 
     def _staged(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         """A GPU's own memory cannot be mapped."""

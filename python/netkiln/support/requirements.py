@@ -7,7 +7,8 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 from netkiln.support.errors import NetkilnError
 from netkiln.support.sizes import (
@@ -70,14 +71,25 @@ class Requirement:
             raise NetkilnError(f"the model needs {self}, but {found} ({self.reason})")
 
 
+@dataclass
+class Facts:
+    """What the requirements so far let a comparison rely on."""
+
+    not_negative: list[int] = field(default_factory=list)
+    least: dict[str, int] = field(default_factory=dict)  # by symbol
+    assumed: set[str] = field(default_factory=set)
+
+    def copy(self) -> Self:
+        return type(self)([*self.not_negative], {**self.least}, {*self.assumed})
+
+
 class Requirements:
     """Collects them during an import. Later comparisons may rely on the earlier ones."""
 
     def __init__(self, place: Callable[[], str]) -> None:
         self.listed: list[Requirement] = []
         self.equalities: dict[Atom, int] = {}
-        self._not_negative: list[int] = []
-        self._least: dict[str, int] = {}  # by symbol
+        self.facts = Facts()
         self._place = place
 
     def recording(self) -> AbstractContextManager[None]:
@@ -90,11 +102,11 @@ class Requirements:
             return substituted(size, self.equalities.get)
 
     def implies_not_negative(self, size: int) -> bool:
-        symbols = {*symbols_in(size)}
-        related = (known for known in self._not_negative if symbols >= {*symbols_in(known)})
+        symbols, facts = {*symbols_in(size)}, self.facts
+        related = (known for known in facts.not_negative if symbols >= {*symbols_in(known)})
         if any(least(size - known) >= 0 for known in related):
             return True
-        raised = {name: symbol(name) + self._least[name] for name in symbols & self._least.keys()}
+        raised = {name: symbol(name) + facts.least[name] for name in symbols & facts.least.keys()}
         with _knowing(None):
             return bool(raised) and least(evaluated(size, raised)) >= 0
 
@@ -105,12 +117,25 @@ class Requirements:
         new = _plainer(given)
         if given.relation == "==":
             self._solve(self.simplified(given.slack), reason)
-        elif new.relation != "!=":
-            self._not_negative.append(self.simplified(new.slack))
-        if new.relation == ">=" and (name := name_of(new.lhs)) and is_fixed(new.rhs):
-            self._least[name] = max(new.rhs, self._least.get(name, 0))
+        self._learn_bound(new)
         if all(str(new) != str(earlier) for earlier in self.listed):
             self.listed = [*(old for old in self.listed if not new.implies(old)), new]
+
+    def assume(self, needed: Requirement) -> bool:
+        """Relies on it without listing it, or rewriting sizes by it. Says whether it is new."""
+        if str(needed) in self.facts.assumed:
+            return False
+        self.facts.assumed.add(str(needed))
+        if needed.relation == "==":
+            self.facts.not_negative += needed.slack, -needed.slack
+        self._learn_bound(_plainer(needed))
+        return True
+
+    def _learn_bound(self, new: Requirement) -> None:
+        if new.relation in ("<=", ">="):
+            self.facts.not_negative.append(self.simplified(new.slack))
+        if new.relation == ">=" and (name := name_of(new.lhs)) and is_fixed(new.rhs):
+            self.facts.least[name] = max(new.rhs, self.facts.least.get(name, 0))
 
     def _solve(self, zero: int, reason: str) -> None:
         """For its most involved atom, or else for a symbol that is a sum of the others."""
@@ -126,9 +151,9 @@ class Requirements:
                 earlier = self.equalities.items()
                 self.equalities = {a: substituted(x, {atom: value}.get) for a, x in earlier}
                 self.equalities[atom] = value
-                self._not_negative = list(map(self.simplified, self._not_negative))
+                self.facts.not_negative = list(map(self.simplified, self.facts.not_negative))
                 return
-        self._not_negative += zero, -zero
+        self.facts.not_negative += zero, -zero
 
 
 def _plainer(needed: Requirement) -> Requirement:

@@ -25,6 +25,7 @@ from netkiln.support.errors import Deferred, NetkilnError, quoted
 
 LARGEST_SYMBOL = 2**31 - 1
 HOW_TO_FIX = "give a number in its place, in inputs= (--input)"
+MEASURED = "#"  # begins the name of a symbol that an op defines, and no input
 _MOST_CASE_SPLITS = 6
 _TYPICAL_SYMBOL = 256
 
@@ -253,7 +254,13 @@ def symbols_in(*sizes: int) -> list[str]:
     return sorted({atom.name for atom in atoms_in(*sizes) if not atom.function})
 
 
+def measured_in(*sizes: int) -> list[str]:
+    return [name for name in symbols_in(*sizes) if name.startswith(MEASURED)]
+
+
 def refuse(*sizes: int) -> NoReturn:
+    if measured_in(*sizes):
+        raise NetkilnError("it needs a fixed size, but has one that depends on a tensor's values")
     raise NetkilnError(f"it needs a fixed size for {quoted(symbols_in(*sizes))}; {HOW_TO_FIX}")
 
 
