@@ -85,7 +85,7 @@ def interpolate(
 
     def weight_of(cells: Value) -> Value:
         distance = b.abs(cells - places) / blur
-        weight = _cubic_weight(b, distance, sharpness) if cubic else b.maximum(1 - distance, 0)
+        weight = cubic_weight(b, distance, sharpness) if cubic else b.maximum(1 - distance, 0)
         return weight if repeats_edge else b.select((cells >= 0) & (cells <= last), weight, 0)
 
     weights = list(map(weight_of, rows))
@@ -105,7 +105,7 @@ def _inside(b: Builder, cells: Value, extent: int) -> Value:
     return b.cast(b.minimum(b.maximum(cells, 0), extent - 1), np.int32)
 
 
-def _cubic_weight(b: Builder, d: Value, a: float) -> Value:
+def cubic_weight(b: Builder, d: Value, a: float) -> Value:
     """Keys' kernel, at the distances `d`."""
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d - 4
     return b.select(d <= 1, near, b.select(d < 2, a * far, 0))

@@ -1,7 +1,6 @@
 """ONNX's operators, against ONNX Runtime."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -111,6 +110,6 @@ def test_negative_same_padding_is_refused(tmp_path):
 
 
 def test_every_operator_has_a_case():
-    files = ROOT / "test/kit/onnx_cases.py", *Path(__file__).parent.glob("test_*.py")
+    files = ROOT / "test/kit/onnx_cases.py", *(ROOT / "test").rglob("test_*.py")
     texts = "".join(file.read_text() for file in files).replace(" ms.", " com.microsoft.")
     assert HANDLERS.keys() - set(re.findall(r"""[="] ?([\w.]+)[<("]""", texts)) == set()
