@@ -6,7 +6,7 @@ import numpy as np
 
 from netkiln.dialect import Value
 from netkiln.importers.arguments import choices_of
-from netkiln.importers.aten.dtypes import DTYPES_BY_CODE
+from netkiln.importers.aten.dtypes import DTYPES_BY_CODE, PARTS_BY_CODE
 from netkiln.importers.aten.promotion import Number
 from netkiln.importers.aten.tensors import Encoding, Tensor
 from netkiln.importers.unavailable import Unavailable
@@ -34,7 +34,9 @@ def adapted(datum: Any, annotation: Any) -> Any:
             return datum.value
         case Tensor(encoding=Encoding() as encoding) if annotation is Quantized:
             return Quantized(datum.value, encoding)
-        case int() if annotation is DType and not isinstance(datum, bool):
+        case int() if (
+            annotation is DType and not isinstance(datum, bool) and datum not in PARTS_BY_CODE
+        ):
             require(datum in DTYPES_BY_CODE, f"PyTorch's type number {datum} is not supported")
             return DTYPES_BY_CODE[datum]
     return datum

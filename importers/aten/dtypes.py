@@ -17,4 +17,5 @@ _SCALAR_TYPES = {
 }
 DTYPES_BY_CODE: dict[int, DType] = {code: np.dtype(t) for code, (_, t) in _SCALAR_TYPES.items()}
 QUANTIZED_BY_CODE: dict[int, DType] = {12: np.dtype(np.int8), 13: np.dtype(np.uint8)}
+PARTS_BY_CODE: dict[int, DType] = {9: np.dtype(np.float32), 10: np.dtype(np.float64)}  # complex
 DTYPES_BY_NAME = {name: np.dtype(dtype) for name, dtype in _SCALAR_TYPES.values()}

@@ -76,6 +76,8 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
     """`arrays` keeps one array for a tensor, and one `Module`, however often it is read."""
     plain = partial(_plain, torch, arrays)
     match item:
+        case torch.Tensor() if item.is_complex():  # a trace keeps the `1j` of `1j * x` as one
+            return Unavailable("it stores complex tensors") if item.dim() else item.item()
         case torch.Tensor():
             try:
                 array = item.numpy(force=True)

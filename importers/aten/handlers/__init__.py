@@ -30,3 +30,7 @@ from netkiln.importers.aten.handlers import (
     signals,
     views,
 )
+
+# isort: split
+# This comes last, since its overloads would take real tensors too.
+from netkiln.importers.aten.handlers import complex_numbers

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape
+from netkiln.importers.arguments import fitted
 from netkiln.importers.aten.arguments import Ints, Operand, Scalar, adapted
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import converted, promoted
@@ -23,7 +24,7 @@ def _type(options: Sequence[Any], default: DTypeLike) -> DType:
     """The options are a generator in some overloads, and then the type, layout, device and pin."""
     require(len(options) in (4, 5), "its options are malformed")
     require(all(x is None for x in options[:-4]), "a generator of its own is not supported")
-    return np.dtype(default if options[-4] is None else adapted(options[-4], DType))
+    return np.dtype(default if options[-4] is None else fitted(options[-4], DType, adapted))
 
 
 def _floats(b: AtenBuilder, shape: Shape, dtype: DType) -> Value:
