@@ -26,7 +26,7 @@ def grid_sample(
 
 @handles("AffineGrid")
 def affine_grid(b: Builder, matrices: Value, shape: Ints, *, align_corners: int) -> Value:
-    return sampling.affine_grid(b, matrices, shape, bool(align_corners), lone=-bool(align_corners))
+    return sampling.affine_grid(b, matrices, shape, bool(align_corners), lone=bool(align_corners))
 
 
 @handles("ReverseSequence", widens_halves=False)
