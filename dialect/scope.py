@@ -133,8 +133,8 @@ def _number_of(name: str) -> int:
     return int(name.removeprefix(MEASURED))
 
 
-def _structure(value: ir.Value, depth: int) -> Hashable:
+def _structure(value: ir.Value, depth: int) -> tuple[Hashable, ...]:
     if not depth or not isinstance(value, ir.OpResult) or len(value.owner.regions):
-        return value
+        return (value,)
     operands = tuple(_structure(operand, depth - 1) for operand in value.owner.operands)
     return value.owner.name, value.result_number, operands, *dict(value.owner.attributes).items()

@@ -52,7 +52,7 @@ class Branches:
             region.finish(yielded[holds])
         symbols = ChangingSizes(self._scope)
         types = tuple(map(symbols.covering, yielded[True], yielded[False]))
-        op = ops.If(self._condition, *self._regions.values())
+        op = ops.If(self._condition, self._regions[True], self._regions[False])
         return symbols.emit(self._b, op, types)
 
     def _given(self, own: Value | None, other: Value | None) -> Value:

@@ -33,6 +33,7 @@ from netkiln.pipelines.passes import (
 )
 from netkiln.pipelines.passes.caches import reserve_caches
 from netkiln.pipelines.passes.invariants import hoist_invariants
+from netkiln.pipelines.passes.scheduling import gather_measures
 from netkiln.pipelines.passes.sharing import share_tensors
 from netkiln.pipelines.vulkan import (
     compare_bits,
@@ -59,6 +60,7 @@ _OPTIMIZE = (
     "share-tensors",
     "assign-layouts",
     "cse",
+    "gather-measures",
 )
 _KERNELS = {
     "prepare-kernels": prepare_kernels,
@@ -93,6 +95,7 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "fuse": fuse,
         "share-tensors": share_tensors,
         "assign-layouts": assign_layouts,
+        "gather-measures": gather_measures,
         **{name: partial(_with_back_end, options, [run]) for name, run in _KERNELS.items()},
         "select-kernels": partial(_with_back_end, options, [*_KERNELS.values()]),
         "legalize": partial(

@@ -36,7 +36,7 @@ class Gather(Op):
 
 
 class Nonzero(Op):
-    """The int64 positions of a vector's first `count` true elements. Its length follows them."""
+    """The int64 positions of a vector's first `count` true elements, and then its last position."""
 
     mask: Value
     count: Size
@@ -44,10 +44,11 @@ class Nonzero(Op):
     def infer(self) -> TensorSpec:
         common_dtype(self.mask, kinds=Kind.BOOLEAN)
         require(self.mask.rank == 1, f"expected a vector, not {self.mask}")
+        require(self.mask.size >= minimum(self.count, 1), "the vector is empty")
         return TensorSpec([self.count], np.int64)
 
     def evaluate(self, mask: Array) -> Array:
-        return np.searchsorted(mask.cumsum(), np.arange(self.count), "right").astype(np.int64)
+        return np.searchsorted(mask.cumsum()[:-1], np.arange(self.count), "right").astype(np.int64)
 
 
 class Resample(Op):

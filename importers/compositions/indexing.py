@@ -10,9 +10,22 @@ from numpy.typing import DTypeLike
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import common_dtype, common_shape, with_size
+from netkiln.dialect.ranges import range_of
 from netkiln.dialect.spans import Span
 from netkiln.importers.compositions.formulas import total
-from netkiln.support import Array, Kind, Shape, is_fixed, is_float, provably, require, require_all
+from netkiln.support import (
+    Array,
+    Kind,
+    Shape,
+    is_fixed,
+    is_float,
+    maximum,
+    minimum,
+    possibly,
+    provably,
+    require,
+    require_all,
+)
 from netkiln.support.dtypes import signed_dtype
 from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
 from netkiln.support.sizes import indicator
@@ -84,7 +97,13 @@ def checked_indices(b: Builder, indices: Value, extent: int, *, wrap: bool = Tru
         for position in known:
             require_all([position >= -extent * wrap, position < extent], problem)
         return b.sizes([at + extent * indicator(at < 0) for at in known], indices.spec)
-    if wrap:
+    bounds = range_of(indices)
+    if bounds and provably(bounds.low >= 0):
+        is_inside = provably(bounds.high < maximum(extent, 1))
+        if is_inside and possibly(extent > 0):
+            require(extent >= minimum(indices.size, 1), problem)
+            return indices
+    elif wrap:
         indices = b.select(indices < 0, indices + extent, indices)
     valid = (indices >= 0) & (indices < extent)
     return b.check(indices, valid, problem)
@@ -121,13 +140,26 @@ def _as_rows(
     depth = coordinates.shape[-1] if coordinates.rank > batch_rank >= 0 else 0
     require(0 < depth <= x.rank - batch_rank, f"{coordinates} are no coordinates in {x}")
     indexed = x.shape[batch_rank : batch_rank + depth]
-    columns = (b.slice(coordinates, -1, at, at + 1) for at in range(depth))
+    columns = (_column(b, coordinates, at) for at in range(depth))
     flat = total(
         checked_indices(b, column, indexed[at], wrap=wrap) * math.prod(indexed[at + 1 :])
         for at, column in enumerate(columns)
     )
     rows = b.reshape(x, (*x.shape[:batch_rank], math.prod(indexed), *x.shape[batch_rank + depth :]))
     return rows, b.reshape(flat, coordinates.shape[:-1])
+
+
+def _column(b: Builder, x: Value, at: int) -> Value:
+    """A slice of the last axis. If `x` was stacked, it is the part itself, whose range is known."""
+    wanted, axis, whole = (*x.shape[:-1], 1), x.rank - 1, x
+    while True:
+        match whole.producer:
+            case ops.Transpose(earlier, [1, 0]):
+                whole, axis = earlier, 1 - axis
+            case ops.Concat(lhs, rhs, joined) if joined == axis and is_fixed(lhs.shape[axis]):
+                whole, at = (lhs, at) if at < lhs.shape[axis] else (rhs, at - lhs.shape[axis])
+            case _:
+                return b.reshape(b.slice(whole, axis, at, at + 1), wanted)
 
 
 def gather_nd(

@@ -11,7 +11,16 @@ from netkiln.dialect.scope import Scope
 from netkiln.dialect.size_folding import MOST_SIZES, known_elements
 from netkiln.importers.compositions.formulas import floor_divide
 from netkiln.importers.compositions.indexing import top_k
-from netkiln.support import Kind, is_fixed, is_float, maximum, minimum, require, require_all
+from netkiln.support import (
+    Kind,
+    is_fixed,
+    is_float,
+    maximum,
+    minimum,
+    provably,
+    require,
+    require_all,
+)
 from netkiln.support.dtypes import accumulator_dtype
 from netkiln.support.limits import unrolled
 
@@ -65,6 +74,8 @@ def true_positions(b: Builder, mask: Value) -> Value:
     """In the flattened mask, as int64."""
     if (known := b.computed(mask)) is not None:
         return b.constant(np.flatnonzero(known), np.int64)
+    if provably(mask.size == 0):
+        return b.constant([], np.int64)
     flat = b.reshape(b.cast(mask, bool), [mask.size])
     count = b.reduce("sum", b.cast(flat, np.int32), [0])
     return b.emit(ops.Nonzero(flat, measured(b, count, mask.size)))

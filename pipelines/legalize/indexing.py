@@ -32,16 +32,14 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
 def lower_nonzero(b: Builder, op: ops.Nonzero) -> Value:
     """Each position is found by bisecting the running count."""
     extent = op.mask.size
-    if not extent:
-        return b.full([op.count], 0, np.int64)
     counts = in_memory(b, b.cumsum(b.cast(op.mask, np.int32)))
 
     def position() -> Register:
-        bounds, wanted = [index(0), index(extent)], loop_position(0).convert(I32)
+        bounds, wanted = [index(0), index(extent - 1)], loop_position(0).convert(I32)
         for _ in loop(most(extent).bit_length(), carrying=bounds):
             low, high = bounds
             middle = low + (high - low) // 2
-            is_early = (low < high) & (element_of(counts, [within(middle, extent - 1)]) <= wanted)
+            is_early = (low < high) & (element_of(counts, [middle]) <= wanted)
             bounds[:] = where(is_early, middle + 1, low), where(is_early, high, middle)
         return bounds[0].convert(I64)
 
