@@ -57,7 +57,7 @@ _MOST_INLINE_ELEMENTS = 32
 _MOST_FOLDING_GROWTH = 2
 _ALWAYS_FOLDED_BYTES = 4096
 _MOST_MEASURED = 4  # symbols in the length of a concatenation; a kernel takes each as an argument
-_OPAQUE = ops.State, ops.Weight  # a weight that is not constant is a placeholder
+_OPAQUE = ops.Seed, ops.State, ops.Weight  # a weight that is not constant is a placeholder
 
 P = ParamSpec("P")
 

@@ -45,10 +45,11 @@ class Survey(Walk):
         self._finished: dict[SourceNode, NodeReport | None] = {}
         self._outputs: list[_Tensor] = []
 
-    def check_supported(
-        self, nodes: Iterable[SourceNode], remedy: Callable[[SourceNode], str]
-    ) -> None:
+    def check_supported(self, nodes: Iterable[SourceNode], remedy: str = "") -> None:
         """The report names them instead."""
+
+    def _refuse_unsupported(self) -> None:
+        """Likewise."""
 
     def visit(self, node: SourceNode, emit: Callable[[], Mapping[str, T]]) -> Mapping[str, T]:
         notes = self._notes_on(node)

@@ -1,13 +1,13 @@
 """The walk over a model's nodes, which every importer takes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from netkiln.dialect import Builder
+from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import node_location
 from netkiln.support import Array, NetkilnError
@@ -16,6 +16,7 @@ from netkiln.support.report import Status, UnsupportedOperator
 from netkiln.support.sizes import strict_equality
 
 T = TypeVar("T")
+_MOST_NAMED = 8  # tensors, in the advice to cut
 Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
 
 
@@ -67,23 +68,24 @@ class Walk:
 
     def __init__(self) -> None:
         self._unknown: set[str] = set()
-        self._unsupported: dict[SourceNode, None] = {}
-        self._visits = 0
+        self._outermost: list[SourceNode] = []
+        self._unsupported: dict[tuple[str, tuple[str, ...]], SourceNode] = {}
+        self._without_tensors: set[str] = set()  # constants, sizes, lists and the like
+        self._visits = self._depth = 0
 
-    def check_supported(
-        self, nodes: Iterable[SourceNode], remedy: Callable[[SourceNode], str]
-    ) -> None:
-        """`remedy` words the way out, given the first unsupported node."""
-        if lacking := [node for node in nodes if node.unsupported]:
-            lines = "".join(f"\n  {operator}" for operator in tally(lacking))
-            raise NetkilnError(f"these operators are not supported:{lines}\n{remedy(lacking[0])}")
+    def check_supported(self, nodes: Iterable[SourceNode], remedy: str = "") -> None:
+        """Takes the nodes outside any branch or loop, in order."""
+        nodes = list(nodes)
+        _refuse([x for node in nodes for x in node.with_nested()], remedy, advise_cut(nodes))
 
     def visit(self, node: SourceNode, emit: Callable[[], Mapping[str, T]]) -> Mapping[str, T]:
         """The node's results by name: none, if it is passed over."""
         self._visits += 1
         check_limit(self._visits, MOST_NODES, "nodes, with loops unrolled,")
+        self._outermost += [node] * (not self._depth)
         status = self._obstacle(node)
         if status is None:
+            self._depth += 1
             try:
                 # What overflows becomes infinite, as in the original, and meets the same checks.
                 with (
@@ -97,7 +99,10 @@ class Walk:
                 status = "unknown"
             else:
                 self._unknown.difference_update(results)
+                self._without_tensors.update(n for n, x in results.items() if not _is_tensor(x))
                 return results
+            finally:
+                self._depth -= 1
         self._pass_over(node, status)
         return {}
 
@@ -123,8 +128,12 @@ class Walk:
 
     def conclude(self, b: Builder, outputs: Iterable[str]) -> list[str]:
         """The outputs that are known."""
-        self.check_supported(self._unsupported, cut_before)
+        self._refuse_unsupported()
         return [name for name in outputs if name not in self._unknown]
+
+    def _refuse_unsupported(self) -> None:
+        if self._unsupported:
+            _refuse(self._unsupported.values(), advise_cut(self._outermost, self._without_tensors))
 
     def _obstacle(self, node: SourceNode) -> Status | None:
         if node.unsupported:
@@ -139,9 +148,44 @@ class Walk:
             self._pass_over(inner, "unsupported" if inner.unsupported else "unknown")
         self._unknown.update(node.outputs)
         if node.unsupported:
-            self._unsupported[node] = None
+            self._unsupported[node.place, tuple(node.outputs)] = node
 
 
-def cut_before(node: SourceNode) -> str:
-    names = list(node.inputs[:1]) or "[...]"
-    return f"To compile what comes before, cut the graph with outputs={names} (--output NAME)."
+def _is_tensor(datum: object) -> bool:
+    """Every importer's kind of tensor has a `spec`."""
+    is_settled = isinstance(datum, Value) and (datum.constant is not None or datum.is_symbolic)
+    return hasattr(datum, "spec") and not is_settled
+
+
+def _refuse(nodes: Iterable[SourceNode], *remedies: str) -> None:
+    if lines := "".join(f"\n  {operator}" for operator in tally(nodes)):
+        remedy = " ".join(filter(None, remedies))
+        raise NetkilnError(f"these operators are not supported:{lines}\n{remedy}".rstrip())
+
+
+def advise_cut(nodes: Iterable[SourceNode], excluded: Container[str] = ()) -> str:
+    """Names the last tensors that the supported nodes compute. Empty, if there are none.
+
+    `nodes` are those outside any branch or loop, in order.
+    """
+    computed: dict[str, list[str]] = {}  # the tensors that each name stands for
+    lost, frontier, nearest = set[str](), dict[str, None](), dict[str, None]()
+    for node in nodes:
+        read = [tensor for name in node.inputs for tensor in computed.get(name, ())]
+        is_lacking = any(inner.unsupported for inner in node.with_nested())
+        if is_lacking or not lost.isdisjoint(node.inputs):
+            frontier |= dict.fromkeys(read)
+            nearest |= dict.fromkeys(read * is_lacking)
+            lost.update(node.outputs)
+            computed |= {name: [] for name in node.outputs}
+            continue
+        lost.difference_update(node.outputs)
+        for name in node.outputs:
+            is_result = node.role == "computing" and name not in excluded
+            computed[name] = read if node.role == "packing" else [name] * is_result
+    names = [n for n in (frontier if len(frontier) <= _MOST_NAMED else nearest) if n not in lost]
+    return (
+        f"To compile what comes before, cut the model with outputs={names[:_MOST_NAMED]} (--output NAME)."
+        if names
+        else ""
+    )

@@ -14,12 +14,7 @@ from netkiln.support import concerning, require
 
 
 def check_supported(net: Net, walk: Walk) -> None:
-    def suggest_cut(node: SourceNode) -> str:
-        written = net.written()
-        blobs = [name for name in node.inputs if name in written] or "[...]"
-        return f"To compile what comes before, cut the net with outputs={blobs} (--output NAME)."
-
-    walk.check_supported((_described(op, "computing") for op in net.walk()), suggest_cut)
+    walk.check_supported(_described(op, "computing") for op in net.operators)
 
 
 def run_net(

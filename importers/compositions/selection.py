@@ -56,6 +56,22 @@ def integers(b: Builder, x: Value, *, signed: bool = True) -> list[int]:
     return [read(at) if known is None else known for at, known in enumerate(known_elements(x))]
 
 
+def measured_shape(b: Builder, x: Value, shape: Value, *, keeps_zeros: bool) -> list[int]:
+    """For a reshape. The run resolves a -1, and a 0 if that keeps the size of `x`."""
+    known, sizes = known_elements(shape), b.cast(b.reshape(shape, [shape.size]), np.int64)
+    if keeps_zeros:
+        own = [*x.shape, *[0] * len(known)][: len(known)]
+        sizes = b.select(b.equal(sizes, 0), b.constant(own, np.int64), sizes)
+        known = [a if provably(size == 0) else size for size, a in zip(known, own, strict=True)]
+    if not any(provably(size == -1) for size in known):
+        others = b.maximum(-b.reduce("product", sizes, [0]), 1)
+        sizes = b.select(b.equal(sizes, -1), b.emit(ops.Div(*b.aligned(x.size, others))), sizes)
+    return [
+        integers(b, b.slice(sizes, 0, at, at + 1), signed=False)[0] if size is None else size
+        for at, size in enumerate(known)
+    ]
+
+
 def measured_range(b: Builder, start: Value, stop: Value, step: Value) -> Value:
     """As `np.arange`, for three numbers of one type."""
     dtype = common_dtype(start, stop, step, kinds=Kind.NUMBER)

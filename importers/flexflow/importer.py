@@ -17,7 +17,6 @@ from netkiln.importers.flexflow.weights import SeededWeights, StoredWeights, Wei
 from netkiln.importers.names import check_inputs, check_outputs, how_to_give_shape
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.state_dict import read_state_dict
-from netkiln.importers.walk import cut_before
 from netkiln.support import NetkilnError, TensorSpec, concerning, quoted
 from netkiln.support.specs import Seeded
 
@@ -32,7 +31,7 @@ def import_model(request: Request) -> Imported:
         outputs = _outputs(graph, request.outputs)
         lines = graph.needed_for([*(source for _, source in outputs), *request.inputs])
         computing = [line for line in lines if line.op != "INPUT"]
-        request.walk.check_supported(map(described, computing), cut_before)
+        request.walk.check_supported(map(described, computing))
         weights: Weights = (
             SeededWeights()
             if isinstance(stored, Seeded)

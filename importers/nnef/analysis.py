@@ -6,7 +6,7 @@ from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.operators import BUILTINS
 from netkiln.importers.nnef.registry import HANDLERS
 from netkiln.importers.nnef.syntax import Assignment, Document, Expression, Invocation
-from netkiln.importers.walk import Role, SourceNode, Use, cut_before
+from netkiln.importers.walk import Role, SourceNode, Use
 
 EXTERNALS = "external", "tract_core_external"
 STATEMENTS = *EXTERNALS, "variable", "update"  # operations of the graph's body alone
@@ -67,10 +67,6 @@ def described(
     role = _ROLES.get(operator, "computing" if statement.reads else "stored")
     place = str(statement.place)
     return SourceNode(names[0], operator, place, statement.reads, names, lacking, role)
-
-
-def remedy(node: SourceNode) -> str:
-    return f"Define each as a fragment with a body. {cut_before(node)}"
 
 
 def _unsupported_calls(document: Document, roots: Iterable[Expression]) -> Iterator[Invocation]:

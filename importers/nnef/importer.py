@@ -40,7 +40,7 @@ def import_model(request: Request) -> Imported:
     outputs = request.outputs or document.graph.outputs
     body = _statements(document.graph, request)
     nodes = [analysis.described(document, statement, quantization) for statement in body]
-    request.walk.check_supported(nodes, analysis.remedy)
+    request.walk.check_supported(nodes, "Define each as a fragment with a body.")
 
     program = Program()
     with program.defining() as main:

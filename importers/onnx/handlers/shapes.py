@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import broadcast_shape, is_one, normalize_axis, settles_to_one
 from netkiln.dialect.size_folding import known_elements
 from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
-from netkiln.importers.compositions.selection import integers, measured
+from netkiln.importers.compositions.selection import integers, measured, measured_shape
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.data import Datum
 from netkiln.importers.onnx.registry import Ints, handles
@@ -28,7 +28,7 @@ def reshape(b: Builder, x: Value, shape: Value | Ints, *, allowzero: int = 0) ->
     """A size of 0 keeps the input's, unless it is allowed."""
     if isinstance(shape, Value):
         if _depends_on_values(shape):
-            return b.reshape(x, _measured_shape(b, x, shape, keeps_zeros=not allowzero))
+            return b.reshape(x, measured_shape(b, x, shape, keeps_zeros=not allowzero))
         shape = b.known_sizes(shape)
     if not allowzero:
         are_kept = [provably(size == 0) for size in shape]
@@ -44,22 +44,6 @@ def _depends_on_values(numbers: Value) -> bool:
     require(is_integer(numbers.dtype) and numbers.rank <= 1, f"expected integers, not {numbers}")
     check_limit(int(numbers.size), MOST_AXES, "sizes")
     return None in known_elements(numbers)
-
-
-def _measured_shape(b: Builder, x: Value, shape: Value, *, keeps_zeros: bool) -> list[int]:
-    """The run itself resolves a 0 or a -1."""
-    known, sizes = known_elements(shape), b.cast(b.reshape(shape, [shape.size]), np.int64)
-    if keeps_zeros:
-        own = [*x.shape, *[0] * len(known)][: len(known)]
-        sizes = b.select(b.equal(sizes, 0), b.constant(own, np.int64), sizes)
-        known = [a if provably(size == 0) else size for size, a in zip(known, own, strict=True)]
-    if not any(provably(size == -1) for size in known):
-        others = b.maximum(-b.reduce("product", sizes, [0]), 1)
-        sizes = b.select(b.equal(sizes, -1), b.emit(ops.Div(*b.aligned(x.size, others))), sizes)
-    return [
-        integers(b, b.slice(sizes, 0, at, at + 1), signed=False)[0] if size is None else size
-        for at, size in enumerate(known)
-    ]
 
 
 @handles("Flatten")
