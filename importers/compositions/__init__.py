@@ -24,6 +24,7 @@ from netkiln.importers.compositions.formulas import (
     is_nan,
     leaky_relu,
     lerp,
+    log1p,
     log2,
     log10,
     mish,

@@ -23,6 +23,7 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _ERFC = [-1.26545952, 0.998868407, 0.384606368, 0.0443623435, -0.0275120915, -0.0259946832]
 _ERFC += [-0.761984192, 1.20616953, -0.701847268, 0.148791155]
 _ERFC_REACH = 10.5  # beyond it, the result is 0 in float32
+_TINY = 1e-3  # on either side of it, a series of four terms or a cancellation loses 3 digits of 16
 _HUGE = 128.0**2  # beyond it, adding 1 to a float32 square changes nothing
 
 
@@ -103,8 +104,19 @@ def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
 
 @widening_halves
 def expm1(b: Builder, x: Value) -> Value:
-    """`exp(x) - 1` would cancel near zero. In float64, which has no `tanh`, that does no harm."""
-    return b.exp(x) - 1 if x.dtype == np.float64 else b.tanh(x / 2) * (b.exp(x) + 1)
+    """`exp(x) - 1` would cancel near zero. Float64 has no `tanh`, and takes a series there."""
+    if x.dtype == np.float64:
+        return b.select(
+            b.abs(x) < _TINY, x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24))), b.exp(x) - 1
+        )
+    return b.tanh(x / 2) * (b.exp(x) + 1)
+
+
+def log1p(b: Builder, x: Value) -> Value:
+    """The op takes no float64, which takes a series near zero."""
+    if x.dtype == np.float64:
+        return b.select(b.abs(x) < _TINY, x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), b.log(1 + x))
+    return b.log1p(x)
 
 
 def elu(b: Builder, x: Value, alpha: float, input_scale: float = 1) -> Value:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.importers.compositions.formulas import product, total
 from netkiln.importers.compositions.resampling import cubic_weight
@@ -130,3 +130,31 @@ def affine_grid(
 
     axes = enumerate(reversed(range(len(image))))
     return total(column(at) * coordinates(axis) for at, axis in axes) + column(len(image))
+
+
+def displaced_taps(
+    b: Builder, x: Value, window: Window, offsets: Value, mask: Value | None, groups: int
+) -> Value:
+    """What a deformable convolution reads, with the taps of each channel in its place.
+
+    The channels of the offsets count [group, tap, axis], and those of the mask [group, tap].
+    """
+    (images, channels, *image), rank = x.shape, window.rank
+    points, taps = window.output_shape(tuple(image)), math.prod(window.size)
+    require(groups > 0 and channels % groups == 0, f"{x} does not form {groups} groups")
+    common_shape(
+        offsets.shape, (images, groups * taps * rank, *points), f"{offsets} do not fit {x}"
+    )
+    shifts = b.reshape(offsets, (images * groups, *window.size, rank, *points))
+
+    def places(at: int) -> Value:
+        tap = b.along(b.iota(window.size[at]), at, 2 * rank)
+        cells = window.axes[at].input_at(b.along(b.iota(points[at]), rank + at, 2 * rank), tap)
+        return pick(b, shifts, 1 + rank, at) + b.cast(cells, offsets.dtype)
+
+    grouped = b.reshape(x, (images * groups, channels // groups, *image))
+    y = Sampler(b, "linear", "zeros", False).read(grouped, list(map(places, range(rank))))
+    if mask is not None:
+        common_shape(mask.shape, (images, groups * taps, *points), f"{mask} does not fit {x}")
+        y *= b.reshape(mask, (images * groups, 1, *y.shape[2:]))
+    return b.reshape(y, (images, channels * taps, *points))

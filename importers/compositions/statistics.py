@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers.compositions.formulas import is_nan, total
+from netkiln.importers.compositions.formulas import is_nan, log1p, total
 from netkiln.importers.compositions.precision import widening_halves
 from netkiln.support import require
 from netkiln.support.limits import unrolled
@@ -116,8 +116,11 @@ def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 @widening_halves
 def log_softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """A peak's 1 stays out of the sum, where it would swallow the rest of a confident choice."""
     shifted = x - b.reduce("max", x, axes)
-    return shifted - b.log(b.reduce("sum", b.exp(shifted), axes))
+    is_peak = b.equal(shifted, 0)
+    rest = b.reduce("sum", b.select(is_peak, 0, b.exp(shifted)), axes)
+    return shifted - log1p(b, b.reduce("sum", b.cast(is_peak, x.dtype), axes) - 1 + rest)
 
 
 def extreme_position(b: Builder, x: Value, axes: Sequence[int], *, largest: bool) -> Value:

@@ -15,19 +15,23 @@ FEEDS = {
     "ids": np.array([2, -1, 0, 2]),
     "fill": np.array(0.5, np.float32),
     "lengths": np.array([2, 1, 2], np.int32),
+    "ends": np.array([2, 0], np.int32),
+    "shifts": normal(1, 24, 3, 2) * 2,
+    "shares": normal(1, 12, 3, 2),
     "q": codes(1, 4, 7, 6) * 2,
     "rows": codes(2, 3, 4) * 2,
 }
 STORED = {
     **{f"i{'_'.join(map(str, ints))}".replace("-", "m"): np.array(ints) for ints in [
         [0], [1], [2], [-1], [-2], [-99], [0, 2], [1, 3], [0, -1], [2, 1, 2], [1, 4, 3, 9],
-        [1, -1, 0, 2], [1, 4, 1, 13],
+        [1, -1, 0, 2], [1, 4, 1, 13], [1, 8],
     ]},
     "one": np.array(1),
     "empty": np.zeros(0, np.float32),
     "up": np.float32([1, 1, 2, 1.5]),
     "down": np.float32([1, 1, 0.6, 0.5]),
     "pair": np.float32([-1, 3]),
+    "positive": np.float32([1.5, 0.25]),
     "halves": normal(4).astype(np.float16),
     "w": normal(4, 2, 3, 2),
     **{f"W{gates}": normal(2, gates * 2, 4) for gates in (1, 3, 4)},
@@ -96,6 +100,28 @@ CASES = {
         e = ScatterND<reduction = "min">(y, column, m)
         f = ScatterND<reduction = "add">(y, column, m)
         g = CumSum<reverse = 1, exclusive = 1>(x, one) h = Trilu<upper = 0>(x, one)"""),
+    "placement": ([19], """
+        a = EyeLike<k = 1, dtype = 6>(y) b = Hardmax<axis = 1>(x)
+        pooled, places = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(image) dims = Shape(image)
+        c = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(pooled, places, dims)
+        d = Col2Im<pads = [0, 1, 0, 2], strides = [1, 2], dilations = [1, 2]>(x, i1_8, i1_3)
+        unsigned = Cast<to = 13>(offsets) three = Constant<value = uint64 {3}>()
+        e = BitShift<direction = "LEFT">(unsigned, three)
+        f = BitShift<direction = "RIGHT">(unsigned, three)
+        g = LpPool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 0, 1], p = 3,
+                   ceil_mode = 1>(image)
+        h = GlobalLpPool(image)
+        i = DeformConv<group = 2, offset_group = 2, strides = [2, 3], pads = [1, 0, 0, 0]>(
+            image, w, shifts, v, shares)"""),
+    "older_hardmax": ([11], "a = Hardmax(x)"),
+    "newest": ([26], """
+        a = BitCast<to = 6>(x) starts = Cast<to = 7>(ends) new = Slice(x, i0, i2, i1)
+        b = TensorScatter<mode = "circular">(x, new, starts) no = Constant<value = bool {0}>()
+        c = Dropout(x, fill, no)"""),
+    "computed_scales": ([19], """
+        two = Constant<value = float[2] {1, 1}>() image_scales = Add(fill, positive)
+        all = Concat<axis = 0>(two, image_scales) a = Resize(image, , all)
+        b = Resize<mode = "linear">(image, , all)"""),
     "products": ([13], """
         a = MatMul(x, m) b = MatMul(v, m) c = Gemm<transB = 1, alpha = 0.5, beta = 2.0>(y, m, v)
         d = Einsum<equation = "...j, kj">(x, m) turned = Transpose(n) e = MatMul(n, turned)"""),

@@ -8,6 +8,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.aten.handlers.normalization import layer_norm
 from netkiln.importers.aten.handlers.properties import refuse_dropout
 from netkiln.importers.aten.registry import handles
+from netkiln.importers.compositions.heads import repeat_heads
 from netkiln.support import DType, is_float, require
 
 KEY_PADDING_MASK = 1
@@ -16,13 +17,6 @@ KEY_PADDING_MASK = 1
 def _blocking(b: Builder, is_hidden: Value, dtype: DType) -> Value:
     require(is_float(dtype), f"attention needs floats, not {dtype}")
     return b.select(is_hidden, b.constant(-math.inf, dtype), 0)
-
-
-def _for_each_head(b: Builder, x: Value, heads: int) -> Value:
-    *batch, groups, length, depth = x.shape
-    require(groups and heads % groups == 0, f"{heads} heads cannot share {x}")
-    shared = b.broadcast(b.unsqueeze(x, -3), (*batch, groups, heads // groups, length, depth))
-    return b.reshape(shared, (*batch, heads, length, depth))
 
 
 @handles("scaled_dot_product_attention")
@@ -43,7 +37,7 @@ def scaled_dot_product_attention(
         min(query.rank, key.rank, value.rank) >= 2 + shares_heads, "an operand has too few axes"
     )
     if shares_heads:
-        key, value = (_for_each_head(b, x, query.shape[-3]) for x in (key, value))
+        key, value = (repeat_heads(b, x, query.shape[-3]) for x in (key, value))
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     if mask is not None and mask.dtype == bool:
         mask = _blocking(b, ~mask, query.dtype)

@@ -13,6 +13,7 @@ from netkiln.importers.onnx.handlers import (
     microsoft,
     normalization,
     packed,
+    placement,
     products,
     quantized,
     random,

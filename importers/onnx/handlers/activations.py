@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -93,11 +91,22 @@ def softmax_axes(x: Value, axis: int, opset: int) -> Sequence[int]:
     return [axis] if opset >= 13 else range(normalize_axis(axis, x.rank), x.rank)
 
 
+@handles("Hardmax")
+def hardmax(b: OnnxBuilder, x: Value, *, axis: int) -> Value:
+    axes = [normalize_axis(at, x.rank) for at in softmax_axes(x, axis, b.opset)]
+    shape = [size if at in axes else 1 for at, size in enumerate(x.shape)]
+    places = b.reshape(b.iota(math.prod(shape)), shape)
+    return b.cast(b.equal(places, c.extreme_position(b, x, axes, largest=True)), x.dtype)
+
+
 @handles("Dropout")
 def dropout(
-    b: OnnxBuilder, x: Value, ratio: Value | float = 0.5, is_training: bool = False
+    b: OnnxBuilder, x: Value, ratio: Value | float = 0.5, is_training: Value | None = None
 ) -> tuple[Value, Value]:
-    if is_training:
-        rate = b.known(ratio) if isinstance(ratio, Value) else ratio
-        require(not np.any(rate), "it is in training mode, which is random; export in eval mode")
+    if is_training is not None:
+        drops = b.cast(ratio, bool) if isinstance(ratio, Value) else bool(ratio)
+        problem = "Dropout is in training mode, which is random; export in eval mode"
+        is_idle = ~(is_training & drops)
+        require(is_idle.constant is None or is_idle.constant.all(), problem)
+        x = b.check(x, is_idle, problem)
     return x, b.full(x.shape, 1, bool if b.opset >= 10 else x.dtype)

@@ -3,14 +3,16 @@
 import functools
 import math
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import common_dtype
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
-from netkiln.support import DType, is_float
+from netkiln.support import DType, Kind, bits_of, is_float
 
 _UNARY: dict[str, c.Unary] = {
     "Abs": Builder.abs,
@@ -32,8 +34,19 @@ _UNARY: dict[str, c.Unary] = {
     "Sign": lambda b, x: b.select(b.equal(x, x), c.sign(b, x), x),
     "IsNaN": c.is_nan,
     **{
-        f.__name__.title(): f
-        for f in (c.acos, c.acosh, c.asin, c.asinh, c.atanh, c.cosh, c.sinh, c.tan)
+        f.__name__.capitalize(): f
+        for f in (
+            c.acos,
+            c.acosh,
+            c.asin,
+            c.asinh,
+            c.atanh,
+            c.cosh,
+            c.expm1,
+            c.log1p,
+            c.sinh,
+            c.tan,
+        )
     },
 }
 _BITWISE = {"And": Builder.bitwise_and, "Or": Builder.bitwise_or, "Xor": Builder.bitwise_xor}
@@ -74,6 +87,19 @@ def mean(b: Builder, *operands: Value) -> Value:
 @handles("Mod")
 def remainder(b: Builder, x: Value, divisor: Value, *, fmod: int) -> Value:
     return b.rem(x, divisor) if fmod else c.floor_mod(b, x, divisor)
+
+
+@handles("BitShift")
+def shift(b: Builder, x: Value, amount: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    """A sign is extended. An amount that is negative or too large shifts all bits out."""
+    bits = bits_of(common_dtype(x, amount, kinds=Kind.INTEGER))
+    powers = b.constant(2 ** np.arange(bits, dtype=f"uint{bits}"))
+    factor, fits = b.gather(powers, b.cast(amount, np.int32)), (amount >= 0) & (amount < bits)
+    if direction == "LEFT":
+        return b.select(fits, x * b.cast(factor, x.dtype), 0)
+    signs = -b.cast(x < 0, x.dtype)
+    quotient = b.cast(b.cast(b.bitwise_xor(x, signs), factor.dtype) / factor, x.dtype)
+    return b.bitwise_xor(b.select(fits, quotient, 0), signs)
 
 
 @handles("Pow")
@@ -117,6 +143,13 @@ def where(b: Builder, condition: Value, chosen: Value, otherwise: Value) -> Valu
 @handles("Cast", widens_halves=False)
 def cast(b: OnnxBuilder, x: Value, *, to: DType) -> Value:
     return b.rounding_cast(x, to)
+
+
+@handles("BitCast", widens_halves=False)
+def bitcast(b: Builder, x: Value, *, to: DType) -> Value:
+    """A boolean is a byte."""
+    x = b.cast(x, np.uint8) if x.dtype == bool else x
+    return b.cast(b.bitcast(x, np.uint8), bool) if to == np.bool_ else b.bitcast(x, to)
 
 
 @handles("CastLike", widens_halves=False)

@@ -132,6 +132,18 @@ def average_pool(
     return c.mean_pool(b, x, window, ceil_mode=rounds_up, counts_padding=bool(count_include_pad))
 
 
+@handles("LpPool", "GlobalLpPool")
+def lp_pool(b: Builder, x: Value, *, p: int, ceil_mode: int = 0, **sliding: Any) -> Value:
+    require(p > 0, "p must be positive")
+    powers = c.power(b, b.abs(x), b.constant(p, x.dtype))
+    if sliding:
+        window, rounds_up = _pooling(x, ceil_mode, **sliding)
+        sums = c.mean_pool(b, powers, window, ceil_mode=rounds_up, counts_padding=True, divisor=1)
+    else:
+        sums = b.reduce("sum", powers, range(2, x.rank))
+    return c.power(b, sums, b.constant(1 / p, x.dtype))
+
+
 def _pooling(x: Value, ceil_mode: int, auto_pad: str = "", **sliding: Any) -> tuple[Window, bool]:
     """The window, and whether it rounds up. Automatic padding has one shape in either mode."""
     window = window_over(x, auto_pad=auto_pad, **sliding)

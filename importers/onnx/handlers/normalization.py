@@ -62,10 +62,11 @@ def layer_norm(
 
 
 @handles("MeanVarianceNormalization")
-def mean_variance_norm(b: Builder, x: Value, *, axes: Ints) -> Value:
+def mean_variance_norm(b: Builder, x: Value, *, axes: Ints, epsilon: float = 1e-9) -> Value:
     """The standard's function body takes a difference of squares, which a large mean cancels."""
+    axes = axes or list(range(x.rank))
     offsets, _ = c.centered(b, x, axes)
-    return offsets / (c.root_mean_square(b, offsets, axes, 0) + 1e-9)
+    return offsets / (c.root_mean_square(b, offsets, axes, 0) + epsilon)
 
 
 @handles("ImageScaler")

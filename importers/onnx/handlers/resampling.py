@@ -1,16 +1,28 @@
 """Padding and resizing."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions.selection import measured
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import Array, NetkilnError, is_float, maximum, possibly, provably, require
+from netkiln.support import (
+    Array,
+    NetkilnError,
+    concerning,
+    is_float,
+    maximum,
+    possibly,
+    provably,
+    require,
+    require_all,
+)
 from netkiln.support.sizes import refuse
 
 _PAD_MODES: dict[str, c.PadMode] = {
@@ -76,8 +88,8 @@ def _surrounded(
 def resize(
     b: OnnxBuilder,
     x: Value,
-    first: Array | None = None,
-    scales: Array | None = None,
+    first: Value | None = None,
+    scales: Value | None = None,
     sizes: Ints | None = None,
     *,
     mode: str,
@@ -100,7 +112,8 @@ def resize(
     scales = first if b.opset < 11 and first is not None else scales
     targets = _targets(b, [x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    region = first if crops and first is not None else np.repeat([0, 1], len(axes))
+    with concerning("the region of interest"):
+        region = b.known(first) if crops and first is not None else np.repeat([0, 1], len(axes))
     require(region.size == 2 * len(axes), "the region must have two ends for each axis")
     y = b.cast(x, np.promote_types(x.dtype, np.float32)) if blends_integers else x
     is_outside = b.constant(False)
@@ -111,10 +124,11 @@ def resize(
             continue
         places = _places(b, coordinate_transformation_mode, extent, scale, count, ends)
         if mode == "nearest":
-            rounding = _NEAREST[
-                nearest_mode or ("ceil" if _factor(scale, extent, count) < 1 else "floor")
-            ]
-            y = c.take_nearest(b, y, axis, rounding(b, places))
+            if nearest_mode:
+                cells = _NEAREST[nearest_mode](b, places)
+            else:
+                cells = b.select(scale < 1, b.ceil(places), b.floor(places))
+            y = c.take_nearest(b, y, axis, cells)
         else:
             y = c.interpolate(
                 b,
@@ -144,26 +158,41 @@ def _snapped(b: Builder, places: Value) -> Value:
 
 
 def _targets(
-    b: Builder, extents: Ints, scales: Array | None, sizes: Ints | None, policy: str
+    b: Builder, extents: Ints, scales: Value | None, sizes: Ints | None, policy: str
 ) -> list[tuple[Value, int]]:
     """The float32 scale and the length of each axis."""
     require(policy in ("stretch", "not_larger", "not_smaller"), f"unknown policy {policy!r}")
-    given = sizes or ([] if scales is None else scales.astype(np.float32).ravel().tolist())
-    problem = f"cannot resize axes of {extents} by {given}"
-    require(len(given) == len(extents) and (sizes or np.isfinite(given).all()), problem)
-    pairs = list(zip(given, extents, strict=True))
-    for number, extent in pairs:
-        if not provably(number == (extent if sizes else 1)):
-            require(number > 0, problem)
-            require(extent > 0, problem)
-    single = partial(b.constant, dtype=np.float32)
     if not sizes:
-        return [(single(s), n if s == 1 else c.scaled_extent(n, s, np.float32)) for s, n in pairs]
+        if scales is None or scales.shape != (len(extents),):
+            raise NetkilnError(f"expected a scale or a size for each axis of {extents}")
+        return list(map(partial(_scaled, b), _elements(b, b.cast(scales, np.float32)), extents))
+    require(len(sizes) == len(extents), problem := f"cannot resize axes of {extents} to {sizes}")
+    pairs, single = list(zip(sizes, extents, strict=True)), partial(b.constant, dtype=np.float32)
+    for size, extent in pairs:
+        if not provably(size == extent):
+            require_all([size > 0, extent > 0], problem)
     ratios = [single(size) / single(extent) for size, extent in pairs]
     if policy == "stretch":
         return list(zip(ratios, sizes, strict=True))
     scale = (min if policy == "not_larger" else max)(_factor(r, *sizes, *extents) for r in ratios)
     return [(single(scale), int(scale * extent + 0.5)) for extent in extents]
+
+
+def _elements(b: Builder, vector: Value) -> list[Value]:
+    """Exporters join the computed scales of an image to the known ones of the other axes."""
+    if isinstance(op := vector.producer, ops.Concat):
+        return _elements(b, op.lhs) + _elements(b, op.rhs)
+    return [c.pick(b, vector, 0, at) for at in range(vector.size)]
+
+
+def _scaled(b: Builder, scale: Value, extent: int) -> tuple[Value, int]:
+    if (known := b.computed(scale)) is None:
+        scale = b.check(scale, (scale > 0) & (scale < math.inf), "a scale is not positive")
+        return scale, measured(b, b.cast(scale * extent, np.int64))
+    if known == 1:
+        return b.constant(known), extent
+    require_all([0 < known < math.inf, extent > 0], f"cannot resize an axis of {extent} by {known}")
+    return b.constant(known), c.scaled_extent(extent, float(known), np.float32)
 
 
 def _places(b: Builder, mode: str, extent: int, scale: Value, count: int, ends: Array) -> Value:

@@ -1,13 +1,11 @@
-"""Sampling images at given points, and reversing sequences."""
+"""Sampling images at given points."""
 
-import numpy as np
+from typing import Any
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import common_shape
-from netkiln.importers import compositions as c
 from netkiln.importers.compositions import sampling
+from netkiln.importers.onnx.handlers.convolution import conv, geometry
 from netkiln.importers.onnx.registry import Ints, handles
-from netkiln.support import require
 
 
 @handles("GridSample", "com.microsoft.GridSample")
@@ -29,17 +27,19 @@ def affine_grid(b: Builder, matrices: Value, shape: Ints, *, align_corners: int)
     return sampling.affine_grid(b, matrices, shape, bool(align_corners), lone=bool(align_corners))
 
 
-@handles("ReverseSequence", widens_halves=False)
-def reverse_sequence(
-    b: Builder, x: Value, lengths: Value, *, batch_axis: int, time_axis: int
+@handles("DeformConv")
+def deformable_conv(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    offset_group: int,
+    **attributes: Any,
 ) -> Value:
-    """What follows a sequence's length stays where it is."""
-    require(x.rank > 1 and {batch_axis, time_axis} == {0, 1}, "its two axes must be the first two")
-    sequences = b.move_axis(x, batch_axis, 0)
-    count, longest = sequences.shape[:2]
-    common_shape(lengths.shape, [count], f"{lengths} are not the lengths of {x}")
-    ends = b.unsqueeze(b.cast(lengths, np.int64), 1)
-    ends = b.check(ends, (ends >= 0) & (ends <= longest), f"a length is not from 0 to {longest}")
-    steps = b.iota(longest)
-    sources = b.select(steps < ends, ends - 1 - steps, steps)
-    return b.move_axis(c.gather_batched(b, sequences, sources, 1), 0, batch_axis)
+    fields = geometry(x, weight, **attributes)
+    taps = sampling.displaced_taps(b, x, fields["window"], offsets, mask, offset_group)
+    pointwise = b.reshape(weight, (weight.shape[0], -1, *[1] * (x.rank - 2)))
+    return conv(b, taps, pointwise, bias, group=fields["groups"])

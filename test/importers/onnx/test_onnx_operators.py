@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import netkiln
+import onnx_node_tests
 from netkiln.importers.onnx.registry import HANDLERS
 from onnx_cases import CASES, FEEDS, STORED
 from onnx_models import model_of, run_onnxruntime
@@ -91,6 +92,30 @@ EDGES = {
         "y, i = TopK<largest = 0>(x, w)", np.float32([2, np.nan, 1]), [2], np.float32([1, 2])
     ),
 }  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_near_zero(dtype, tmp_path):
+    x = np.array([1e-20, -1e-9, 9e-4, -2e-3, 0.5, -3], dtype)
+    text = "a = Expm1(x) b = Log1p(a) c = Identity(a) d = LogSoftmax(gap)"
+    proto, feeds = model_of(29, text, {"x": x, "gap": np.array([0, -40], dtype)})
+    onnx.save(proto, tmp_path / "model.onnx")
+    expected = {
+        "b": np.log1p(np.expm1(x)),
+        "c": np.expm1(x),
+        "d": np.array([-np.exp(-40), -40], dtype),
+    }
+    outputs = netkiln.load(tmp_path / "model.onnx").evaluate(feeds)
+    assert_same(outputs, expected, rtol=2000 * np.finfo(dtype).eps, atol=0)
+
+
+@pytest.mark.slow
+def test_the_standards_node_tests():
+    """Those that spell a function's body out take the most time, and repeat the others."""
+    cases = [case for case in onnx_node_tests.collect() if "_expanded" not in case.name]
+    outcomes = onnx_node_tests.run_all(cases, target=None, jobs=2)
+    assert [outcome for outcome in outcomes if outcome.is_fault] == []
+    assert sum(outcome.verdict == "pass" for outcome in outcomes) > len(cases) * 0.7
 
 
 @pytest.mark.parametrize("name", EDGES)
