@@ -16,6 +16,7 @@ from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import place_prefix
 from netkiln.importers.compositions.indexing import top_k
 from netkiln.importers.compositions.statistics import extreme_position
+from netkiln.importers.looping import enclosing_steps
 from netkiln.support import Shape, is_float, require
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
@@ -33,7 +34,10 @@ def fresh_key(b: Builder, stream: str | None = None) -> Value:
         counts[node] += 1
         stream = f"{node}{counts[node]}"
     salt = int.from_bytes(hashlib.blake2b(stream.encode(), digest_size=8).digest())
-    return _nth(b, b.constant(salt, np.uint64), _mixed(b, b.emit(ops.Seed())))
+    key = b.constant(salt, np.uint64)
+    for number in _mixed(b, b.emit(ops.Seed())), *enclosing_steps():
+        key = _nth(b, key, number)
+    return key
 
 
 def _mixed(b: Builder, x: Value) -> Value:

@@ -10,6 +10,7 @@ from typing import Any
 
 from netkiln.importers.torchscript.extensions import torchvision_declared
 from netkiln.importers.torchscript.graph import Block
+from netkiln.importers.torchscript.packing import is_packed, packed_weights, stored_codes
 from netkiln.importers.torchscript.parser import parse
 from netkiln.importers.torchscript.script import Module, Script
 from netkiln.importers.torchscript.vetting import vetted
@@ -78,6 +79,8 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
     match item:
         case torch.Tensor() if item.is_complex():  # a trace keeps the `1j` of `1j * x` as one
             return Unavailable("it stores complex tensors") if item.dim() else item.item()
+        case torch.Tensor() if item.is_quantized:
+            return stored_codes(torch, item)
         case torch.Tensor():
             try:
                 array = item.numpy(force=True)
@@ -85,6 +88,8 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
                 return Unavailable(f"stored tensors of {item.dtype} are not supported")
             key = item.data_ptr(), array.shape, array.strides, array.dtype
             return arrays.setdefault(key, array)
+        case torch.ScriptObject() if is_packed(item):
+            return packed_weights(item, plain)
         case torch.ScriptObject():
             return arrays.setdefault(hash(item), Module(lambda name, _: plain(item.getattr(name))))
         case torch.device():

@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from netkiln.importers.torchscript.packing import split_at_restorers
 from netkiln.support import NetkilnError, concerning, require
 from netkiln.support.files import accessing
 
@@ -39,7 +40,7 @@ def vetted(path: Path) -> VettedArchive:
                 member = original.read(name)
                 if name.lower().endswith(".py"):
                     with concerning(name):
-                        _check_source(member.decode(errors="replace"))
+                        member = _vetted_source(member.decode(errors="replace")).encode()
                 if name.endswith("/traced_inputs.pkl"):
                     examples = _example_types(member)
                 elif not name.lower().endswith("/model.json"):  # it could name any member as code
@@ -50,8 +51,11 @@ def vetted(path: Path) -> VettedArchive:
     return VettedArchive(contents, examples)
 
 
-def _check_source(source: str) -> None:
-    require("__setstate__" not in source, f"opening it would run its __setstate__. {_REMEDY}")
+def _vetted_source(original: str) -> str:
+    pieces = split_at_restorers(original)
+    has_own = "__setstate__" in "".join(theirs for theirs, _ in pieces)
+    require(not has_own, f"opening it would run its __setstate__. {_REMEDY}")
+    source = "".join(theirs + ours for theirs, ours in pieces)
     try:
         tree = ast.parse(source)
     except SyntaxError as error:
@@ -62,6 +66,7 @@ def _check_source(source: str) -> None:
                 _is_literal(value),
                 f"opening it would evaluate line {value.lineno}, which is no literal. {_REMEDY}",
             )
+    return source
 
 
 def _evaluated_on_loading(node: ast.AST) -> list[ast.expr]:

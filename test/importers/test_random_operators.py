@@ -8,7 +8,7 @@ import netkiln
 from live_torch import import_torch, traced
 from netkiln import NetkilnError, Session
 from onnx_models import model_of
-from support import assert_same, runner, tool
+from support import IMPORTER_PATHS, assert_same, runner, tool
 
 N = 20_000
 X = {"x": np.zeros(N, np.float32)}
@@ -147,3 +147,41 @@ def test_several_shapes_share_the_series(tmp_path):
     model = load(tmp_path, "y = RandomUniformLike(x)", inputs=[{"x": [N]}, {"x": [N + 1]}])
     session = Session(model.compile())
     assert_independent([session.run({"x": np.zeros(n, "f")})["y"][:N] for n in (N, N + 1, N)])
+
+
+def test_a_nodes_own_seed_names_its_stream(tmp_path):
+    nodes = (f"{y} = RandomNormalLike<seed = {n}.0>(x)" for y, n in zip("abc", "112", strict=True))
+    a, b, c = load(tmp_path, " ".join(nodes)).evaluate(X).values()
+    np.testing.assert_array_equal(a, b)
+    assert_independent([a, c])
+
+
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
+def test_each_step_of_nested_loops_draws_anew(path, tmp_path):
+    text = f"""<ir_version: 10, opset_import: ["": 22]>
+    g (bool c) => (float[?, ?, {N}] y) {{
+        n = Constant<value = int64 {{2}}>()
+        y = Loop<body = outer (int64 i, bool a) => (bool a2, float[?, {N}] rows) {{
+            a2 = Identity(a)
+            rows = Loop<body = inner (int64 j, bool b) => (bool b2, float[{N}] row) {{
+                b2 = Identity(b)
+                row = If<
+                    then_branch = t () => (float[{N}] u) {{ u = RandomUniform<shape = [{N}]>() }},
+                    else_branch = e () => (float[{N}] v) {{ v = RandomNormal<shape = [{N}]>() }}
+                >(c)
+            }}>(n, "")
+        }}>(n, "")
+    }}"""
+    (tmp_path / "model.onnxtxt").write_text(text)
+    model, feeds = netkiln.load(tmp_path / "model.onnxtxt"), {"c": False}
+    actual = runner(model, path)(feeds)
+    assert_independent(actual["y"].reshape(4, N))
+    assert_same(actual, model.evaluate(feeds))
+
+
+def test_a_random_number_is_not_known_while_compiling(tmp_path):
+    text = (
+        "u = RandomUniform<shape = [1], high = 1e6>() n = Cast<to = 7>(u) y = Range(zero, n, one)"
+    )
+    model = load(tmp_path, text, stored={"zero": 0, "one": 1})
+    assert model.outputs["y"].has_symbols

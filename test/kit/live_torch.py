@@ -3,8 +3,6 @@
 import importlib
 import warnings
 
-import numpy as np
-
 import netkiln
 from support import needs
 
@@ -35,4 +33,8 @@ def traced(function, folder, *arrays, shapes=None, is_frozen=False):
     feeds = dict(zip(names, arrays, strict=True))
     model = netkiln.load(path, inputs=feeds | dict(zip(names, shapes or (), strict=False)))
     results = results if isinstance(results, tuple | list) else [results]
-    return model, feeds, dict(zip(model.outputs, map(np.asarray, results), strict=True))
+    return (
+        model,
+        feeds,
+        dict(zip(model.outputs, (y.numpy(force=True) for y in results), strict=True)),
+    )

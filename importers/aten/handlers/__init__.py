@@ -21,6 +21,7 @@ from netkiln.importers.aten.handlers import (
     products,
     properties,
     quantized,
+    quantized_functions,
     quantized_layers,
     random,
     recurrent,

@@ -1,6 +1,5 @@
-"""Tensors quantized with one scale."""
+"""Tensors quantized with one scale, and their arithmetic."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,28 +10,19 @@ from netkiln.importers.aten.arguments import Operand, Quantized
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.dtypes import QUANTIZED_BY_CODE
 from netkiln.importers.aten.promotion import converted
+from netkiln.importers.aten.quantization import (
+    StoredCodes,
+    decoded,
+    encoded,
+    encoding_of,
+    from_steps,
+    in_steps,
+    with_fused_relu,
+    zero_code,
+)
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Encoding, Tensor
-from netkiln.support import Array, DType, NetkilnError, TensorSpec, require
-
-
-def _encoding(b: AtenBuilder, scale: float | Value, zero_point: int | Value) -> Encoding:
-    match [b.number(x) if isinstance(x, Value) else x for x in (scale, zero_point)]:
-        case [float(step), int(zero)] if 0 < step < math.inf:
-            return Encoding(float(np.float32(step)), zero)
-    raise NetkilnError("the scale must be a known positive number, and the zero point known")
-
-
-def _zero(b: Builder, encoding: Encoding, dtype: DType) -> Value:
-    limits = np.iinfo(dtype)
-    require(limits.min <= encoding.zero_point <= limits.max, f"the zero point is no {dtype}")
-    return b.constant(encoding.zero_point, dtype)
-
-
-def _quantized(b: Builder, x: Value, encoding: Encoding, dtype: DType) -> Quantized:
-    """PyTorch multiplies by the scale's inverse, which can round unlike a division."""
-    steps, one = x * float(1 / np.float32(encoding.scale)), b.constant(1, np.float32)
-    return Quantized(b.emit(ops.Quantize(steps, one, _zero(b, encoding, dtype))), encoding)
+from netkiln.support import NetkilnError, TensorSpec, is_float, require
 
 
 @handles("quantize_per_tensor fb::quantize_per_tensor")
@@ -40,15 +30,14 @@ def quantize(
     b: AtenBuilder, x: Value, scale: float | Value, zero_point: int | Value, code: int
 ) -> Quantized:
     require(code in QUANTIZED_BY_CODE, "only quint8 and qint8 are supported")
-    return _quantized(b, x, _encoding(b, scale, zero_point), QUANTIZED_BY_CODE[code])
+    return encoded(b, x, encoding_of(b, scale, zero_point), QUANTIZED_BY_CODE[code])
 
 
 @handles("dequantize")
-def dequantize(b: Builder, x: Quantized | Tensor) -> Value:
-    if isinstance(x, Tensor):
-        return b.cast(x.value, np.float32)
-    scale = b.constant(x.encoding.scale, np.float32)
-    return b.emit(ops.Dequantize(x.codes, scale, _zero(b, x.encoding, x.codes.dtype)))
+def dequantize(b: Builder, x: Quantized | StoredCodes | Tensor) -> Value:
+    if isinstance(x, StoredCodes):
+        return b.constant((x.codes.astype(np.int32) - x.zero_points) * x.scales, np.float32)
+    return b.cast(x.value, np.float32) if isinstance(x, Tensor) else decoded(b, x)
 
 
 @handles("int_repr")
@@ -62,30 +51,72 @@ def parameter(b: AtenBuilder, x: Quantized) -> float:
 
 
 @handles("relu")
-def relu(b: Builder, x: Quantized) -> Quantized:
-    return Quantized(b.maximum(x.codes, x.encoding.zero_point), x.encoding)
-
-
-def _requantized(b: AtenBuilder, sums: Value, step: Array, to: Encoding, dtype: DType) -> Quantized:
-    multiplier = b.constant(step / np.float32(to.scale), np.float32)
-    y = Quantized(b.emit(ops.Requantize(sums, multiplier, _zero(b, to, dtype), "float")), to)
-    return relu(b, y) if b.operator.endswith("relu") else y
+def relu(b: AtenBuilder, x: Quantized) -> Quantized:
+    return with_fused_relu(b, x)
 
 
 @handles("quantized::mul quantized::mul_relu")
 def multiply(
-    b: AtenBuilder, x: Quantized, y: Quantized, scale: float, zero_point: int
+    b: AtenBuilder, x: Quantized, y: Quantized, scale: float | Value, zero_point: int | Value
 ) -> Quantized:
     products = c.product(b.cast(q.codes, np.int32) - q.encoding.zero_point for q in (x, y))
-    step = np.array(x.encoding.scale, np.float32) * np.float32(y.encoding.scale)
-    return _requantized(b, products, step, _encoding(b, scale, zero_point), x.codes.dtype)
+    to = encoding_of(b, scale, zero_point)
+    ratio = np.float32(x.encoding.scale) * np.float32(y.encoding.scale) / np.float32(to.scale)
+    op = ops.Requantize(products, b.constant(ratio), zero_code(b, to, x.codes.dtype), "float")
+    return with_fused_relu(b, Quantized(b.emit(op), to))
 
 
 @handles("quantized::add quantized::add_relu")
-def add(b: AtenBuilder, x: Quantized, y: Quantized, scale: float, zero_point: int) -> Quantized:
-    total = dequantize(b, x) + dequantize(b, y)
-    total = c.relu(b, total) if b.operator.endswith("relu") else total
-    return _quantized(b, total, _encoding(b, scale, zero_point), x.codes.dtype)
+def add(
+    b: AtenBuilder, x: Quantized, y: Quantized, scale: float | Value, zero_point: int | Value
+) -> Quantized:
+    total = decoded(b, x) + decoded(b, y)
+    return with_fused_relu(b, encoded(b, total, encoding_of(b, scale, zero_point), x.codes.dtype))
+
+
+def _known(b: AtenBuilder, number: float | Value) -> float:
+    known = b.number(number) if isinstance(number, Value) else number
+    if not isinstance(known, int | float) or not np.isfinite(known):
+        raise NetkilnError("the number must be known and finite, since it decides the scale")
+    return known
+
+
+@handles("quantized::add quantized::add_relu quantized::add_scalar quantized::add_scalar_relu")
+def add_number(b: AtenBuilder, x: Quantized, number: float | Value) -> Quantized:
+    """The zero point moves. If it would leave the range of the codes, the scale grows instead."""
+    (scale, zero), limits = x.encoding, np.iinfo(x.codes.dtype)
+    moved = zero - (shift := round(_known(b, number) / scale))
+    if limits.min <= moved <= limits.max:
+        return with_fused_relu(b, Quantized(x.codes, Encoding(scale, moved)))
+    growth = (max(moved, limits.max) - min(moved, limits.min)) / (limits.max - limits.min)
+    to = encoding_of(b, scale * growth, limits.min if moved < limits.min else limits.max)
+    return with_fused_relu(b, from_steps(b, (in_steps(b, x) + shift) / growth, to, x.codes.dtype))
+
+
+@handles("quantized::mul quantized::mul_relu quantized::mul_scalar quantized::mul_scalar_relu")
+def multiply_by_number(b: AtenBuilder, x: Quantized, number: float | Value) -> Quantized:
+    (scale, zero), factor = x.encoding, _known(b, number)
+    if not factor:
+        return Quantized(b.full(x.codes.shape, 0, x.codes.dtype), Encoding(1, 0))
+    ends = np.iinfo(x.codes.dtype).min + np.iinfo(x.codes.dtype).max
+    codes, zero = (x.codes, zero) if factor > 0 else (ends - x.codes, ends - zero)
+    return with_fused_relu(b, Quantized(codes, encoding_of(b, scale * abs(factor), zero)))
+
+
+@handles("cat quantized::cat quantized::cat_relu")
+def concat(
+    b: AtenBuilder,
+    parts: list[Quantized],
+    axis: int = 0,
+    scale: float | Value | None = None,
+    zero_point: int | Value | None = None,
+) -> Quantized:
+    """What is left out of the result's encoding is the first part's."""
+    require(parts, "there is nothing to concatenate")
+    given = zip((scale, zero_point), parts[0].encoding, strict=True)
+    to = encoding_of(b, *(first if own is None else own for own, first in given))  # type: ignore[arg-type]
+    alike = (x if x.encoding == to else encoded(b, decoded(b, x), to, x.codes.dtype) for x in parts)
+    return with_fused_relu(b, Quantized(b.concat([x.codes for x in alike], axis), to))
 
 
 @handles("glow::unpacked_quantized_linear")
@@ -98,8 +129,8 @@ def linear(
     scale: float | Value,
     zero_point: int | Value,
 ) -> Quantized:
-    y = c.linear(b, dequantize(b, x), dequantize(b, weight), bias)
-    return _quantized(b, y, _encoding(b, scale, zero_point), np.dtype(np.uint8))
+    y = c.linear(b, decoded(b, x), decoded(b, weight), bias)
+    return encoded(b, y, encoding_of(b, scale, zero_point), np.dtype(np.uint8))
 
 
 @handles("glow::unpacked_quantized_linear")
@@ -117,3 +148,16 @@ def fake_quantize(
 ) -> Value:
     step, zero = (converted(b, parameter, x.dtype) for parameter in (scale, zero_point))
     return (b.clamp(b.round(x * (1 / step)) + zero, low, high) - zero) * step
+
+
+@handles("fake_quantize_per_channel_affine")
+def fake_quantize_channels(
+    b: Builder, x: Value, scales: Value, zero_points: Value, axis: int, low: int, high: int
+) -> Value:
+    """A zero point that is a float is added before the rounding."""
+    fits = 0 <= axis < x.rank and scales.shape == zero_points.shape == (x.shape[axis],)
+    require(fits, f"expected a scale and a zero point for each cell of axis {axis} of {x}")
+    step, zero = (b.along(b.cast(p, x.dtype), axis, x.rank) for p in (scales, zero_points))
+    if not is_float(zero_points.dtype):
+        return fake_quantize(b, x, step, zero, low, high)
+    return (b.clamp(b.round(x * (1 / step) + zero), low, high) - zero) * step
