@@ -28,8 +28,8 @@ class Cell:
 
     b: Builder
     gates: str
-    weight: Value  # for the last output
-    bias: Value | None
+    weight: Value | None = None  # for the last output; None if the model does that product itself
+    bias: Value | None = None
     activations: Sequence[Activation] = ()  # of the gates, of the candidate, and of the memory
     clip: float = math.inf
     resets_late: bool = True  # after the product with the weights
@@ -39,14 +39,16 @@ class Cell:
 
     def step(self, x: Value, state: Sequence[Value]) -> list[Value]:
         """The next state, whose first part is the output. `x` has been through its own weights."""
+        assert self.weight is not None
         recalled = linear(self.b, state[0], self.weight, self.bias)
         if "z" in self.gates:
-            return [self._gru(self._by_gate(x, -1), self._by_gate(recalled, -1), state[0])]
+            return [self.gru(x, recalled, state[0])]
         if "c" in self.gates:
-            return self._lstm(self._by_gate(x + recalled, -1), state[1])
+            return self.lstm(x + recalled, state[1])
         return [self._activated(0, x + recalled)]
 
-    def _gru(self, new: dict[str, Value], old: dict[str, Value], before: Value) -> Value:
+    def gru(self, x: Value, product: Value, before: Value) -> Value:
+        new, old = self._by_gate(x, -1), self._by_gate(product, -1)
         keep, reset = (self._activated(0, new[gate] + old[gate]) for gate in "zr")
         if self.resets_late:
             recalled = reset * old["h"]
@@ -55,7 +57,9 @@ class Cell:
             recalled = linear(self.b, reset * before, *parts)
         return (1 - keep) * self._activated(1, new["h"] + recalled) + keep * before
 
-    def _lstm(self, sums: dict[str, Value], memory: Value) -> list[Value]:
+    def lstm(self, total: Value, memory: Value) -> list[Value]:
+        sums = self._by_gate(total, -1)
+
         def gate(name: str, seen: Value) -> Value:
             if self.peepholes is None:
                 return self._activated(0, sums[name])
