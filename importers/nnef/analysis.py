@@ -1,5 +1,6 @@
 """What can be told from a document without evaluating it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from netkiln.importers.nnef import syntax
@@ -23,6 +24,13 @@ def is_tract(document: Document) -> bool:
     )
 
 
+def is_pulsed(document: Document) -> bool:
+    """Whether tract has made it a graph that takes a stream piece by piece."""
+    properties = document.fragments.get("tract_core_properties")
+    statements = (properties and properties.body) or ()
+    return any(syntax.Literal("pulse.delay") in x.value.walk() for x in statements)
+
+
 def _assigns_array(assignment: Assignment) -> bool:
     return isinstance(assignment.target, syntax.Name) and isinstance(assignment.value, syntax.Items)
 
@@ -39,12 +47,15 @@ def updated_variables(body: Iterable[Assignment]) -> dict[str, Assignment]:
 
 def needed_for(body: Sequence[Assignment], outputs: Iterable[str]) -> list[Assignment]:
     """A variable needs its `update` too, for the next run."""
-    writers = {name: assignment for assignment in body for name in assignment.writes}
+    sources = defaultdict[str, list[str]](list)  # tract may assign a name again
+    for assignment in body:
+        for name in assignment.writes:
+            sources[name] += assignment.reads
     updates, needed, pending = updated_variables(body), set(), list(outputs)
     while pending:
-        if (name := pending.pop()) in writers and name not in needed:
+        if (name := pending.pop()) in sources and name not in needed:
             needed.add(name)
-            pending += writers[name].reads + (updates[name].writes if name in updates else [])
+            pending += sources[name] + (updates[name].writes if name in updates else [])
     return [assignment for assignment in body if needed.intersection(assignment.writes)]
 
 
@@ -69,13 +80,18 @@ def described(
     return SourceNode(names[0], operator, place, statement.reads, names, lacking, role)
 
 
+def _fragment_used(call: Invocation) -> str:
+    body = call.argument(0, "body") if call.name == "tract_core_scan" else None
+    return str(body.value) if isinstance(body, syntax.Literal) else call.name
+
+
 def _unsupported_calls(document: Document, roots: Iterable[Expression]) -> Iterator[Invocation]:
     known, expressions = {*HANDLERS, *BUILTINS, *STATEMENTS}, list(roots)
     unvisited = {name: f.body for name, f in document.fragments.items() if f.body is not None}
     for expression in expressions:  # grows by the bodies of the fragments that are used
         for call in (node for node in expression.walk() if isinstance(node, Invocation)):
-            if call.name in unvisited:
-                expressions += (assignment.value for assignment in unvisited.pop(call.name))
-                known.add(call.name)
+            if (name := _fragment_used(call)) in unvisited:
+                expressions += (assignment.value for assignment in unvisited.pop(name))
+                known.add(name)
             elif call.name not in known:
                 yield call

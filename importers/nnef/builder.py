@@ -1,7 +1,8 @@
 """What a handler builds with: NNEF's rules for literals, types and broadcasting."""
 
 import functools
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,10 +16,20 @@ Datum: TypeAlias = "Value | bool | int | float | str | list[Datum]"
 _KINDS = {"scalar": Kind.FLOAT, "integer": Kind.INTEGER, "logical": Kind.BOOLEAN}
 
 
+class Body(NamedTuple):
+    """A fragment, as a scan uses it. `expand` takes and gives tensors by name."""
+
+    parameters: list[str]
+    results: list[str]
+    expand: Callable[[Mapping[str, Value]], dict[str, Value]]
+
+
 class NnefBuilder(Builder):
-    def __init__(self, weights: dict[str, Array], *, is_tract: bool) -> None:
+    def __init__(self, weights: dict[str, Array], *, is_tract: bool, is_pulsed: bool) -> None:
         super().__init__(weights)
-        self.is_tract = is_tract
+        self.is_tract, self.is_pulsed = is_tract, is_pulsed
+        self.bodies: dict[str, Body] = {}
+        self.updates: list[Value] = []  # of the states of scans
         self.integer: DType = np.dtype(np.int64 if is_tract else np.int32)
         self.result_is_quantized = False  # whether graph.quant lists the tensor being computed
 

@@ -9,7 +9,7 @@ from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.arguments import Ints
 from netkiln.importers.nnef.builder import type_name
 from netkiln.importers.nnef.handlers.tract import tract_dtype
-from netkiln.importers.nnef.interpreter import Interpreter, Scope
+from netkiln.importers.nnef.interpreter import Interpreter
 from netkiln.support import DType, NetkilnError, Shape, TensorSpec, is_float, is_integer, require
 
 
@@ -25,7 +25,6 @@ class Externals:
     ) -> None:
         self._main, self._interpreter, self._given = main, interpreter, given
         self._widened: dict[DType, DType] = {}
-        self.symbols: Scope = {}
 
     def input(self, name: str, call: syntax.Invocation) -> Value:
         b, shape, dtype = self._interpreter.builder, call.argument(0, "shape"), self._dtype(call)
@@ -56,14 +55,14 @@ class Externals:
 
     def _declared_shape(self, name: str, shape: syntax.Expression) -> Shape:
         for node in shape.walk():
-            if isinstance(node, syntax.Name) and node.name not in self.symbols:
+            if isinstance(node, syntax.Name) and node.name not in self._interpreter.symbols:
                 remedy = how_to_give_shape(name, (1, 128))
                 raise NetkilnError(f"its shape depends on the symbol {node.name!r}; {remedy}")
-        return tuple(self._interpreter.attribute(shape, Ints, self.symbols))
+        return tuple(self._interpreter.attribute(shape, Ints, {}))
 
     def _set_symbols(self, declared: Sequence[syntax.Expression], shape: Shape) -> None:
         require(len(declared) == len(shape), f"it has {len(declared)} axes, but {shape} is given")
         for extent, size in zip(declared, shape, strict=True):
             if isinstance(extent, syntax.Name):
-                first = self.symbols.setdefault(extent.name, size)
+                first = self._interpreter.symbols.setdefault(extent.name, size)
                 require(first == size, f"the symbol {extent.name!r} is given as {first} and {size}")

@@ -1,6 +1,5 @@
 """From a model's files to a program."""
 
-from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial
 
@@ -84,12 +83,15 @@ class _GraphImporter:
         quantization: dict[str, Invocation],
     ) -> None:
         self._main, self._walk, self._quantization = main, request.walk, quantization
-        self._b = NnefBuilder(main.builder.weights, is_tract=analysis.is_tract(document))
+        self._b = NnefBuilder(
+            main.builder.weights,
+            is_tract=analysis.is_tract(document),
+            is_pulsed=analysis.is_pulsed(document),
+        )
         self._interpreter = Interpreter(self._b, document.fragments)
         self._externals = Externals(main, self._interpreter, request.inputs)
         self._variables = Variables(self._b, None if request.weights else container)
         self._tensors: Scope = {}
-        self._scope = ChainMap(self._tensors, self._externals.symbols)
         self._labels = _labels(document.graph)
         updated = analysis.updated_variables(document.graph.body)
         self._updated_labels = {self._labels[name] for name in updated if name in self._labels}
@@ -102,7 +104,7 @@ class _GraphImporter:
             results |= self._walk.visit(node, partial(self._assign, statement, outputs))
         known = self._walk.conclude(self._b, outputs)
         ordered = {name: self._externals.as_output(self._b.tensor(results[name])) for name in known}
-        self._main.finish(ordered, updates=self._variables.updates.values())
+        self._main.finish(ordered, updates=[*self._variables.updates.values(), *self._b.updates])
 
     def _assign(self, statement: Assignment, outputs: Sequence[str]) -> Scope:
         interpreter, names, tensors = self._interpreter, statement.writes, self._tensors
@@ -117,7 +119,7 @@ class _GraphImporter:
     def _evaluate(self, statement: Assignment) -> Datum:
         call = statement.invocation_of(*analysis.STATEMENTS)
         if call is None:
-            return self._interpreter.evaluate(statement.value, self._scope)
+            return self._interpreter.evaluate(statement.value, self._tensors)
         with self._interpreter.at(call.place, call.name):
             if call.name == "variable":
                 return self._variable(call)
@@ -126,7 +128,9 @@ class _GraphImporter:
             return self._externals.input(statement.writes[0], call)
 
     def _arguments(self, call: Invocation, *names: str) -> list[Datum]:
-        bound = by_name(dict.fromkeys(names, True), *self._interpreter.arguments(call, self._scope))
+        bound = by_name(
+            dict.fromkeys(names, True), *self._interpreter.arguments(call, self._tensors)
+        )
         return [bound[name] for name in names]
 
     def _variable(self, call: Invocation) -> Value:

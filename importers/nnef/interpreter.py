@@ -4,13 +4,14 @@ import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 from netkiln.dialect import Value
 from netkiln.importers.arguments import by_name
 from netkiln.importers.nnef import syntax
 from netkiln.importers.nnef.arguments import convert, known
-from netkiln.importers.nnef.builder import Datum, NnefBuilder, described, flattened, type_name
+from netkiln.importers.nnef.builder import Body, Datum, NnefBuilder, described, flattened, type_name
 from netkiln.importers.nnef.operators import BUILTINS, OPERATIONS, apply_operator, item_of, items_of
 from netkiln.importers.nnef.registry import HANDLERS
 from netkiln.importers.nnef.syntax import Expression, Fragment, Invocation, Place
@@ -35,6 +36,12 @@ class Interpreter:
         self._fragments = {name: f for name, f in fragments.items() if f.body is not None}
         self._calls: list[str] = []
         self._expansions = 0
+        self.symbols: Scope = {}  # the sizes in a tract graph's shapes, which every scope sees
+        for name, fragment in self._fragments.items():
+            declared = ([x.name for x in xs] for xs in (fragment.parameters, fragment.results))
+            builder.bodies[name] = Body(
+                next(declared), next(declared), partial(self._step, fragment)
+            )
 
     @contextmanager
     def at(self, place: Place, action: str = "") -> Iterator[None]:
@@ -95,7 +102,8 @@ class Interpreter:
 
     def assign(self, target: syntax.Target, value: Datum, scope: Scope) -> None:
         if isinstance(target, syntax.Name):
-            require(target.name not in scope, f"{target.name!r} is assigned twice")
+            is_new = target.name not in scope
+            require(is_new or self.builder.is_tract, f"{target.name!r} is assigned twice")
             scope[target.name] = value
             return
         results = value if isinstance(value, list) else [value]
@@ -104,8 +112,9 @@ class Interpreter:
             self.assign(part, result, scope)
 
     def _look_up(self, name: syntax.Name, scope: Scope) -> Datum:
-        if name.name in scope:
-            return scope[name.name]
+        for visible in scope, self.symbols:
+            if name.name in visible:
+                return visible[name.name]
         with self.at(name.place):
             require(name.name in _PREDEFINED, f"{name.name!r} is not defined before this point")
             return _PREDEFINED[name.name]
@@ -162,6 +171,14 @@ class Interpreter:
             require(result.name in scope, f"it never assigns its result {result.name!r}")
             results.append(self._as_declared(scope[result.name], result))
         return results[0] if len(results) == 1 else results
+
+    def _step(self, fragment: Fragment, given: Mapping[str, Value]) -> dict[str, Value]:
+        returned = self._expand(fragment, None, (), given)
+        results = returned if isinstance(returned, list) else [returned]
+        require(len(results) == len(fragment.results), "a body's results must be tensors")
+        return {
+            x.name: self.builder.tensor(y) for x, y in zip(fragment.results, results, strict=True)
+        }
 
     def _parameters(
         self, fragment: Fragment, positional: Sequence[Datum], named: Mapping[str, Datum]
