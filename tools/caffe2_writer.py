@@ -51,7 +51,7 @@ class Caffe2Writer:
 
 
 def add_operator(
-    net: Any, type: str, inputs: tuple[str, ...], out: str | list[str], **arguments: Any
+    net: Any, type: str, inputs: tuple[str, ...], out: str | list[str], /, **arguments: Any
 ) -> str:
     op = net.op.add(type=type, input=inputs, output=[out] if isinstance(out, str) else out)
     if "engine" in arguments:

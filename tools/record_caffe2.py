@@ -1,6 +1,6 @@
-"""Records what the real Caffe2 runtime computes for the nets in test/kit/caffe2_cases.py.
+"""Records what the real Caffe2 runtime computes for the nets in test/kit/caffe2_*cases.py.
 
-The runtime last shipped in torch 1.8.1, which needs Python 3.8; docs/architecture.md has the steps.
+The runtime last shipped in torch 1.8.1, which needs Python 3.8; docs/extending.md has the steps.
 """
 
 import argparse
@@ -46,7 +46,7 @@ np.savez("outputs.npz", **{name: fetch(name) for name in outputs})
 
 def run_in_caffe2(python: Path, folder: Path, feeds: dict[str, Array]) -> dict[str, Array]:
     np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
-    subprocess.run([python, "-c", _RUN_IN_CAFFE2], cwd=folder, check=True)
+    subprocess.run([python.absolute(), "-c", _RUN_IN_CAFFE2], cwd=folder, check=True)
     with np.load(folder / "outputs.npz") as outputs:
         return dict(outputs)
 
@@ -54,12 +54,14 @@ def run_in_caffe2(python: Path, folder: Path, feeds: dict[str, Array]) -> dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="an interpreter that can import caffe2")
-    python = parser.parse_args().python.absolute()
+    parser.add_argument("cases", nargs="*", help="by default all")
+    options = parser.parse_args()
     sys.path.append(str(_TESTS / "kit"))
-    for name, build in import_module("caffe2_cases").CASES.items():
-        case = build()
+    cases = import_module("caffe2_cases").CASES | import_module("caffe2_flow_cases").CASES
+    for name in options.cases or cases:
+        case = cases[name]()
         with tempfile.TemporaryDirectory() as folder:
-            outputs = run_in_caffe2(python, case.write(Path(folder)), case.feeds)
+            outputs = run_in_caffe2(options.python, case.write(Path(folder)), case.feeds)
         np.savez_compressed(_TESTS / f"data/caffe2/{name}.npz", allow_pickle=False, **outputs)
 
 

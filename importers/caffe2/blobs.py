@@ -44,23 +44,7 @@ class Int8:
         return int(self.zero_points.item())
 
 
-@dataclass(frozen=True)
-class Bounded:
-    """A tensor at its greatest length, of which the first `count` rows are real; None for all."""
-
-    values: Value
-    count: Value | None
-
-    @property
-    def spec(self) -> TensorSpec:
-        return self.values.spec
-
-    def holding(self, values: Value) -> "Blob":
-        """Other values with as many real rows."""
-        return values if self.count is None else Bounded(values, self.count)
-
-
-Blob: TypeAlias = Value | Int8 | Bounded | Unavailable
+Blob: TypeAlias = Value | Int8 | Unavailable
 
 
 def plain(blob: Blob, name: str) -> Value:
@@ -69,14 +53,14 @@ def plain(blob: Blob, name: str) -> Value:
             return blob
         case Int8():
             problem = "is quantized; Int8Dequantize makes floats of it"
-        case Bounded():
-            problem = (
-                "has a length that depends on values, which only look-ups and elementwise "
-                f"functions accept; cut the net with outputs=[{name!r}] (--output NAME)"
-            )
         case Unavailable():
             problem = f"is not available: {blob.reason}"
     raise NetkilnError(f"the blob {name!r} {problem}")
+
+
+def tensor_of(blob: Blob, name: str) -> Value:
+    """An Int8 blob's is its codes."""
+    return blob.codes if isinstance(blob, Int8) else plain(blob, name)
 
 
 def with_companions(weights: Iterable[str]) -> list[str]:

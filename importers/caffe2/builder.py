@@ -1,7 +1,7 @@
 """What a handler builds with."""
 
-from netkiln.importers.branching import BranchingBuilder
+from netkiln.dialect import Builder
 
 
-class NetBuilder(BranchingBuilder):
+class NetBuilder(Builder):
     is_initializing = True  # the init net runs once, and the predict net for each call

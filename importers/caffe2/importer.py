@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from netkiln.dialect import Program, Value
-from netkiln.dialect.program import Definition
-from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain, with_companions
+from netkiln.importers.caffe2.blobs import Blob, Int8, tensor_of, with_companions
 from netkiln.importers.caffe2.builder import NetBuilder
 from netkiln.importers.caffe2.files import find_net, read_net, read_value_info
 from netkiln.importers.caffe2.interface import Interface, find_interface
@@ -60,22 +59,8 @@ def import_model(request: Request) -> Imported:
             walk.define(main.inputs)
             run_net(b, walk, interface.net, workspace)
             known = walk.conclude(b, interface.outputs)
-            _return(main, {name: workspace[name] for name in known})
+            main.finish({name: tensor_of(workspace[name], name) for name in known})
     return Imported(program)
-
-
-def _return(main: Definition, outputs: dict[str, Blob]) -> None:
-    """An Int8 blob leaves as its codes."""
-    values, counts = {}, {}
-    for name, blob in outputs.items():
-        match blob:
-            case Int8():
-                values[name] = blob.codes
-            case Bounded(rows, Value() as count):
-                values[name], counts[name] = rows, count
-            case _:
-                values[name] = plain(blob, name)
-    main.finish(values, counts)
 
 
 def _locate(request: Request) -> tuple[Path, Path | Seeded | None]:

@@ -10,6 +10,8 @@ from netkiln.importers.names import check_inputs, check_outputs, how_to_give_sha
 from netkiln.importers.request import Request
 from netkiln.support import NetkilnError, TensorSpec, quoted, require
 
+_ALIASES = "Alias", "AliasWithName"
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -29,7 +31,10 @@ def find_interface(
     check_outputs(outputs, written | made | external.keys())
     _check_aliases(predict, outputs)
     net = predict.needed_for(outputs)
-    check_supported(net, request.walk)
+    for op in net.walk():
+        for nested in op.nets.values():
+            _check_aliases(nested, [*op.results, *op.reads])
+    check_supported(net, request.walk, predict)
 
     readers = net.free_blobs()
     sources = dict.fromkeys([*readers, *(name for name in outputs if name not in written)])
@@ -60,12 +65,12 @@ def _check_aliases(net: Net, outputs: Sequence[str]) -> None:
     pairs = [
         (position, {*op.inputs, *op.outputs})
         for position, op in enumerate(net.operators)
-        if op.type == "Alias"
+        if op.type in _ALIASES
     ]
     for position, names in pairs:
         later = enumerate(net.operators[position + 1 :], position + 2)
         after, writer = next(((at, op) for at, op in later if names & op.may_write), (0, None))
-        if writer is None or writer.type == "Alias":
+        if writer is None or writer.type in _ALIASES:
             continue
         rest = Net(net.operators[after:]).needed_for(outputs)
         if stale := (names - writer.may_write) & {

@@ -9,9 +9,10 @@ import numpy as np
 
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers.caffe2.blobs import Blob, Bounded, Int8, plain
+from netkiln.importers.caffe2.blobs import Blob, Int8, plain
 from netkiln.importers.caffe2.net import Operator
 from netkiln.importers.caffe2.schema import numpy_dtype
+from netkiln.importers.compositions.selection import integers
 from netkiln.importers.walk import Walk
 from netkiln.support import Array, DType, NetkilnError, is_integer, quoted, require
 
@@ -73,13 +74,6 @@ class Node:
             raise NetkilnError(f"its input {name!r} must have rank {rank}, but is {value}")
         return value
 
-    def rows(self, position: Int, rank: Int | None = None) -> Bounded:
-        """An input whose length may depend on values."""
-        blob = self.blob(position)
-        rows = blob if isinstance(blob, Bounded) else Bounded(self.input(position), None)
-        self.rebound({position: rows.values}).input(position, rank)
-        return rows
-
     def int8(self, position: Int) -> Int8:
         blob, name = self.blob(position), self.operator.inputs[position]
         if not isinstance(blob, Int8):
@@ -103,7 +97,7 @@ class Node:
         return self.input(position) if position < self.input_count else None
 
     def constant(self, position: Int) -> Array:
-        """An input that decides a shape."""
+        """An input that decides an axis or a scale."""
         x = self.input(position)
         if (array := x.builder.known(x) if x.is_symbolic else x.constant) is None:
             raise NetkilnError(
@@ -112,19 +106,16 @@ class Node:
             )
         return array
 
-    def constant_ints(self, position: Int) -> list[Int]:
+    def sizes(self, position: Int, *, signed: bool = False) -> list[Int]:
+        """An input's integers, which are measured if they depend on values."""
         x, name = self.input(position), self.operator.inputs[position]
-        sizes = x.as_sizes if x.is_symbolic else None
-        numbers = list(sizes or self.constant(position).ravel().tolist())
         require(is_integer(x.dtype), f"its input {name!r} must hold integers")
-        return numbers
+        return integers(x.builder, x, signed=signed)
 
-    def constant_int(self, position: Int) -> Int:
-        numbers = self.constant_ints(position)
-        require(
-            len(numbers) == 1, f"its input {self.operator.inputs[position]!r} must be one number"
-        )
-        return numbers[0]
+    def size(self, position: Int) -> Int:
+        x, name = self.input(position), self.operator.inputs[position]
+        require(x.size == 1, f"its input {name!r} must be one number")
+        return self.sizes(position)[0]
 
     def has(self, name: str, field: str | None = None) -> bool:
         """Whether an argument is given and, if `field` is, in that field."""

@@ -66,3 +66,23 @@ class Case(Caffe2Writer):
 
 def scaled(scale, zero, **others):
     return {"Y_scale": scale, "Y_zero_point": zero, **others}
+
+
+class Cases(dict):
+    """Functions that build a net from a seed, by their names."""
+
+    def add(self, define):
+        def build(seed=0):
+            net = Case(seed)
+            define(net)
+            return net
+
+        self[define.__name__] = build
+        return build
+
+
+def regions(c, count):
+    """Some reach past the image, which is 24 by 20 before scaling."""
+    near = c.random.uniform(-6, 16, (count, 2))
+    far = near + c.random.uniform(0, 22, (count, 2))
+    return np.float32(np.column_stack([np.sort(c.random.randint(0, 2, count)), near, far]))

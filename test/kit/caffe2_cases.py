@@ -6,21 +6,12 @@ tools/record_caffe2.py again.
 
 import numpy as np
 
-from caffe2_builder import Case, scaled
+from caffe2_builder import Cases, regions, scaled
 from caffe2_writer import add_operator
 from netkiln.importers.caffe2.schema import NetDef
 
-CASES = {}
-
-
-def case(define):
-    def build(seed=0):
-        net = Case(seed)
-        define(net)
-        return net
-
-    CASES[define.__name__] = build
-    return build
+CASES = Cases()
+case = CASES.add
 
 
 def pads(top, left, bottom, right):
@@ -272,13 +263,6 @@ def images(c):
     c.expect("BRGNCHWCToPackedInt8BGRAStylizerDeprocess", c.feed(c.normal(2, 3, 4, 5) * 99), mean)
 
 
-def regions(c, count):
-    """Some reach past the image, which is 24 by 20 before scaling."""
-    near = c.random.uniform(-6, 16, (count, 2))
-    far = near + c.random.uniform(0, 22, (count, 2))
-    return np.float32(np.column_stack([np.sort(c.random.randint(0, 2, count)), near, far]))
-
-
 @case
 def detection(c):
     x, rois = c.x(2, 3, 10, 12), regions(c, 9)
@@ -343,7 +327,7 @@ def segments(c):
 def value_dependent_lengths(c):
     ranges = c.feed([[[4, 2], [0, 0]], [[0, 0], [9, 0]], [[1, 3], [2, 1]]], "int32")
     ids, lengths = c.expect("GatherRanges", c.feed([9, 0, 3, 3, 7, 1], "int64"), ranges, results=2)
-    offsets = c.expect("LengthsRangeFill", lengths, maxOutputSize=36)
+    offsets = c.expect("LengthsRangeFill", lengths)
     weights = c.expect("Sigmoid", c.expect("Gather", c.w(4), offsets))
     c.expect("SparseLengthsWeightedSum", c.w(10, 3), weights, ids, lengths)
     c.expect("LengthsMean", c.expect("Gather", c.w(10, 2), ids), lengths)

@@ -11,6 +11,7 @@ from netkiln.importers.caffe2.handlers import (
     int8,
     int8_products,
     lookups,
+    masks,
     normalization,
     products,
     proposals,

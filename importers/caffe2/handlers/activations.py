@@ -7,7 +7,6 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
-from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.support import require
@@ -99,14 +98,13 @@ _WITH_ARGUMENTS: dict[str, Callable[[Builder, Value, Node], Value]] = {
 
 
 @handles_each(_PLAIN)
-def plain(function: c.Unary, b: Builder, node: Node) -> Blob:
-    rows = node.rows(0)
-    return rows.holding(function(b, rows.values))
+def plain(function: c.Unary, b: Builder, node: Node) -> Value:
+    return function(b, node.input(0))
 
 
 @handles_each(_WITH_ARGUMENTS)
-def with_arguments(function: Callable[..., Value], b: Builder, node: Node) -> Blob:
-    return plain(lambda b, x: function(b, x, node), b, node)
+def with_arguments(function: Callable[..., Value], b: Builder, node: Node) -> Value:
+    return function(b, node.input(0), node)
 
 
 @handles("PRelu")

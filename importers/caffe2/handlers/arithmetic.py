@@ -5,7 +5,6 @@ import functools
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import is_one
 from netkiln.importers import compositions as c
-from netkiln.importers.caffe2.blobs import Blob
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.support import require, require_all
@@ -59,10 +58,9 @@ def _lined_up(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 
 @handles("Pow")
-def power(b: Builder, node: Node) -> Blob:
+def power(b: Builder, node: Node) -> Value:
     if node.input_count == 1:
-        rows = node.rows(0)
-        return rows.holding(b.pow(rows.values, node.float("exponent")))
+        return b.pow(node.input(0), node.float("exponent"))
     return binary(Builder.pow, b, node)
 
 

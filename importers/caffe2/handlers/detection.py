@@ -14,11 +14,31 @@ from netkiln.support import require
 _MOST_LOG_GROWTH = math.log(1000 / 16)
 
 
-def read_regions(b: Builder, node: Node, position: int, batch: int) -> boxes.Regions:
-    """Rows of (image, x1, y1, x2, y2), where the image may be left out."""
+def read_boxes(b: Builder, node: Node, position: int) -> Value:
+    """Rows of (image, x1, y1, x2, y2), from an input that may leave the image out."""
     rois = node.input(position, rank=2)
     require(rois.shape[1] in (4, 5), f"expected regions of 4 or 5 numbers, not {rois}")
-    return boxes.numbered_regions(b, b.pad_axis(rois, 1, 5 - rois.shape[1], 0), batch)
+    return b.pad_axis(rois, 1, 5 - rois.shape[1], 0)
+
+
+def read_regions(b: Builder, node: Node, position: int, batch: int) -> boxes.Regions:
+    return boxes.numbered_regions(b, read_boxes(b, node, position), batch)
+
+
+def counts_both_ends(node: Node) -> bool:
+    """Whether a box's far corner is its last pixel, so that its size is one more."""
+    return node.flag("legacy_plus_one", default=True)
+
+
+def moved(
+    b: Builder, near: Value, far: Value, moves: Value, extent: Value, plus_one: bool
+) -> list[Value]:
+    """The corners of boxes that are shifted and stretched, and then clipped to their image."""
+    size, (shift, growth) = far - near + plus_one, c.split_evenly(b, moves, moves.rank - 1, 2)
+    center = shift * size + (near + 0.5 * size)
+    half = 0.5 * b.exp(b.minimum(growth, _MOST_LOG_GROWTH)) * size
+    corners = center - half, center + half - plus_one
+    return [b.maximum(b.minimum(corner, extent - plus_one), 0) for corner in corners]
 
 
 def _pooled_size(node: Node) -> tuple[int, int]:
@@ -60,19 +80,17 @@ def bbox_transform(b: Builder, node: Node) -> list[Value]:
     weights = node.floats("weights", [1, 1, 1, 1])
     require(info.shape[1] == 3 and weights.size == 4, "expected 3 values per image and 4 weights")
     images, near, far = read_regions(b, node, 0, info.shape[0])
-    plus_one = node.flag("legacy_plus_one", default=True)
 
     # From here on, tensors are [region, class, (x, y)].
     image = b.unsqueeze(b.gather(info, images), 1)
     scale = b.slice(image, 2, 2, 3)
-    limit = b.floor(b.gather(image, np.array([1, 0]), 2) / scale + 0.5) - plus_one
+    extent = b.floor(b.gather(image, np.array([1, 0]), 2) / scale + 0.5)
     near, far = (b.unsqueeze(point, 1) / scale for point in (near, far))
-    size = far - near + plus_one
     moves = b.reshape(deltas, (images.size, deltas.shape[1] // 4, 4)) / weights
-    center = b.slice(moves, 2, 0, 2) * size + (near + 0.5 * size)
-    half = 0.5 * b.exp(b.minimum(b.slice(moves, 2, 2, 4), _MOST_LOG_GROWTH)) * size
-    corners = [b.maximum(b.minimum(p, limit), 0) for p in (center - half, center + half - plus_one)]
-    moved = b.concat(corners, 2) * scale if node.flag("apply_scale", True) else b.concat(corners, 2)
+    result = b.concat(moved(b, near, far, moves, extent, counts_both_ends(node)), 2)
+    result = result * scale if node.flag("apply_scale", True) else result
 
-    membership = b.cast(b.equal(b.unsqueeze(images, 1), c.counting(info.shape[0])), np.float32)
-    return [b.reshape(moved, deltas.shape), b.reduce("sum", membership, [0], keep=False)]
+    membership = b.cast(
+        b.equal(b.unsqueeze(b.cast(images, np.int64), 1), b.iota(info.shape[0])), np.float32
+    )
+    return [b.reshape(result, deltas.shape), b.reduce("sum", membership, [0], keep=False)]

@@ -11,6 +11,7 @@ from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.importers.caffe2.schema import numpy_dtype
 from netkiln.importers.compositions import noise
+from netkiln.importers.compositions.selection import measured_range
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import Array, Kind, Shape, TensorSpec, is_fixed, is_float, kind_of, require
 from netkiln.support.limits import check_computed, check_tensor
@@ -35,7 +36,7 @@ def _stated_shape(node: Node) -> Shape:
     if not node.input_count:
         return TensorSpec(node.ints("shape", [])).shape
     require(not node.ints("shape", []), "it takes either an input or the argument `shape`")
-    shape = node.constant_ints(0) if node.flag("input_as_shape") else node.input(0).shape
+    shape = node.sizes(0) if node.flag("input_as_shape") else node.input(0).shape
     return TensorSpec([*shape, *node.ints("extra_shape", [])]).shape
 
 
@@ -76,6 +77,8 @@ def range_(b: Builder, node: Node) -> Value:
     require(
         all(x.size == 1 for x in node.inputs()) and node.input_count <= 3, "expected 1 to 3 numbers"
     )
+    if any(b.computed(x) is None for x in node.inputs()):
+        return _measured_range(b, [b.reshape(x, []) for x in node.inputs()])
     given = [node.constant(position).ravel()[0] for position in range(node.input_count)]
     start, stop, step = (*([0, *given] if len(given) == 1 else given), 1)[:3]
     require(step and np.isfinite(given).all(), "the step must not be 0, and the bounds finite")
@@ -84,6 +87,14 @@ def range_(b: Builder, node: Node) -> Value:
     whole = math.floor if kind_of(dtype) is Kind.SIGNED and step < 0 else math.ceil
     steps = c.counting(whole((stop - start) / step)).astype(dtype)
     return b.constant(steps * step + start, dtype)
+
+
+def _measured_range(b: Builder, given: list[Value]) -> Value:
+    zero, one = (b.constant(number, given[0].dtype) for number in (0, 1))
+    start, stop, step = (*([zero, *given] if len(given) == 1 else given), one)[:3]
+    if kind_of(step.dtype) is Kind.SIGNED:
+        stop -= b.minimum(step + 1, 0)  # which leaves a partial last step down out
+    return measured_range(b, start, stop, step)
 
 
 @handles("ConstantFill")

@@ -12,7 +12,7 @@ from netkiln.dialect.ops.detection import CODE_WEIGHT_UNIT
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2 import quantization
 from netkiln.importers.caffe2.blobs import Blob, Int8
-from netkiln.importers.caffe2.handlers import convolution, detection, fills, images, shapes
+from netkiln.importers.caffe2.handlers import convolution, detection, fills, images, lookups, shapes
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.quantization import (
     UINT8,
@@ -49,6 +49,7 @@ def _slice(b: Builder, node: Node) -> Value:
 
 # These do to codes what their float namesakes do to numbers, and keep the input's scale.
 _MOVES: dict[str, Move] = {
+    "Int8BatchPermutation": lookups.batch_permutation,
     "Int8ChannelShuffle": shapes.channel_shuffle,
     "Int8Flatten": shapes.flatten,
     "Int8MaxPool": convolution.max_pool,

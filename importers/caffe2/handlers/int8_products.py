@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
-from netkiln.importers.caffe2.blobs import COMPANION_SUFFIXES, Blob, Int8, plain
+from netkiln.importers.caffe2.blobs import COMPANION_SUFFIXES, Blob, Int8, plain, tensor_of
 from netkiln.importers.caffe2.handlers.convolution import conv_geometry, transposed_geometry
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.quantization import (
@@ -114,7 +114,7 @@ def _finish(b: Builder, node: Node, sums: Value, x: Int8, weights: Int8, axis: i
     scales = x.scale * weights.scales
     step = per_channel(b.constant(scales))
     bias = node.blob(2) if node.input_count > 2 else b.constant(0, np.int32)
-    bias = per_channel(bias.codes if isinstance(bias, Int8) else plain(bias, "bias"))
+    bias = per_channel(tensor_of(bias, "bias"))
     if node.flag("dequantize_output") and node.type == "Int8FC":
         if is_float(bias.dtype):
             return b.cast(sums, np.float32) * step + bias

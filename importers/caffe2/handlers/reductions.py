@@ -8,7 +8,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.ops.reductions import identity
 from netkiln.importers import compositions as c
-from netkiln.importers.caffe2.indices import checked_lengths, fixed_integers
+from netkiln.importers.caffe2.indices import checked_lengths
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.support import is_float, maximum, minimum, possibly, provably, require
@@ -42,9 +42,10 @@ def front_or_back(b: Builder, node: Node) -> Value:
     kind: ops.Reduction = "max" if node.type.endswith("Max") else "sum"
     lengths = b.constant(maximum(matrix.shape[axis], 1), np.int64)
     if node.input_count == 2:
-        lengths = b.along(fixed_integers(b, node, 1), 1 - axis, 2)
-        require(lengths.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
-        lengths = checked_lengths(b, lengths, matrix.shape[axis], node.operator.inputs[1])
+        given = node.input(1)
+        require(given.size == math.prod(shape), f"expected {math.prod(shape)} lengths")
+        flat = node.rebound({1: b.reshape(given, [given.size])})
+        lengths = b.along(checked_lengths(b, flat, 1, matrix.shape[axis]), 1 - axis, 2)
         limits = b.maximum(lengths, 1)  # Caffe2 always takes the first element
         counted = c.positions(b, matrix, axis) < limits
         matrix = b.select(counted, matrix, identity(kind, x.dtype))
@@ -100,7 +101,7 @@ def top_k(b: Builder, node: Node) -> list[Value]:
     """The values, their positions along the axis, and their positions in the flattened input."""
     x = node.input(0)
     axis = node.axis(x.rank, -1)
-    k = node.constant_int(1) if node.input_count == 2 and not node.has("k") else node.int("k")
+    k = node.size(1) if node.input_count == 2 and not node.has("k") else node.int("k")
     best = b.emit(ops.TopK(x, axis, minimum(k, x.shape[axis])))
     flat, lacking = c.flat_positions(b, best, axis, x.shape), k - best.shape[axis]
     values = b.pad_axis(b.gather(b.reshape(x, [x.size]), flat), axis, 0, lacking)

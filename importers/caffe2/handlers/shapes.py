@@ -8,8 +8,10 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.layout import channels_first, channels_last
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
 from netkiln.importers import compositions as c
+from netkiln.importers.caffe2.indices import integers
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
+from netkiln.importers.compositions.selection import measured_shape
 from netkiln.support import maximum, minimum, possibly, provably, require, require_all
 from netkiln.support.sizes import indicator
 
@@ -18,7 +20,13 @@ from netkiln.support.sizes import indicator
 def reshape(b: Builder, node: Node) -> list[Value]:
     """A size of 0 keeps the input's."""
     x = node.input(0)
-    sizes = node.ints("shape") if node.input_count == 1 else node.constant_ints(1)
+    if node.input_count == 1:
+        sizes = node.ints("shape")
+    elif (given := node.input(1)).is_symbolic or b.computed(given) is not None:
+        sizes = node.sizes(1)
+    else:
+        require(x.size > 0, "Caffe2 reshapes an empty tensor otherwise")
+        sizes = measured_shape(b, x, integers(b, node, 1, rank=1), keeps_zeros=True)
     if possibly(x.size > 0):
         kept = [x.shape[a] if provably(n == 0) and a < x.rank else n for a, n in enumerate(sizes)]
         y = b.reshape(x, kept)
@@ -41,6 +49,16 @@ def shape(b: Builder, node: Node) -> Value:
     x = node.input(0)
     axes = node.ints("axes", []) or range(x.rank)
     return b.constant([x.shape[normalize_axis(axis, x.rank)] for axis in axes], np.int64)
+
+
+@handles("Size")
+def size(b: Builder, node: Node) -> Value:
+    return b.constant(node.input(0).size, np.int64)
+
+
+@handles("IsEmpty")
+def is_empty(b: Builder, node: Node) -> Value:
+    return b.constant(indicator(node.input(0).size == 0), bool)
 
 
 @handles("Transpose")
@@ -117,10 +135,10 @@ def split(b: Builder, node: Node) -> list[Value]:
     x, count = node.input(0), node.output_count
     axis, unstacks = _joining_axis(node, x.rank), node.has("axis") and node.flag("add_axis")
     extent = x.shape[axis]
-    sizes = node.constant_ints(1) if node.input_count == 2 else node.ints("split", [])
+    sizes = node.sizes(1) if node.input_count == 2 else node.ints("split", [])
     sizes = sizes or [extent // count] * count
-    fits = len(sizes) == count and sum(sizes) == extent
-    require(fits, f"cannot split axis {axis} of {x} into {count} parts of sizes {sizes}")
+    fits = len(sizes) == count, sum(sizes) == extent
+    require_all(fits, f"cannot split axis {axis} of {x} into {count} parts of sizes {sizes}")
     parts = c.split(b, x, axis, sizes)
     return [c.squeeze(b, part, [axis]) for part in parts] if unstacks else parts
 
@@ -129,7 +147,7 @@ def split(b: Builder, node: Node) -> list[Value]:
 def slice_(b: Builder, node: Node) -> Value:
     x = node.input(0)
     if node.input_count == 3:
-        starts, ends = node.constant_ints(1), node.constant_ints(2)
+        starts, ends = node.sizes(1, signed=True), node.sizes(2, signed=True)
     else:
         starts, ends = node.ints("starts"), node.ints("ends")
     require(len(starts) == len(ends) <= x.rank, f"expected a start and an end per axis of {x}")
@@ -148,12 +166,12 @@ def cut(b: Builder, x: Value, axis: int, *bounds: int) -> Value:
 @handles("Tile")
 def tile(b: Builder, node: Node) -> Value:
     x = node.input(0)
-    times = node.constant_int(1) if node.input_count > 1 else node.int("tiles")
-    axis = node.constant_int(2) if node.input_count > 2 else node.int("axis", 0)
+    times = node.size(1) if node.input_count > 1 else node.int("tiles")
+    axis = int(node.constant(2).ravel()[0]) if node.input_count > 2 else node.int("axis", 0)
     return c.tile(b, x, times, normalize_axis(axis, x.rank))
 
 
 @handles("Expand")
 def expand(b: Builder, node: Node) -> Value:
-    x, sizes = node.input(0), tuple(max(size, 1) for size in node.constant_ints(1))
+    x, sizes = node.input(0), tuple(maximum(size, 1) for size in node.sizes(1, signed=True))
     return b.broadcast(x, broadcast_shape(x.shape, sizes))

@@ -138,11 +138,11 @@ def test_implied_outputs_leave_out_bookkeeping(tmp_path):
 def test_unsupported_operators_come_all_at_once_and_can_be_cut_off(tmp_path):
     net = Caffe2Writer()
     x = net.op("Relu", "x", out="features")
-    rois = net.op("GenerateProposals", x, "im_info", out="rois")
-    net.save(tmp_path, net.op("BoxWithNMSLimit", net.op("BoxWithNMSLimit", rois)))
+    crops = net.op("RoIAlignRotated", x, "boxes", out="crops")
+    net.save(tmp_path, net.op("Python", net.op("Python", crops)))
     with pytest.raises(NetkilnError) as error:
         netkiln.load(tmp_path, inputs={"x": [2]})
-    for part in "GenerateProposals x1", "BoxWithNMSLimit x2", "outputs=['features']":
+    for part in "RoIAlignRotated x1", "Python x2", "outputs=['features']":
         assert part in str(error.value)
     model = netkiln.load(tmp_path, inputs={"x": [2]}, outputs=["features"])
     assert model.evaluate({"x": np.float32([-1, 1])})["features"].tolist() == [0, 1]
@@ -221,9 +221,10 @@ def conv(c, **arguments):
         (lambda c: c.expect("Sum", c.x(2, 3), c.x(3)), "must have one shape"),
         (lambda c: c.expect("Dropout", c.x(3), is_test=0), "training mode"),
         (lambda c: c.expect("Dropout", c.x(3), results=2), "does not compute it at inference"),
-        (lambda c: c.expect("Reshape", c.x(4), c.feed([2, 2])), "known at compile time"),
+        (lambda c: c.expect("Tile", c.x(4), c.ints(2), c.feed([0])), "known at compile time"),
         (lambda c: c.expect("Gather", c.x(4), c.x(2)), "must hold integers"),
-        (lambda c: c.expect("LengthsRangeFill", c.feed([2, 2])), "no bound.*outputs="),
+        (lambda c: c.expect("BoxWithNMSLimit", c.x(1, 2), c.x(1, 10), rotated=1), "rotated boxes"),
+        (lambda c: c.expect("BoxWithNMSLimit", c.x(1, 2), soft_nms_enabled=1), "soft NMS"),
         (lambda c: c.expect("Relu", c.codes(2)), "is quantized"),
         (lambda c: c.expect("Int8Relu", c.x(2)), "has no scale"),
         (lambda c: c.expect("Int8Quantize", c.x(2), engine="DNNLOWP"), "without Y_scale"),

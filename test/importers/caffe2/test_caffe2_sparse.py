@@ -1,4 +1,4 @@
-"""Bad indices and lengths are errors, tables stay packed, and trimmed outputs follow the values."""
+"""Bad indices and lengths are errors, tables stay packed, and lengths follow the values."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def test_what_is_out_of_range_fails_only_that_run(path, tmp_path):
     ids, lengths = c.feed([0, 9, 3], "int64"), c.feed([1, 2], "int32")
     c.expect("SparseLengthsSumFused8BitRowwise", c.fused_table(10, 4, np.float32), ids, lengths)
     ranges, places = c.feed([[[0, 2], [3, 1]]], "int32"), c.feed([1, 0], "int32")
-    c.expect("GatherRanges", c.x(4), ranges, results=2, maxOutputSize=5)
+    c.expect("GatherRanges", c.x(4), ranges, results=2)
     c.expect("SparseToDense", places, c.x(2), output_first_dim=2)
     rois = c.feed([[0, 0, 0, 3, 3]], "f")
     c.expect("RoIAlign", c.x(1, 1, 4, 4), rois)
@@ -30,7 +30,6 @@ def test_what_is_out_of_range_fails_only_that_run(path, tmp_path):
         (lengths, [4, -1], f"a length in '{lengths}'"),
         (lengths, [2**31 - 1, 2**31 - 1], "a length"),
         (ranges, [[[3, 2], [0, 0]]], "a range .* is outside"),
-        (ranges, [[[0, 4], [0, 4]]], "longer than maxOutputSize"),
         (places, [0, 2], f"an index in '{places}'"),
         (rois, [[1, 0, 0, 3, 3]], "a region's image is out of range"),
         (rois, [[0, 0, 0, 1e30, np.nan]], "many times larger"),
@@ -53,12 +52,11 @@ def test_the_branch_not_taken_cannot_fail(path, tmp_path):
 
 
 @pytest.mark.parametrize("path", ["evaluator", "kernels"])
-def test_outputs_are_trimmed_on_each_run(path, tmp_path):
+def test_an_output_has_its_length_on_each_run(path, tmp_path):
     c = Case()
     lengths = c.feed([0, 0, 0], "int32")
-    y = c.expect("LengthsRangeFill", lengths, maxOutputSize=6)
+    y = c.expect("LengthsRangeFill", lengths)
     model = netkiln.load(c.write(tmp_path), inputs=c.feeds)
-    assert model.outputs[y].shape == (6,)
     run = runner(model, path)
     for given, expected in ([0, 0, 0], []), ([2, 0, 1], [0, 1, 0]), ([0, 6, 0], list(range(6))):
         assert run({lengths: np.int32(given)})[y].tolist() == expected
