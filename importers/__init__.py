@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from netkiln.dialect.tying import bound_symbols, tie_state
+from netkiln.importers.names import how_to_give_shape
 from netkiln.importers.request import Format, Imported, Request
 from netkiln.importers.state_dict import is_state_dict
 from netkiln.support import NetkilnError, concerning, quoted, require
@@ -27,6 +28,8 @@ def import_model(request: Request, format: str | None) -> Imported:
     format = format or _format_of(path) or _refuse_unknown(path)
     takes_overrides = format == "flexflow"
     require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
+    for name in request.numbers if format != "torchscript" else ():
+        raise NetkilnError(f"input {name!r} is a number; {how_to_give_shape(name)}")
     with within_means(path):
         imported = _importer(format).import_model(request)
     with concerning(path):

@@ -14,6 +14,7 @@ from netkiln.support import DType, NetkilnError, require
 
 Ints: TypeAlias = list[int]
 Known: TypeAlias = bool | int | float
+Integer: TypeAlias = int | Number
 Scalar: TypeAlias = Known | Number
 Operand: TypeAlias = Value | Scalar
 

@@ -19,6 +19,7 @@ class Number:
     """A Python number that is known only at run time."""
 
     value: Value
+    below: int | None = None  # if it is known to lie in `range(below)`, as a loop's counter does
 
     def __repr__(self) -> str:
         return "a number computed from a tensor"

@@ -16,8 +16,9 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import Number, result_type
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.compositions import in_float32
+from netkiln.importers.compositions.selection import integers, measured
 from netkiln.importers.registry import F, Handler
-from netkiln.support import NetkilnError, is_float, require
+from netkiln.support import NetkilnError, is_float, is_integer, require
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,28 @@ def call(b: AtenBuilder, kind: str, arguments: Sequence[Any]) -> Any:
         require(isinstance(result, Tensor) and result.encoding == target.encoding, problem)
         common_shape(result.shape, target.shape, problem)
         if result is not target:
-            target.assign(b.cast(result.value, target.spec.dtype), b.guard)
+            target.assign(b.cast(result.value, target.spec.dtype))
         return target
+    if any(map(_is_run_time_integer, _leaves(arguments))):
+        return call(b, kind, _with_sizes(b, list(arguments)))
     is_dynamic = any(isinstance(x, Number) for x in _leaves(arguments))
     raise NetkilnError(
         f"it is not supported with these arguments: {', '.join(f'{x!r:.60}' for x in arguments)}"
-        + "; shapes and settings must not depend on a tensor's values" * is_dynamic
+        + "; its settings must not depend on a tensor's values" * is_dynamic
     )
+
+
+def _is_run_time_integer(x: Any) -> bool:
+    return isinstance(x, Number) and is_integer(x.value.dtype)
+
+
+def _with_sizes(b: AtenBuilder, x: Any) -> Any:
+    """Measuring makes the host wait, so it is left until no overload takes the numbers as such."""
+    if type(x) in (list, tuple) and any(map(_is_run_time_integer, _leaves(x))):
+        return type(x)(_with_sizes(b, item) for item in x)
+    if not _is_run_time_integer(x):
+        return x
+    return integers(b, x.value)[0] if x.below is None else measured(b, x.value, x.below)
 
 
 def _emit(b: AtenBuilder, handler: Overload, arguments: Sequence[Any]) -> Any:

@@ -26,11 +26,13 @@ class Encoding(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Memory:
+class Memory:
+    """What a tensor and its views share."""
+
     value: Value
-    is_stored: bool  # in the model, where it outlives a run
+    is_constant: bool  # of the model, which nothing may change
     has_known_strides: bool
-    possible_aliases: list[_Memory] = field(default_factory=list)
+    possible_aliases: list[Memory] = field(default_factory=list)
     is_in_doubt: bool = False  # since a possible alias has been written to
 
 
@@ -47,12 +49,12 @@ class Tensor:
         value: Value,
         encoding: Encoding | None = None,
         *,
-        is_stored: bool = False,
+        is_constant: bool = False,
         has_known_strides: bool = True,
     ) -> None:
         self.encoding = encoding
         self.stands_for_number = False  # as tracing writes `x * 2`
-        self._memory = _Memory(value, is_stored, has_known_strides)
+        self.memory = Memory(value, is_constant, has_known_strides)
         self._views: tuple[_View, ...] = ()
         self._strided = Strided.dense(value.shape)
         self._seen, self._value = value, value
@@ -76,36 +78,38 @@ class Tensor:
     def is_contiguous(self) -> bool:
         """Whether it certainly is."""
         with strict_equality(False):
-            return self._memory.has_known_strides and self._strided.is_dense
+            return self.memory.has_known_strides and self._strided.is_dense
 
     @property
     def value(self) -> Value:
         require(
-            not self._memory.is_in_doubt,
+            not self.memory.is_in_doubt,
             "it reads a tensor that may or may not share memory with one that was changed in "
             "place; clone() that one before changing it",
         )
-        if self._seen is not self._memory.value:
-            self._seen, self._value = self._memory.value, self._stages()[-1]
+        if self._seen is not self.memory.value:
+            self._seen, self._value = self.memory.value, self._stages()[-1]
         return self._value
 
-    def assign(self, value: Value, guard: Value | None) -> None:
-        """Writes through the views, if the guard holds."""
+    def assign(self, value: Value) -> None:
+        """Writes through the views."""
         require(
-            not self._memory.is_stored,
-            "it changes a tensor that the model stores, so each run would differ from the last",
+            not self.memory.is_constant,
+            "it changes one of the model's constants, so each run would differ from the last",
         )
-        if guard is not None:
-            value = value.builder.select(guard, value, self.value)
         written = value
         for view, whole in zip(reversed(self._views), reversed(self._stages()[:-1]), strict=True):
             value = view.write(whole, value)
-        self._memory.value, self._seen, self._value = value, value, written
-        for memory in self._memory.possible_aliases:
-            memory.is_in_doubt |= memory is not self._memory
+        self.memory.value, self._seen, self._value = value, value, written
+        for memory in self.memory.possible_aliases:
+            memory.is_in_doubt |= memory is not self.memory
 
     def become(self, other: Tensor) -> None:
         vars(self).update(vars(other))
+
+    def is_alike(self, other: Tensor) -> bool:
+        """Whether it is a `copy.copy` of the other, and neither has become another since."""
+        return self.memory is other.memory and self._views is other._views
 
     @staticmethod
     def possible_view(
@@ -117,7 +121,7 @@ class Tensor:
         return result
 
     def may_alias(self, others: Iterable[Tensor]) -> None:
-        memories = [tensor._memory for tensor in (self, *others)]
+        memories = [tensor.memory for tensor in (self, *others)]
         group = list({m: None for one in memories for m in (one, *one.possible_aliases)})
         for memory in group:
             memory.possible_aliases = group
@@ -130,7 +134,7 @@ class Tensor:
         if self.is_contiguous:
             return self
         duplicate = self.copied()
-        if not (self._memory.has_known_strides and is_fixed(*self.shape)):  # an axis may be 1
+        if not (self.memory.has_known_strides and is_fixed(*self.shape)):  # an axis may be 1
             duplicate.may_alias([self])
         return duplicate
 
@@ -142,7 +146,7 @@ class Tensor:
         with strict_equality(False):
             must_alias |= [n for n in new if n != 1] == [n for n in old if n != 1]
             strided = self._strided.reshaped(new)
-        if must_alias or (strided and self._memory.has_known_strides):
+        if must_alias or (strided and self.memory.has_known_strides):
             return self._through(view, strided or Strided.dense(new))
         return self.contiguous()._through(view, Strided.dense(new))
 
@@ -168,11 +172,25 @@ class Tensor:
             sources[start::step][:length] = extent + np.arange(length)
             return b.gather(b.concat([whole, part], axis), sources, axis)
 
+        strided = self._strided_along(axis, length, step)
+        return self._through(_View(lambda x: b.take(x, axis, cells), write), strided)
+
+    def picked(self, axis: int, positions: Value, *, are_adjacent: bool = True) -> Tensor:
+        """As `sliced`, for a vector of distinct positions that only a run knows."""
+        b, axis = self._value.builder, normalize_axis(axis, self.rank)
+
+        def write(whole: Value, part: Value) -> Value:
+            rows, updates = (b.move_axis(x, axis, 0) for x in (whole, part))
+            return b.move_axis(b.scatter(rows, positions, updates, "replace"), 0, axis)
+
+        strided = self._strided_along(axis, positions.size, 1 if are_adjacent else 2)
+        return self._through(_View(lambda x: b.gather(x, positions, axis), write), strided)
+
+    def _strided_along(self, axis: int, length: int, step: int) -> Strided:
         strides = self._strided.strides
-        strided = Strided(
+        return Strided(
             with_size(self.shape, axis, length), with_size(strides, axis, strides[axis] * step)
         )
-        return self._through(_View(lambda x: b.take(x, axis, cells), write), strided)
 
     def expanded(self, shape: Sequence[int]) -> Tensor:
         b, old = self._value.builder, self.shape
@@ -197,7 +215,7 @@ class Tensor:
         return result
 
     def _stages(self) -> list[Value]:
-        stages = [self._memory.value]
+        stages = [self.memory.value]
         for view in self._views:
             stages.append(view.read(stages[-1]))
         return stages

@@ -1,36 +1,84 @@
 """From a script to a program."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 from netkiln.dialect import Program, Value
 from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
+from netkiln.importers.survey import Survey
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.files import read_script
 from netkiln.importers.torchscript.graph import Block
 from netkiln.importers.torchscript.interface import Arguments, flattened
 from netkiln.importers.torchscript.interpreter import Interpreter
-from netkiln.support import concerning, require
+from netkiln.importers.torchscript.loops import Rolling
+from netkiln.importers.torchscript.script import Script
+from netkiln.importers.torchscript.state import Stateful, lasting_changes
+from netkiln.importers.walk import Walk
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.errors import advising
 
 
 def import_model(request: Request) -> Imported:
-    script, program = read_script(request.model, request.weights), Program()
-    with concerning(request.model), program.defining() as main:
-        b = ScriptBuilder(program.weights, script, request.walk, request.max_feature_length)
-        interpreter = Interpreter(b)
-        interpreter.scope |= Arguments(b, main, request).declare()
-        request.walk.define(interpreter.scope)
-        for variable, name in script.argument_names.items():
-            request.walk.define({name: interpreter.scope[variable]})
-            request.walk.bind(variable, name)
-        if request.outputs:
-            outputs = _run_to(interpreter, script.graph, request.outputs)
-        else:
-            outputs = _run_whole(interpreter, script.graph)
-        for guard, message in b.exceptions:
-            outputs = {name: b.check(x, ~guard, message) for name, x in outputs.items()}
-        main.finish(outputs)
-    return Imported(program)
+    attempts = _Attempts(read_script(request.model, request.weights), request)
+    with concerning(request.model):
+        if not isinstance(request.walk, Survey):
+            return Imported(attempts.settle())
+        with suppress(NetkilnError):  # the report says what is wrong
+            attempts.settle()
+        return Imported(attempts.attempt(request.walk))
+
+
+class _Attempts:
+    """Only an import shows whether the model keeps state, and which long loops can stay loops."""
+
+    def __init__(self, script: Script, request: Request) -> None:
+        self._script, self._request = script, request
+        self._rolling, self._is_stateful = Rolling(), False
+
+    def settle(self) -> Program:
+        while True:
+            was_stateful = self._is_stateful
+            try:
+                program = self.attempt(Walk())
+            except NetkilnError:
+                if not self._rolling.give_up_latest():
+                    raise
+            else:
+                if was_stateful == self._is_stateful:
+                    return program
+
+    def attempt(self, walk: Walk) -> Program:
+        program, request = Program(), self._request
+        with program.defining() as main:
+            b = ScriptBuilder(program.weights, self._script, walk, request.max_feature_length)
+            forward = partial(self._forward, b, Arguments(b, main, request))
+            with b.watching() as snapshot:
+                if self._is_stateful:
+                    outputs, updates = Stateful(b, forward, snapshot).emit(walk)
+                else:
+                    outputs, updates = forward(walk), []
+                    self._is_stateful = bool(lasting_changes(b, snapshot))
+            main.finish(outputs, updates=updates)
+        return program
+
+    def _forward(self, b: ScriptBuilder, arguments: Arguments, walk: Walk) -> dict[str, Value]:
+        b.begin_run(walk)
+        interpreter, graph, cut = (
+            Interpreter(b, self._rolling),
+            b.script.graph,
+            self._request.outputs,
+        )
+        interpreter.scope |= arguments.data()
+        walk.define(interpreter.scope)
+        for variable, name in b.script.argument_names.items():
+            walk.define({name: interpreter.scope[variable]})
+            walk.bind(variable, name)
+        with advising(arguments.how_to_fix_numbers()):
+            outputs = _run_to(interpreter, graph, cut) if cut else _run_whole(interpreter, graph)
+        return {name: b.unless_raised(x) for name, x in outputs.items()}
 
 
 def _run_whole(interpreter: Interpreter, graph: Block) -> dict[str, Value]:

@@ -13,9 +13,11 @@ from netkiln.importers.names import check_inputs, how_to_give_shape
 from netkiln.importers.request import Request
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Variable
+from netkiln.importers.torchscript.lists import has_run, spell_out
 from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
 from netkiln.importers.unavailable import Unavailable
-from netkiln.support import NetkilnError, TensorSpec, require
+from netkiln.support import NetkilnError, TensorSpec, concerning, quoted, require
+from netkiln.support.sizes import Expression
 
 _NUMBERS = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 
@@ -25,21 +27,36 @@ class Arguments:
 
     def __init__(self, b: ScriptBuilder, main: Definition, request: Request) -> None:
         self._b, self._main, self._request = b, main, request
+        self._fixed: set[str] = set()
+        self._numbers: dict[str, None] = {}  # that each run gives
+        self._is_declared = False
 
-    def declare(self) -> dict[str, Any]:
+    def data(self) -> dict[str, Any]:
+        """New ones each time, since a run may change them in place."""
         script = self._b.script
         parameters = [p for p in script.graph.parameters if not p.type.startswith("__torch__.")]
         names = [script.argument_names.get(p.name, p.name) for p in parameters]
         parts = tuple(f"{name}." for name in names)
-        check_inputs(
-            (name for name in self._request.inputs if not str(name).startswith(parts)), names
-        )
+        given = *self._request.inputs, *self._request.numbers
+        check_inputs((name for name in given if not str(name).startswith(parts)), names)
         data = {p.name: self._argument(p, name) for p, name in zip(parameters, names, strict=True)}
-        check_inputs(self._request.inputs, self._main.inputs)
+        check_inputs(given, [*self._main.inputs, *self._fixed])
+        self._is_declared = True
         return {p.name: data.get(p.name, script.module) for p in script.graph.parameters}
+
+    def how_to_fix_numbers(self) -> str:
+        for name in self._numbers:
+            return (
+                f"It may help to fix {quoted(self._numbers)} at compile time, as in "
+                f"inputs={{{name!r}: 1}} (--input {name}=1)."
+            )
+        return ""
 
     def _argument(self, parameter: Variable, name: str) -> Any:
         type, given = parameter.type.rstrip("?"), self._request.inputs
+        if (number := self._given_number(name, type)) is not None:
+            self._fixed.add(name)
+            return number
         keys = [key.removeprefix(f"{name}.") for key in given if key.startswith(f"{name}.")]
         is_single = type in _NUMBERS or is_tensor_type(type)
         if name not in given and (is_single or not keys):
@@ -48,7 +65,8 @@ class Arguments:
             if parameter.type.endswith("?"):
                 return None
         if type in _NUMBERS:
-            return Number(self._main.add_input(name, TensorSpec((), _NUMBERS[type])))
+            self._numbers[name] = None
+            return Number(self._input(name, TensorSpec((), _NUMBERS[type])))
         if is_single:
             return self._tensor(name, type)
         require(
@@ -66,7 +84,22 @@ class Arguments:
         if not isinstance(spec, TensorSpec):
             dtype = declared_dtype(type)
             spec = TensorSpec(spec, np.float32 if dtype is None else dtype)
-        return Tensor(self._main.add_input(name, spec))
+        return Tensor(self._input(name, spec))
+
+    def _input(self, name: str, spec: TensorSpec) -> Value:
+        return self._main.inputs[name] if self._is_declared else self._main.add_input(name, spec)
+
+    def _given_number(self, name: str, type: str) -> bool | int | float | None:
+        """The command line reads `--input rate=16000` as a shape."""
+        shape, number = self._request.inputs.get(name), self._request.numbers.get(name)
+        if type in _NUMBERS and isinstance(shape, tuple) and len(shape) == 1:
+            number = int(shape[0])
+        if number is None:
+            return None
+        require(type in _NUMBERS, f"{name!r} is a {type:.60}; {how_to_give_shape(name)}")
+        exact = _NUMBERS[type](number).item()
+        require(type == "float" or exact == number, f"the {type} {name!r} cannot be {number}")
+        return exact
 
 
 def flattened(b: ScriptBuilder, name: str, datum: Any) -> Iterator[tuple[str, Value]]:
@@ -74,8 +107,12 @@ def flattened(b: ScriptBuilder, name: str, datum: Any) -> Iterator[tuple[str, Va
     match datum:
         case Tensor() | Number():
             yield name, datum.value
-        case int() | float():
+        case int() | float() | Expression():
             yield name, b.constant(datum)
+        case list() if has_run(datum):
+            with concerning(f"output {name!r}"):
+                spell_out(b, datum)
+            yield from flattened(b, name, datum)
         case list() | tuple():
             for position, item in enumerate(datum):
                 yield from flattened(b, f"{name}.{position}", item)

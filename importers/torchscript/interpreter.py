@@ -1,34 +1,35 @@
 """Runs a graph over symbolic tensors. Everything else is an ordinary Python value."""
 
-import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from netkiln.dialect import Value
-from netkiln.importers.aten.promotion import Number, converted, result_type
+from netkiln.importers.aten.promotion import Number
 from netkiln.importers.aten.registry import call, has_only_shape_rule, is_known
-from netkiln.importers.aten.tensors import Tensor
-from netkiln.importers.branching import depending_on
+from netkiln.importers.branching import known_truth
+from netkiln.importers.torchscript.branches import branch
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Block, Node
+from netkiln.importers.torchscript.lists import Run, is_number
+from netkiln.importers.torchscript.loops import Loop, MisfitError, Rolling
 from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import Role, SourceNode, Use
-from netkiln.support import NetkilnError, concerning, is_fixed, is_float, require
-from netkiln.support.limits import unrolled
-from netkiln.support.sizes import Expression
+from netkiln.support import NetkilnError, concerning, require
+from netkiln.support.limits import MOST_STEPS, unrolled
 
 CONTROL_FLOW = "prim::If", "prim::Loop"
-UNINITIALIZED = Unavailable("it reads a variable that has no value")
+_MOST_UNROLLED_BY_CHOICE = 64
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
     **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
 }
 _CONTAINER_UPDATES = "append", "extend", "insert", "pop", "reverse", "_set_item", "Delete"
+_ONLY_ADDING = "aten::append", "aten::extend", "aten::add_"
 
 
 def _changes_first_input(node: Node) -> bool:
@@ -37,10 +38,10 @@ def _changes_first_input(node: Node) -> bool:
 
 
 class Interpreter:
-    def __init__(self, b: ScriptBuilder) -> None:
+    def __init__(self, b: ScriptBuilder, rolling: Rolling) -> None:
         self.b = b
         self.scope: dict[str, Any] = {}
-        self._possible_aliases: list[object] = []  # lists and dicts that a branch chose between
+        self._rolling = rolling
         self._iterations = 1  # of the loops around the node in progress, multiplied
         self._described = cache(self._describe)
 
@@ -83,14 +84,11 @@ class Interpreter:
 
     def _call(self, node: Node, arguments: list[Any]) -> list[Any]:
         if _changes_first_input(node):
-            require(
-                not self.b.is_stored(arguments[0]),
-                "it changes a list or a dict that the model stores, so runs could differ",
-            )
-            require(
-                all(arguments[0] is not other for other in self._possible_aliases),
-                "which list or dict it changes depends on a tensor's values; change a copy",
-            )
+            self.b.check_changeable(arguments[0])
+        for items in arguments[node.kind in _ONLY_ADDING :]:
+            for run in items if isinstance(items, list) else ():
+                if isinstance(run, Run):
+                    run.is_read = True
         self.b.node = node
         result = call(self.b, node.kind, arguments)
         gives_several = len(node.outputs) > 1 or node.kind.endswith(("Unpack", "Chunk"))
@@ -110,79 +108,90 @@ class Interpreter:
         self.b.walk.read(block.results)
         return [self.scope[name] for name in block.results]
 
-    def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
-        require(len(arguments) >= 2 and len(node.blocks) == 1, f"{node}: it is malformed")
-        (most, goes_on, *carried), sources = arguments, node.inputs[2:]
-        # A loop that may end early counts only as far as it has come.
-        is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
-        outer, done = self._iterations, 0
-        while True:
-            most = most if is_fixed(most) else int(most)
-            is_static = isinstance(most, int) and isinstance(goes_on, bool)
-            require(is_static, f"{node}: how often it runs depends on a tensor's values")
-            if done >= most or not goes_on:
-                return carried
-            with concerning(node):
-                self._iterations = len(unrolled(outer * (most if is_counted else done + 1)))
-            try:
-                results = self._block(node.blocks[0], [done, *carried], sources)
-            finally:
-                self._iterations = outer
-            require(results, f"{node}: it is malformed")
-            (goes_on, *carried), sources, done = results, node.blocks[0].results[1:], done + 1
+    def _reachable(self, node: Node) -> list[Any]:
+        """The data from outside that its blocks name."""
+        return [self.scope[name] for name in node.free_names if name in self.scope]
 
     def _if(self, node: Node, arguments: list[Any]) -> list[Any]:
-        counts = [len(block.results) for block in node.blocks]
-        match arguments, counts:
+        def arm(holds: bool) -> list[Any]:
+            return self._block(node.blocks[not holds], [], [])
+
+        match arguments, [len(block.results) for block in node.blocks]:
             case [bool(holds)], [_, _]:
-                return self._block(node.blocks[not holds], [], [])
+                return arm(holds)
             case [Number(condition)], [then, otherwise] if then == otherwise:
-                return self.b.branch(
-                    condition,
-                    partial(self._arm, node),
-                    lambda x, *arms: list(map(partial(self._merged, node, x), *arms)),
-                )
+                if (known := known_truth(self.b, condition)) is not None:
+                    return arm(known)
+                raises = any(inner.kind == "prim::RaiseException" for inner in node.blocks[1].nodes)
+                return branch(self.b, condition, arm, self._reachable(node), first=not raises)
+            case [Unavailable(reason)], _:
+                raise NetkilnError(f"{node}: {reason}")
         raise NetkilnError(f"{node}: expected a boolean and two branches")
 
-    def _arm(self, node: Node, holds: bool) -> list[Any]:
-        containers = [(x, copy.copy(x)) for x in self.scope.values() if isinstance(x, list | dict)]
-        results = self._block(node.blocks[not holds], [], [])
-        is_pure = all(now == before for now, before in containers)
-        require(is_pure, f"{node}: whether it changes a list depends on a tensor's values")
-        return results
+    def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
+        """Steps are unrolled for as long as it is known that they run, unless they are many."""
+        is_sound = (
+            len(arguments) >= 2 and len(node.blocks) == 1 and all(map(is_number, arguments[:2]))
+        )
+        require(
+            is_sound and len(node.blocks[0].results) == len(arguments) - 1,
+            f"{node}: it is malformed",
+        )
+        (most, goes_on, *carried), done, is_peeled = arguments, 0, False
+        # A loop that may end early counts only as far as it has come.
+        is_counted = node.blocks[0].results[:1] == node.inputs[1:2]
+        while True:
+            is_fixed = isinstance(most, int) and isinstance(goes_on, bool)
+            if goes_on is False or (isinstance(most, int) and done >= most):
+                return carried
+            steps = most if is_fixed and is_counted else done + 1
+            if not is_fixed or self._is_worth_rolling(node, steps, carried):
+                loop = self._remainder(node, done, most, goes_on)
+                try:
+                    carried = loop.emit(carried, self._reachable(node), is_strict=not is_peeled)
+                except MisfitError as misfit:
+                    is_peeled, steps = True, 1
+                    self.b.insist(loop.runs, f"{node} must take a step, since otherwise {misfit}")
+                else:
+                    # Unrolled, it would have fixed sizes, which are faster and broadcast.
+                    is_chosen = is_fixed and steps <= MOST_STEPS
+                    require(not (is_chosen and loop.measures_sizes), f"{node}: its sizes vary")
+                    return carried
+            with self._repeating(node, steps):
+                goes_on, *carried = self._step(node, done, carried, is_first=not done)
+            done += 1
 
-    def _merged(self, node: Node, condition: Value, then: Any, otherwise: Any) -> Any:
-        is_equal = isinstance(then, int | float | str | Expression) and repr(then) == repr(
-            otherwise
-        )
-        if is_equal or then is otherwise or UNINITIALIZED in (then, otherwise):
-            return otherwise if then is UNINITIALIZED else then
-        merge = partial(self._merged, node, condition)
-        are_numbers = all(
-            isinstance(x, int | float | Expression | Number) for x in (then, otherwise)
-        )
-        match then, otherwise:
-            case Tensor(spec=spec, encoding=encoding), Tensor() if (
-                str(spec) == str(otherwise.spec) and encoding == otherwise.encoding
-            ):
-                selected = self.b.select(condition, then.value, otherwise.value)
-                return Tensor.possible_view(selected, [then, otherwise], then.encoding)
-            case tuple(), tuple() if len(then) == len(otherwise):
-                return tuple(map(merge, then, otherwise))
-            case list(), list() if len(then) == len(otherwise):
-                return self._either(then, otherwise, list(map(merge, then, otherwise)))
-            case dict(), dict() if list(then) == list(otherwise):
-                return self._either(
-                    then, otherwise, {k: merge(then[k], otherwise[k]) for k in then}
-                )
-            case _ if are_numbers and result_type(then) == result_type(otherwise):
-                dtype = np.dtype(np.float64) if is_float(own := result_type(then)) else own
-                arms = (converted(self.b, arm, dtype) for arm in (then, otherwise))
-                return self.b.number(self.b.select(condition, *arms))
-        return Unavailable(
-            f"{node} gives {then!r:.60} or {otherwise!r:.60}, {depending_on(condition)}"
-        )
+    def _is_worth_rolling(self, node: Node, steps: int, carried: list[Any]) -> bool:
+        """A loop over constants is better computed once, by unrolling it."""
+        if steps <= _MOST_UNROLLED_BY_CHOICE or not self._rolling.allows(node):
+            return False
+        with self.b.watching(*carried, *self._reachable(node)) as snapshot:
+            if all(tensor.memory.value.constant is not None for tensor in snapshot.tensors):
+                return False
+        if steps <= MOST_STEPS:
+            self._rolling.note(node)
+        return True
 
-    def _either(self, then: object, otherwise: object, merged: object) -> object:
-        self._possible_aliases += then, otherwise, merged
-        return merged
+    def _remainder(self, node: Node, done: int, most: Any, goes_on: Any) -> Loop:
+        def body(number: Any, carried: Sequence[Any]) -> list[Any]:
+            number = call(self.b, "add", [number, done]) if done else number
+            return self._step(node, number, carried, is_first=not done)
+
+        is_endless = isinstance(most, int) and most == np.iinfo(np.int64).max
+        count = None if is_endless else call(self.b, "sub", [most, done]) if done else most
+        return Loop(self.b, body, count, goes_on)
+
+    def _step(
+        self, node: Node, number: Any, carried: Sequence[Any], *, is_first: bool
+    ) -> list[Any]:
+        sources = node.inputs[2:] if is_first else node.blocks[0].results[1:]
+        return self._block(node.blocks[0], [number, *carried], sources)
+
+    @contextmanager
+    def _repeating(self, node: Node, steps: int) -> Iterator[None]:
+        with concerning(node):
+            outer, self._iterations = self._iterations, len(unrolled(self._iterations * steps))
+        try:
+            yield
+        finally:
+            self._iterations = outer

@@ -28,6 +28,7 @@ from netkiln.importers.aten.handlers import (
     reductions,
     resampling,
     sampling,
+    selection,
     signals,
     views,
 )

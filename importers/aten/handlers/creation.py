@@ -11,9 +11,10 @@ from netkiln.importers import compositions as c
 from netkiln.importers.arguments import Pack
 from netkiln.importers.aten.arguments import Ints, Known, Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
-from netkiln.importers.aten.promotion import converted, result_type
+from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
+from netkiln.importers.compositions.selection import measured
 from netkiln.support import DType, is_fixed, is_float, require
 from netkiln.support.limits import check_computed
 
@@ -81,7 +82,9 @@ def scalar_tensor(b: Builder, number: Scalar, dtype: DType | None = None, *_: An
 
 
 @handles("tensor as_tensor")
-def tensor(b: Builder, data: Scalar | list[Any], dtype: DType | None = None, *_: Any) -> Value:
+def tensor(
+    b: Builder, data: Scalar | list[Scalar | list[Any]], dtype: DType | None = None, *_: Any
+) -> Value:
     if not isinstance(data, list):
         return converted(b, data, _or(dtype, result_type(data)))
     if not data:
@@ -90,25 +93,39 @@ def tensor(b: Builder, data: Scalar | list[Any], dtype: DType | None = None, *_:
 
 
 @handles("arange")
-def count_to(b: Builder, end: Known, options: _Options) -> Value:
+def count_to(b: Builder, end: Scalar, options: _Options) -> Value:
     return arange(b, 0, end, 1, options.dtype)
 
 
 @handles("arange")
-def count_from(b: Builder, start: Known, end: Known, options: _Options) -> Value:
+def count_from(b: Builder, start: Scalar, end: Scalar, options: _Options) -> Value:
     return arange(b, start, end, 1, options.dtype)
 
 
 @handles("arange")
 def arange(
-    b: Builder, start: Known, end: Known, step: Known, dtype: DType | None, *_: Any
+    b: Builder, start: Scalar, end: Scalar, step: Scalar, dtype: DType | None, *_: Any
 ) -> Value:
     bounds = start, end, step
     dtype = _or(dtype, result_type(*bounds))
-    numbers = c.arange(b, *bounds, dtype)
-    is_whole = all(x == int(x) for x in bounds if is_fixed(x))
+    known = [x for x in bounds if not isinstance(x, Number)]
+    if len(known) < len(bounds):
+        return _measured_range(b, bounds, dtype)
+    numbers = c.arange(b, known[0], known[1], known[2], dtype)
+    is_whole = all(x == int(x) for x in known if is_fixed(x))
     require(is_whole or is_float(dtype), f"{bounds} are no range of {dtype}")
     return numbers
+
+
+def _measured_range(b: Builder, bounds: Sequence[Scalar], dtype: DType) -> Value:
+    is_whole = not is_float(result_type(*bounds))
+    require(is_whole or is_float(dtype), f"a range of {dtype} needs integers for its bounds")
+    start, end, step = (converted(b, x, np.dtype(np.int64 if is_whole else float)) for x in bounds)
+    leads_there = ((step > 0) & (end >= start)) | ((step < 0) & (end <= start))
+    span = b.check(end - start, leads_there, "a range's step does not lead to its end")
+    count = (span + step - c.sign(b, step)) / step if is_whole else b.ceil(span / step)
+    numbers = b.iota(measured(b, b.cast(count, np.int64)))
+    return b.cast(b.cast(numbers, step.dtype) * step + start, dtype)
 
 
 @handles("linspace")

@@ -8,28 +8,22 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse
-from netkiln.dialect.ops.checks import is_one, normalize_axis
+from netkiln.dialect.ops.checks import common_shape, is_one, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.handlers.arithmetic import scaled
-from netkiln.importers.aten.promotion import Number, converted
+from netkiln.importers.aten.handlers.selection import coordinates
+from netkiln.importers.aten.promotion import converted
 from netkiln.importers.aten.registry import handles
-from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import NetkilnError, require
+from netkiln.importers.compositions.selection import measured
+from netkiln.support import provably, require
 
 
 @handles("index_select")
 def index_select(b: Builder, x: Value, axis: int, indices: Value) -> Value:
     extent = x.shape[normalize_axis(axis, x.rank)]
     return b.gather(x, c.checked_indices(b, b.with_rank(indices, 1), extent, wrap=False), axis)
-
-
-@handles("select")
-def select(b: Builder, x: Tensor, axis: int, index: Number) -> Tensor:
-    """PyTorch gives a view, which cannot be followed to a place that is not known."""
-    checked = c.checked_indices(b, index.value, x.shape[normalize_axis(axis, x.rank)])
-    return Tensor.possible_view(b.gather(x.value, checked, axis), [x], x.encoding)
 
 
 @handles("gather")
@@ -49,9 +43,10 @@ def scatter(b: AtenBuilder, x: Value, axis: int, indices: Value, source: Operand
 
 @handles("one_hot")
 def one_hot(b: Builder, x: Value, classes: int = -1) -> Value:
-    require(classes > 0, "its shape depends on a tensor's values; give num_classes")
+    if provably(classes == -1):
+        classes = measured(b, b.reduce("max", x, range(x.rank)) + 1)
     checked = c.checked_indices(b, x, classes, wrap=False)
-    return b.cast(b.equal(b.unsqueeze(checked, -1), c.counting(classes)), np.int64)
+    return b.cast(b.equal(b.unsqueeze(checked, -1), b.iota(classes)), np.int64)
 
 
 @dataclass(frozen=True)
@@ -69,21 +64,21 @@ class _Selection:
 
 
 def _by_axis(b: Builder, x: Value, indices: Sequence[Value | None]) -> dict[int, Value]:
-    """A known mask stands for the coordinates where it holds."""
-    expanded: list[Value | None] = []
+    """A mask stands for the coordinates where it holds."""
+    present, axis = dict[int, Value](), 0
     for index in indices:
-        if index is None or index.dtype not in (bool, np.uint8):
-            expanded.append(index)
-            continue
-        if (mask := b.computed(index)) is None:
-            raise NetkilnError("a mask gives a result whose shape depends on values")
-        fits = mask.ndim and mask.shape == x.shape[len(expanded) :][: mask.ndim]
-        require(fits, f"the mask {index} does not fit {x}")
-        expanded += map(b.constant, mask.nonzero())
-    require(len(expanded) <= x.rank, f"{x} has too few axes for these indices")
-    present = {axis: index for axis, index in enumerate(expanded) if index is not None}
+        is_mask = index is not None and index.dtype in (bool, np.uint8)
+        count = index.rank if index is not None and is_mask else 1
+        require(axis + count <= x.rank, f"{x} has too few axes for these indices")
+        if index is not None and is_mask:
+            require(index.rank, problem := f"the mask {index} does not fit {x}")
+            common_shape(index.shape, x.shape[axis : axis + count], problem)
+            present |= enumerate(coordinates(b, index), axis)
+        elif index is not None:
+            present[axis] = c.checked_indices(b, index, x.shape[axis])
+        axis += count
     require(present, "it has no index")
-    return {axis: c.checked_indices(b, index, x.shape[axis]) for axis, index in present.items()}
+    return present
 
 
 def _selection(b: Builder, x: Value, indices: dict[int, Value]) -> _Selection:

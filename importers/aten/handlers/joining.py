@@ -12,7 +12,8 @@ from netkiln.importers.aten.arguments import Ints
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import promoted
 from netkiln.importers.aten.registry import handles
-from netkiln.support import NetkilnError, maximum, possibly, require
+from netkiln.importers.compositions.selection import repeat_positions
+from netkiln.support import is_integer, maximum, possibly, require
 from netkiln.support.limits import check_computed
 
 
@@ -58,13 +59,21 @@ def repeat_interleave(
         shape = with_size(x.shape, axis, x.shape[axis], times)
         repeated = b.broadcast(b.unsqueeze(x, axis + 1), shape)
         return b.reshape(repeated, with_size(x.shape, axis, x.shape[axis] * times))
-    counts = times.constant
-    if counts is None:
-        raise NetkilnError("its shape depends on a tensor's values")
-    fits = counts.size in (1, x.shape[axis]) and (counts >= 0).all()
-    require(fits, f"cannot repeat axis {axis} of {x} {counts.tolist()} times")
-    check_computed(np.broadcast_to(counts.ravel(), x.shape[axis]).sum(dtype=float))
-    return b.gather(x, np.arange(x.shape[axis]).repeat(counts.ravel()), axis)
+    require(times.rank <= 1, f"cannot repeat axis {axis} of {x} by {times}")
+    counts = b.broadcast(times, [x.shape[axis]])
+    return b.gather(x, repeated_positions(b, counts, size), axis)
+
+
+@handles("repeat_interleave")
+def repeated_positions(b: Builder, counts: Value, size: int | None = None) -> Value:
+    require(counts.rank == 1 and is_integer(counts.dtype), f"{counts} is no vector of counts")
+    if (known := counts.constant) is None:
+        positions = b.cast(repeat_positions(b, counts), counts.dtype)
+    else:
+        require((known >= 0).all(), "a count is negative")
+        check_computed(known.sum(dtype=float))
+        positions = b.constant(np.arange(known.size).repeat(known), counts.dtype)
+    return positions if size is None else b.reshape(positions, [size])
 
 
 @handles("flip")

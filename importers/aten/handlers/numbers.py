@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
-from netkiln.importers.aten.arguments import Known, Operand, Scalar
+from netkiln.importers.aten.arguments import Integer, Known, Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import call, handles
@@ -48,19 +49,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "any": any,
     "round": lambda x: float(round(x)),
     "__not__": operator.not_,
-    "__range_length": lambda *bounds: len(range(*bounds)),
-    "__derive_index": lambda index, start, step: start + index * step,
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{f"__{n}__": getattr(operator, f"__{n}__") for n in ("and", "or", "xor", "rshift")},
     "__lshift__": lambda x, bits: x << min(bits, 64),
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
 }
+_GIVE_FLOATS = "div", "pow", "sqrt", "exp", "log", "sin", "cos", "round"
 # The operators on tensors that compute the same.
 _AT_RUN_TIME = {
-    **{
-        name: name
-        for name in ["add", "sub", "mul", "div", "remainder", "neg", "sqrt", "exp", "log"]
-    },
+    **{name: name for name in ["add", "sub", "mul", "remainder", "neg", *_GIVE_FLOATS]},
     **{name: name for name in ["eq", "ne", "lt", "le", "gt", "ge", "__and__", "__or__", "__xor__"]},
     "floordiv": "floor_divide",
     "__not__": "logical_not",
@@ -109,10 +106,25 @@ def _of_sizes(b: AtenBuilder, *operands: Any) -> Any:
 @handles(" ".join(_AT_RUN_TIME))
 def at_run_time(b: AtenBuilder, first: Scalar, *others: Scalar) -> Scalar:
     dtype = result_type(first, *others)
-    if is_float(dtype) or b.operator in ("div", "sqrt", "exp", "log"):
+    if is_float(dtype) or b.operator in _GIVE_FLOATS:
         dtype = np.dtype(np.float64)
     tensors = [Tensor(converted(b, x, dtype)) for x in (first, *others)]
     return b.number(call(b, _AT_RUN_TIME[b.operator], tensors).value)
+
+
+@handles("__range_length")
+def range_length(b: AtenBuilder, start: Integer, stop: Integer, step: Integer) -> Scalar:
+    if isinstance(step, int) and not (isinstance(start, Number) or isinstance(stop, Number)):
+        require(step, "a range's step cannot be zero")
+        return Span.between(start, stop, step).length
+    shortfall = call(b, "floordiv", [call(b, "sub", [start, stop]), step])
+    length: Scalar = call(b, "prim::max", [call(b, "neg", [shortfall]), 0])
+    return length
+
+
+@handles("__derive_index")
+def range_item(b: AtenBuilder, index: Integer, start: Integer, step: Integer) -> Any:
+    return call(b, "add", [start, call(b, "mul", [index, step])])
 
 
 @handles("floor ceil")

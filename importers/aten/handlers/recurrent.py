@@ -54,6 +54,8 @@ def layers(
     is_training: bool,
     is_bidirectional: bool,
     batch_first: bool,
+    *,
+    lengths: Value | None = None,
 ) -> tuple[Value, ...]:
     """Each direction of each layer has two weights, then perhaps two biases and a projection."""
     refuse_dropout(dropout if depth > 1 else 0, is_training)
@@ -70,7 +72,8 @@ def layers(
             cell = _cell(b, b.operator, own[1], bias, own[-1] if each % 2 else None)
             first = [c.pick(b, part, 0, at) for part in state]
             sequence = c.linear(b, x, own[0], input_bias)
-            output, last = c.recur(cell, sequence, first, reverse=bool(at % directions))
+            is_backward = bool(at % directions)
+            output, last = c.recur(cell, sequence, first, reverse=is_backward, lengths=lengths)
             outputs.append(output)
             finals.append(last)
         x = b.concat(outputs, -1)

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value
+from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis, settles_to_one, with_size
 from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
-from netkiln.importers.aten.arguments import Ints
+from netkiln.importers.aten.arguments import Integer, Ints
 from netkiln.importers.aten.builder import AtenBuilder
+from netkiln.importers.aten.promotion import Number, converted
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import NetkilnError, provably, require, require_all
-from netkiln.support.limits import check_computed, unrolled
-from netkiln.support.sizes import Expression, indicator
+from netkiln.importers.compositions.selection import measured
+from netkiln.support import NetkilnError, minimum, provably, require, require_all
+from netkiln.support.limits import MOST_EXTENT, check_computed, unrolled
+from netkiln.support.sizes import indicator
+
+_INDEX = np.dtype(np.int64)
 
 
 @handles("view _unsafe_view")
@@ -96,7 +100,6 @@ def move_axes(b: Builder, x: Tensor, sources: int | Ints, targets: int | Ints) -
 
 @handles("squeeze_ unsqueeze_ transpose_ t_")
 def view_in_place(b: AtenBuilder, x: Tensor, *arguments: Any) -> Tensor:
-    require(b.guard is None, "whether it changes a shape depends on a tensor's values")
     x.become(call(b, f"aten::{b.operator[:-1]}", [x, *arguments]))
     return x
 
@@ -142,16 +145,49 @@ def slice_(
     return x.sliced(axis, Span.sliced(_extent(x, axis), start, stop, step))
 
 
-@handles("narrow")
-def narrow(b: AtenBuilder, x: Tensor, axis: int, start: int | Value, length: int) -> Tensor:
-    first = b.number(start) if isinstance(start, Value) else start  # as tracing writes a size
-    if not isinstance(first, int | Expression):
-        raise NetkilnError("its start must not depend on a tensor's values")
-    cells = Span(first + _extent(x, axis) * indicator(first < 0), length)
-    require_all(
-        [cells.start >= 0, length >= 0, cells.start + length <= _extent(x, axis)],
-        f"axis {axis} of {x} has no {length} cells from {first} on",
+@handles("slice")
+def slice_at_run_time(
+    b: Builder, x: Tensor, axis: int, start: Integer | None, stop: Integer | None, step: Integer = 1
+) -> Tensor:
+    """Only the length is measured."""
+    extent, stride = _extent(x, axis), converted(b, step, _INDEX)
+    stride = b.check(stride, stride > 0, "a slice's step must be positive")
+    first, end = (
+        b.minimum(b.maximum(_from_start(b, bound, extent), 0), extent)
+        for bound in (0 if start is None else start, extent if stop is None else stop)
     )
+    most = minimum(extent, _width(start, stop))
+    length = measured(b, (end - first + stride - 1) / stride, most)
+    return x.picked(axis, b.iota(length) * stride + first, are_adjacent=provably(step == 1))
+
+
+def _from_start(b: Builder, position: Integer, extent: int) -> Value:
+    at = converted(b, position, _INDEX)
+    return b.select(at < 0, at + extent, at)
+
+
+def _width(start: Integer | None, stop: Integer | None) -> int:
+    """The `n` of `x[i : i + n]`. An axis broadcasts only if it is known to be at most 1."""
+    if isinstance(start, Number) and isinstance(stop, Number):
+        match stop.value.producer:
+            case ops.Add(base, added) if base.handle == start.value.handle and added.as_sizes:
+                return added.as_sizes[0] if provably(added.as_sizes[0] >= 0) else MOST_EXTENT
+    return MOST_EXTENT
+
+
+@handles("narrow")
+def narrow(b: AtenBuilder, x: Tensor, axis: int, start: Integer | Value, length: int) -> Tensor:
+    first = b.number(start) if isinstance(start, Value) else start  # as tracing writes a size
+    extent, problem = _extent(x, axis), f"axis {axis} of {x} has no {length} cells from there on"
+    if isinstance(first, Number):
+        at = _from_start(b, first, extent)
+        return x.picked(
+            axis, b.iota(length) + b.check(at, (at >= 0) & (at <= extent - length), problem)
+        )
+    if isinstance(first, float):
+        raise NetkilnError(f"its start is {first}, which is no integer")
+    cells = Span(first + extent * indicator(first < 0), length)
+    require_all([cells.start >= 0, length >= 0, cells.start + length <= extent], problem)
     return x.sliced(axis, cells)
 
 
@@ -160,6 +196,14 @@ def select(b: AtenBuilder, x: Tensor, axis: int, index: int) -> Tensor:
     extent = _extent(x, axis)
     require_all([index >= -extent, index < extent], f"axis {axis} of {x} has no index {index}")
     return squeeze(b, narrow(b, x, axis, index, 1), axis)
+
+
+@handles("select")
+def select_at_run_time(b: Builder, x: Tensor, axis: int, index: Number) -> Tensor:
+    position, extent = b.reshape(index.value, [1]), _extent(x, axis)
+    if index.below is None or not provably(index.below <= extent):
+        position = c.checked_indices(b, position, extent)
+    return squeeze(b, x.picked(axis, position), axis)
 
 
 @handles("unfold")

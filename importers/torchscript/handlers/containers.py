@@ -2,11 +2,16 @@
 
 from typing import Any, TypeAlias
 
-from netkiln.dialect import Builder
-from netkiln.importers.aten.arguments import Known
+import numpy as np
+
+from netkiln.dialect import Builder, Value
+from netkiln.importers.aten.arguments import Integer, Known, Scalar
+from netkiln.importers.aten.promotion import Number, promoted, result_type
 from netkiln.importers.aten.registry import handles
+from netkiln.importers.torchscript import lists
 from netkiln.importers.torchscript.builder import ScriptBuilder
-from netkiln.support import require
+from netkiln.importers.torchscript.lists import Run
+from netkiln.support import DType, is_fixed, maximum, require
 from netkiln.support.limits import MOST_ITEMS, check_limit
 
 List: TypeAlias = list[Any]
@@ -36,24 +41,49 @@ def empty_dict(b: Builder) -> Dict:
     return {}
 
 
-@handles("list copy prim::ListUnpack prim::TupleUnpack")
+@handles("list copy")
 def listed(b: Builder, items: Items) -> List:
     return list(items)
 
 
+@handles("prim::ListUnpack prim::TupleUnpack")
+def unpack(b: ScriptBuilder, items: Items) -> List:
+    return list(_spelled_out(b, items))
+
+
 @handles("len")
 def length(b: Builder, items: Items | Dict | str) -> int:
-    return len(items)
+    return lists.length_of(items) if isinstance(items, list) else len(items)
 
 
-def _position(items: Items, index: int) -> int:
-    require(-len(items) <= index < len(items), f"a list of {len(items)} has no item {index}")
+def _spelled_out(b: ScriptBuilder, items: Items) -> Items:
+    if isinstance(items, list) and lists.has_run(items):
+        lists.spell_out(b, items)
+    return items
+
+
+def _is_direct(items: Items, index: Integer) -> bool:
+    """Whether it is known which of the Python list's items is meant."""
+    if not isinstance(index, int) or not is_fixed(index):
+        return False
+    return not lists.has_run(items[: index + 1] if index >= 0 else items[index:])
+
+
+def _position(b: ScriptBuilder, items: Items, index: int) -> int:
+    if not _is_direct(items, index):
+        _spelled_out(b, items)
+    if not -len(items) <= index < len(items):
+        b.fail(f"a list of {len(items)} has no item {index}")
     return index
 
 
 @handles("__getitem__ prim::TupleIndex select")
-def item_at(b: Builder, items: Items, index: int) -> Any:
-    return items[_position(items, index)]
+def item_at(b: ScriptBuilder, items: Items, index: Integer) -> Any:
+    if isinstance(index, int) and _is_direct(items, index):
+        return items[_position(b, items, index)]
+    if not items:
+        b.fail("an empty list has no items")
+    return lists.item_at(b, items, lists.value_of(b, index))
 
 
 @handles("__getitem__")
@@ -83,14 +113,19 @@ def pairs(b: Builder, items: Dict) -> List:
 
 
 @handles("__contains__")
-def contains(b: Builder, items: list[Known | str] | Dict, item: Known | str) -> bool:
-    return item in items
+def contains(b: ScriptBuilder, items: List | Dict, item: Scalar | str) -> Scalar:
+    if all(isinstance(x, int | float | str) for x in (item, *items)):
+        return item in items
+    if not items:
+        return False
+    sought, held = promoted(b, b.with_rank(lists.value_of(b, item), 1), lists.stacked(b, [*items]))
+    return b.number(b.reduce("sum", b.cast(b.equal(held, sought), np.int32), [0]) > 0)
 
 
 @handles("slice")
-def part(b: Builder, items: List, start: int | None, stop: int | None, step: int = 1) -> List:
+def part(b: ScriptBuilder, items: List, start: int | None, stop: int | None, step: int = 1) -> List:
     require(step, "a slice's step cannot be zero")
-    return items[start:stop:step]
+    return list(_spelled_out(b, items))[start:stop:step]
 
 
 @handles("prim::TupleSlice")
@@ -104,7 +139,9 @@ def joined(b: Builder, items: List, more: List) -> List:
 
 
 @handles("mul")
-def repeated(b: Builder, items: List, times: int) -> List:
+def repeated(b: ScriptBuilder, items: List, times: int) -> List:
+    if items and not is_fixed(times):
+        return [lists.repeated(b, items, maximum(times, 0))]
     check_limit(len(items) * times, MOST_ITEMS, "items of a list")
     return items * times
 
@@ -123,31 +160,61 @@ def extend(b: Builder, items: List, more: List) -> List:
 
 
 @handles("insert")
-def insert(b: Builder, items: List, index: int, item: Any) -> None:
+def insert(b: ScriptBuilder, items: List, index: int, item: Any) -> None:
+    if index:
+        _spelled_out(b, items)
     items.insert(index, item)
 
 
 @handles("pop")
-def pop(b: Builder, items: List, index: int = -1) -> Any:
-    return items.pop(_position(items, index))
+def pop(b: ScriptBuilder, items: List, index: int = -1) -> Any:
+    return items.pop(_position(b, items, index))
 
 
 @handles("Delete")
-def delete_at(b: Builder, items: List, index: int) -> None:
+def delete_at(b: ScriptBuilder, items: List, index: int) -> None:
     pop(b, items, index)
 
 
 @handles("reverse")
-def reverse(b: Builder, items: List) -> None:
-    items.reverse()
+def reverse(b: ScriptBuilder, items: List) -> None:
+    items[:] = (lists.reversed_run(b, x) if isinstance(x, Run) else x for x in items[::-1])
 
 
 @handles("_set_item")
-def set_item_at(b: Builder, items: List, index: int, item: Any) -> List:
-    items[_position(items, index)] = item
+def set_item_at(b: ScriptBuilder, items: List, index: Integer, item: Any) -> List:
+    if isinstance(index, int) and _is_direct(items, index):
+        items[_position(b, items, index)] = item
+    else:
+        items[:] = [lists.with_item(b, items, lists.value_of(b, index), item)]
     return items
 
 
 @handles("_set_item")
 def set_item_under(b: Builder, items: Dict, key: str | Known, item: Any) -> None:
     items[key] = item
+
+
+def _check_has_run(items: List) -> None:
+    require(lists.has_run(items), f"it is not supported for the items {items!r:.80}")
+
+
+@handles("stack")
+def stack_run(b: ScriptBuilder, items: List, axis: int = 0) -> Value:
+    _check_has_run(items)
+    require(lists.length_of(items) > 0, "there is nothing to stack")
+    return b.move_axis(lists.stacked(b, items), 0, axis)
+
+
+@handles("cat concat concatenate")
+def concat_run(b: ScriptBuilder, items: List, axis: int = 0) -> Value:
+    _check_has_run(items)
+    require(lists.length_of(items) > 0, "there is nothing to concatenate")
+    return lists.joined(b, items, axis)[0]
+
+
+@handles("tensor as_tensor")
+def tensor_of_run(b: ScriptBuilder, items: List, dtype: DType | None = None, *_: Any) -> Value:
+    _check_has_run(items)
+    numbers = lists.stacked(b, items)
+    return b.cast(numbers, result_type(Number(numbers)) if dtype is None else dtype)

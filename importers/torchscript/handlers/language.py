@@ -1,6 +1,5 @@
 """Constants, attributes, exceptions and the optimizer's nodes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,10 @@ from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import literals
 from netkiln.importers.torchscript.builder import ScriptBuilder
-from netkiln.importers.torchscript.interpreter import UNINITIALIZED
 from netkiln.importers.torchscript.script import Module
+from netkiln.importers.torchscript.snapshot import UNINITIALIZED, Instance
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, require
-
-
-@dataclass(frozen=True, eq=False)
-class _Instance:
-    """Of a scripted class."""
-
-    type: str
-    attributes: dict[str, Any]
 
 
 @handles("prim::Constant")
@@ -49,35 +40,37 @@ def _printed(b: ScriptBuilder, type: str) -> Any:
         if (spec := literals.declared_spec(type)) is None:
             raise
         b.walk.object_to(str(error))
-        return Tensor(b.placeholder(spec), is_stored=True)
+        return Tensor(b.placeholder(spec), is_constant=True)
 
 
 @handles("prim::GetAttr")
 def module_attribute(b: ScriptBuilder, module: Module) -> Any:
     require(len(b.node.outputs) == 1, "an attribute is one result")
-    return b.stored(module.read(b.attribute("name", "str"), b.node.outputs[0].type))
+    return b.module_attribute(module, b.node.outputs[0].type).value
+
+
+@handles("prim::SetAttr")
+def set_module_attribute(b: ScriptBuilder, module: Module, value: Any) -> None:
+    b.module_attribute(module).value = value
 
 
 @handles("prim::CreateObject")
-def create_object(b: ScriptBuilder) -> _Instance:
-    return _Instance("".join(output.type for output in b.node.outputs), {})
+def create_object(b: ScriptBuilder) -> Instance:
+    return Instance("".join(output.type for output in b.node.outputs))
 
 
 @handles("prim::GetAttr")
-def get_attribute(b: ScriptBuilder, instance: _Instance) -> Any:
+def get_attribute(b: ScriptBuilder, instance: Instance) -> Any:
     return instance.attributes.get(b.attribute("name", "str"), UNINITIALIZED)
 
 
 @handles("prim::SetAttr")
-def set_attribute(b: ScriptBuilder, instance: _Instance | Module, value: Any) -> None:
-    if isinstance(instance, Module):
-        raise NetkilnError("it changes the module, so each run would differ from the last")
-    require(b.guard is None, "whether it changes an object depends on a tensor's values")
+def set_attribute(b: ScriptBuilder, instance: Instance, value: Any) -> None:
     instance.attributes[b.attribute("name", "str")] = value
 
 
 @handles("prim::Enter prim::Exit")
-def enter_or_exit(b: Builder, context: _Instance) -> None:
+def enter_or_exit(b: Builder, context: Instance) -> None:
     require("autograd.grad_mode" in context.type, "the only supported context is torch.no_grad()")
 
 
@@ -136,10 +129,7 @@ def is_instance(b: ScriptBuilder, x: Any) -> bool:
 
 @handles("prim::RaiseException")
 def raise_exception(b: ScriptBuilder, message: str, type: str | None = None) -> None:
-    text = f"the model raises {(type or 'an exception').removeprefix('builtins.')}: {message}"
-    if b.guard is None:
-        raise NetkilnError(text)
-    b.exceptions.append((b.guard, text))
+    b.fail(f"the model raises {(type or 'an exception').removeprefix('builtins.')}: {message}")
 
 
 @handles("format")

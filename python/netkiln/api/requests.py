@@ -14,7 +14,7 @@ from netkiln.support.limits import MOST_EXTENT
 from netkiln.support.sizes import name_of
 from netkiln.support.specs import Seeded
 
-InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int | str]
+InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int | str] | float
 State: TypeAlias = Mapping[str, str] | None
 Bounds: TypeAlias = Mapping[str, int] | None
 Inputs: TypeAlias = Mapping[str, InputDescription]
@@ -60,14 +60,21 @@ def requests_for(
     )
     bounds = {k: whole_number(n, f"the bound of {k!r}", 0, MOST_EXTENT) for k, n in sizes.items()}
     source = weights if isinstance(weights, Seeded | None) else as_path(weights, "the weights")
-    described = [{name: _described(name, given) for name, given in c.items()} for c in choices]
+    numbers = [{k: x for k, x in c.items() if type(x) in (bool, int, float)} for c in choices]
+    described = [
+        ({name: _described(name, x) for name, x in c.items() if name not in fixed}, fixed)
+        for c, fixed in zip(choices, numbers, strict=True)
+    ]
     model, cut = as_path(path, "the model"), () if outputs is None else tuple(map(str, outputs))
     cut += tuple(
         name
         for name in dict.fromkeys(state.values())
         if cut and name not in cut and "*" not in name
     )
-    return [Request(model, source, each, cut, overrides, state, bounds) for each in described]
+    return [
+        Request(model, source, each, cut, overrides, state, bounds, numbers=fixed)
+        for each, fixed in described
+    ]
 
 
 def is_list_of_names(given: object) -> bool:

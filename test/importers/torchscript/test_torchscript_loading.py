@@ -247,21 +247,16 @@ def branch(then, otherwise):
         ),
         (
             f"{IS_POSITIVE}%n : int = aten::Int(%sum)\n%y : Tensor = aten::unsqueeze(%x, %n)",
-            "must not depend on a tensor's values",
+            "needs a fixed size, but has one that depends on a tensor's values",
         ),
         (
-            f"{IS_POSITIVE}%y : Tensor = prim::Loop(%1, %positive, %x)\n"
-            "block0(%i : int, %c : Tensor):\n-> (%yes, %c)",
-            "how often it runs depends",
-        ),
-        (
-            branch("%r : Tensor = aten::t(%x)", "%r : Tensor = aten::neg(%x)"),
-            "gives 3x2xf32 or 2x3xf32",
+            branch("%r : Tensor = aten::sum(%x, %none)", "%r : Tensor = aten::neg(%x)"),
+            "it is f32 or 2x3xf32, depending on the run",
         ),
         (
             "%l : Tensor[] = prim::ListConstruct()"
             + branch("%r : Tensor[] = aten::append(%l, %x)", "%r : Tensor[] = aten::list(%l)"),
-            "whether it changes a list",
+            "which list or dict it changes",
         ),
         (
             "%l : Tensor[] = prim::ListConstruct()"
@@ -271,7 +266,7 @@ def branch(then, otherwise):
         ),
         (
             branch("%r : Scalar = aten::neg(%1)", "%r : Scalar = aten::item(%sum)"),
-            "gives -1 or a number",
+            "it is -1 or a number",
         ),
         (
             '%e : str = prim::Constant[value="ij->ji"]()\n%l : Tensor[] = prim::ListConstruct(%x)\n'

@@ -1,0 +1,52 @@
+"""A `prim::If` that each run decides."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from netkiln.dialect import Value
+from netkiln.importers.branching import Branches
+from netkiln.importers.torchscript.builder import RaisedError, ScriptBuilder
+from netkiln.importers.torchscript.crossing import Crossing
+from netkiln.importers.torchscript.snapshot import Cell, Changes, Snapshot
+
+
+def branch(
+    b: ScriptBuilder,
+    condition: Value,
+    arm: Callable[[bool], list[Any]],
+    reachable: Iterable[Any],
+    *,
+    first: bool = True,
+) -> list[Any]:
+    """An arm that always raises leaves only a check. It saves time to try that one `first`."""
+    result, branches, changes = Cell(), Branches(b, condition), dict[bool, Changes]()
+    with b.watching(result, *reachable) as snapshot:
+        for holds in first, not first:
+            try:
+                with branches.arm(holds), b.undecided(snapshot):
+                    result.value = tuple(arm(holds))
+                    changes[holds] = snapshot.changes()
+            except RaisedError as raised:
+                b.insist(~condition if holds else condition, str(raised))
+                return arm(not holds)
+    crossing, values = Crossing(b, snapshot, changes[True]), {}
+    crossing.widen(changes[False])
+    for holds in True, False:
+        with branches.arm(holds), snapshot.applied(changes[holds]):
+            values[holds] = crossing.values(changes[holds])
+    pairs = list(zip(values[True], values[False], strict=True))
+    selected = [_selected(b, condition, snapshot, *pair) for pair in pairs]
+    others = [pair for pair, x in zip(pairs, selected, strict=True) if x is None]
+    joined = iter(branches.join([x for x, _ in others], [x for _, x in others]))
+    crossing.put(next(joined) if x is None else x for x in selected)
+    return list(result.value)
+
+
+def _selected(b: ScriptBuilder, condition: Value, outside: Snapshot, *arms: Value) -> Value | None:
+    """A choice between known numbers needs no branch, and so can stay a size in symbols."""
+    known = [x.as_sizes[0] if x.is_symbolic and x.as_sizes else x.constant for x in arms]
+    if arms[0].rank or any(x is None for x in known):
+        return None
+    if any(x.is_symbolic and outside.is_inner(*x.as_sizes or ()) for x in arms):
+        return None
+    return b.select(condition, *(b.constant(x, arms[0].dtype) for x in known))
