@@ -286,7 +286,7 @@ def group_query_attention(
         mask += b.pad_axis(score_bias, -1, 0, cache.room - score_bias.shape[-1])
     if sinks is None and smooth_softmax == 1:
         sinks = b.constant([0], query.dtype)
-    shared = (repeat_heads(b, x, num_heads) for x in (keys, values))
+    shared = repeat_heads(b, keys, num_heads), repeat_heads(b, values, num_heads)
     y = _capped_attention(b, query, *shared, mask, _scale(scale, query), softcap, sinks)
     return join_heads(b, y), keys, values
 
