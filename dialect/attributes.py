@@ -166,9 +166,12 @@ def with_sizes(attribute: Any, change: Callable[[int], int]) -> Any:
         case Expression():
             return change(attribute)
         case tuple():
-            return tuple(with_sizes(item, change) for item in attribute)
+            items = [with_sizes(item, change) for item in attribute]
+            return getattr(attribute, "_make", tuple)(items)  # a named tuple stays one
         case TensorSpec():
             return TensorSpec(with_sizes(attribute.shape, change), attribute.dtype)
         case _ if dataclasses.is_dataclass(type(attribute)):
-            return type(attribute)(*with_sizes(tuple(vars(attribute).values()), change))
+            names = (field.name for field in dataclasses.fields(attribute))
+            changes = {name: with_sizes(getattr(attribute, name), change) for name in names}
+            return dataclasses.replace(attribute, **changes)
     return attribute

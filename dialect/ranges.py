@@ -1,6 +1,7 @@
 """Bounds on the elements of an integer tensor, from the ops that compute it."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,10 @@ def range_of(x: Value, depth: int = _DEPTH) -> Range | None:
 def _from_producer(x: Value, depth: int) -> Range | None:
     if (known := x.constant) is not None:
         return Range(int(known.min()), int(known.max())) if known.size else None
-    earlier = functools.partial(range_of, depth=depth - 1)
+    return _of_positions(x) or _from_operands(x, functools.partial(range_of, depth=depth - 1))
+
+
+def _of_positions(x: Value) -> Range | None:
     match op := x.producer:
         case ops.Sizes(values):
             return Range(minimum(*values), maximum(*values))
@@ -41,23 +45,34 @@ def _from_producer(x: Value, depth: int) -> Range | None:
             return Range(0, mask.size - 1)
         case ops.TopK():
             return Range(0, op.input.shape[op.axis] - 1)
+    return None
+
+
+def _from_operands(x: Value, earlier: Callable[[Value], Range | None]) -> Range | None:
+    match op := x.producer:
         case ops.Gather(table):
             return earlier(table)
         case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Cast():
             return earlier(op.input)
+        case ops.Scatter(target, _, updates, "replace"):
+            return _either(earlier(target), earlier(updates))
+        case ops.Concat(lhs, rhs):
+            return _either(earlier(lhs), earlier(rhs))
         case ops.Rem() if (divisor := earlier(op.rhs)) and (dividend := earlier(op.lhs)):
             is_plain = provably(dividend.low >= 0) and provably(divisor.low >= 1)
             return Range(0, divisor.high - 1) if is_plain else None
-        case ops.Concat() | ops.Binary() if (lhs := earlier(op.lhs)) and (rhs := earlier(op.rhs)):
-            return _combined(op, lhs, rhs)
+        case ops.Binary() if (left := earlier(op.lhs)) and (right := earlier(op.rhs)):
+            return _combined(op, left, right)
     return None
 
 
-def _combined(op: ops.Concat | ops.Binary, lhs: Range, rhs: Range) -> Range | None:
+def _either(one: Range | None, other: Range | None) -> Range | None:
+    return one and other and Range(minimum(one.low, other.low), maximum(one.high, other.high))
+
+
+def _combined(op: ops.Binary, lhs: Range, rhs: Range) -> Range | None:
     are_natural = provably(lhs.low >= 0) and provably(rhs.low >= 0)
     match op:
-        case ops.Concat():
-            return Range(minimum(lhs.low, rhs.low), maximum(lhs.high, rhs.high))
         case ops.Add():
             return Range(lhs.low + rhs.low, lhs.high + rhs.high)
         case ops.Sub():

@@ -184,8 +184,5 @@ def advise_cut(nodes: Iterable[SourceNode], excluded: Container[str] = ()) -> st
             is_result = node.role == "computing" and name not in excluded
             computed[name] = read if node.role == "packing" else [name] * is_result
     names = [n for n in (frontier if len(frontier) <= _MOST_NAMED else nearest) if n not in lost]
-    return (
-        f"To compile what comes before, cut the model with outputs={names[:_MOST_NAMED]} (--output NAME)."
-        if names
-        else ""
-    )
+    cut = f"outputs={names[:_MOST_NAMED]} (--output NAME)"
+    return f"To compile what comes before, cut the model with {cut}." if names else ""

@@ -31,6 +31,7 @@ from netkiln.pipelines.passes import (
     recover_layers,
     sink_dequantize,
 )
+from netkiln.pipelines.passes.assembly import assemble_rows
 from netkiln.pipelines.passes.caches import reserve_caches
 from netkiln.pipelines.passes.invariants import hoist_invariants
 from netkiln.pipelines.passes.scheduling import gather_measures
@@ -56,6 +57,7 @@ _OPTIMIZE = (
     "form-integer-ops",
     "recover-layers",
     "decompose",
+    "assemble-rows",
     "fuse",
     "share-tensors",
     "assign-layouts",
@@ -92,6 +94,7 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "form-integer-ops": form_integer_ops,
         "recover-layers": recover_layers,
         "decompose": decompose,
+        "assemble-rows": assemble_rows,
         "fuse": fuse,
         "share-tensors": share_tensors,
         "assign-layouts": assign_layouts,

@@ -49,9 +49,19 @@ class Binary(Elementwise, abstract=True):
     lhs: Value
     rhs: Value
     function: ClassVar[Callable[..., Array]]
+    neutral: ClassVar[int | None] = None  # as `rhs`
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         return type(self).function(lhs, rhs)
+
+    def simplify(self) -> Value | Op | None:
+        """Only for integers, since a float may be a negative zero."""
+        if self.neutral is None or not is_integer(self.lhs.dtype):
+            return None
+        known = self.rhs.constant
+        if known is None or known.size != 1 or known.ndim > self.lhs.rank:
+            return None
+        return self.lhs if known.item() == self.neutral else None
 
 
 class Abs(Unary):
@@ -200,23 +210,25 @@ def saturation(source: DType, target: DType) -> tuple[DType, float, float]:
 class Add(Binary):
     """The sum. Integers wrap."""
 
-    function = np.add
+    function, neutral = np.add, 0
 
 
 class Sub(Binary):
     """The difference. Integers wrap."""
 
-    function = np.subtract
+    function, neutral = np.subtract, 0
 
 
 class Mul(Binary):
     """The product. Integers wrap."""
 
-    function = np.multiply
+    function, neutral = np.multiply, 1
 
 
 class Div(Binary):
     """The quotient. Integers round toward zero, and give 0 for a zero divisor."""
+
+    neutral = 1
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         quotient = lhs / rhs if is_float(lhs.dtype) else (lhs - np.fmod(lhs, rhs)) // rhs

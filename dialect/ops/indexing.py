@@ -36,19 +36,24 @@ class Gather(Op):
 
 
 class Nonzero(Op):
-    """The int64 positions of a vector's first `count` true elements, and then its last position."""
+    """The int64 positions of a vector's first `count` elements that are not 0 or false.
+
+    If it has fewer, its last position stands for the rest.
+    """
 
     mask: Value
     count: Size
 
     def infer(self) -> TensorSpec:
-        common_dtype(self.mask, kinds=Kind.BOOLEAN)
+        common_dtype(self.mask, kinds=Kind.BITS)
         require(self.mask.rank == 1, f"expected a vector, not {self.mask}")
         require(self.mask.size >= minimum(self.count, 1), "the vector is empty")
         return TensorSpec([self.count], np.int64)
 
     def evaluate(self, mask: Array) -> Array:
-        return np.searchsorted(mask.cumsum()[:-1], np.arange(self.count), "right").astype(np.int64)
+        return np.searchsorted((mask != 0).cumsum()[:-1], np.arange(self.count), "right").astype(
+            np.int64
+        )
 
 
 class Resample(Op):

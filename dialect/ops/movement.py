@@ -179,8 +179,20 @@ class Slice(Op):
         ranges = zip(self.starts, self.sizes, self.steps, strict=True)
         return input[tuple(slice(start, start + size * step, step) for start, size, step in ranges)]
 
-    def simplify(self) -> Value | None:
-        return self.input if self.sizes == self.input.shape else None
+    def simplify(self) -> Value | Op | None:
+        if self.sizes == self.input.shape:
+            return self.input
+        return self._of_one_part(op) if isinstance(op := self.input.producer, Concat) else None
+
+    def _of_one_part(self, joined: Concat) -> Op | None:
+        axis, border = joined.axis, joined.lhs.shape[joined.axis]
+        start, size, step = (column[axis] for column in (self.starts, self.sizes, self.steps))
+        if provably(start >= border):
+            return self.replace(
+                input=joined.rhs, starts=with_size(self.starts, axis, start - border)
+            )
+        is_first = provably(start + (size - 1) * step < border)
+        return self.replace(input=joined.lhs) if is_first else None
 
 
 class Insert(Op):

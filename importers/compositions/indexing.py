@@ -69,6 +69,8 @@ def flat_positions(b: Builder, indices: Value, axis: int, shape: Shape) -> Value
 
 def gather_batched(b: Builder, table: Value, indices: Value, axis: int) -> Value:
     """A gather in which the axes before `axis` are shared by the table and its int64 indices."""
+    if not axis:
+        return b.gather(table, indices)
     batch, extent = table.shape[:axis], table.shape[axis]
     common_shape(indices.shape[:axis], batch, f"{indices} and {table} differ before axis {axis}")
     firsts = b.reshape(b.iota(math.prod(batch)), batch + (1,) * (indices.rank - axis)) * extent
@@ -118,8 +120,22 @@ def _element_positions(b: Builder, x: Value, indices: Value, axis: int) -> Value
     return flat_positions(b, checked_indices(b, indices, x.shape[axis]), axis, x.shape)
 
 
+def _whole_rows(b: Builder, x: Value, indices: Value, axis: int) -> Value | None:
+    """The positions along the first axis, if they were only expanded to the rows' shape."""
+    op = indices.producer
+    if axis or not isinstance(op, ops.Broadcast) or indices.rank != x.rank:
+        return None
+    sizes = zip(op.input.shape[1:], indices.shape[1:], x.shape[1:], strict=True)
+    if not all(provably(one == 1) and provably(own == other) for one, own, other in sizes):
+        return None
+    rows = b.broadcast(b.reshape(op.input, op.input.shape[:1]), indices.shape[:1])
+    return checked_indices(b, rows, x.shape[0])
+
+
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     """`result[i, j] = x[indices[i, j], j]` for axis 0."""
+    if (rows := _whole_rows(b, x, indices, axis)) is not None:
+        return b.gather(x, rows)
     return b.gather(b.reshape(x, [x.size]), _element_positions(b, x, indices, axis))
 
 
@@ -128,6 +144,8 @@ def scatter_elements(
 ) -> Value:
     """The reverse of `gather_elements`."""
     common_shape(indices.shape, updates.shape, f"{indices} and {updates} differ in shape")
+    if (rows := _whole_rows(b, x, indices, axis)) is not None:
+        return b.scatter(x, rows, updates, combine)
     operands = x, _element_positions(b, x, indices, axis), updates
     target, places, values = (b.reshape(value, [value.size]) for value in operands)
     return b.reshape(b.scatter(target, places, values, combine), x.shape)

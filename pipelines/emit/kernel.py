@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
-from netkiln.dialect.attributes import symbolic_sizes
+from netkiln.dialect.attributes import symbolic_sizes, with_sizes
 from netkiln.dialect.bindings import builtin, func, ir, stream
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.emit.epilogue import Epilogue
@@ -73,6 +73,17 @@ class Executable:
         (storage, layout), name = self.result, "_".join(["offset", *self.symbols])
         anywhere = replace(layout, offset=sizes.symbol(name))
         return replace(self, result=(storage, anywhere)), {name: layout.offset}
+
+    def with_plain_measures(self) -> tuple[Self, dict[str, int]]:
+        """With its measured symbols numbered from 1, and what each of those stands for.
+
+        What a model does for each of its classes or levels can then share its code.
+        """
+        names = dict.fromkeys(n for size in symbolic_sizes(self) for n in sizes.measured_in(size))
+        plain = {name: f"{sizes.MEASURED}{number}" for number, name in enumerate(names, 1)}
+        change = partial(sizes.evaluated, values={a: sizes.symbol(b) for a, b in plain.items()})
+        renamed = with_sizes(self, change) if names else self
+        return renamed, {b: sizes.symbol(a) for a, b in plain.items()}
 
     @contextmanager
     def defining(self, symbol: str, workgroups: tuple[int, int]) -> Iterator[func.FuncOp]:

@@ -168,6 +168,8 @@ class BackEnd(Builder, ABC):
         given: dict[str, int] = {}
         if self.writes_at_any_offset and possibly(destination.layout.offset != 0):
             executable, given = executable.placed_by_caller()
+        executable, measures = executable.with_plain_measures()
+        given |= measures
         earlier, name = destination.partly_written, self._symbol_of(executable)
         sizes = [index(given.get(each, symbol(each))).handle for each in executable.symbols]
         tied = [] if earlier is None else [earlier]

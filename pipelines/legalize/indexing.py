@@ -32,7 +32,7 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
 def lower_nonzero(b: Builder, op: ops.Nonzero) -> Value:
     """Each position is found by bisecting the running count."""
     extent = op.mask.size
-    counts = in_memory(b, b.cumsum(b.cast(op.mask, np.int32)))
+    counts = in_memory(b, b.cumsum(b.cast(b.cast(op.mask, bool), np.int32)))
 
     def position() -> Register:
         bounds, wanted = [index(0), index(extent - 1)], loop_position(0).convert(I32)

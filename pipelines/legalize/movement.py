@@ -14,6 +14,7 @@ from netkiln.pipelines.legalize.lowering import (
     LOWERINGS,
     behind_views,
     in_memory,
+    opaque,
     signless_type,
     unwrap,
     wrap,
@@ -27,6 +28,9 @@ _MOST_PARTS = 256  # each merge lists them again
 def lower_reshape(b: Builder, op: ops.Reshape) -> Value:
     """Goes through the flat shape. MLIR's canonicalizer merges the two steps where it can."""
     x, result = unwrap(op.input), op.infer()
+    if _changes_one_size(op):
+        line = b.reshape(op.input, [result.size])
+        return b.reshape(wrap(b, opaque(line), line.spec), op.shape)
     if not is_fixed(*op.input.shape, *op.shape):
         return wrap(b, _reshaped_symbolically(x, op.input.shape, result), result)
     flat = TensorSpec([result.size] if op.input.rank and op.shape else [], result.dtype)
@@ -36,6 +40,15 @@ def lower_reshape(b: Builder, op: ops.Reshape) -> Value:
         groups = _one_group(len(op.shape), flat)
         x = tensor.expand_shape(signless_type(result), x, groups, [], op.shape)
     return wrap(b, x, result)
+
+
+def _changes_one_size(op: ops.Reshape) -> bool:
+    """IREE would drop such a reshape, although it matters where another size is 0."""
+    before, after = op.input.shape, op.shape
+    if static_sizes(before) != static_sizes(after):
+        return False
+    kept = [old for old, new in zip(before, after, strict=True) if old == new]
+    return len(kept) == len(before) - 1 and not is_fixed(*kept)
 
 
 def _reshaped_symbolically(x: ir.Value, shape: Shape, result: TensorSpec) -> ir.Value:

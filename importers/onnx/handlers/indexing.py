@@ -8,7 +8,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.compositions import selection
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles
-from netkiln.support import is_float, minimum, require
+from netkiln.support import is_float, minimum, provably, require
 
 _COMBINATIONS: dict[str, ops.Combination] = {
     "none": "replace",
@@ -22,9 +22,10 @@ _COMBINATIONS: dict[str, ops.Combination] = {
 @handles("Gather")
 def gather(b: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     checked = c.checked_indices(b, indices, x.shape[normalize_axis(axis, x.rank)])
-    if checked.rank or checked.as_sizes is None:
+    if checked.rank > 1 or not provably(checked.size == 1) or checked.as_sizes is None:
         return b.gather(x, checked, axis)
-    return c.pick(b, x, axis, *checked.as_sizes)
+    picked = c.pick(b, x, axis, *checked.as_sizes)
+    return b.unsqueeze(picked, axis % x.rank) if checked.rank else picked
 
 
 @handles("GatherElements")

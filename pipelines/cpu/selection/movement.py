@@ -1,13 +1,17 @@
-"""Kernels that move elements, or blend neighbours."""
+"""Kernels that move or find elements, or blend neighbours."""
 
 import math
 from typing import TypeAlias
 
+import numpy as np
+
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.copying import CopyKernel
+from netkiln.pipelines.cpu.nonzero import NonzeroKernel
 from netkiln.pipelines.cpu.resampling import GatherKernel
 from netkiln.pipelines.cpu.selection.channelwise import lanes_for
+from netkiln.pipelines.cpu.selection.preparation import FORMS
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.grouping import STORED_DTYPES
@@ -75,6 +79,18 @@ def _call_gather(b: CpuBackEnd, destination: Destination, **axes: Reading) -> Va
     rest = *[1] * (4 - len(read)), math.prod(table.shape[done:-1]), table.shape[-1]
     kernel = GatherKernel((*written, *rest), lanes_for(b, destination, table))
     return b.dispatch(kernel, destination, input=b.view(table, (*read, *rest)), **operands)
+
+
+@FORMS.on(ops.Nonzero)
+def mask_as_bytes(b: CpuBackEnd, op: ops.Nonzero) -> Value | None:
+    """A kernel reads no booleans."""
+    return b.emit(op.replace(mask=b.cast(op.mask, np.uint8))) if op.mask.dtype == bool else None
+
+
+@selects(ops.Nonzero, when=lambda _, op: op.mask.dtype == np.uint8)
+def nonzero(b: CpuBackEnd, op: ops.Nonzero, destination: Destination) -> Value:
+    kernel = NonzeroKernel(op.count, 4 * b.vectors.lanes)
+    return b.dispatch(kernel, destination, mask=b.view(op.mask))
 
 
 CpuBackEnd.selection.call_copy = call_copy

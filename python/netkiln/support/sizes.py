@@ -346,7 +346,11 @@ def _least(_: str, held: _Opaque, splits: int) -> int:
     """Intervals alone would miss that `n - n // 2` is not negative, so functions are opened."""
     size = held.size
     bound = sum(min(_range_of(atoms, c)) for atoms, c in terms_of(size).items())
-    opened = next((term for term in linear_atoms(size) if _can_be_opened(term[0])), None)
+    uses = Counter(name for atoms in terms_of(size) for a in atoms for name in _names_in(a))
+    entangled = (
+        term for term in linear_atoms(size) if any(uses[n] > 1 for n in _names_in(term[0]))
+    )
+    opened = next((term for term in entangled if _can_be_opened(term[0])), None)
     if opened is None or not splits:
         return bound
     atom, coefficient = opened
@@ -360,6 +364,11 @@ def _least(_: str, held: _Opaque, splits: int) -> int:
         return max(bound, -(-case(rest * rhs + coefficient * lowest) // rhs))
     cases = [case(rest + coefficient * operand) for operand in atom.operands]
     return max(bound, min(cases) if (atom.function == "min") == (coefficient > 0) else max(cases))
+
+
+@functools.lru_cache(1 << 12)
+def _names_in(atom: Atom) -> tuple[str, ...]:
+    return tuple(symbols_in(atom.size))
 
 
 def _can_be_opened(atom: Atom) -> bool:
