@@ -76,4 +76,4 @@ class Complex:
 def roots_of_unity(powers: Array, order: int) -> Array:
     """`exp(2 pi i powers / order)`, exact on the axes, so that a real result has no other part."""
     roots = np.exp(2j * np.pi * (powers % order) / order)
-    return np.where(4 * powers % order == 0, np.round(roots) + 0, roots)
+    return np.asarray(np.where(4 * powers % order == 0, np.round(roots) + 0, roots))

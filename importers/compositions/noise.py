@@ -17,7 +17,7 @@ from netkiln.dialect.locations import place_prefix
 from netkiln.importers.compositions.indexing import top_k
 from netkiln.importers.compositions.statistics import extreme_position
 from netkiln.importers.looping import enclosing_steps
-from netkiln.support import Shape, is_float, require
+from netkiln.support import DType, Shape, is_float, require
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _KEYS_BY_NODE = WeakKeyDictionary[Builder, Counter[str]]()
@@ -56,10 +56,14 @@ def _bits(b: Builder, key: Value, shape: Shape) -> Value:
     return _nth(b, key, b.reshape(b.iota(math.prod(shape)), shape))
 
 
+def _float(dtype: DTypeLike) -> DType:
+    require(is_float(np.dtype(dtype)), f"it draws floats, not {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
 def _fraction(b: Builder, bits: Value, dtype: DTypeLike = np.float32) -> Value:
     """From the highest bits, as many as the type holds. It is never 0 or 1."""
-    require(is_float(dtype := np.dtype(dtype)), f"it draws floats, not {dtype}")
-    digits = np.finfo(dtype).nmant
+    digits = np.finfo(_float(dtype)).nmant
     whole = b.cast(bits / 2 ** (64 - digits), np.int64 if digits > 31 else np.int32)
     return (b.cast(whole, dtype) + 0.5) * 2.0**-digits
 
@@ -71,10 +75,9 @@ def uniform(b: Builder, key: Value, shape: Shape, dtype: DTypeLike = np.float32)
 
 def gaussian(b: Builder, key: Value, shape: Shape, dtype: DTypeLike = np.float32) -> Value:
     """By Box and Muller's transform, in float32."""
-    require(is_float(np.dtype(dtype)), f"it draws floats, not {np.dtype(dtype)}")
     bits = _bits(b, key, shape)
     radius, turn = b.sqrt(-2 * b.log(_fraction(b, bits))), _fraction(b, bits * 2**32)
-    return b.cast(radius * b.cos(2 * math.pi * turn), dtype)
+    return b.cast(radius * b.cos(2 * math.pi * turn), _float(dtype))
 
 
 def exponential(b: Builder, key: Value, shape: Shape) -> Value:

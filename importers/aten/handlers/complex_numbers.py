@@ -41,7 +41,7 @@ def _split(x: ComplexOperand) -> Sequence[Operand]:
 
 def _real_form(b: AtenBuilder, kind: str) -> Callable[..., Value]:
     """An operator as a function of values."""
-    return lambda *values: call(b, kind, list(map(Tensor, values))).value  # type: ignore[no-any-return]
+    return lambda *values: call(b, kind, list(map(Tensor, values))).value
 
 
 def _part_dtype(code: int) -> DType:

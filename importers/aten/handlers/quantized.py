@@ -30,7 +30,9 @@ def quantize(
     b: AtenBuilder, x: Value, scale: float | Value, zero_point: int | Value, code: int
 ) -> Quantized:
     require(code in QUANTIZED_BY_CODE, "only quint8 and qint8 are supported")
-    return encoded(b, x, encoding_of(b, scale, zero_point), QUANTIZED_BY_CODE[code])
+    to = encoding_of(b, scale, zero_point)
+    step, zero = b.constant(to.scale, np.float32), zero_code(b, to, QUANTIZED_BY_CODE[code])
+    return Quantized(b.emit(ops.Quantize(x, step, zero, offset_first=True)), to)
 
 
 @handles("dequantize")

@@ -150,6 +150,14 @@ def test_dynamic_layers(torch, path, tmp_path):
         assert_same(actual, dict(zip(actual, expected, strict=True)), atol=1e-6)
 
 
+def test_a_tie_goes_to_the_even_code(torch, tmp_path):
+    def codes(x):
+        return torch.quantize_per_tensor(x, 0.5, 3, torch.quint8).int_repr()
+
+    model, feeds, expected = traced(codes, tmp_path, np.arange(100, dtype="f") / 4)
+    assert_same(model.evaluate(feeds), expected)
+
+
 def test_fake_quantization_by_channel(torch, tmp_path):
     def rounded(x, scales):
         zeros = torch.tensor([0, 3, -2, 1], dtype=torch.int32)
