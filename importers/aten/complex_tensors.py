@@ -1,5 +1,6 @@
 """PyTorch's complex tensors, as a real tensor for each part."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +17,9 @@ class ComplexTensor:
 
     def __repr__(self) -> str:
         return f"complex {self.real}"
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.real, self.imag))
 
     @classmethod
     def of(cls, z: Complex) -> Self:

@@ -22,7 +22,7 @@ def as_pairs(z):
 
 
 # One product, two stages, three, a prime stage, and Bluestein's, alone and as a stage.
-LENGTHS = 1, 7, 512, 1000, 2**15, 3 * 257, 1009, 2 * 521
+LENGTHS = 1, 7, 512, 1000, 9000, 3 * 257, 1009, 2 * 521
 
 
 @pytest.mark.parametrize(

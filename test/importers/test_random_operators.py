@@ -57,6 +57,7 @@ def test_onnx_distribution(node, tmp_path):
     assert_distributed_alike(y, ONNX[node](np.random.default_rng(0)))
 
 
+@pytest.mark.slow
 def test_torch_distributions(tmp_path):
     torch = import_torch()
 

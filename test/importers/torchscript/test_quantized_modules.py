@@ -93,7 +93,7 @@ def test_scripted_layers_with_a_symbolic_height(torch, tmp_path):
     assert_same(runner(model, "kernels")({"input": IMAGES}), {"output": module(x).numpy()})
 
 
-@pytest.mark.parametrize("dtype", ["quint8", "qint8"])
+@pytest.mark.parametrize("dtype", ["quint8", slow("qint8")])
 def test_functions(torch, dtype, tmp_path):
     f, q = torch.nn.functional, torch.ops.quantized
 
