@@ -136,9 +136,9 @@ class RoiAlignKernel(Kernel):
         for covered in self.blocks.cases(block):
             for bin_column in loop(self.shape[2]):
                 sums = [zeros] * len(covered)
-                for row in loop(down.count, carrying=sums):
+                for row in loop(down.taken, carrying=sums):
                     rows = down.neighbours(bin_row, row)
-                    for column in loop(across.count, carrying=sums):
+                    for column in loop(across.taken, carrying=sums):
                         columns = across.neighbours(bin_column, column)
                         for y, x, weight in taps(rows, columns, input.start.dtype):
                             pixel = input[image, y, x, channel]

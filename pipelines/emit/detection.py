@@ -55,13 +55,13 @@ class Sampling(NamedTuple):
     samples: Register
 
     @property
-    def count(self) -> Register:
+    def taken(self) -> Register:
         return self.samples.convert(None).maximum(0).minimum(self.most_samples)
 
     def neighbours(self, bin: Index, sample: Index) -> list[Neighbour]:
         """The two pixels around a sample of a bin."""
         start = self.corner + _as_float(bin) * self.bin_size
-        position = start + (_as_float(sample) + 0.5) * self.bin_size / _as_float(self.count)
+        position = start + (_as_float(sample) + 0.5) * self.bin_size / _as_float(self.taken)
         inside = (position >= -1) & (position <= self.extent)
         last = position.like(self.extent - 1)
         position = where(inside & (position > 0), where(position < last, position, last), 0)

@@ -74,14 +74,14 @@ def lower_roi_align(b: Builder, op: ops.RoiAlign) -> Value:
         )
         nothing = Register.constant(identity(op.kind, result.dtype), result.dtype)
         total = [nothing]
-        for row in loop(down.count, carrying=total, steps=op.most_samples):
+        for row in loop(down.taken, carrying=total, steps=op.most_samples):
             rows, line = down.neighbours(bin_row, row), [nothing]  # its own sum keeps more digits
-            for column in loop(across.count, carrying=line, steps=op.most_samples):
+            for column in loop(across.taken, carrying=line, steps=op.most_samples):
                 columns = across.neighbours(bin_column, column)
                 for y, x, weight in taps(rows, columns, op.input.dtype):
                     pixel = element_of(op.input, [image, y, x, channel]).convert(result.dtype)
                     line[0] = combine(op.kind, line[0], weight * pixel)
             total[0] = combine(op.kind, total[0], line[0])
-        return where(down.count.minimum(across.count) > 0, total[0], 0)
+        return where(down.taken.minimum(across.taken) > 0, total[0], 0)
 
     return map_over(b, result, [], pooled)

@@ -16,7 +16,7 @@ def _rounded_down(b: Builder, number: Scalar, dtype: DType) -> Value:
     """A float32 exceeds a double just if it exceeds this."""
     exact = number.value if isinstance(number, Number) else b.constant(number, np.float64)
     nearest = b.cast(exact, dtype)
-    if (exact.dtype, dtype) != (np.float64, np.float32):
+    if exact.dtype != np.float64 or dtype != np.float32:
         return nearest
     bits = b.bitcast(nearest, np.int32)
     below = b.bitcast(b.select(bits < 0, bits + 1, bits - 1), dtype)
