@@ -62,7 +62,7 @@ func.func @check(%a: tensor<2xf32>, %b: tensor<3xi1>) -> tensor<2xf32> {
 // CHECK: scf.for
 // CHECK-COUNT-4: tensor.extract %arg0
 func.func @roi_align(%a: tensor<1x8x8x3xf32>, %b: tensor<2xi32>, %c: tensor<2x2xf32>, %d: tensor<2x2xf32>, %e: tensor<2x2xi32>) -> tensor<2x2x2x3xf32> {
-  %0 = "kiln.roi_align"(%a, %b, %c, %d, %e) {size = [2, 2]}
+  %0 = "kiln.roi_align"(%a, %b, %c, %d, %e) {most_samples = 4, size = [2, 2]}
       : (tensor<1x8x8x3xf32>, tensor<2xi32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xi32>) -> tensor<2x2x2x3xf32>
   return %0 : tensor<2x2x2x3xf32>
 }
