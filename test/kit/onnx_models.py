@@ -5,6 +5,8 @@ import onnx
 import onnx.parser
 import onnxruntime
 
+from netkiln.importers.onnx.graphs import reads
+
 
 def _random(shape):
     return np.random.RandomState([len(shape), *shape])  # its streams never change
@@ -24,8 +26,7 @@ def model_of(opset, text, feeds, stored=None):
         f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> g () => () {{{text}}}'
     )
     graph = model.graph
-    branches = [n for node in graph.node for a in node.attribute for n in a.g.node]
-    read = {name for node in (*graph.node, *branches) for name in node.input}
+    read = {name for node in graph.node for name in reads(node)}
     for name in filter(read.__contains__, feeds):
         code = onnx.helper.np_dtype_to_tensor_dtype(feeds[name].dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(name, code, feeds[name].shape))
