@@ -1,7 +1,7 @@
 """An entry point's signature, as its type and attributes hold it.
 
-Its arguments are the inputs, and then the tied states. Its results are the outputs, their counts
-of rows, the updates, and then the tied states' successors.
+Its arguments are the inputs, and then the tied states. Its results are the outputs, the updates,
+and then the tied states' successors.
 """
 
 from collections.abc import Iterable
@@ -14,10 +14,10 @@ from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import terminator_of
 from netkiln.support.requirements import Requirement
 
-INPUTS, OUTPUTS, TRIMMED = "kiln.inputs", "kiln.outputs", "kiln.trimmed"
+INPUTS, OUTPUTS = "kiln.inputs", "kiln.outputs"
 REQUIREMENTS, STATE = "kiln.requirements", "kiln.state"
 SIGNATURE_ATTRIBUTES = {
-    **dict.fromkeys((INPUTS, OUTPUTS, TRIMMED), codec_for(tuple[str, ...])),
+    **dict.fromkeys((INPUTS, OUTPUTS), codec_for(tuple[str, ...])),
     REQUIREMENTS: codec_for(tuple[Requirement, ...]),
     STATE: codec_for(tuple[TiedState, ...]),
 }

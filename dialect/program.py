@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Self
 
 from netkiln.artifact.notes import KernelNote
-from netkiln.artifact.signature import COUNT, ENTRY_POINT, Signature, entry_point_name
+from netkiln.artifact.signature import ENTRY_POINT, Signature, entry_point_name
 from netkiln.dialect import ops
 from netkiln.dialect.attributes import with_sizes
 from netkiln.dialect.bindings import func, ir
@@ -15,7 +15,6 @@ from netkiln.dialect.interface import (
     INPUTS,
     OUTPUTS,
     REQUIREMENTS,
-    TRIMMED,
     read_attribute,
     signature_of,
     state_results,
@@ -91,6 +90,7 @@ class Program:
                 for name, spec in inputs.items():
                     definition.add_input(name, spec)
                 yield definition
+            self.module.operation.verify()  # a value that left its region would dangle
         self.erase_unused_measures()
 
     @contextmanager
@@ -123,7 +123,6 @@ class Program:
                 func.return_([*results.values(), *kept])
             update_function_type(copy.main)
             write_attribute(copy.main, OUTPUTS, results)
-            write_attribute(copy.main, TRIMMED, ())
         copy.erase_unused_measures()
         return copy
 
@@ -160,17 +159,12 @@ class Definition:
     def finish(
         self,
         outputs: Mapping[str, Value],
-        counts: Mapping[str, Value] = {},
         updates: Iterable[Value] = (),
     ) -> None:
-        """`counts` says how many rows are valid, for the outputs whose length depends on values."""
-        lengths = [self.builder.cast(count, COUNT.dtype) for count in counts.values()]
-        func.return_([value.handle for value in (*outputs.values(), *lengths, *updates)])
+        func.return_([value.handle for value in (*outputs.values(), *updates)])
         update_function_type(self._main)
         write_attribute(self._main, INPUTS, self.inputs)
         write_attribute(self._main, OUTPUTS, outputs)
-        if counts:
-            write_attribute(self._main, TRIMMED, counts)
 
 
 def _unify(b: Builder, function: func.FuncOp, simplified: Callable[[int], int]) -> None:

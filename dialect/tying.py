@@ -27,6 +27,7 @@ from netkiln.support.sizes import (
     HOW_TO_FIX,
     LARGEST_SYMBOL,
     evaluated,
+    measured_in,
     most,
     name_of,
     symbol,
@@ -57,9 +58,8 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
                 tensor in known,
                 f"state= names the {role} {tensor!r}; there are only {quoted(known)}",
             )
-        require(
-            source not in signature.trimmed, f"{source!r} has no one length, and cannot be state"
-        )
+        is_measured = measured_in(*signature.outputs[source].shape)
+        require(not is_measured, f"the size of {source!r} depends on values, so it cannot be state")
     fed = {name: spec for name, spec in signature.inputs.items() if name not in sources}
     _merge_symbols(program, replace(signature, inputs=fed))
     signature = signature_of(program.main)

@@ -31,7 +31,7 @@ def set_boundary_layouts(
             for name, text in outputs.items():
                 position = _position("output", name, signature.outputs)
                 with concerning(f"the layout of output {name!r}"), ir.Location.name(name):
-                    _set_output(b, function, position, text, trimmed=name in signature.trimmed)
+                    _set_output(b, function, position, text)
             update_function_type(function)
 
 
@@ -56,12 +56,10 @@ def _set_input(b: Builder, function: func.FuncOp, argument: ir.Value, text: str)
         reader.operands[number] = x.handle
 
 
-def _set_output(b: Builder, function: func.FuncOp, position: int, text: str, trimmed: bool) -> None:
+def _set_output(b: Builder, function: func.FuncOp, position: int, text: str) -> None:
     *_, terminator = function.entry_block
     y = Value(terminator.operands[position], b)
     wanted, own = _layouts(b, function, y, text)
-    keeps_rows = wanted.axes[:1] == own[:1] and own[:1] not in dict(wanted.blocks)
-    require(keeps_rows or not trimmed, "its length varies, so its first axis must stay as it is")
     with ir.InsertionPoint(terminator):
         terminator.operands[position] = b.layout_transform(y, own, str(wanted)).handle
 

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln.dialect import Value
+from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import ir
-from netkiln.importers.branching import BranchingBuilder
 from netkiln.support import Array
 
 
-class OnnxBuilder(BranchingBuilder):
+class OnnxBuilder(Builder):
     """As in ONNX Runtime on a CPU, float16 results reach the next operator in float32.
 
     Models rely on that: their squares and scores often exceed the range of float16.

@@ -28,7 +28,7 @@ def saved(artifact, tmp_path):
 
 
 def released(name):
-    """The first release compiled these: the digits example, and a running total from [10, 20]."""
+    """The first release compiled them: the digits, a running total from [10, 20], GatherRanges."""
     return ROOT / f"test/data/format1/{name}-{host.architecture()}.vmfb"
 
 
@@ -73,6 +73,11 @@ def test_format_1_keeps_its_state():
     session = Session(released("state"))
     totals = [session.run({"x": np.float32([1, 2])})["y"].tolist() for _ in range(2)]
     assert totals == [[11, 22], [12, 24]]
+
+
+def test_format_1_trims_an_output_whose_length_depends_on_values():
+    feeds = {"data": np.float32([5, 6, 7, 8]), "ranges": np.int32([[[2, 2], [0, 1]]])}
+    assert Session(released("ranges")).run(feeds)["y"].tolist() == [7, 8, 5]
 
 
 def test_format_1_is_checked_as_far_as_it_can_be(tmp_path):

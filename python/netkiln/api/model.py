@@ -40,7 +40,7 @@ class Model:
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return self._program.entry_points[ENTRY_POINT].outputs
+        return self._program.entry_points[ENTRY_POINT].largest_outputs
 
     @property
     def assumptions(self) -> tuple[Assumption, ...]:

@@ -106,4 +106,4 @@ def _signature(entry: dict[str, Any]) -> Signature:
         TiedState(x["name"], _spec(x), tuple(map(parsed, x["next_shape"])))
         for x in entry.get("state", ())
     )
-    return Signature(inputs, outputs, tuple(entry["trimmed"]), tuple(requirements), tuple(state))
+    return Signature(inputs, outputs, tuple(requirements), tuple(state), tuple(entry["trimmed"]))

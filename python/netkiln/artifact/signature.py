@@ -17,11 +17,20 @@ from netkiln.support import (
     is_fixed,
     is_float,
     kind_of,
+    possibly,
+    provably,
     quoted,
 )
 from netkiln.support.limits import check_tensor
 from netkiln.support.requirements import Requirement
-from netkiln.support.sizes import Expression, name_of, symbols_in
+from netkiln.support.sizes import (
+    LARGEST_SYMBOL,
+    Expression,
+    evaluated,
+    measured_in,
+    name_of,
+    symbols_in,
+)
 
 ENTRY_POINT = "main"
 RESET = "reset"  # the function that empties tied state
@@ -39,16 +48,22 @@ class TiedState:
 
 @dataclass(frozen=True)
 class Signature:
-    """An output in `trimmed` has as many rows as the inputs' values decide.
+    """Formats 1 and 2 give an output whose length depends on values at its upper bound.
 
-    Its spec is the upper bound, and a count for each follows the outputs among the results.
+    They name it in `trimmed`, and a count of rows for each such follows the outputs.
     """
 
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
-    trimmed: tuple[str, ...]
     requirements: tuple[Requirement, ...] = ()
     state: tuple[TiedState, ...] = ()
+    trimmed: tuple[str, ...] = ()
+
+    @property
+    def largest_outputs(self) -> dict[str, TensorSpec]:
+        """A size that depends on values gives way to its upper bound, if it has one."""
+        specs = self.outputs.items()
+        return {name: TensorSpec(map(_upper_bound, x.shape), x.dtype) for name, x in specs}
 
     @cached_property
     def symbols(self) -> list[str]:
@@ -107,6 +122,11 @@ class Signature:
         for at, name in enumerate(self.trimmed, len(outputs)):
             outputs[name] = outputs[name][: results[at]].copy()
         return outputs
+
+
+def _upper_bound(size: int) -> int:
+    bound = evaluated(size, dict.fromkeys(measured_in(size), LARGEST_SYMBOL))
+    return bound if provably(size <= bound) and possibly(bound < LARGEST_SYMBOL) else size
 
 
 def entry_point_name(number: int) -> str:

@@ -52,7 +52,7 @@ class Session:
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return dict(self._entry_points[ENTRY_POINT].outputs)
+        return self._entry_points[ENTRY_POINT].largest_outputs
 
     @property
     def input_choices(self) -> list[dict[str, TensorSpec]]:

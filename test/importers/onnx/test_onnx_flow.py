@@ -176,7 +176,7 @@ def test_a_measure_that_no_output_needs_is_not_taken(tmp_path):
 
 
 def test_an_output_shows_the_bound_of_its_length(tmp_path):
-    assert load(tmp_path, ROWS)[0].outputs["rows"].shape == ("min('#1', 6)", 4)
+    assert load(tmp_path, ROWS)[0].outputs["rows"].shape == (6, 4)
 
 
 def test_measured_sizes_survive_printing_and_parsing(tmp_path):

@@ -110,7 +110,6 @@ def test_a_report_and_a_cut_avoid_unsupported_operators(load, tmp_path):
         ("y = Cast<to = 16>(x)", 17, "BFLOAT16 are not supported"),
         ("s = Cast<to = 7>(x) y = Unsqueeze(x, s)", 17, "depends on a tensor's values"),
         ("t = Constant<value = bool {1}>() y = Dropout(x, , t)", 17, "training mode"),
-        ("y = Bernoulli(x)", 17, "its definition needs RandomUniformLike"),
     ],
 )
 def test_refusals(load, nodes, opset, message):
