@@ -44,9 +44,8 @@ def branch(
 
 def _selected(b: ScriptBuilder, condition: Value, outside: Snapshot, *arms: Value) -> Value | None:
     """A choice between known numbers needs no branch, and so can stay a size in symbols."""
-    known = [x.as_sizes[0] if x.is_symbolic and x.as_sizes else x.constant for x in arms]
-    if arms[0].rank or any(x is None for x in known):
+    sizes = [x.as_sizes for x in arms if x.is_symbolic]
+    are_known = all(x.is_symbolic or x.constant is not None for x in arms)
+    if arms[0].rank or not are_known or any(outside.is_inner(*each or ()) for each in sizes):
         return None
-    if any(x.is_symbolic and outside.is_inner(*x.as_sizes or ()) for x in arms):
-        return None
-    return b.select(condition, *(b.constant(x, arms[0].dtype) for x in known))
+    return b.select(condition, *(b.constant(b.known_sizes(x)[0], x.dtype) for x in arms))

@@ -48,7 +48,7 @@ class Form:
 
     def _blank(self, shape: Shape, dtype: DType) -> Value:
         """For a datum that nothing will read."""
-        return self.b.full([0 if self.outside.is_inner(n) else n for n in shape], 0, dtype)
+        return self.b.full(tuple(0 if self.outside.is_inner(n) else n for n in shape), 0, dtype)
 
     def _misfit(self, own: object, other: object) -> Misfit:
         if isinstance(other, Unavailable):
@@ -266,7 +266,7 @@ class Growing(Aliasing):
             if not self._admits(item):
                 return self._misfit([self.example], [item])
             axes.update(self._differing_axes(item))
-        axis, *others = sorted(axis for axis in axes if axis is not None) or [None]
+        axis, *others = axes - {None} or {None}
         if others:
             reason = "the tensors that a list gains may differ in size along more than one axis"
             return Misfit(self.b, self.outside, Unavailable(reason))

@@ -97,7 +97,7 @@ class Arguments:
         if number is None:
             return None
         require(type in _NUMBERS, f"{name!r} is a {type:.60}; {how_to_give_shape(name)}")
-        exact = _NUMBERS[type](number).item()
+        exact: bool | int | float = _NUMBERS[type](number).item()
         require(type == "float" or exact == number, f"the {type} {name!r} cannot be {number}")
         return exact
 

@@ -52,7 +52,7 @@ class Run:
         if self.lengths is not None and normalize_axis(axis, self.cells.rank) == self.axis:
             return self.cells.value, self.lengths
         rows = self.stacked(b)
-        count, *shape = rows.shape
+        count, shape = rows.shape[0], rows.shape[1:]
         axis = normalize_axis(axis, len(shape))
         cells = b.reshape(b.move_axis(rows, 0, axis), with_size(shape, axis, count * shape[axis]))
         return cells, b.broadcast(b.constant(shape[axis], np.int64), [count])

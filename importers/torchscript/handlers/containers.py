@@ -37,8 +37,9 @@ def make_dict(b: Builder, *items: Any) -> Dict:
 
 
 @handles("dict")
-def empty_dict(b: Builder) -> Dict:
-    return {}
+def as_dict(b: Builder, pairs: list[tuple[Any, ...]] | Dict | None = None) -> Dict:
+    listed = pairs.items() if isinstance(pairs, dict) else pairs or ()
+    return make_dict(b, *(x for pair in listed for x in pair))
 
 
 @handles("list copy")
