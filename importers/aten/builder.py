@@ -23,8 +23,12 @@ class AtenBuilder(Builder):
             return x.constant.item()  # type: ignore[no-any-return]
         if x.is_symbolic and is_integer(x.dtype):
             return self.known_sizes(x)[0]
+        return Number(self.widened(self.reshape(x, ())))
+
+    def widened(self, x: Value) -> Value:
+        """To the type of Python's numbers."""
         wide = {Kind.FLOAT: np.float64, Kind.BOOLEAN: np.bool_}.get(kind_of(x.dtype), np.int64)
-        return Number(self.cast(self.reshape(x, ()), wide))
+        return self.cast(x, wide)
 
 
 def origin(x: Value) -> Value:

@@ -10,9 +10,10 @@ from typing import Any
 
 from netkiln.importers.torchscript.extensions import torchvision_declared
 from netkiln.importers.torchscript.graph import Block
+from netkiln.importers.torchscript.objects import module_of
 from netkiln.importers.torchscript.packing import is_packed, packed_weights, stored_codes
 from netkiln.importers.torchscript.parser import parse
-from netkiln.importers.torchscript.script import Module, Script
+from netkiln.importers.torchscript.script import Script
 from netkiln.importers.torchscript.vetting import vetted
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, concerning
@@ -91,7 +92,7 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
         case torch.ScriptObject() if is_packed(item):
             return packed_weights(item, plain)
         case torch.ScriptObject():
-            return arrays.setdefault(hash(item), Module(lambda name, _: plain(item.getattr(name))))
+            return arrays.setdefault(hash(item), module_of(torch, item, plain))
         case torch.device():
             return "cpu"
         case list() | tuple():

@@ -5,14 +5,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Integer, Known, Scalar
 from netkiln.importers.aten.promotion import Number, promoted, result_type
 from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import lists
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.lists import Run
 from netkiln.support import DType, is_fixed, maximum, require
-from netkiln.support.limits import MOST_ITEMS, check_limit
+from netkiln.support.limits import MOST_ITEMS, check_limit, unrolled
 
 List: TypeAlias = list[Any]
 Dict: TypeAlias = dict[Any, Any]
@@ -194,6 +196,16 @@ def set_item_at(b: ScriptBuilder, items: List, index: Integer, item: Any) -> Lis
 @handles("_set_item")
 def set_item_under(b: Builder, items: Dict, key: str | Known, item: Any) -> None:
     items[key] = item
+
+
+@handles("prim::tolist")
+def numbers_of(b: ScriptBuilder, x: Value, rank: int, kind: int) -> Any:
+    require(rank == x.rank, f"{x} does not make a list of {rank} level(s)")
+    if not rank:
+        return b.number(x)
+    if rank == 1 and not is_fixed(x.size):
+        return [Run(Tensor(b.widened(x)), holds_numbers=True)]
+    return [numbers_of(b, c.pick(b, x, 0, at), rank - 1, kind) for at in unrolled(x.shape[0])]
 
 
 def _check_has_run(items: List) -> None:

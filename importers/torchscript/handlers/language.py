@@ -6,15 +6,17 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.importers.aten.handlers import joining, views
-from netkiln.importers.aten.promotion import Number
+from netkiln.importers.aten.promotion import Number, result_type
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import literals
 from netkiln.importers.torchscript.builder import ScriptBuilder
+from netkiln.importers.torchscript.lists import Run
 from netkiln.importers.torchscript.script import Module
 from netkiln.importers.torchscript.snapshot import UNINITIALIZED, Instance
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, require
+from netkiln.support.sizes import Expression
 
 
 @handles("prim::Constant")
@@ -119,8 +121,12 @@ def is_instance(b: ScriptBuilder, x: Any) -> bool:
         if type.endswith("[]"):
             return isinstance(x, list) and all(has(item, type[:-2]) for item in x)
         simple = {"Tensor": "Tensor", "AnyListType": "list", "AnyTupleType": "tuple"}
-        simple |= {name: name for name in ("int", "float", "bool", "str", "NoneType")}
-        require(type in simple and not isinstance(x, Number), f"cannot test for the type {type}")
+        simple |= {n: n for n in ("int", "float", "bool", "str", "list", "tuple", "NoneType")}
+        require(type in simple and not isinstance(x, Unavailable), f"cannot test for the type {type}")
+        if isinstance(x, Run):
+            x = Number(x.cells.value) if x.holds_numbers else x.cells
+        if isinstance(x, Number | Expression):
+            x = result_type(x).type(0).item()
         return bool(x.__class__.__name__ == simple[type])
 
     types = b.node.attributes.get("types", "").removeprefix("[").removesuffix("]")
