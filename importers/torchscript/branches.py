@@ -8,6 +8,7 @@ from netkiln.importers.branching import Branches
 from netkiln.importers.torchscript.builder import RaisedError, ScriptBuilder
 from netkiln.importers.torchscript.crossing import Crossing
 from netkiln.importers.torchscript.snapshot import Cell, Changes, Snapshot
+from netkiln.support.sizes import evaluated, symbols_in
 
 
 def branch(
@@ -31,6 +32,10 @@ def branch(
                 return arm(not holds)
     crossing, values = Crossing(b, snapshot, changes[True]), {}
     crossing.widen(changes[False])
+    if crossing.misfits and (usual := _unless_empty(condition)) is not None:
+        problem = f"it needs a tensor that is not empty, since {crossing.misfits[0]}"
+        b.insist(condition if usual else ~condition, problem)
+        return arm(usual)
     for holds in True, False:
         with branches.arm(holds), snapshot.applied(changes[holds]):
             values[holds] = crossing.values(changes[holds])
@@ -40,6 +45,15 @@ def branch(
     joined = iter(branches.join([x for x, _ in others], [x for _, x in others]))
     crossing.put(next(joined) if x is None else x for x in selected)
     return list(result.value)
+
+
+def _unless_empty(condition: Value) -> bool | None:
+    """Its usual outcome, if it seems to ask only whether a size is 0."""
+    if not (condition.is_symbolic and condition.as_sizes):
+        return None
+    size = condition.as_sizes[0]
+    empty, *others = (evaluated(size, dict.fromkeys(symbols_in(size), n)) for n in (0, 1, 2, 999))
+    return None if empty in others else not empty
 
 
 def _selected(b: ScriptBuilder, condition: Value, outside: Snapshot, *arms: Value) -> Value | None:

@@ -15,6 +15,7 @@ from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Variable
 from netkiln.importers.torchscript.lists import has_run, spell_out
 from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
+from netkiln.importers.torchscript.snapshot import Instance
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, TensorSpec, concerning, quoted, require
 from netkiln.support.sizes import Expression
@@ -116,7 +117,7 @@ def flattened(b: ScriptBuilder, name: str, datum: Any) -> Iterator[tuple[str, Va
         case list() | tuple():
             for position, item in enumerate(datum):
                 yield from flattened(b, f"{name}.{position}", item)
-        case dict():
+        case dict() if not isinstance(datum, Instance):
             for key, item in datum.items():
                 is_named = name == "output" and isinstance(key, str)
                 yield from flattened(b, key if is_named else f"{name}.{key}", item)

@@ -28,7 +28,17 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("prim::Constant", "prim::GetAttr"), "stored"),
     **{f"prim::{kind}Construct": "packing" for kind in ("List", "Tuple", "Dict")},
 }
-_CONTAINER_UPDATES = "append", "extend", "insert", "pop", "reverse", "_set_item", "Delete"
+_CONTAINER_UPDATES = (
+    "append",
+    "extend",
+    "insert",
+    "pop",
+    "reverse",
+    "_set_item",
+    "Delete",
+    "update",
+    "clear",
+)
 _ONLY_ADDING = "aten::append", "aten::extend", "aten::add_"
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from netkiln.dialect.bindings import ir
@@ -23,12 +23,8 @@ class Cell:
     value: Any = UNINITIALIZED
 
 
-@dataclass(frozen=True, eq=False)
-class Instance:
-    """Of a scripted class."""
-
-    type: str
-    attributes: dict[str, Any] = field(default_factory=dict)
+class Instance(dict[str, Any]):
+    """The attributes of an object of a scripted class."""
 
 
 Place: TypeAlias = Cell | Memory | list[Any] | dict[Any, Any]
@@ -75,8 +71,6 @@ class Snapshot:
                 self.include(datum.memory)
             case Run():
                 self.include(datum.cells)
-            case Instance():
-                self.include(datum.attributes)
             case tuple():
                 for item in datum:
                     self.include(item)

@@ -198,6 +198,16 @@ def set_item_under(b: Builder, items: Dict, key: str | Known, item: Any) -> None
     items[key] = item
 
 
+@handles("update")
+def update(b: Builder, items: Dict, more: Dict) -> None:
+    items.update(more)
+
+
+@handles("clear")
+def clear(b: Builder, items: List | Dict) -> None:
+    items.clear()
+
+
 @handles("prim::tolist")
 def numbers_of(b: ScriptBuilder, x: Value, rank: int, kind: int) -> Any:
     require(rank == x.rank, f"{x} does not make a list of {rank} level(s)")

@@ -19,6 +19,10 @@ from netkiln.support import NetkilnError, require
 from netkiln.support.sizes import Expression
 
 
+class _GradientMode(Instance):
+    """Such as `torch.no_grad()`."""
+
+
 @handles("prim::Constant")
 def constant(b: ScriptBuilder) -> Any:
     require(len(b.node.outputs) == 1, "a constant has one result")
@@ -58,22 +62,24 @@ def set_module_attribute(b: ScriptBuilder, module: Module, value: Any) -> None:
 
 @handles("prim::CreateObject")
 def create_object(b: ScriptBuilder) -> Instance:
-    return Instance("".join(output.type for output in b.node.outputs))
+    is_mode = any("autograd.grad_mode" in output.type for output in b.node.outputs)
+    return _GradientMode() if is_mode else Instance()
 
 
 @handles("prim::GetAttr")
 def get_attribute(b: ScriptBuilder, instance: Instance) -> Any:
-    return instance.attributes.get(b.attribute("name", "str"), UNINITIALIZED)
+    return instance.get(b.attribute("name", "str"), UNINITIALIZED)
 
 
 @handles("prim::SetAttr")
 def set_attribute(b: ScriptBuilder, instance: Instance, value: Any) -> None:
-    instance.attributes[b.attribute("name", "str")] = value
+    b.check_changeable(instance)
+    instance[b.attribute("name", "str")] = value
 
 
 @handles("prim::Enter prim::Exit")
 def enter_or_exit(b: Builder, context: Instance) -> None:
-    require("autograd.grad_mode" in context.type, "the only supported context is torch.no_grad()")
+    require(isinstance(context, _GradientMode), "the only supported context is torch.no_grad()")
 
 
 @handles("prim::CallMethod prim::CallFunction")
@@ -122,7 +128,9 @@ def is_instance(b: ScriptBuilder, x: Any) -> bool:
             return isinstance(x, list) and all(has(item, type[:-2]) for item in x)
         simple = {"Tensor": "Tensor", "AnyListType": "list", "AnyTupleType": "tuple"}
         simple |= {n: n for n in ("int", "float", "bool", "str", "list", "tuple", "NoneType")}
-        require(type in simple and not isinstance(x, Unavailable), f"cannot test for the type {type}")
+        require(
+            type in simple and not isinstance(x, Unavailable), f"cannot test for the type {type}"
+        )
         if isinstance(x, Run):
             x = Number(x.cells.value) if x.holds_numbers else x.cells
         if isinstance(x, Number | Expression):
