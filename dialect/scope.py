@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from netkiln.dialect import ops
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import place_prefix
-from netkiln.dialect.ops.control import COUNTER
 from netkiln.dialect.value import Value
 from netkiln.support import minimum, require
 from netkiln.support.requirements import Facts, Requirement, Requirements
@@ -115,7 +116,7 @@ class Scope(Requirements):
 
     def measure(self, b: Builder, count: Value, bound: int | None) -> int:
         """Counts that are computed alike get one symbol, so that their sizes are seen to agree."""
-        count = b.reshape(b.cast(count, COUNTER.dtype), ())
+        count = b.reshape(count if count.dtype == np.int32 else b.cast(count, np.int64), ())
         if (key := _structure(count.handle, _DEPTH_COMPARED)) not in self._measures:
             name = self.new_symbol()
             operation = ops.Measure(count, (name,)).to_ir([])

@@ -4,7 +4,6 @@ import numpy as np
 
 from netkiln.dialect.attributes import Ints
 from netkiln.dialect.op import Op
-from netkiln.dialect.ops.control import COUNTER
 from netkiln.dialect.value import Value
 from netkiln.support import Array, TensorSpec, is_fixed, require
 from netkiln.support.requirements import Requirement
@@ -39,7 +38,7 @@ class Iota(Op):
 
 
 class Measure(Op):
-    """Defines a symbol as the value of an int64, for the ops that follow. It has no result.
+    """Defines a symbol as the value of an integer, for the ops that follow. It has no result.
 
     A count below 0 or above 2^31 - 1 is taken as that limit.
     """
@@ -48,7 +47,8 @@ class Measure(Op):
     symbols: tuple[str, ...]
 
     def infer_all(self) -> list[TensorSpec]:
-        require(self.count.spec == COUNTER, f"the count must be one int64, not {self.count}")
+        is_count = not self.count.rank and self.count.dtype in (np.int32, np.int64)
+        require(is_count, f"the count must be one int32 or int64, not {self.count}")
         require(len(self.symbols) == 1, "it defines one symbol")
         return []
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 from netkiln.dialect.attributes import symbolic_sizes, with_sizes
@@ -18,6 +18,7 @@ from netkiln.support import TensorSpec, sizes
 B = TypeVar("B")
 Grid: TypeAlias = tuple[int, ...]
 Binding: TypeAlias = tuple[TensorSpec, Strided]
+_MOST_MEASURED = 4
 
 
 class Kernel(ABC):
@@ -75,15 +76,26 @@ class Executable:
         return replace(self, result=(storage, anywhere)), {name: layout.offset}
 
     def with_plain_measures(self) -> tuple[Self, dict[str, int]]:
-        """With its measured symbols numbered from 1, and what each of those stands for.
+        """With its measured symbols numbered from 1, and the size that each stands for.
 
-        What a model does for each of its classes or levels can then share its code.
+        What a model does for each of its classes can then share its code. A size in many symbols
+        gets one to itself, since a dispatch takes only a few numbers.
         """
-        names = dict.fromkeys(n for size in symbolic_sizes(self) for n in sizes.measured_in(size))
-        plain = {name: f"{sizes.MEASURED}{number}" for number, name in enumerate(names, 1)}
-        change = partial(sizes.evaluated, values={a: sizes.symbol(b) for a, b in plain.items()})
-        renamed = with_sizes(self, change) if names else self
-        return renamed, {b: sizes.symbol(a) for a, b in plain.items()}
+        names: dict[str, str] = {}  # by the text of the size
+        given: dict[str, int] = {}
+
+        def renamed(size: int) -> int:
+            name = names.setdefault(str(size), f"{sizes.MEASURED}{len(names) + 1}")
+            given[name] = size
+            return sizes.symbol(name)
+
+        def plain(size: int) -> int:
+            measured = sizes.measured_in(size)
+            if len(measured) > _MOST_MEASURED and sizes.least(size) >= 0:
+                return renamed(size)
+            return sizes.evaluated(size, {name: renamed(sizes.symbol(name)) for name in measured})
+
+        return with_sizes(self, plain) if sizes.measured_in(*symbolic_sizes(self)) else self, given
 
     @contextmanager
     def defining(self, symbol: str, workgroups: tuple[int, int]) -> Iterator[func.FuncOp]:

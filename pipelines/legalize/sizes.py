@@ -17,7 +17,7 @@ from netkiln.support.sizes import LARGEST_SYMBOL, terms_of
 @LOWERINGS.on(ops.Measure)
 def lower_measure(b: Builder, op: ops.Measure) -> list[Value]:
     known = op.count.as_sizes
-    count = element_of(op.count, []) if known is None else index(known[0]).convert(I64)
+    count = (element_of(op.count, []) if known is None else index(known[0])).convert(I64)
     bind_symbol(op.symbols[0], count.clamp(0, LARGEST_SYMBOL).convert(None).handle)
     return []
 
