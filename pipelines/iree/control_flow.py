@@ -1,7 +1,7 @@
-"""Keeps branches and loops on tensors clear of two faults in IREE's compiler."""
+"""Keeps branches and loops on tensors clear of faults in IREE's compiler."""
 
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import ir, passmanager
+from netkiln.dialect.bindings import ir, passmanager, tensor
 from netkiln.dialect.walking import nested, operations, tensor_blocks
 
 
@@ -10,8 +10,16 @@ def has_control_flow(program: Program) -> bool:
 
 
 def lower_to_branches(program: Program) -> None:
-    """Where it lays out buffers, IREE crashes on many nests of `scf`, but not on plain branches."""
-    lowering = passmanager.PassManager.parse("builtin.module(util.func(convert-scf-to-cf))")
+    """Where it lays out buffers, IREE crashes on many nests of `scf`, but not on plain branches.
+
+    It also leaves a `tensor.cast` where it finds late that a carried size is constant.
+    """
+    has_casts = any(
+        isinstance(op, tensor.CastOp)
+        for op in nested(program.module.operation, skipping="flow.executable")
+    )
+    casts = "iree-flow-convert-to-flow, " * has_casts
+    lowering = passmanager.PassManager.parse(f"builtin.module(util.func({casts}convert-scf-to-cf))")
     lowering.run(program.module.operation)
 
 
