@@ -54,8 +54,9 @@ class _Attempts:
         program, request = Program(), self._request
         with program.defining() as main:
             b = ScriptBuilder(program.weights, self._script, walk, request.max_feature_length)
-            forward = partial(self._forward, b, Arguments(b, main, request))
-            with b.watching() as snapshot:
+            arguments = Arguments(b, main, request)
+            forward = partial(self._forward, b, arguments)
+            with b.watching() as snapshot, advising(arguments.how_to_fix_numbers()):
                 if self._is_stateful:
                     outputs, updates = Stateful(b, forward, snapshot).emit(walk)
                 else:
@@ -76,8 +77,7 @@ class _Attempts:
         for variable, name in b.script.argument_names.items():
             walk.define({name: interpreter.scope[variable]})
             walk.bind(variable, name)
-        with advising(arguments.how_to_fix_numbers()):
-            outputs = _run_to(interpreter, graph, cut) if cut else _run_whole(interpreter, graph)
+        outputs = _run_to(interpreter, graph, cut) if cut else _run_whole(interpreter, graph)
         return {name: b.unless_raised(x) for name, x in outputs.items()}
 
 

@@ -31,6 +31,8 @@ class Arguments:
         self._fixed: set[str] = set()
         self._numbers: dict[str, None] = {}  # that each run gives
         self._is_declared = False
+        self.data()
+        self._is_declared = True
 
     def data(self) -> dict[str, Any]:
         """New ones each time, since a run may change them in place."""
@@ -42,7 +44,6 @@ class Arguments:
         check_inputs((name for name in given if not str(name).startswith(parts)), names)
         data = {p.name: self._argument(p, name) for p, name in zip(parameters, names, strict=True)}
         check_inputs(given, [*self._main.inputs, *self._fixed])
-        self._is_declared = True
         return {p.name: data.get(p.name, script.module) for p in script.graph.parameters}
 
     def how_to_fix_numbers(self) -> str:

@@ -83,7 +83,8 @@ class Loop:
                 return list(self._variables.value)
 
     def _attempt(self) -> None:
-        b, initial, symbols = self._b, self._crossing.values({}), _count_symbols()
+        with self._snapshot.trusting():
+            b, initial, symbols = self._b, self._crossing.values({}), _count_symbols()
         carried, stacks = loop(b, self._step, initial, count=self._count, condition=self._goes_on)
         self.measures_sizes = _count_symbols() > symbols
         self._crossing.put(carried)

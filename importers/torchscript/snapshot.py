@@ -61,6 +61,7 @@ class Snapshot:
         self.places: dict[int, Place] = {}
         self.originals: Changes = {}
         self._tensors: dict[Tensor, Tensor] = {}  # since a view remembers its latest value
+        self._doubts: dict[Memory, bool] = {}
         self.is_inner = Scope.current().nest(ir.InsertionPoint.current.block).defines
 
     def include(self, datum: Any) -> None:
@@ -68,6 +69,7 @@ class Snapshot:
         match datum:
             case Tensor():
                 self._tensors.setdefault(datum, copy.copy(datum))
+                self._doubts.setdefault(datum.memory, datum.memory.is_in_doubt)
                 self.include(datum.memory)
             case Run():
                 self.include(datum.cells)
@@ -94,7 +96,7 @@ class Snapshot:
 
     @contextmanager
     def applied(self, changes: Changes) -> Iterator[None]:
-        """Makes the changes for a while. Afterwards everything is as it was at first."""
+        """Makes the changes for a while. Afterwards all but doubts is as it was at first."""
         try:
             for at, contents in changes.items():
                 put(self.places[at], contents)
@@ -104,3 +106,15 @@ class Snapshot:
                 put(place, self.originals[at])
             for now, before in self._tensors.items():
                 now.become(before)
+
+    @contextmanager
+    def trusting(self) -> Iterator[None]:
+        """For a while, lifts the doubts that have arisen since. They concern later reads only."""
+        lifted = [x for x, was_in_doubt in self._doubts.items() if x.is_in_doubt > was_in_doubt]
+        for memory in lifted:
+            memory.is_in_doubt = False
+        try:
+            yield
+        finally:
+            for memory in lifted:
+                memory.is_in_doubt = True

@@ -40,7 +40,8 @@ class Stateful:
         try:
             initial = self._settle(crossing, lambda: crossing.values({}))
         except NetkilnError:
-            outputs, successors = self._with_first_run_apart(walk)
+            with self._snapshot.trusting():
+                outputs, successors = self._with_first_run_apart(walk)
         else:
             outputs, successors = self._run(crossing, list(map(self._state, initial)), walk)
         pairs = zip(self._states, successors, strict=True)
@@ -53,9 +54,11 @@ class Stateful:
             first_outputs, first = self._forward(walk), lasting_changes(b, snapshot)
         crossing = Crossing(b, snapshot, dict.fromkeys(first, UNINITIALIZED))
         crossing.widen(first)
+        after = Snapshot()
+        after.include(tuple(first.values()))
 
         def after_first() -> list[Value]:
-            with branches.arm(False), snapshot.applied(first):
+            with branches.arm(False), snapshot.applied(first), after.trusting():
                 return crossing.values(first)
 
         blanks = (np.zeros(x.shape, x.dtype) for x in self._settle(crossing, after_first))

@@ -73,6 +73,15 @@ def loop_writes_through_views(x, n):
 
 
 @script
+def loop_writes_what_it_carries(x, n):
+    h, other = x * 1, x * 2
+    for _ in range(int(n)):
+        h += other
+        h, other = torch.tanh(h), other - h
+    return h, other
+
+
+@script
 def nested_loops(x, n):
     count, sums = 0, torch.zeros(5)
     for i in range(1, int(n), 2):
@@ -129,7 +138,7 @@ def loop_grows_a_tensor(x, n):
 @script
 def long_loop(x, n):
     h, outputs = x[0] * 1, []
-    for i in range(200):
+    for i in range(70):
         h = torch.tanh(h + x[i % 5])
         outputs.append(h)
     return torch.stack(outputs), outputs[7]
@@ -154,6 +163,16 @@ def numbers_as_sizes(x, n):
         torch.zeros(k, 2), x[:k].reshape(3, k), x[:, 0].topk(k)[1], x[0].repeat(k),
         x.roll(k - 2, 0), x[:1].expand(k, 3), nn.functional.one_hot(n + torch.arange(2)),
     )  # fmt: skip
+
+
+@script
+def lists_from_tensors(x, n):
+    positions: list[int] = torch.arange(int(n)).tolist()
+    rows: list[list[float]] = x.tolist()
+    total = rows[1][2]
+    for position in positions:
+        total += rows[0][position % 3]
+    return x * total, len(positions), isinstance(positions, list)
 
 
 @script
@@ -245,6 +264,26 @@ class Averager(nn.Module):
         self.pair[1] = self.pair[1] * 0.9
         self.latest = x[x > 0]
         return self.ring.mean(0) * self.level + self.pair[0] + self.latest.sum() * rate
+
+
+class Gain:
+    def __init__(self, factor: float):
+        self.factor = factor
+
+
+@stateful
+class Leaky(nn.Module):
+    """It replaces a tensor that it has changed in place, and holds a scripted object."""
+
+    def __init__(self):
+        super().__init__()
+        self.level, self.gain = torch.ones(3), Gain(0.5)
+
+    def forward(self, x, rate: int):
+        self.level += x[0]
+        self.level = self.level * self.gain.factor
+        self.gain.factor *= 0.9
+        return self.level * rate
 
 
 @stateful

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import sys
 import warnings
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import netkiln
 from live_torch import import_torch
 from netkiln import NetkilnError
+from netkiln.importers.torchscript.extensions import torchvision_declared
 from support import ROOT, assert_same, runner, slow
 
 SOURCE = (ROOT / "test" / "kit" / "torchscript_flow.py").read_text("utf-8")
@@ -97,6 +99,20 @@ def test_the_evaluator_computes_a_first_run(torch, cases, load, name):
 def test_what_a_state_refuses(cases, load, inputs, message):
     with pytest.raises(NetkilnError, match=message):
         load(cases.Detector().eval(), **inputs)
+
+
+def test_an_archive_needs_no_torchvision(torch, tmp_path):
+    with torchvision_declared(torch):
+        source = "def forward(x, s):\n  return torch.ops.torchvision.nms(x, s, 0.5)\n"
+        torch.jit.CompilationUnit(source).forward.save(str(tmp_path / "model.pt"))
+    if "torchvision" not in sys.modules:
+        assert not torch._C._jit_get_schemas_for_operator("torchvision::nms")
+    feeds = {
+        "x": np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 6, 6]]),
+        "s": np.float32([1, 3, 2]),
+    }
+    outputs = netkiln.load(tmp_path / "model.pt", inputs=feeds).evaluate(feeds)
+    assert_same(outputs, {"output": np.array([1, 2])})
 
 
 def test_a_long_loop_stays_a_loop(cases, load):
