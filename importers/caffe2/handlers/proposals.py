@@ -1,6 +1,8 @@
 """Operators that choose among boxes, so that the number of their results depends on values."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import common_shape
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.handlers.detection import counts_both_ends, moved, read_boxes
-from netkiln.importers.caffe2.indices import segments_of
+from netkiln.importers.caffe2.indices import Segments, segments_of
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.compositions.boxes import Ranking, suppress
@@ -21,27 +23,9 @@ def _limit(node: Node, name: str, default: int) -> int | None:
     return limit if (limit := node.int(name, default)) > 0 else None
 
 
-def _suppress(
-    b: Builder,
-    node: Node,
-    *operands: Value,
-    threshold: float,
-    limit: int | None,
-    candidates: int | None = None,
-) -> Ranking:
-    """Two boxes without area suppress each other, wherever they lie."""
-    boxes, scores, eligible = operands
-    return suppress(
-        b,
-        boxes,
-        scores,
-        eligible,
-        threshold,
-        limit,
-        candidates=candidates,
-        plus_one=counts_both_ends(node),
-        nan_overlaps=True,
-    )
+def _suppression(b: Builder, node: Node) -> Callable[..., Ranking]:
+    """In Caffe2, two boxes without area suppress each other, wherever they lie."""
+    return partial(suppress, b, plus_one=counts_both_ends(node), nan_overlaps=True)
 
 
 def _where(b: Builder, mask: Value, *tensors: Value) -> list[Value]:
@@ -56,11 +40,8 @@ def generate_proposals(b: Builder, node: Node) -> list[Value]:
     scores, deltas, info = node.input(0, rank=4), node.input(1, rank=4), node.input(2, rank=2)
     anchors, (batch, kinds, height, width) = node.input(3, rank=2), scores.shape
     require(anchors.shape[1] != 5, "rotated boxes are not supported")
-    for x, shape in (
-        (anchors, (kinds, 4)),
-        (deltas, (batch, 4 * kinds, height, width)),
-        (info, (batch, 3)),
-    ):
+    shapes = (kinds, 4), (batch, 4 * kinds, height, width), (batch, 3)
+    for x, shape in zip((anchors, deltas, info), shapes, strict=True):
         common_shape(x.shape, shape, f"for the scores {scores}, {x} must have the shape {shape}")
     scale, plus_one = node.float("spatial_scale", 1 / 16), counts_both_ends(node)
     require(scale > 0, "`spatial_scale` must be positive")
@@ -73,16 +54,12 @@ def generate_proposals(b: Builder, node: Node) -> list[Value]:
     info = b.reshape(info, (batch, 1, 1, 1, 3))
     extent = b.gather(info, np.array([1, 0]), 4)
     near, far = moved(b, near, far, moves, c.truncate(b, extent), plus_one)
-    size = far - near + plus_one
-    fits = (size >= b.slice(info, 4, 2, 3) * node.float("min_size", 16)) & (
-        near + size / 2 < extent
-    )
+    size, least = far - near + plus_one, b.slice(info, 4, 2, 3) * node.float("min_size", 16)
+    fits = (size >= least) & (near + size / 2 < extent)
 
     rows = batch, kinds * height * width
     boxes, scores = b.reshape(b.concat([near, far], 4), (*rows, 4)), b.reshape(scores, rows)
-    order, kept = _suppress(
-        b,
-        node,
+    order, kept = _suppression(b, node)(
         boxes,
         scores,
         b.reshape(c.pick(b, fits, 4, 0) & c.pick(b, fits, 4, 1), rows),
@@ -112,9 +89,15 @@ def _foreground(b: Builder, node: Node) -> tuple[Value, Value]:
     common_shape(boxes.shape, (regions, 4 * kinds), f"{boxes} must have {kinds} boxes per region")
     scores = b.slice(b.transpose(scores, [1, 0]), 0, first, first + classes)
     boxes = b.transpose(b.reshape(boxes, (regions, kinds, 4)), [1, 0, 2])
-    return scores, b.broadcast(
-        b.slice(boxes, 0, 0 if is_shared else first, kinds), (classes, regions, 4)
-    )
+    boxes = boxes if is_shared else b.slice(boxes, 0, first, kinds)
+    return scores, b.broadcast(boxes, (classes, regions, 4))
+
+
+def _images(b: Builder, node: Node, regions: int) -> Segments:
+    """Each image's regions. Their numbers usually come as floats."""
+    if node.input_count < 3:
+        return Segments(b.constant([regions]), b.constant([regions]))
+    return segments_of(b, node.rebound({2: b.cast(node.input(2), np.int64)}), 2, regions)
 
 
 @handles("BoxWithNMSLimit")
@@ -124,22 +107,15 @@ def box_with_nms_limit(b: Builder, node: Node) -> list[Value]:
     require(not node.flag("soft_nms_enabled"), "soft NMS is not supported")
     scores, boxes = _foreground(b, node)
     (classes, regions), limit = scores.shape, _limit(node, "detections_per_im", 100)
-    splits = node.input(2, rank=1) if node.input_count > 2 else b.constant([regions])
-    if node.input_count > 2:
-        images = segments_of(b, node.rebound({2: b.cast(splits, np.int64)}), 2, regions)
-        starts, stops = images.starts, images.stops
-    else:
-        starts, stops = b.constant([0]), splits
-    batch = splits.size
+    images = _images(b, node, regions)
+    starts, stops, batch = images.starts, images.stops, images.lengths.size
 
     # Tensors are [class, image, region], and each image sees only its own regions.
     numbers = b.iota(regions)
     is_own = (numbers >= b.unsqueeze(starts, 1)) & (numbers < b.unsqueeze(stops, 1))
     seen = b.broadcast(b.unsqueeze(scores, 1), (classes, batch, regions))
     eligible = (seen > node.float("score_thresh", 0.05)) & is_own
-    order, kept = _suppress(
-        b, node, boxes, seen, eligible, threshold=node.float("nms", 0.3), limit=limit
-    )
+    order, kept = _suppression(b, node)(boxes, seen, eligible, node.float("nms", 0.3), limit)
 
     # From here on they are [image, candidate].
     labels = b.broadcast(c.positions(b, order, 0), order.shape)
@@ -180,9 +156,7 @@ def collect(b: Builder, node: Node) -> Value:
     count = len(_levels(node, "rpn", 6))
     inputs = node.inputs(2 * count)
     for rois, scores in zip(inputs[:count], inputs[count:], strict=True):
-        common_shape(
-            rois.shape, (scores.size, 5), f"expected a region for each of {scores}: {rois}"
-        )
+        common_shape(rois.shape, (scores.size, 5), f"{rois} are not the regions of {scores}")
     scores = b.concat([b.reshape(x, [x.size]) for x in inputs[count:]], 0)
     wanted = minimum(scores.size, _limit(node, "rpn_post_nms_topN", 2000) or scores.size)
     return b.gather(b.concat(inputs[:count], 0), c.top_k(b, scores, 0, wanted, largest=True)[1])
@@ -198,9 +172,8 @@ def _distributed(b: Builder, node: Node, rois: Value, results: int) -> list[Valu
     ratios = b.sqrt(areas) / node.int("roi_canonical_scale", 224) + 1e-6
     # The level is the floor of a logarithm, which comparisons find without its rounding.
     bounds = np.exp2(np.array(levels[1:], np.float32) - node.int("roi_canonical_level", 4))
-    ranks = b.reduce(
-        "sum", b.cast(b.greater_equal(b.unsqueeze(ratios, 1), bounds), np.int32), [1], keep=False
-    )
+    passed = b.cast(b.greater_equal(b.unsqueeze(ratios, 1), bounds), np.int32)
+    ranks = b.reduce("sum", passed, [1], keep=False)
     members = [true_positions(b, b.equal(ranks, rank)) for rank in unrolled(len(levels))]
     sources = b.concat(members, 0)
     places = b.scatter(ranks, sources, b.cast(b.iota(sources.size), np.int32), "replace")

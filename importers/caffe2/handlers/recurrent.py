@@ -73,10 +73,8 @@ def _links(node: Node) -> list[_Link]:
 
 def _initial_states(b: Builder, node: Node, batch: int) -> dict[str, Value]:
     """Each is [rows, batch, width]. It starts a sequence, to which every step adds a row."""
-    names, places = (
-        node.operator.names("recurrent_states"),
-        node.ints("initial_recurrent_state_ids", []),
-    )
+    names = node.operator.names("recurrent_states")
+    places = node.ints("initial_recurrent_state_ids", [])
     require(len(names) == len(places) and min(places, default=0) >= 0, "each state needs an input")
     states = {}
     for name, x in zip(names, map(node.input, places), strict=True):
@@ -84,74 +82,6 @@ def _initial_states(b: Builder, node: Node, batch: int) -> dict[str, Value]:
         require(x.rank == 1 or x.shape[-2] == batch, problem)
         states[name] = b.broadcast(x, (x.shape[0] if x.rank == 3 else 1, batch, x.shape[-1]))
     return states
-
-
-def _writers(op: RecurrentNetwork, links: list[_Link], states: dict[str, Value]) -> list[_Link]:
-    """For each state, the link by which a step adds its row. A step may change nothing else."""
-    written = op.nets["step_net"].written()
-    adding = {
-        link.sequence: link
-        for link in links
-        if link.sequence in states
-        and (link.offset, link.window) == (row_count(states[link.sequence]), 1)
-    }
-    unwritten = [name for name in states if name not in adding or adding[name].blob not in written]
-    require(not unwritten, f"its step net does not write the next row of {quoted(unwritten)}")
-    shared = {*op.reads, *(link.blob for link in links if link not in adding.values())}
-    require(not shared & written, f"its step net overwrites {quoted(sorted(shared & written))}")
-    return [adding[name] for name in states]
-
-
-@handles("RecurrentNetwork")
-def recurrent_network(b: Builder, node: Node) -> dict[str, Blob]:
-    op, x, links = node.operator, node.input(0), _links(node)
-    assert isinstance(op, RecurrentNetwork)
-    require(x.rank >= 2, f"{x} is no batch of sequences")
-    steps, initial = x.shape[0], _initial_states(b, node, x.shape[1])
-    require(steps > 0, f"the sequences {x} are empty")
-    writers = _writers(op, links, initial)
-
-    def seen(link: _Link, time: Value, states: dict[str, Value]) -> Value:
-        if link.sequence in states:
-            return b.slice(states[link.sequence], 0, link.offset, link.offset + link.window)
-        sequence = plain(node.workspace[link.sequence], link.sequence)
-        fits = steps + link.offset + link.window - 1 <= row_count(sequence)
-        require(fits, f"{link.sequence!r} is too short for {steps} steps")
-        if link.window == 1:
-            return b.unsqueeze(b.gather(sequence, time + link.offset if link.offset else time), 0)
-        return b.gather(sequence, time + link.offset + b.iota(link.window))
-
-    def step(time: Value, before: list[Value]) -> Step:
-        states = dict(zip(initial, before, strict=True))
-        own: dict[str, Blob] = {op.timestep: b.reshape(b.cast(time, np.int32), [1])}
-        own |= {link.blob: seen(link, time, states) for link in links if link not in writers}
-        written = run_nested(b, node, "step_net", ChainMap(own, node.workspace))
-        rows, after = [], []
-        for link, state in zip(writers, before, strict=True):
-            require(link.blob in written, f"its step net does not write {link.blob!r}")
-            rows.append(b.reshape(plain(written[link.blob], link.blob), state.shape[1:]))
-            after.append(
-                b.concat([b.slice(state, 0, 1, state.shape[0]), b.unsqueeze(rows[-1], 0)], 0)
-            )
-        return Step(
-            after, [row for name, row in zip(initial, rows, strict=True) if name in stacked]
-        )
-
-    aliases = _aliases(node, initial)
-    stacked = [name for name in initial if any(a.state == name and a.offset != -1 for a in aliases)]
-    carried, stacks = loop(b, step, list(initial.values()), count=steps)
-    last, added = dict(zip(initial, carried, strict=True)), dict(zip(stacked, stacks, strict=True))
-
-    def rows_of(state: str, offset: int) -> Value:
-        if offset == -1:
-            rows = last[state]
-        elif offset >= initial[state].shape[0]:
-            rows, offset = added[state], offset - initial[state].shape[0]
-        else:
-            rows = b.concat([initial[state], added[state]], 0)
-        return b.slice(rows, 0, offset + rows.shape[0] * (offset < 0), rows.shape[0])
-
-    return {alias.blob: rows_of(alias.state, alias.offset) for alias in aliases}
 
 
 class _Alias(NamedTuple):
@@ -170,3 +100,75 @@ def _aliases(node: Node, states: dict[str, Value]) -> list[_Alias]:
     require(states.keys() >= set(sources), "an alias must be of a recurrent state")
     aliases = map(_Alias, blobs, sources, offsets)
     return [alias for alias in aliases if alias.blob in node.operator.results]
+
+
+def _writers(op: RecurrentNetwork, links: list[_Link], states: dict[str, Value]) -> list[_Link]:
+    """For each state, the link by which a step adds its row. A step may change nothing else."""
+    written = op.nets["step_net"].written()
+    adding = {
+        link.sequence: link
+        for link in links
+        if link.sequence in states
+        and (link.offset, link.window) == (row_count(states[link.sequence]), 1)
+    }
+    unwritten = [name for name in states if name not in adding or adding[name].blob not in written]
+    require(not unwritten, f"its step net does not write the next row of {quoted(unwritten)}")
+    shared = {*op.reads, *(link.blob for link in links if link not in adding.values())}
+    require(not shared & written, f"its step net overwrites {quoted(sorted(shared & written))}")
+    return [adding[name] for name in states]
+
+
+def _window(b: Builder, node: Node, link: _Link, time: Value, steps: int) -> Value:
+    """What a step sees of a sequence in the workspace."""
+    require(link.sequence in node.workspace, f"nothing has written {link.sequence!r}")
+    sequence = plain(node.workspace[link.sequence], link.sequence)
+    fits = steps + link.offset + link.window - 1 <= row_count(sequence)
+    require(fits, f"{link.sequence!r} is too short for {steps} steps")
+    if (link.offset, link.window) == (0, 1):
+        return b.unsqueeze(b.gather(sequence, time), 0)
+    return b.gather(sequence, time + link.offset + b.iota(link.window))
+
+
+def _rows_from(b: Builder, x: Value, start: int) -> Value:
+    return b.slice(x, 0, start + x.shape[0] * (start < 0), x.shape[0])
+
+
+@handles("RecurrentNetwork")
+def recurrent_network(b: Builder, node: Node) -> dict[str, Blob]:
+    """The loop carries each state's latest rows, and stacks them only for an alias of more."""
+    op, x, links = node.operator, node.input(0), _links(node)
+    assert isinstance(op, RecurrentNetwork)
+    require(x.rank >= 2, f"{x} is no batch of sequences")
+    steps, initial = x.shape[0], _initial_states(b, node, x.shape[1])
+    require(steps > 0, f"the sequences {x} are empty")
+    writers, aliases = _writers(op, links, initial), _aliases(node, initial)
+    stacked = sorted({alias.state for alias in aliases if alias.offset != -1})
+
+    def step(time: Value, before: list[Value]) -> Step:
+        states = dict(zip(initial, before, strict=True))
+        own: dict[str, Blob] = {op.timestep: b.reshape(b.cast(time, np.int32), [1])}
+        for link in links:
+            if link.sequence not in states:
+                own[link.blob] = _window(b, node, link, time, steps)
+            elif link not in writers:
+                own[link.blob] = b.slice(
+                    states[link.sequence], 0, link.offset, link.offset + link.window
+                )
+        written, rows = run_nested(b, node, "step_net", ChainMap(own, node.workspace)), {}
+        for blob, name, *_ in writers:
+            require(blob in written, f"its step net does not write {blob!r}")
+            rows[name] = b.reshape(plain(written[blob], blob), states[name].shape[1:])
+            states[name] = b.concat([_rows_from(b, states[name], 1), b.unsqueeze(rows[name], 0)], 0)
+        return Step(list(states.values()), [rows[name] for name in stacked])
+
+    carried, stacks = loop(b, step, list(initial.values()), count=steps)
+    last, added = dict(zip(initial, carried, strict=True)), dict(zip(stacked, stacks, strict=True))
+
+    def rows_of(state: str, offset: int) -> Value:
+        if offset == -1:
+            return _rows_from(b, last[state], offset)
+        if offset >= (given := initial[state].shape[0]):
+            return _rows_from(b, added[state], offset - given)
+        return _rows_from(b, b.concat([initial[state], added[state]], 0), offset)
+
+    return {alias.blob: rows_of(alias.state, alias.offset) for alias in aliases}

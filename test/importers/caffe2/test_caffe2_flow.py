@@ -20,9 +20,8 @@ def test_matches_the_caffe2_runtime(family, path, tmp_path):
         assert_same(runner(model, path)(case.feeds), dict(recorded))
 
 
-@pytest.mark.parametrize("path", IMPORTER_PATHS)
 @pytest.mark.parametrize("family", ["proposals", "recurrent_networks"])
-def test_batches_images_and_sequences_in_symbols(family, path, tmp_path):
+def test_batches_images_and_sequences_in_symbols(family, tmp_path):
     case = CASES[family]()
     symbolic = {
         "proposals": {"x0": ("n", 3, "h", "w"), "x1": ("n", 12, "h", "w"), "x2": ("n", 3)},
@@ -30,7 +29,7 @@ def test_batches_images_and_sequences_in_symbols(family, path, tmp_path):
     }
     model = netkiln.load(case.write(tmp_path), inputs=case.feeds | symbolic[family])
     with np.load(ROOT / f"test/data/caffe2/{family}.npz") as recorded:
-        assert_same(runner(model, path)(case.feeds), dict(recorded))
+        assert_same(model.evaluate(case.feeds), dict(recorded))
 
 
 def test_the_advised_cut_is_outside_the_loop_and_is_not_overwritten(tmp_path):
