@@ -3,7 +3,7 @@
 import functools
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import is_one
+from netkiln.dialect.ops.checks import common_shape, is_one
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
@@ -64,10 +64,15 @@ def power(b: Builder, node: Node) -> Value:
     return binary(Builder.pow, b, node)
 
 
+def _check_alike(tensors: list[Value]) -> None:
+    for x in tensors:
+        common_shape(x.shape, tensors[0].shape, f"its inputs must have one shape, not {tensors}")
+
+
 @handles_each(_VARIADIC)
 def variadic(function: c.Binary, b: Builder, node: Node) -> Value:
     inputs = node.inputs()
-    require(len({x.shape for x in inputs}) == 1, f"its inputs must have one shape, not {inputs}")
+    _check_alike(inputs)
     return functools.reduce(functools.partial(function, b), inputs)
 
 
@@ -87,7 +92,7 @@ def weighted_sum(b: Builder, node: Node) -> Value:
     inputs = node.inputs()
     tensors, weights = inputs[::2], inputs[1::2]
     require(len(tensors) == len(weights), "it takes pairs of a tensor and a weight")
-    require(len({x.shape for x in tensors}) == 1, f"the tensors must have one shape: {tensors}")
+    _check_alike(tensors)
     return c.total(x * b.reshape(w, []) for x, w in zip(tensors, weights, strict=True))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netkiln.dialect import Builder, Value
+from netkiln.dialect.ops.checks import common_shape
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
@@ -50,9 +51,9 @@ def batch_matmul(b: Builder, node: Node) -> Value:
     def as_given(x: Value, side: str) -> Value:
         return b.move_axis(x, -1, -2) if x.rank > 1 and node.flag(f"trans_{side}") else x
 
-    batches = {((1,) * other.rank + x.shape)[:-2] for x, other in ((lhs, rhs), (rhs, lhs))}
-    broadcasts = min(lhs.rank, rhs.rank) > 1 and len(batches) > 1
-    require(node.flag("broadcast") or not broadcasts, f"{lhs} and {rhs} need broadcast=1")
+    if min(lhs.rank, rhs.rank) > 1 and not node.flag("broadcast"):
+        batches = (((1,) * other.rank + x.shape)[:-2] for x, other in ((lhs, rhs), (rhs, lhs)))
+        common_shape(next(batches), next(batches), f"{lhs} and {rhs} need broadcast=1")
     product = c.matmul(b, as_given(lhs, "a"), as_given(rhs, "b"))
     return b.with_rank(product, 1)
 
@@ -60,7 +61,7 @@ def batch_matmul(b: Builder, node: Node) -> Value:
 @handles("DotProduct", "CosineSimilarity")
 def row_products(b: Builder, node: Node) -> Value:
     x, y = node.inputs(2)
-    require(x.shape == y.shape, f"{x} and {y} differ in shape")
+    common_shape(x.shape, y.shape, f"{x} and {y} differ in shape")
 
     def dot(lhs: Value, rhs: Value) -> Value:
         return b.reduce("sum", c.as_matrix(b, lhs * rhs, 1), [1], keep=False)

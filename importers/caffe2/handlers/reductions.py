@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.ops.checks import common_shape, normalize_axis
 from netkiln.dialect.ops.reductions import identity
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.indices import checked_lengths
@@ -77,7 +77,9 @@ def lp_norm(b: Builder, node: Node) -> Value:
 @handles("SigmoidCrossEntropyWithLogits")
 def sigmoid_cross_entropy(b: Builder, node: Node) -> Value:
     x, targets = node.inputs(2)
-    require(x.shape == targets.shape, f"the logits {x} and the targets {targets} differ in shape")
+    common_shape(
+        x.shape, targets.shape, f"the logits {x} and the targets {targets} differ in shape"
+    )
     softplus = c.softplus(b, x)
     if node.flag("unjoined_lr_loss"):
         losses = (1 - targets) * softplus - x * targets

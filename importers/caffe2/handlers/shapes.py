@@ -6,14 +6,14 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.layout import channels_first, channels_last
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.ops.checks import broadcast_shape, is_one, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.caffe2.indices import integers
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles
 from netkiln.importers.compositions.selection import measured_shape
 from netkiln.support import maximum, minimum, possibly, provably, require, require_all
-from netkiln.support.sizes import indicator
+from netkiln.support.sizes import indicator, measured_in
 
 
 @handles("Reshape", side_outputs=True)
@@ -173,5 +173,12 @@ def tile(b: Builder, node: Node) -> Value:
 
 @handles("Expand")
 def expand(b: Builder, node: Node) -> Value:
-    x, sizes = node.input(0), tuple(maximum(size, 1) for size in node.sizes(1, signed=True))
-    return b.broadcast(x, broadcast_shape(x.shape, sizes))
+    """A size of 1 or less keeps the input's."""
+    sizes = [maximum(size, 1) for size in node.sizes(1, signed=True)]
+    x = b.with_rank(node.input(0), len(sizes))
+    for axis, size in enumerate(sizes, x.rank - len(sizes)):
+        if measured_in(size, own := x.shape[axis]) and not is_one(own):  # either may turn out 1
+            sizes[axis - x.rank] = size = own + (size - own) * indicator(size > 1)
+            require((own - 1) * (own - size) == 0, f"cannot expand {x} to {sizes}")
+            x = b.gather(x, b.iota(size), axis)
+    return b.broadcast(x, broadcast_shape(x.shape, tuple(sizes)))
