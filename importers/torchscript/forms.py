@@ -14,6 +14,7 @@ import numpy as np
 
 from netkiln.dialect import Value
 from netkiln.dialect.ops.checks import with_size
+from netkiln.importers.aten.complex_tensors import ComplexTensor
 from netkiln.importers.aten.promotion import converted, result_type
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import lists
@@ -98,7 +99,7 @@ class Same(Form):
                 return OneTensor(b, outside, datum)
             case Unavailable():
                 return Misfit(b, outside, datum)
-            case tuple() | list() | dict():
+            case tuple() | list() | dict() | ComplexTensor():
                 b.note_undecided(datum)
                 return Items(b, outside, datum, list(map(form_of, _items_of(datum))))
         return OneNumber(b, outside, datum, _wide_type(datum)) if is_number(datum) else None
@@ -180,7 +181,7 @@ def _items_of(container: Any) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Items(Form):
-    """A tuple, a list or a dict that keeps its length."""
+    """A container that keeps its length, or the parts of a complex tensor."""
 
     example: Any
     forms: list[Form]
@@ -193,7 +194,7 @@ class Items(Form):
         self.b.note_undecided(datum)
         if isinstance(datum, list) and not self._lines_up(datum):
             return self._growing(datum)
-        if len(datum) != len(self.forms) or (
+        if len(_items_of(datum)) != len(self.forms) or (
             isinstance(datum, dict) and [*datum] != [*self.example]
         ):
             return self._misfit(self.example, datum)
@@ -205,6 +206,8 @@ class Items(Form):
 
     def built(self, values: Iterator[Value]) -> Any:
         items = [form.built(values) for form in self.forms]
+        if isinstance(self.example, ComplexTensor):
+            return ComplexTensor(*items)
         is_dict = isinstance(self.example, dict)
         result = type(self.example)(zip(self.example, items, strict=True) if is_dict else items)
         self.b.note_undecided(result)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.scope import Scope
+from netkiln.importers.aten.complex_tensors import ComplexTensor
 from netkiln.importers.aten.tensors import Memory, Tensor
 from netkiln.importers.torchscript.lists import Run
 from netkiln.importers.unavailable import Unavailable
@@ -73,7 +74,7 @@ class Snapshot:
                 self.include(datum.memory)
             case Run():
                 self.include(datum.cells)
-            case tuple():
+            case tuple() | ComplexTensor():
                 for item in datum:
                     self.include(item)
             case Cell() | Memory() | list() | dict() if id(datum) not in self.places:

@@ -47,6 +47,14 @@ def arms_change_containers(x, n):
 
 
 @script
+def arms_give_complex_numbers(x, n):
+    z = torch.complex(x, x * 2)
+    if int(n) > 2:
+        z = z * z
+    return z.real, z.imag
+
+
+@script
 def early_returns(x, n):
     if int(n) == 0:
         return x[:1]
