@@ -28,8 +28,8 @@ def import_model(request: Request, format: str | None) -> Imported:
     format = format or _format_of(path) or _refuse_unknown(path)
     takes_overrides = format == "flexflow"
     require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
-    for name in request.numbers if format != "torchscript" else ():
-        raise NetkilnError(f"input {name!r} is a number; {how_to_give_shape(name)}")
+    for name in request.numbers:
+        require(format == "torchscript", f"input {name!r} is a number; {how_to_give_shape(name)}")
     with within_means(path):
         imported = _importer(format).import_model(request)
     with concerning(path):

@@ -47,12 +47,12 @@ class Arguments:
         return {p.name: data.get(p.name, script.module) for p in script.graph.parameters}
 
     def how_to_fix_numbers(self) -> str:
-        for name in self._numbers:
-            return (
-                f"It may help to fix {quoted(self._numbers)} at compile time, as in "
-                f"inputs={{{name!r}: 1}} (--input {name}=1)."
-            )
-        return ""
+        if (name := next(iter(self._numbers), None)) is None:
+            return ""
+        return (
+            f"It may help to fix {quoted(self._numbers)} at compile time, as in "
+            f"inputs={{{name!r}: 1}} (--input {name}=1)."
+        )
 
     def _argument(self, parameter: Variable, name: str) -> Any:
         type, given = parameter.type.rstrip("?"), self._request.inputs

@@ -140,13 +140,9 @@ class Interpreter:
 
     def _loop(self, node: Node, arguments: list[Any]) -> list[Any]:
         """Steps are unrolled for as long as it is known that they run, unless they are many."""
-        is_sound = (
-            len(arguments) >= 2 and len(node.blocks) == 1 and all(map(is_number, arguments[:2]))
-        )
-        require(
-            is_sound and len(node.blocks[0].results) == len(arguments) - 1,
-            f"{node}: it is malformed",
-        )
+        counts = [len(block.results) + 1 for block in node.blocks]
+        has_bounds = sum(map(is_number, arguments[:2])) == 2
+        require(has_bounds and counts == [len(arguments)], f"{node}: it is malformed")
         (most, goes_on, *carried), done, is_peeled = arguments, 0, False
         # A loop that may end early counts only as far as it has come.
         is_counted = node.blocks[0].results[:1] == node.inputs[1:2]

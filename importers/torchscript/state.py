@@ -82,8 +82,7 @@ class Stateful:
                 self._forward(Walk())
                 changes = lasting_changes(b, snapshot)
                 is_wider = crossing.widen(changes)
-                for misfit in crossing.misfits:
-                    raise NetkilnError(f"{_UNSTEADY}, but {misfit}")
+                require(not crossing.misfits, f"{_UNSTEADY}, but {''.join(crossing.misfits[:1])}")
                 if not is_wider:
                     for old, new in zip(specs, crossing.values(changes), strict=True):
                         require(old == _fixed(new.spec), f"{_UNSTEADY}, but {old} becomes {new}")

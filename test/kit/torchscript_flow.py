@@ -159,7 +159,10 @@ def long_loops_that_must_be_unrolled(x, n):
         x, axis = x + 1, i % 2
     for i in range(65):
         x = x + x[i % 5 : i % 5 + 1] * 0.01
-    return x.sum(axis)
+    named = {"": x}
+    for i in range(65):
+        named[str(i)] = x + i
+    return x.sum(axis), named["3"], len(named)
 
 
 @script

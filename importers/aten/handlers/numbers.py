@@ -19,7 +19,7 @@ from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, is_fixed, is_float, maximum, require
 from netkiln.support.limits import MOST_ITEMS, check_limit
-from netkiln.support.sizes import Expression, indicator
+from netkiln.support.sizes import Expression, indicator, refuse
 
 _Plain: TypeAlias = Known | str | list[Known]
 
@@ -100,6 +100,8 @@ def _of_sizes(b: AtenBuilder, *operands: Any) -> Any:
     if b.operator in ("eq", "ne") and len(operands[0]) == len(operands[1]):
         differs = maximum(0, *(indicator(x != y) for x, y in zip(*operands, strict=True)))
         return b.number(b.constant(differs if b.operator == "ne" else 1 - differs, bool))
+    if "shift" in b.operator:
+        refuse(*operands)
     return _FUNCTIONS[b.operator](*operands)
 
 

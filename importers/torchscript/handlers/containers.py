@@ -4,17 +4,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value
-from netkiln.importers import compositions as c
+from netkiln.dialect import Builder
 from netkiln.importers.aten.arguments import Integer, Known, Scalar
-from netkiln.importers.aten.promotion import Number, promoted, result_type
+from netkiln.importers.aten.promotion import promoted
 from netkiln.importers.aten.registry import handles
-from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.torchscript import lists
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.lists import Run
-from netkiln.support import DType, is_fixed, maximum, require
-from netkiln.support.limits import MOST_ITEMS, check_limit, unrolled
+from netkiln.support import is_fixed, maximum, require
+from netkiln.support.limits import MOST_ITEMS, check_limit
 
 List: TypeAlias = list[Any]
 Dict: TypeAlias = dict[Any, Any]
@@ -33,9 +31,13 @@ def make_tuple(b: Builder, *items: Any) -> tuple[Any, ...]:
 
 @handles("prim::DictConstruct")
 def make_dict(b: Builder, *items: Any) -> Dict:
-    is_keyed = all(isinstance(key, str | int | float) for key in items[::2])
-    require(is_keyed and len(items) % 2 == 0, "a dict's keys must be strings or known numbers")
-    return dict(zip(items[::2], items[1::2], strict=True))
+    require(len(items) % 2 == 0, "a dict's key has no value")
+    return dict(zip(map(_checked, items[::2]), items[1::2], strict=True))
+
+
+def _checked(key: Any) -> Any:
+    require(isinstance(key, str | int | float), "a dict's keys must be strings or known numbers")
+    return key
 
 
 @handles("dict")
@@ -91,13 +93,13 @@ def item_at(b: ScriptBuilder, items: Items, index: Integer) -> Any:
 
 @handles("__getitem__")
 def item_under(b: Builder, items: Dict, key: str | Known) -> Any:
-    require(key in items, f"the dict has no key {key!r}")
+    require(_checked(key) in items, f"the dict has no key {key!r}")
     return items[key]
 
 
 @handles("get")
 def get(b: Builder, items: Dict, key: str | Known, default: Any = None) -> Any:
-    return items.get(key, default)
+    return items.get(_checked(key), default)
 
 
 @handles("keys")
@@ -195,7 +197,7 @@ def set_item_at(b: ScriptBuilder, items: List, index: Integer, item: Any) -> Lis
 
 @handles("_set_item")
 def set_item_under(b: Builder, items: Dict, key: str | Known, item: Any) -> None:
-    items[key] = item
+    items[_checked(key)] = item
 
 
 @handles("update")
@@ -206,38 +208,3 @@ def update(b: Builder, items: Dict, more: Dict) -> None:
 @handles("clear")
 def clear(b: Builder, items: List | Dict) -> None:
     items.clear()
-
-
-@handles("prim::tolist")
-def numbers_of(b: ScriptBuilder, x: Value, rank: int, kind: int) -> Any:
-    require(rank == x.rank, f"{x} does not make a list of {rank} level(s)")
-    if not rank:
-        return b.number(x)
-    if rank == 1 and not is_fixed(x.size):
-        return [Run(Tensor(b.widened(x)), holds_numbers=True)]
-    return [numbers_of(b, c.pick(b, x, 0, at), rank - 1, kind) for at in unrolled(x.shape[0])]
-
-
-def _check_has_run(items: List) -> None:
-    require(lists.has_run(items), f"it is not supported for the items {items!r:.80}")
-
-
-@handles("stack")
-def stack_run(b: ScriptBuilder, items: List, axis: int = 0) -> Value:
-    _check_has_run(items)
-    require(lists.length_of(items) > 0, "there is nothing to stack")
-    return b.move_axis(lists.stacked(b, items), 0, axis)
-
-
-@handles("cat concat concatenate")
-def concat_run(b: ScriptBuilder, items: List, axis: int = 0) -> Value:
-    _check_has_run(items)
-    require(lists.length_of(items) > 0, "there is nothing to concatenate")
-    return lists.joined(b, items, axis)[0]
-
-
-@handles("tensor as_tensor")
-def tensor_of_run(b: ScriptBuilder, items: List, dtype: DType | None = None, *_: Any) -> Value:
-    _check_has_run(items)
-    numbers = lists.stacked(b, items)
-    return b.cast(numbers, result_type(Number(numbers)) if dtype is None else dtype)

@@ -1,5 +1,6 @@
 """Constants, attributes, exceptions and the optimizer's nodes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from netkiln.importers.torchscript.snapshot import UNINITIALIZED, Instance
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, require
 from netkiln.support.sizes import Expression
+
+
+@dataclass(frozen=True)
+class _Message:
+    """A string of which a run decides a part. It serves an exception, and cannot be compared."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class _GradientMode(Instance):
@@ -142,20 +153,31 @@ def is_instance(b: ScriptBuilder, x: Any) -> bool:
 
 
 @handles("prim::RaiseException")
-def raise_exception(b: ScriptBuilder, message: str, type: str | None = None) -> None:
+def raise_exception(b: ScriptBuilder, message: str | _Message, type: str | None = None) -> None:
     b.fail(f"the model raises {(type or 'an exception').removeprefix('builtins.')}: {message}")
 
 
 @handles("format")
-def format_text(b: Builder, template: str, *items: Any) -> str:
+def format_text(b: Builder, template: str, *items: Any) -> str | _Message:
     for item in items:
         template = template.replace("{}", str(item), 1)
-    return template
+    return template if _is_known(items) else _Message(template)
+
+
+def _is_known(datum: Any) -> bool:
+    if isinstance(datum, list | tuple):
+        return all(map(_is_known, datum))
+    return datum is None or isinstance(datum, int | float | str)
 
 
 @handles("str")
-def as_text(b: Builder, item: Any) -> str:
-    return str(item)
+def as_text(b: Builder, item: Any) -> str | _Message:
+    return format_text(b, "{}", item)
+
+
+@handles("add")
+def joined_messages(b: Builder, start: str | _Message, end: str | _Message) -> _Message:
+    return _Message(f"{start}{end}")
 
 
 @handles("warn prim::Print set_grad_enabled")

@@ -19,6 +19,7 @@ SOURCE = (ROOT / "test" / "kit" / "torchscript_flow.py").read_text("utf-8")
 SCRIPTS = [*re.findall(r"@script\ndef (\w+)", SOURCE), "packed"]
 STATEFUL = re.findall(r"@stateful\nclass (\w+)", SOURCE)
 COMPILED = "arms_of_other_shapes", "loop_writes_through_views", "loop_appends", "packed"
+LENGTHY = "long_loop", "long_loops_that_must_be_unrolled", "packed"
 MATRICES = np.random.default_rng(0).normal(size=(6, 5, 3)).astype(np.float32)
 FEEDS = [{"x": x, "n": np.array(n)} for n, x in enumerate(MATRICES)]
 
@@ -55,7 +56,10 @@ def check(torch, original, model, run, feeds, *numbers):
 
 @pytest.mark.parametrize(
     ("name", "path"),
-    [*((name, "evaluator") for name in SCRIPTS), *(slow(name, "kernels") for name in COMPILED)],
+    [
+        *((slow if name in LENGTHY else pytest.param)(name, "evaluator") for name in SCRIPTS),
+        *(slow(name, "kernels") for name in COMPILED),
+    ],
 )
 def test_script(torch, cases, load, name, path):
     definition = cases.SCRIPTS[name]
