@@ -117,6 +117,11 @@ class Scope(Requirements):
     def measure(self, b: Builder, count: Value, bound: int | None) -> int:
         """Counts that are computed alike get one symbol, so that their sizes are seen to agree."""
         count = b.reshape(count if count.dtype == np.int32 else b.cast(count, np.int64), ())
+        if bound is not None and measured_in(bound):
+            # As a part of the size, it would make each size in a chain longer than the last.
+            size = self.measure(b, b.minimum(b.cast(count, np.int64), bound), most(bound))
+            self.assume(Requirement(size, "<=", bound, ""))
+            return size
         if (key := _structure(count.handle, _DEPTH_COMPARED)) not in self._measures:
             name = self.new_symbol()
             operation = ops.Measure(count, (name,)).to_ir([])
@@ -126,8 +131,7 @@ class Scope(Requirements):
         if bound is None:
             require(size < LARGEST_SYMBOL, "a size is too large")
             return size
-        # A bound that is itself measured would make each size in a chain longer than the last.
-        return minimum(size, most(bound) if measured_in(bound) else bound)
+        return minimum(size, bound)
 
 
 def _number_of(name: str) -> int:

@@ -96,9 +96,9 @@ class ChangingSizes:
     def emit(
         self, b: Builder, op: ops.If | ops.Loop, types: tuple[TensorSpec, ...]
     ) -> Sequence[Value]:
-        if not self._names:
-            return b.emit_all(op)
-        results = b.emit_all(op.replace(types=types, symbols=op.symbols + self.names))
+        if self._names:
+            op = op.replace(types=types, symbols=op.symbols + self.names)
+        results = b.create(op, op.infer_all())
         operation = results[0].handle.owner
         self._scope.define(self.names, Place(operation.operation.block, operation))
         return results

@@ -33,7 +33,7 @@ def known_integer(x: Value) -> int | None:
 
 
 def measured(b: Builder, count: Value, most: int | None = None) -> int:
-    """One integer as a size. It counts as 0 if it is negative, and cannot be above `most`."""
+    """One integer as a size. It counts as 0 if it is negative, and as `most` if it is above."""
     if (known := known_integer(count)) is None:
         return Scope.current().measure(b, count, most)
     return maximum(known if most is None else minimum(known, most), 0)

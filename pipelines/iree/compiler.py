@@ -2,7 +2,7 @@
 
 It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
 have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
-For a program with branches or loops, it stops twice more.
+For a program with branches or loops, it stops more often.
 """
 
 import os
@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from netkiln.artifact.checksums import seal
 from netkiln.artifact.contents import Contents, contents_of
@@ -24,8 +25,11 @@ from netkiln.pipelines.cpu.subnormals import keep_subnormals_in
 from netkiln.pipelines.iree import provenance
 from netkiln.pipelines.iree.constants import Constants
 from netkiln.pipelines.iree.control_flow import (
+    STREAM_AFTER_PACKING,
+    STREAM_UP_TO_PACKING,
     has_control_flow,
     lower_to_branches,
+    spell_out_alignments,
     widen_block_arguments,
 )
 from netkiln.pipelines.iree.empty_tensors import pad_bindings
@@ -34,49 +38,76 @@ from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.options import Options
+from netkiln.pipelines.targets import Target
 from netkiln.support import NetkilnError
 from netkiln.support.files import accessing
 
+_WITHOUT_OPS = "--mlir-print-op-on-diagnostic=false"
 _FLAGS = [
     "--iree-input-type=none",
     "--iree-input-demote-f64-to-f32=false",
     # Constants are folded already, and what is left unfolded is meant to stay small.
     "--iree-opt-const-eval=false",
     "--iree-opt-const-expr-hoisting=false",
-    "--mlir-print-op-on-diagnostic=false",
+    _WITHOUT_OPS,
 ]
+_DISPATCHES = "dispatches"  # a folder
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
+class _Leg(NamedTuple):
+    """One run of one of IREE's tools, and what is then changed in the module."""
+
+    command: list[str]
+    amend: Callable[[Program], None] | None = None
+
+
 def run_compiler(program: Program, options: Options, *, is_staged: bool) -> Contents:
-    target, constants = options.target, Constants(program.parameters)
-    laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
-    pauses: dict[str, Callable[[Program], None]] = {
-        laid_out: partial(_amend, program, options, constants, is_staged)
-    }
-    if has_control_flow(program):
-        pauses = {"flow": lower_to_branches, **pauses, "vm": widen_block_arguments}
+    constants = Constants(program.parameters)
+    amend = partial(_amend, program, options, constants, is_staged)
     with (
         accessing(tempfile.gettempdir(), "compile in"),
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
     ):
-        source, result, dispatches = (Path(folder, n) for n in ("in.mlirbc", "out", "dispatches"))
-        files = source.name, "-o", result.name
-        command = [find_tool("iree-compile"), *files, *_FLAGS, *target.iree_flags]
-        _write(program, source)
-        resuming = list[str]()
-        for phase, amend in pauses.items():
-            dumping = provenance.dump_flags(dispatches.name) if phase == laid_out else []
-            pausing = f"--compile-to={phase}", "--emit-mlir-bytecode", *dumping
-            _run([*command, *resuming, *pausing], folder)
-            _write(_amended(result, amend), source)
-            resuming = [f"--compile-from={phase}"]
-        _run([*command, *resuming], folder)
+        source, result, dispatches = (Path(folder, n) for n in ("in.mlirbc", "out", _DISPATCHES))
+        _write(program, result)
+        for leg in _legs(options.target, amend, has_branches=has_control_flow(program)):
+            result.replace(source)
+            _run([*leg.command, source.name, "-o", result.name], folder)
+            if leg.amend:
+                _write(_amended(result, leg.amend), result)
         with zipfile.ZipFile(result, "a") as vmfb:
             constants.fill_archive(vmfb)
             append_notes(vmfb, provenance.notes_from_dump(dispatches) | program.kernels)
         seal(result)
         return contents_of(result)
+
+
+def _legs(target: Target, amend: Callable[[Program], None], *, has_branches: bool) -> list[_Leg]:
+    def compiling(start: str, end: str) -> list[str]:
+        pausing = ["--emit-mlir-bytecode"] * (end != "end")
+        phases = f"--compile-from={start}", f"--compile-to={end}"
+        return [find_tool("iree-compile"), *_FLAGS, *target.iree_flags, *phases, *pausing]
+
+    def running(passes: str) -> list[str]:
+        pipeline = f"--pass-pipeline=builtin.module({passes})"
+        return [find_tool("iree-opt"), pipeline, "--emit-bytecode", _WITHOUT_OPS]
+
+    laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
+    dumping = provenance.dump_flags(_DISPATCHES)
+    if not has_branches:
+        return [
+            _Leg(compiling("start", laid_out) + dumping, amend),
+            _Leg(compiling(laid_out, "end")),
+        ]
+    return [
+        _Leg(compiling("start", "flow"), lower_to_branches),
+        _Leg(running(STREAM_UP_TO_PACKING), spell_out_alignments),
+        _Leg(running(STREAM_AFTER_PACKING)),
+        _Leg(compiling("stream", laid_out) + dumping, amend),
+        _Leg(compiling(laid_out, "vm"), widen_block_arguments),
+        _Leg(compiling("vm", "end")),
+    ]
 
 
 def _write(program: Program, path: Path) -> None:

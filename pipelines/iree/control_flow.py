@@ -1,8 +1,20 @@
 """Keeps branches and loops on tensors clear of faults in IREE's compiler."""
 
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import ir, passmanager, tensor
+from netkiln.dialect.bindings import ir, passmanager, util
 from netkiln.dialect.walking import nested, operations, tensor_blocks
+from netkiln.pipelines.emit.register import Register
+
+# IREE's own `stream` phase, cut where it has just packed intermediate tensors into buffers.
+_PACKING = "iree-stream-pack-constants, iree-stream-layout-slices"
+STREAM_UP_TO_PACKING = (
+    "iree-stream-tensor-transformation-pipeline, iree-stream-async-transformation-pipeline, "
+    f"iree-stream-schedule-allocation, util.initializer({_PACKING}), util.func({_PACKING})"
+)
+STREAM_AFTER_PACKING = (
+    "iree-stream-cmd-transformation-pipeline, iree-stream-optimization-pipeline, "
+    "iree-stream-cleanup-pipeline, symbol-dce"
+)
 
 
 def has_control_flow(program: Program) -> bool:
@@ -10,17 +22,22 @@ def has_control_flow(program: Program) -> bool:
 
 
 def lower_to_branches(program: Program) -> None:
-    """Where it lays out buffers, IREE crashes on many nests of `scf`, but not on plain branches.
-
-    It also leaves a `tensor.cast` where it finds late that a carried size is constant.
-    """
-    has_casts = any(
-        isinstance(op, tensor.CastOp)
-        for op in nested(program.module.operation, skipping="flow.executable")
-    )
-    casts = "iree-flow-convert-to-flow, " * has_casts
-    lowering = passmanager.PassManager.parse(f"builtin.module(util.func({casts}convert-scf-to-cf))")
+    """Where it lays out buffers, IREE crashes on many nests of `scf`, but not on plain branches."""
+    lowering = passmanager.PassManager.parse("builtin.module(util.func(convert-scf-to-cf))")
     lowering.run(program.module.operation)
+
+
+def spell_out_alignments(program: Program) -> None:
+    """Where a size's range grows, as in a loop, IREE keeps the first range of its `util.align`.
+
+    It then takes a buffer's size or an offset in it for a constant.
+    """
+    everything = nested(program.module.operation, skipping="stream.executable")
+    for align in [op for op in everything if isinstance(op, util.AlignOp)]:
+        with ir.InsertionPoint(align), align.location:
+            size, unit = map(Register, align.operands)
+            align.result.replace_all_uses_with(((size + unit - 1) // unit * unit).handle)
+        align.erase()
 
 
 def widen_block_arguments(program: Program) -> None:

@@ -13,6 +13,7 @@ from netkiln.pipelines.legalize.lowering import (
     LOWERINGS,
     empty,
     opaque,
+    opaque_number,
     signless_type,
     unwrap,
     wrap,
@@ -99,14 +100,17 @@ class _Passed:
     def send(
         self, values: Sequence[Value], lowered: Callable[[Value], ir.Value] = unwrap
     ) -> list[ir.Value]:
+        """Were IREE to find that a size is constant, it would leave types that disagree."""
         sizes = dict(sizes_taken(self._symbols, self.specs, (x.spec for x in values)))
         tensors = (
             _as(lowered(x), x.spec, spec) for x, spec in zip(values, self.specs, strict=True)
         )
-        return [*tensors, *(index(sizes[name]).handle for name in self._symbols)]
+        return [*tensors, *(opaque_number(index(sizes[name])).handle for name in self._symbols)]
 
     def receive(self, handles: Iterable[ir.Value]) -> list[Value]:
         handles = list(handles)
+        # IREE may otherwise submit what a region reads together with what reads its results.
+        opaque_number(index(0))
         for name, size in zip(self._symbols, handles[len(self.specs) :], strict=True):
             bind_symbol(name, size)
         return [wrap_sized(self._b, x, spec) for x, spec in zip(handles, self.specs, strict=False)]

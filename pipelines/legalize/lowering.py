@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netkiln.dialect import Builder, Op, Value
 from netkiln.dialect.bindings import builtin, flow, ir, tensor, util
 from netkiln.dialect.types import element_type, static_sizes, tensor_type
-from netkiln.pipelines.emit.register import dynamic_sizes, index, signless
+from netkiln.pipelines.emit.register import Register, dynamic_sizes, index, signless
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, TensorSpec, is_fixed
 
@@ -68,6 +68,12 @@ def opaque(value: Value) -> ir.Value:
     """As `unwrap`, behind a barrier through which IREE merges nothing."""
     (hidden,) = util.OptimizationBarrierOp([signless_type(value.spec)], [unwrap(value)]).results
     return unwrap(wrap_sized(value.builder, hidden, value.spec))
+
+
+def opaque_number(number: Register) -> Register:
+    """IREE cannot fold it into a constant, and submits what precedes it apart from what follows."""
+    (hidden,) = util.OptimizationBarrierOp([number.handle.type], [number.handle]).results
+    return Register(hidden, number.dtype)
 
 
 def in_memory(b: Builder, value: Value) -> Value:

@@ -9,7 +9,7 @@ from netkiln.pipelines.emit.indexing import ravel
 from netkiln.pipelines.emit.register import I64, Register, index, integer_for, where
 from netkiln.pipelines.emit.symbols import bind_symbol
 from netkiln.pipelines.legalize.loops import element_of, loop_position, map_over
-from netkiln.pipelines.legalize.lowering import LOWERINGS
+from netkiln.pipelines.legalize.lowering import LOWERINGS, opaque_number
 from netkiln.pipelines.legalize.weights import EMBEDDING
 from netkiln.support.sizes import LARGEST_SYMBOL, terms_of
 
@@ -18,7 +18,8 @@ from netkiln.support.sizes import LARGEST_SYMBOL, terms_of
 def lower_measure(b: Builder, op: ops.Measure) -> list[Value]:
     known = op.count.as_sizes
     count = (element_of(op.count, []) if known is None else index(known[0])).convert(I64)
-    bind_symbol(op.symbols[0], count.clamp(0, LARGEST_SYMBOL).convert(None).handle)
+    # Where IREE finds that a size is constant, it leaves types that disagree.
+    bind_symbol(op.symbols[0], opaque_number(count).clamp(0, LARGEST_SYMBOL).convert(None).handle)
     return []
 
 

@@ -13,7 +13,7 @@ from netkiln.dialect.interface import signature_of, state_arguments, state_resul
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.register import BOOL, I16, Register, dynamic_sizes, index
-from netkiln.pipelines.legalize.lowering import opaque, signless_type, wrap_sized
+from netkiln.pipelines.legalize.lowering import opaque, opaque_number, signless_type, wrap_sized
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, initializing
 from netkiln.support import TensorSpec, is_fixed
 from netkiln.support.sizes import symbol
@@ -108,8 +108,7 @@ def _function(
 def _zeros(spec: TensorSpec, sizes: list[ir.Value]) -> ir.Value:
     """Behind a barrier, or else two states that are written in place would share their memory."""
     stored = TensorSpec(spec.shape, I16) if spec.dtype == np.float16 else spec  # the host has none
-    zero = Register.constant(0, stored.dtype).handle
-    (zero,) = util.OptimizationBarrierOp([zero.type], [zero]).results
+    zero = opaque_number(Register.constant(0, stored.dtype)).handle
     zeros = flow.tensor_splat(signless_type(stored), zero, sizes)
     return (
         zeros if stored is spec else flow.tensor_bitcast(signless_type(spec), zeros, sizes, sizes)
