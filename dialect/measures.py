@@ -41,21 +41,13 @@ def definitions(function: func.FuncOp) -> Iterator[tuple[str, Place]]:
 
 
 def erase_unused_measures(b: Builder, function: func.FuncOp) -> None:
-    """With all that only they read. A requirement does not keep a measure alive by itself."""
+    """With all that only they read. One that is checked stays, since later shapes rely on that."""
     listed, needed = list(operations(function)), set[str]()
     if not any(map(defined_symbols, listed)):
         return
-    waiting: list[tuple[ir.OpView, set[str]]] = []
     for operation in reversed(listed):
-        own = set(defined_symbols(operation))
-        checks = [check for check in waiting if own & check[1]]
-        waiting = [check for check in waiting if not own & check[1]]
-        if operation.name == ops.Require.mnemonic:
-            waiting.append((operation, symbols_of(b, operation)))
-        elif own & needed or not is_unused(operation):
-            needed.update(_own_symbols(b, operation), *(symbols for _, symbols in checks))
+        is_check = operation.name == ops.Require.mnemonic
+        if is_check or needed.intersection(defined_symbols(operation)) or not is_unused(operation):
+            needed.update(_own_symbols(b, operation))
         else:
-            inner = set(operations(operation))
-            waiting = [check for check in waiting if check[0] not in inner]
-            for unused in *(check for check, _ in checks if check not in inner), operation:
-                unused.erase()
+            operation.erase()

@@ -7,7 +7,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.region import Region
 from netkiln.dialect.scope import Place, Scope
 from netkiln.support import TensorSpec, is_fixed, provably, require
-from netkiln.support.sizes import symbol
+from netkiln.support.sizes import strict_equality, symbol
 
 
 def known_truth(b: Builder, condition: Value) -> bool | None:
@@ -98,7 +98,8 @@ class ChangingSizes:
     ) -> Sequence[Value]:
         if self._names:
             op = op.replace(types=types, symbols=op.symbols + self.names)
-        results = b.create(op, op.infer_all())
+        with strict_equality(False):
+            results = b.create(op, op.infer_all())
         operation = results[0].handle.owner
         self._scope.define(self.names, Place(operation.operation.block, operation))
         return results

@@ -10,6 +10,7 @@ from netkiln.pipelines.emit.register import I32, I64, Register, combine, index, 
 from netkiln.pipelines.emit.summation import summing
 from netkiln.pipelines.legalize.loops import element_of, loop_position, loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import LOWERINGS, in_memory
+from netkiln.support import provably
 from netkiln.support.dtypes import accumulator_dtype
 from netkiln.support.sizes import most
 
@@ -25,7 +26,9 @@ def lower_gather(b: Builder, op: ops.Gather) -> Value:
         row = within(position, op.table.shape[op.axis] - 1)
         return element_of(table, [*before, row, *after])
 
-    return map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
+    found = map_over(b, result, [(op.indices, loop_variables(op.indices.rank, first))], look_up)
+    # IREE fails to vectorize a look-up of one element that it has fused with a reduction.
+    return in_memory(b, found) if provably(result.size == 1) else found
 
 
 @LOWERINGS.on(ops.Nonzero)

@@ -115,7 +115,10 @@ def _copy(element: Register) -> Register:
 def lower_concat(b: Builder, op: ops.Concat) -> Value:
     """A tree of joins becomes one op, so that each part is copied once."""
     parts: list[ir.Value] = []
-    result = op.infer()
+    result, length = op.infer(), op.lhs.shape[op.axis]
+    if is_fixed(result.shape[op.axis]) and not is_fixed(length):  # IREE would lose the total
+        padded = b.pad_axis(op.lhs, op.axis, 0, op.rhs.shape[op.axis])
+        return b.emit(ops.Insert(padded, op.rhs, op.axis, length))
     for operand in op.lhs, op.rhs:
         part = unwrap(b.reshape(operand, with_size(result.shape, op.axis, operand.shape[op.axis])))
         joined = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim.value == op.axis

@@ -5,6 +5,7 @@ layout. Ops that work in any layout then inherit channels-last, which pushes tha
 the graph until it meets its inverse and cancels, or reaches an op that needs it.
 """
 
+import math
 from typing import Any
 
 from netkiln.dialect import Builder, Op, Program, Value, ops
@@ -54,6 +55,22 @@ def inherit_table_layout(b: Builder, op: ops.Gather) -> Value | None:
 @LAYOUTS.on(ops.Resample)
 def inherit_image_layout(b: Builder, op: ops.Resample) -> Value | None:
     return _sink_transform(b, op, {"input": op.input})
+
+
+@LAYOUTS.on(ops.Matmul)
+def flatten_channels_last(b: Builder, op: ops.Matmul) -> Value | None:
+    """A linear layer on flattened images takes over their transform, by reordering its weights."""
+    rows = op.lhs.producer
+    transform = _from_channels_last(rows.input) if isinstance(rows, ops.Reshape) else None
+    if transform is None or op.lhs.rank != 2 or op.rhs.constant is None or not op.rhs.has_one_use:
+        return None
+    (depth, columns), image = op.rhs.shape, transform.infer().shape[1:]
+    if transform.source[0] != transform.target[0] or math.prod(image) != depth:
+        return None
+    stated, inherited = (f"{layout[1:]}N" for layout in (transform.target, transform.source))
+    weights = b.transpose(b.reshape(op.rhs, (*image, columns)), reordering(stated, inherited))
+    lhs, rhs = b.reshape(transform.input, op.lhs.shape), b.reshape(weights, op.rhs.shape)
+    return b.emit(op.replace(lhs=lhs, rhs=rhs))
 
 
 @LAYOUTS.on(ops.LayerNorm)

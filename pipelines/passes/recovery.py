@@ -204,6 +204,18 @@ def attention(b: Builder, op: ops.Matmul) -> Value | None:
     return None
 
 
+@RECOVERY.on(ops.Matmul)
+def zero_rows_last(b: Builder, op: ops.Matmul) -> Value | None:
+    """ONNX's Attention zeroes the weights of a query that may see no key, and so its result."""
+    match op.lhs.producer:
+        case ops.Select(is_blind, zero, Value(producer=ops.Softmax()) as weights):
+            is_by_rows = is_blind.shape[-1:] == (1,) and weights.spec == op.lhs.spec
+            if is_by_rows and number(zero) == 0 and op.lhs.has_one_use and _is_plain_product(op):
+                y, known = b.emit(op.replace(lhs=weights)), b.computed(is_blind)
+                return y if known is not None and not known.any() else b.select(is_blind, 0, y)
+    return None
+
+
 def _settled(b: Builder, mask: Value) -> Value | None:
     """Exporters compute a known mask from smaller constants, and often it hides nothing."""
     known = b.computed(mask) if provably(mask.size <= _MOST_TESTED_MASK) else None

@@ -106,6 +106,11 @@ CASES = {
         y = Loop(m, "") <body = g (int64 i, bool go) => (more, z) {
         more = Identity(go) z = Loop(m, "") <body = h (int64 j, bool on) => (again, k) {
             again = Identity(on) k = Sub(i, j) }> }>""",
+    "optional": "o = Optional(x) h = OptionalHasElement(o) y = OptionalGetElement(o)",
+    "sequence mapped": """s = SequenceConstruct(x, w)
+        t = SequenceMap(s, one) <body = g (float[?, 4] a, float b) => (float[?, 4] c) {
+            c = Add(a, b) }>
+        y = ConcatFromSequence<axis = 0>(t)""",
     "scan": """last, y = Scan(w, x) <num_scan_inputs = 1, scan_input_directions = [1],
         scan_output_axes = [-1], body = g (s, row) => (t, u) {t = Add(s, row) u = Tanh(t)}>""",
     "sequence built in a loop": "e = SequenceEmpty() m = Add(n, three) "
@@ -161,6 +166,15 @@ def test_a_requirement_is_checked_only_in_the_branch_that_is_taken(tmp_path, pat
     assert_same(run({"x": abs(X), "flag": True}), {"y": 2 * abs(X)})
 
 
+@pytest.mark.parametrize("path", IMPORTER_PATHS)
+def test_a_requirement_is_checked_although_no_output_has_its_size(tmp_path, path):
+    text = "k = Unsqueeze(n, first) s = Concat<axis = 0>(k, second) y = Expand(x, s)"
+    run = runner(load(tmp_path, text)[0], path)
+    assert_same(run({"x": X, "n": 6}), {"y": X})
+    with pytest.raises(netkiln.NetkilnError, match="cannot expand"):
+        run({"x": X, "n": 3})
+
+
 def test_rows_of_different_shapes_are_not_stacked(tmp_path):
     body = (
         "k = Unsqueeze(i, first) m = Add(k, second) s = Concat<axis = 0>(m, rest) r = Reshape(x, s)"
@@ -173,6 +187,10 @@ def test_rows_of_different_shapes_are_not_stacked(tmp_path):
 
 def test_a_measure_that_no_output_needs_is_not_taken(tmp_path):
     assert "kiln.measure" not in load(tmp_path, ROWS + "y = Shape<start = 1>(rows)")[0].mlir()
+
+
+def test_positions_that_were_found_need_no_check(tmp_path):
+    assert "kiln.check" not in load(tmp_path, CASES["nonzero"])[0].mlir()
 
 
 def test_an_output_shows_the_bound_of_its_length(tmp_path):

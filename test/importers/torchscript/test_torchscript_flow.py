@@ -18,7 +18,14 @@ from support import ROOT, assert_same, runner, slow
 SOURCE = (ROOT / "test" / "kit" / "torchscript_flow.py").read_text("utf-8")
 SCRIPTS = [*re.findall(r"@script\ndef (\w+)", SOURCE), "packed"]
 STATEFUL = re.findall(r"@stateful\nclass (\w+)", SOURCE)
-COMPILED = "arms_of_other_shapes", "loop_writes_through_views", "loop_appends", "packed"
+COMPILED = (
+    "arms_of_other_shapes",
+    "loop_writes_through_views",
+    "loop_appends",
+    "packed",
+    "nested_loops",
+    "numbers_as_sizes",
+)
 LENGTHY = "long_loop", "long_loops_that_must_be_unrolled", "packed"
 MATRICES = np.random.default_rng(0).normal(size=(6, 5, 3)).astype(np.float32)
 FEEDS = [{"x": x, "n": np.array(n)} for n, x in enumerate(MATRICES)]

@@ -7,6 +7,7 @@ import pytest
 
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions.selection import true_positions
 from random_layers import convolve
 from support import assert_same, build_model, runner, slow
 
@@ -56,11 +57,28 @@ def split_and_joined(b, x):
     return rounded(b.concat([second, rounded(first * second, 1 / 16), first], 3), 1 / 16)
 
 
+def classified(b, x):
+    """A linear layer on flattened NCHW images."""
+    rows = b.reshape(b.transpose(projected(b, x), (0, 3, 1, 2)), (1, -1))
+    return b.matmul(rows, b.constant(np.resize(MATRIX, (rows.size, 3)) / 20))
+
+
+def assembled(b, x):
+    """As a feature pyramid puts each level's regions in their places. One place stays blank."""
+    rows = b.reshape(x, (24, -1))
+    whole = b.full((25, rows.shape[1]), 0.5, np.float32)
+    for level in (is_bright := c.pick(b, rows, 1, 0) > 0), ~is_bright:
+        places = true_positions(b, level)
+        whole = b.scatter(whole, 24 - places, b.tanh(b.gather(rows, places)), "replace")
+    return whole
+
+
 # Each with the kernels that it must take, in order.
 LAYERS = {
     flattened: "matmul",
     leaky: "map matmul",
     padded: "conv_2x2",
+    classified: "matmul matmul",
     instance_norm: "matmul norm_moments norm_statistics group_norm",
 }
 
@@ -83,6 +101,11 @@ def test_squeeze_and_excite_scales_the_weights_and_not_the_image():
     assert not re.search("linalg.*24x20", text)
 
 
+def test_only_the_numbers_of_assembled_rows_are_scattered():
+    scattered = re.findall(r'"kiln.scatter".* -> tensor<(.*)>', main_of(assembled, "optimized"))
+    assert scattered == ["25xi32"] * 2
+
+
 def test_slices_and_concatenations_move_codes():
     moved = re.findall(
         r'"kiln.(?:slice|concat)".* -> tensor<.*x(\w+)>', main_of(split_and_joined, "optimized")
@@ -92,6 +115,6 @@ def test_slices_and_concatenations_move_codes():
 
 @pytest.mark.parametrize("path", ["kernels", slow("linalg"), slow("vulkan")])
 def test_the_numbers_stay(path):
-    layers = *LAYERS, excited, split_and_joined
+    layers = *LAYERS, excited, split_and_joined, assembled
     model = build_model(FEEDS, lambda b, x: [layer(b, x) for layer in layers])
     assert_same(runner(model, path)(FEEDS), model.evaluate(FEEDS))
