@@ -3,7 +3,6 @@
 Each `kiln.measure` is such a wait, but those that stand together share one.
 """
 
-from collections import defaultdict
 from typing import TypeAlias
 
 from netkiln.dialect import Builder, Program, ops
@@ -31,10 +30,11 @@ def _schedule(b: Builder, block: ir.Block) -> None:
     """Each op goes into the first stage in which its operands and its checked sizes exist."""
     *body, terminator = block
     turns: dict[ir.OpView, _Turn] = {}
-    ready: dict[str | ir.Value, _Turn] = defaultdict(lambda: (0, 0))
+    ready: dict[str | ir.Value, _Turn] = {}
     for operation in body:
         symbols, kind = symbols_of(b, operation), _ORDER.get(operation.name, _COMPUTING)
-        stage, last = max(map(ready.__getitem__, [*symbols, *reads(operation)]), default=(0, 0))
+        tensors = (ready.get(x, (0, _COMPUTING)) for x in reads(operation))
+        stage, last = max([(0, 0), *tensors, *(ready.get(name, (0, 0)) for name in symbols)])
         turn = turns[operation] = stage + (kind < last), kind
         checked = symbols if operation.name == ops.Require.mnemonic else ()
         ready |= dict.fromkeys([*operation.results, *defined_symbols(operation), *checked], turn)
