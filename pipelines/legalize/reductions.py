@@ -34,7 +34,8 @@ def lower_reduce(b: Builder, op: ops.Reduce) -> Value:
         return b.full(result.shape, identity(op.kind, x.dtype), x.dtype)
     if op.kind == "sum" and is_float(x.dtype) and (sums := reduce_in_rounds(b, op)) is not None:
         return sums
-    if op.kind not in ("max", "min"):
+    # For CUDA, IREE cannot distribute a reduction in symbols that it has fused with a producer.
+    if op.kind not in ("max", "min") or not is_fixed(*x.shape):
         x = in_memory(b, x)
     wide = accumulator_dtype(x.dtype)
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
