@@ -137,6 +137,8 @@ def lower_insert(b: Builder, op: ops.Insert) -> Value:
 @LOWERINGS.on(ops.Slice)
 def lower_slice(b: Builder, op: ops.Slice) -> Value:
     result, ranges = op.infer(), (op.starts, op.sizes, op.steps)
+    if not op.input.size:
+        return b.full(result.shape, 0, result.dtype)
     whole = unwrap(in_memory(b, op.input))
     sliced = tensor.extract_slice(signless_type(result), whole, *_mixed(*ranges))
     return wrap(b, sliced, result)

@@ -73,6 +73,8 @@ CASES = {
         z = ConstantOfShape(s) r = Concat<axis = 0>(second, k) t = Tile(x, r)""",
     "reshape": """m = Mod(n, three) k = Add(m, second) s = Concat<axis = 0>(rest, k)
         y = Reshape(x, s) d = Sub(k, k) r = Concat<axis = 0>(d, rest) z = Reshape(x, r)""",
+    "slice of nothing": """e = Slice(x, first, first) z = Sub(at, at) s = Concat<axis = 0>(z, z)
+        a, b = Split(e, s)""",
     "pad": """k = Unsqueeze(n, first) m = Neg(second) p = Concat<axis = 0>(k, m, first, k)
         y = Pad(x, p)""",
     "branches of two shapes": branch("b", "flag", "a = Transpose(x)", "c = Concat<axis = 0>(x, x)")
