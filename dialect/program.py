@@ -94,19 +94,19 @@ class Program:
         self.erase_unused_measures()
 
     @contextmanager
-    def requiring(self) -> Iterator[Builder]:
-        """As `editing`. What is required of symbols meanwhile, each run of `main` will check."""
+    def requiring(self, name: str = ENTRY_POINT) -> Iterator[Builder]:
+        """As `editing`. What is required of symbols meanwhile, that entry point will check."""
         requirements = Scope()
-        for function in self.functions:
+        for function in (f for f in self.functions if f.sym_name.value == name):
             requirements.definitions.update(definitions(function))
         with self.editing() as builder:
             with requirements.recording():
                 yield builder
             if requirements.listed:
-                earlier = read_attribute(self.main, REQUIREMENTS)
-                write_attribute(self.main, REQUIREMENTS, (*earlier, *requirements.listed))
+                earlier = read_attribute(self.function(name), REQUIREMENTS)
+                write_attribute(self.function(name), REQUIREMENTS, (*earlier, *requirements.listed))
             if requirements.equalities:
-                _unify(builder, self.main, requirements.simplified)
+                _unify(builder, self.function(name), requirements.simplified)
 
     def cut_at(self, positions: Iterable[int]) -> Self:
         """A copy that returns the results of the entry point's ops at these positions.

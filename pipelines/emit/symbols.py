@@ -15,7 +15,7 @@ from netkiln.dialect.walking import SYMBOL, nested
 from netkiln.support import is_fixed
 from netkiln.support.sizes import Atom, least, measured_in, terms_of
 
-_BINDING = "kiln.binding"  # gives a measured symbol its value, until the function is complete
+BINDING = "kiln.binding"  # gives a measured symbol its value, until the function is complete
 _FUNCTIONS = "func.func", "stream.executable.export"
 
 
@@ -58,15 +58,15 @@ def _start() -> ir.InsertionPoint:
 
 
 def bind_symbol(name: str, value: ir.Value) -> None:
-    ir.Operation.create(_BINDING, operands=[value], attributes={"name": ir.StringAttr.get(name)})
+    ir.Operation.create(BINDING, operands=[value], attributes={"name": ir.StringAttr.get(name)})
 
 
 def resolve_measured_symbols(function: ir.OpView) -> None:
     placeholders: dict[str, list[ir.OpView]] = defaultdict(list)
-    marks = [op for op in nested(function) if op.operation.name in (SYMBOL, _BINDING)]
+    marks = [op for op in nested(function) if op.operation.name in (SYMBOL, BINDING)]
     for operation in (op for op in marks if op.operation.name == SYMBOL):
         placeholders[operation.attributes["name"].value].append(operation)
-    for binding in [op for op in marks if op.operation.name == _BINDING]:
+    for binding in [op for op in marks if op.operation.name == BINDING]:
         for placeholder in placeholders[binding.attributes["name"].value]:
             placeholder.result.replace_all_uses_with(binding.operands[0])
             placeholder.erase()

@@ -43,8 +43,9 @@ selects = GpuBackEnd.selection.selects
 
 def limit_tensors(program: Program) -> None:
     """Has each run check what `has_kernel` cannot: that no tensor in symbols is too large."""
-    values = (*program.main.arguments, *(x for op in operations(program.main) for x in op.results))
-    sizes = {spec_of(x.type).nbytes for x in values if not x.type.has_static_shape}
-    with program.requiring():
-        for size in sorted(sizes, key=lambda size: (-typical(size), str(size))):
-            require(size <= _MOST_BYTES, "that is the most bytes that a tensor can have on a GPU")
+    for function in program.functions:
+        values = *function.arguments, *(x for op in operations(function) for x in op.results)
+        sizes = {spec_of(x.type).nbytes for x in values if not x.type.has_static_shape}
+        with program.requiring(function.sym_name.value):
+            for size in sorted(sizes, key=lambda size: (-typical(size), str(size))):
+                require(size <= _MOST_BYTES, "that is the most bytes that a GPU's tensor can have")

@@ -24,6 +24,7 @@ from netkiln.pipelines.legalize.checks import lower_checks
 from netkiln.pipelines.legalize.hoisting import hoist_to_load
 from netkiln.pipelines.legalize.lowering import LOWERINGS, Legalizer
 from netkiln.pipelines.legalize.parallel import PARALLEL
+from netkiln.pipelines.legalize.short_loops import limit_measures
 from netkiln.pipelines.legalize.signature import lower_signature
 from netkiln.pipelines.legalize.state import lower_state
 from netkiln.pipelines.legalize.vulkan import VULKAN
@@ -49,6 +50,8 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
         lowerings.apply_once(program, legalizer)
         embedder = Embedder(program, external=external_weights, has_halves=has_halves)
         EMBEDDING.apply_once(program, embedder)
+        if device == "vulkan":
+            limit_measures(program)
         for function in program.functions:
             lower_signature(builder, function)
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")

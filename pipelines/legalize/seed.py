@@ -8,6 +8,7 @@ from netkiln.dialect.bindings import func, ir, util
 from netkiln.dialect.walking import operations, terminator_of
 from netkiln.pipelines.emit.register import I64, Register
 from netkiln.pipelines.legalize.loops import map_over
+from netkiln.pipelines.legalize.module_globals import MutableGlobal, define_setter
 
 _GLOBAL = "current_seed"
 # Odd, and far from any small number, so that the runs of one seed do not meet those of the next.
@@ -21,7 +22,7 @@ def lower_seed(b: Builder, function: func.FuncOp) -> None:
     word = ir.IntegerType.get_signless(64)
     if _GLOBAL not in ir.SymbolTable(function.operation.parent):  # entry points share it
         with ir.InsertionPoint(function):
-            _declare(word)
+            define_setter(SET_SEED, MutableGlobal(_GLOBAL, word, DEFAULT_SEED))
     with ir.InsertionPoint.at_block_begin(function.entry_block):
         current = Register(util.GlobalLoadOp(word, _GLOBAL).result, I64)
         seed = map_over(b, ops.Seed().infer(), [], lambda: current.convert(np.dtype(np.uint64)))
@@ -30,17 +31,3 @@ def lower_seed(b: Builder, function: func.FuncOp) -> None:
     for operation in readers:
         operation.result.replace_all_uses_with(seed.handle)
         operation.erase()
-
-
-def _declare(word: ir.Type) -> None:
-    util.GlobalOp(
-        _GLOBAL,
-        ir.TypeAttr.get(word),
-        sym_visibility="private",
-        is_mutable=True,
-        initial_value=ir.IntegerAttr.get(word, DEFAULT_SEED),
-    )
-    setter = util.FuncOp(SET_SEED, ir.TypeAttr.get(ir.FunctionType.get([word], [])))
-    with ir.InsertionPoint(block := setter.regions[0].blocks.append(word)):
-        util.GlobalStoreOp(block.arguments[0], _GLOBAL)
-        util.ReturnOp([])

@@ -277,6 +277,11 @@ def test_lavapipe_refuses_a_size_at_which_it_would_cut_a_loop_short(save):
     assert run({"x": np.ones(1000, np.int32)})["z"] == 1000
     with pytest.raises(NetkilnError, match=r"n is 70000.*loops-of-65535-steps"):
         run({"x": np.ones(70_000, np.int32)})
+    text = "f = Constant<value_int = 1>() r = Expand(f, n) z = ReduceSum(r)"
+    run = runner(netkiln.load(save("int64[1] n", text, "z")), "vulkan")
+    assert run({"n": [1000]})["z"] == 1000
+    with pytest.raises(NetkilnError, match=r"depends on values.*loops-of-65535-steps"):
+        run({"n": [70_000]})
 
 
 def test_a_tract_graph_computes_with_the_symbol_that_it_is_given(tmp_path):

@@ -1,7 +1,9 @@
 """The devices of this machine, and whether an artifact can run on them."""
 
+import bisect
 import re
 import threading
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from netkiln.artifact.record import LONG_LOOPS, MOST_SHORT_STEPS, Device, Record
 from netkiln.runtime.workers import after_fork, confining_workers, worker_flags
 from netkiln.support import NetkilnError, host, quoted, require
 from netkiln.support.requirements import Requirement, parsed
+from netkiln.support.sizes import LARGEST_SYMBOL, evaluated, measured_in
 
 _flags_lock = threading.Lock()
 _NEEDED = {
@@ -80,6 +83,19 @@ def limits_of(record: Record, gpu: Gpu | None) -> list[Requirement]:
         return []
     reason = f"{gpu.name} lacks {LONG_LOOPS}"
     return [Requirement(parsed(n), "<=", MOST_SHORT_STEPS - 1, reason) for n in record.loop_steps]
+
+
+def most_measured(limits: Sequence[Requirement], values: Mapping[str, int]) -> int:
+    """The largest that all measured sizes can be within the limits, which the inputs must meet."""
+    names = measured_in(*(limit.lhs for limit in limits))
+    for limit in limits:
+        limit.check({**values, **dict.fromkeys(names, 0)})
+
+    def is_too_large(size: int) -> bool:
+        given = {**values, **dict.fromkeys(names, size)}
+        return any(evaluated(limit.slack, given) < 0 for limit in limits)
+
+    return bisect.bisect_left(range(LARGEST_SYMBOL + 1), True, key=is_too_large) - 1
 
 
 def _check_cpu(record: Record) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
-from netkiln.artifact.record import LOCAL_MEMORY, SET_SEED, SPARE_BYTES
+from netkiln.artifact.record import LIMIT_MEASURES, LOCAL_MEMORY, SET_SEED, SPARE_BYTES
 from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
-from netkiln.runtime.devices import check_machine, limits_of, open_device
+from netkiln.runtime.devices import check_machine, limits_of, most_measured, open_device
 from netkiln.runtime.heap import keep_room_for
 from netkiln.runtime.staging import Staging, host_buffer
 from netkiln.runtime.workers import worker_count, yielding_to_workers
@@ -41,7 +41,7 @@ class Executor:
         self._last_bound: tuple[object, list[TensorSpec], dict[str, int]] | None = None
         self._last_results: list[TensorSpec] | None = None
         self._clears, self._has_run = lookup(RESET), False
-        self._seeds, self._seed = lookup(SET_SEED), seed
+        self._seed = seed
         self._kept: dict[str, int] = {}  # the symbols of the state, as the module has them
         self._open_device()
         self._renew_context()
@@ -67,10 +67,14 @@ class Executor:
         self._has_run, self._kept = False, {}
 
     def _set_seed(self) -> None:
-        if self._seeds:
+        self._set(SET_SEED, int(np.uint64(self._seed).astype(np.int64)))
+
+    def _set(self, setter: str, number: int) -> None:
+        """If the artifact has that function."""
+        if function := self._modules[-1].lookup_function(setter):
             arguments = rt.VmVariantList(1)
-            arguments.push_int(int(np.uint64(self._seed).astype(np.int64)))
-            self._context.invoke(self._seeds, arguments, rt.VmVariantList(0))
+            arguments.push_int(number)
+            self._context.invoke(function, arguments, rt.VmVariantList(0))
 
     def _renew_context(self) -> None:
         """A module's state belongs to the context."""
@@ -103,14 +107,15 @@ class Executor:
         if self._is_orphaned:
             self._recover_from_fork()
         signature = self._record.entry_points[function]
+        if self._device_limits:
+            values = signature.bind(arguments, self._kept)
+            self._set(LIMIT_MEASURES, most_measured(self._device_limits, values))
         if not signature.symbols:
             return self._invoke(function, arguments, signature.result_specs)
         # Checking takes longer than a small model's run, and sizes tend to repeat.
         sizes = [array.shape for array in arguments], self._kept
         if self._last_bound is None or self._last_bound[0] != sizes:
             values = signature.bind(arguments, self._kept)
-            for limit in self._device_limits:
-                limit.check(values)
             kept = {name: evaluated(size, values) for name, size in signature.successors.items()}
             self._last_bound = sizes, [spec.at(values) for spec in signature.result_specs], kept
         _, specs, kept = self._last_bound
