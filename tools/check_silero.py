@@ -29,7 +29,7 @@ def voice(rate: int, count: int) -> np.ndarray:
         for formant in formants
     )
     noise = np.random.default_rng(0).normal(0, 0.002, count)
-    return (vowel * np.sin(2 * np.pi * time).clip(0) + noise).astype(np.float32)
+    return np.asarray(vowel * np.sin(2 * np.pi * time).clip(0) + noise, np.float32)
 
 
 def matches(path: Path, rate: int, target: str) -> bool:

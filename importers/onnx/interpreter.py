@@ -1,8 +1,8 @@
 """Runs a graph's nodes over symbolic values."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -28,6 +28,7 @@ class Interpreter:
     walk: Walk
     opset: int
     model: Path
+    _sources: dict[Hashable, SourceNode] = field(default_factory=dict)
 
     def run(self, graph: onnx.GraphProto, results: Sequence[str], scope: Scope) -> None:
         """Adds to the scope what the results need. It holds the inputs already."""
@@ -49,6 +50,13 @@ class Interpreter:
         return {name: self.b.constant(read_tensor(tensor, self.model))}
 
     def _described(self, node: onnx.NodeProto) -> SourceNode:
+        """The same object each time, since a loop's body may be emitted more than once."""
+        key = node.name, node.op_type, node.domain, tuple(reads(node)), tuple(node.output)
+        if key not in self._sources:
+            self._sources[key] = self._describe(node)
+        return self._sources[key]
+
+    def _describe(self, node: onnx.NodeProto) -> SourceNode:
         operator, outputs = schemas.operator_of(node), list(filter(None, node.output))
         name = node.name or next(iter(outputs), "")
         place = f"node {name!r} ({operator})"

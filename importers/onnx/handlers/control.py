@@ -95,6 +95,10 @@ def _unrolled(
     b: Builder, body: Subgraph, steps: int, condition: Value, initial: Sequence[Datum]
 ) -> tuple[Datum, ...] | None:
     """Then sizes stay fixed, and constants fold. None if only a run can say when the loop ends."""
+    with rehearsal(b):  # so that a loop that stays one leaves no first step behind
+        more, *_ = body(b.constant(0, np.int64), b.constant(True), *initial)
+        if known_truth(b, *_tensors([more])) is None:
+            return None
     carried, rows = list(initial), list[list[Value]]()
     for number in range(steps):
         if (goes_on := known_truth(b, condition)) is None:

@@ -207,6 +207,12 @@ def test_measured_sizes_survive_printing_and_parsing(tmp_path):
     assert parsed.stdout.strip() == text.strip(), parsed.stderr
 
 
+def test_a_report_lists_each_node_of_a_body_once(tmp_path):
+    load(tmp_path, CASES["loop that stops"])
+    operators = [node.operator for node in netkiln.inspect(tmp_path / "model.onnx").nodes]
+    assert operators == ["Tanh", "Gather", "Less", "Loop"]
+
+
 def test_the_advice_to_cut_names_tensors_outside_the_loop(tmp_path):
     text = "a = Relu(x) " + loop("y", "n, yes, a", "s", "t", "p = Neg(s) t = Unheard(p)")
     with pytest.raises(netkiln.NetkilnError, match=r"(?s)Unheard x1,.*outputs=\['a'\]"):
