@@ -1,7 +1,7 @@
 """The walk over a model's nodes, which every importer takes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -10,13 +10,13 @@ import numpy as np
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.locations import node_location
+from netkiln.importers.cuts import advise_cut
 from netkiln.support import Array, NetkilnError
 from netkiln.support.limits import MOST_NODES, check_limit, within_means
 from netkiln.support.report import Status, UnsupportedOperator
 from netkiln.support.sizes import strict_equality
 
 T = TypeVar("T")
-_MOST_NAMED = 8  # tensors, in the advice to cut
 Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
 
 
@@ -161,28 +161,3 @@ def _refuse(nodes: Iterable[SourceNode], *remedies: str) -> None:
     if lines := "".join(f"\n  {operator}" for operator in tally(nodes)):
         remedy = " ".join(filter(None, remedies))
         raise NetkilnError(f"these operators are not supported:{lines}\n{remedy}".rstrip())
-
-
-def advise_cut(nodes: Iterable[SourceNode], excluded: Container[str] = ()) -> str:
-    """Names the last tensors that the supported nodes compute. Empty, if there are none.
-
-    `nodes` are those outside any branch or loop, in order.
-    """
-    computed: dict[str, list[str]] = {}  # the tensors that each name stands for
-    lost, frontier, nearest = set[str](), dict[str, None](), dict[str, None]()
-    for node in nodes:
-        read = [tensor for name in node.inputs for tensor in computed.get(name, ())]
-        is_lacking = any(inner.unsupported for inner in node.with_nested())
-        if is_lacking or not lost.isdisjoint(node.inputs):
-            frontier |= dict.fromkeys(read)
-            nearest |= dict.fromkeys(read * is_lacking)
-            lost.update(node.outputs)
-            computed |= {name: [] for name in node.outputs}
-            continue
-        lost.difference_update(node.outputs)
-        for name in node.outputs:
-            is_result = node.role == "computing" and name not in excluded
-            computed[name] = read if node.role == "packing" else [name] * is_result
-    names = [n for n in (frontier if len(frontier) <= _MOST_NAMED else nearest) if n not in lost]
-    cut = f"outputs={names[:_MOST_NAMED]} (--output NAME)"
-    return f"To compile what comes before, cut the model with {cut}." if names else ""
