@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +25,7 @@ from netkiln.support import Array, TensorSpec, concerning
 from netkiln.support.limits import check_tensor, within_means
 from netkiln.support.sizes import LARGEST_SYMBOL, evaluated
 
-Arrays = MutableMapping[ir.Value, Array]
+Arrays: TypeAlias = MutableMapping[ir.Value, Array]
 
 
 def evaluate(program: Program, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from netkiln.dialect.value import Value
 from netkiln.support import is_integer, maximum, minimum, provably
 from netkiln.support.sizes import least, most
 
-_DEPTH = 16
+_DEPTH = 12  # the search takes time exponential in it, where a value is read twice
 
 
 class Range(NamedTuple):
