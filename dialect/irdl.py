@@ -7,7 +7,7 @@ terminator. This writes text, as IREE's Python bindings do not load IRDL.
 
 import textwrap
 
-from netkiln.dialect.op import OPS, Op
+from netkiln.dialect.op import OPS, Op, Statement
 
 _TENSOR = "!builtin.tensor"
 
@@ -24,13 +24,15 @@ def _operation(op: type[Op]) -> str:
         for f in op.attribute_fields
         if f.required and f.codec.kind
     }
+    results = {} if issubclass(op, Statement) else {"result": _TENSOR}
     # A constraint binds to one type, so independent values each need their own.
-    bases = {field.name: _TENSOR for field in op.operand_fields} | attributes | {"result": _TENSOR}
+    bases = {field.name: _TENSOR for field in op.operand_fields} | attributes | results
     operands = (
         f"{f.name}: {'' if f.required else 'optional '}%{f.name}" for f in op.operand_fields
     )
     lines = [f'%{name} = irdl.base "{base}"' for name, base in bases.items()]
-    lines += [f"irdl.operands({', '.join(operands)})", "irdl.results(result: %result)"]
+    lines.append(f"irdl.operands({', '.join(operands)})")
+    lines += (f"irdl.results({name}: %{name})" for name in results)
     if attributes:
         entries = ", ".join(f'"{name}" = %{name}' for name in attributes)
         lines.append(f"irdl.attributes {{{entries}}}")

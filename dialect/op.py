@@ -141,3 +141,10 @@ class Op:
             names = ", ".join(field.name for field in fields)
             raise NetkilnError(f"{_SEGMENTS} must say which of {names} are present")
         return [field.name for field, size in pairs if size]
+
+
+class Statement(Op, abstract=True):
+    """An op without a result. It defines or checks sizes for the ops that follow."""
+
+    def infer_all(self) -> list[TensorSpec]:
+        return []

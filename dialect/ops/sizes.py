@@ -3,7 +3,7 @@
 import numpy as np
 
 from netkiln.dialect.attributes import Ints
-from netkiln.dialect.op import Op
+from netkiln.dialect.op import Op, Statement
 from netkiln.dialect.value import Value
 from netkiln.support import Array, TensorSpec, is_fixed, require
 from netkiln.support.requirements import Requirement
@@ -37,7 +37,7 @@ class Iota(Op):
         return np.arange(self.count, dtype=np.int64)
 
 
-class Measure(Op):
+class Measure(Statement):
     """Defines a symbol as the value of an integer, for the ops that follow. It has no result.
 
     A count below 0 or above 2^31 - 1 is taken as that limit.
@@ -53,10 +53,7 @@ class Measure(Op):
         return []
 
 
-class Require(Op):
+class Require(Statement):
     """Fails the run, before any later op starts, unless the sizes meet a condition."""
 
     that: Requirement
-
-    def infer_all(self) -> list[TensorSpec]:
-        return []

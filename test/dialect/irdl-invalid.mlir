@@ -34,3 +34,11 @@ func.func @not_a_tensor(%a: f32) {
   %0 = "kiln.exp"(%a) : (f32) -> f32
   return
 }
+
+// -----
+func.func @result_of_a_statement(%n: tensor<i64>) {
+  "kiln.measure"(%n) {symbols = ["#0"]} : (tensor<i64>) -> ()
+  // expected-error @+1 {{op expects exactly 0 results, but got 1}}
+  %0 = "kiln.measure"(%n) {symbols = ["#1"]} : (tensor<i64>) -> tensor<i64>
+  return
+}
