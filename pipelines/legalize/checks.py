@@ -12,17 +12,26 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.bindings import cf, func, ir
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.walking import operations, tensor_blocks
-from netkiln.pipelines.emit.register import index
+from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.legalize.loops import element_of
 from netkiln.pipelines.legalize.lowering import LOWERINGS
 from netkiln.support.requirements import Requirement
 
 _PREDICATES = {"==": "eq", "!=": "ne", "<=": "le", ">=": "ge"}
+_MOST_QUOTED, _MOST_TOLD = 200, 2000  # characters; IREE's bytecode holds no string above 64 KiB
+
+
+def assert_valid(holds: Register, problem: str) -> None:
+    cf.assert_(holds.handle, INVALID_INPUT.format(_abridged(problem, _MOST_TOLD)))
+
+
+def _abridged(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 
 
 def assert_requirement(needed: Requirement) -> None:
     holds = index(needed.lhs).compare(_PREDICATES[needed.relation], needed.rhs)
-    cf.assert_(holds.handle, INVALID_INPUT.format(f"the model needs {needed} ({needed.reason})"))
+    assert_valid(holds, f"the model needs {_abridged(str(needed), _MOST_QUOTED)} ({needed.reason})")
 
 
 @LOWERINGS.on(ops.Require)
@@ -50,8 +59,8 @@ def _assert_at_end(b: Builder, block: ir.Block) -> None:
             assert isinstance(check, ops.Check)
             verdict = b.select(check.condition, b.constant(len(checks), np.int32), number)
             verdicts.append(b.reduce("min", verdict, range(verdict.rank), keep=False))
-            messages.append(INVALID_INPUT.format(f"{source_node(operation)}: {check.message}"))
+            messages.append(f"{source_node(operation)}: {check.message}")
             operation.result.replace_all_uses_with(check.input.handle)
         first_failure = element_of(functools.reduce(b.minimum, verdicts), [])
         for number, message in enumerate(messages):
-            cf.assert_(first_failure.compare("ne", number).handle, message)
+            assert_valid(first_failure.compare("ne", number), message)

@@ -1,12 +1,12 @@
 """Lets a session bound the measured sizes, on a Vulkan driver that cuts long loops short."""
 
 from netkiln.artifact.record import LIMIT_MEASURES, LONG_LOOPS
-from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import cf, ir
+from netkiln.dialect.bindings import ir
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.emit.register import Register
 from netkiln.pipelines.emit.symbols import BINDING
+from netkiln.pipelines.legalize.checks import assert_valid
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, define_setter
 from netkiln.support.sizes import LARGEST_SYMBOL
 
@@ -23,4 +23,4 @@ def limit_measures(program: Program) -> None:
     for binding in bindings:
         with ir.InsertionPoint(binding):
             fits = Register(binding.operands[0]) <= Register(limit.load())
-            cf.assert_(fits.handle, INVALID_INPUT.format(_PROBLEM))
+            assert_valid(fits, _PROBLEM)

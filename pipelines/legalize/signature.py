@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Iterator
 
 from netkiln.artifact.signature import Signature
-from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.bindings import arith, builtin, cf, func, ir, tensor
+from netkiln.dialect.bindings import arith, builtin, func, ir, tensor
 from netkiln.dialect.interface import SIGNATURE_ATTRIBUTES, signature_of, update_function_type
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.emit.symbols import resolve_measured_symbols, resolve_symbols
-from netkiln.pipelines.legalize.checks import assert_requirement
+from netkiln.pipelines.legalize.checks import assert_requirement, assert_valid
 from netkiln.pipelines.legalize.lowering import cast_to, signless_type, unwrap
 from netkiln.pipelines.legalize.tied_state import lower_tied_state
 from netkiln.support import is_fixed
@@ -60,7 +59,7 @@ def _check_sizes(b: Builder, function: func.FuncOp, signature: Signature) -> Non
     """For stock tools. Left to itself, IREE computes wrong numbers from sizes that disagree."""
     for name, extent in itertools.islice(_extents(b, function), _fed_extents(signature)):
         agrees = Register(extent).equals(symbol(name)) & (Register(extent) <= MOST_EXTENT)
-        cf.assert_(agrees.handle, INVALID_INPUT.format(f"the inputs disagree on {name!r}"))
+        assert_valid(agrees, f"the inputs disagree on {name!r}")
     for needed in signature.requirements:
         assert_requirement(needed)
 

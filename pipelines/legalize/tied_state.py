@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from netkiln.artifact.signature import RESET, Signature
-from netkiln.artifact.vmfb import INVALID_INPUT
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.bindings import cf, flow, func, ir, util
+from netkiln.dialect.bindings import flow, func, ir, util
 from netkiln.dialect.interface import signature_of, state_arguments, state_results
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.register import BOOL, I16, Register, dynamic_sizes, index
+from netkiln.pipelines.legalize.checks import assert_valid
 from netkiln.pipelines.legalize.lowering import opaque, opaque_number, signless_type, wrap_sized
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, initializing
 from netkiln.support import TensorSpec, is_fixed
@@ -71,7 +71,7 @@ class _Globals:
         is_first = Register(self._has_run.load()).equals(0)
         for name in filter(self.sizes.__contains__, self.fed):
             agrees = is_first | index(symbol(name)).equals(Register(self.sizes[name].load()))
-            cf.assert_(agrees.handle, INVALID_INPUT.format(f"the state disagrees on {name!r}"))
+            assert_valid(agrees, f"the state disagrees on {name!r}")
         sizes = dynamic_sizes(size for _, spec in self._cleared for size in spec.shape)
         util.CallOp([], _CLEAR, operands := [is_first.handle, *sizes])
         # In a function of its own, since IREE would move a load above a branch that stores.

@@ -177,6 +177,15 @@ def test_a_requirement_is_checked_although_no_output_has_its_size(tmp_path, path
         run({"x": X, "n": 3})
 
 
+def test_a_message_too_long_for_bytecode_keeps_both_ends(tmp_path):
+    name = "a" * 70_000
+    text = ROWS + f"{name} = Add(rows, x) y = Neg({name})"
+    run = netkiln.Session(load(tmp_path, text)[0].compile()).run
+    assert_same(run({"x": abs(X)}), {"y": -2 * abs(X)})
+    with pytest.raises(netkiln.NetkilnError, match=r"^the model needs .*\(Add\).*do not broadcast"):
+        run({"x": X})
+
+
 def test_rows_of_different_shapes_are_not_stacked(tmp_path):
     body = (
         "k = Unsqueeze(i, first) m = Add(k, second) s = Concat<axis = 0>(m, rest) r = Reshape(x, s)"
