@@ -7,6 +7,7 @@ import numpy as np
 from netkiln.dialect import Builder, Value, Window
 from netkiln.dialect.ops.checks import common_shape, normalize_axis, with_size
 from netkiln.importers import compositions as c
+from netkiln.importers.compositions.selection import integers
 from netkiln.importers.onnx.handlers.convolution import window_over
 from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import DType, require
@@ -46,14 +47,15 @@ def max_unpool(
 def columns_to_image(
     b: Builder,
     x: Value,
-    image: Ints,
-    block: Ints,
+    image_shape: Value,
+    block_shape: Value,
     *,
     dilations: Ints | None = None,
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Value:
     """Blocks that overlap add up, and the scatter drops what falls on the padding."""
+    image, block = (integers(b, shape, signed=False) for shape in (image_shape, block_shape))
     rank, taps, pixels = len(block), math.prod(block), math.prod(image)
     require(
         x.rank == 3 and len(image) == rank, problem := f"{x} are no blocks of {block} in {image}"
