@@ -25,6 +25,8 @@ _RANDOM = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "Ra
 # Some tests ask more of a number near 0 than their own graph can give, or record rounding noise
 # there. A result is "close" if it is off by at most so many roundings of the largest number.
 _ROUNDINGS = 2
+# These may quote a node's name, but they are no refusals.
+_IREE_FAILURES = "IREE's compiler", "the run failed"
 
 
 class Case(NamedTuple):
@@ -99,6 +101,8 @@ def run(case: Case, target: str | None) -> Outcome:
 
 
 def _refusal(case: Case, message: str) -> Outcome:
+    if message.startswith(_IREE_FAILURES):
+        return Outcome(case.name, "crash", message=message)
     words = re.findall(r"\w+", message)
     types = onnx.TensorProto.DataType.keys()
     named = [word for names in (types, case.operators) for word in words if word in names]
