@@ -52,9 +52,10 @@ def test_stock_mlir_and_the_verifier_accept_every_imported_family(tmp_path):
         texts = [model.mlir(), model.mlir("optimized")]
         for text in texts:
             verify(Program(text))
+        if family == "control":  # IRDL cannot declare the ops with regions
+            continue
         flags = f"--irdl-file={tmp_path / 'kiln.irdl'}", "--split-input-file"
-        without_regions = (text for text in texts if "kiln.yield" not in text)
-        checked = tool("iree-opt", *flags, input="\n// -----\n".join(without_regions))
+        checked = tool("iree-opt", *flags, input="\n// -----\n".join(texts))
         assert (checked.returncode, checked.stderr) == (0, ""), family
 
 
