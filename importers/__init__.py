@@ -14,7 +14,7 @@ from netkiln.support.files import accessing
 from netkiln.support.limits import within_means
 
 # Each is imported only once those before it have not recognized a file, which saves start-up time.
-_FORMATS = "caffe2", "nnef", "flexflow", "onnx", "torchscript"
+_FORMATS = "caffe2", "nnef", "flexflow", "onnx", "export", "torchscript"
 
 
 def import_model(request: Request, format: str | None) -> Imported:
@@ -29,7 +29,8 @@ def import_model(request: Request, format: str | None) -> Imported:
     takes_overrides = format == "flexflow"
     require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
     for name in request.numbers:
-        require(format == "torchscript", f"input {name!r} is a number; {how_to_give_shape(name)}")
+        problem = f"input {name!r} is a number; {how_to_give_shape(name)}"
+        require(format in ("export", "torchscript"), problem)
     with within_means(path):
         imported = _importer(format).import_model(request)
     with concerning(path):

@@ -24,6 +24,7 @@ class Request:
     walk: Walk = field(default_factory=Walk)
     max_feature_length: int | None = None  # for the shape rules of Glow's private operators
     numbers: Mapping[str, bool | int | float] = field(default_factory=dict)  # fixed arguments
+    contents: bytes | None = None  # of a model that is no file, which `model` then only names
 
     def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The inputs that the model declares, overridden by the user's."""

@@ -79,15 +79,24 @@ def _read_checkpoint(path: Path) -> dict[str, Array]:
 
 def is_state_dict(path: Path) -> bool:
     """By its name, unless it is an archive with a graph."""
-    return path.is_file() and path.suffix.lower() in _READERS and not is_torchscript(path)
+    is_named = path.is_file() and path.suffix.lower() in _READERS
+    return is_named and not (is_torchscript(path) or is_exported(path))
 
 
 def is_torchscript(path: Path) -> bool:
+    return _has_member(path, "constants.pkl")
+
+
+def is_exported(path: Path) -> bool:
+    return _has_member(path, "archive_format")
+
+
+def _has_member(path: Path, member: str) -> bool:
     try:
         with accessing(path, "read"), zipfile.ZipFile(path) as archive:
             with concerning(path):
                 check_unpacked_size(archive)
-            return any(name.endswith("/constants.pkl") for name in archive.namelist())
+            return any(name.endswith(f"/{member}") for name in archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         return False
 

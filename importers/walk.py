@@ -112,7 +112,10 @@ class Walk:
 
     def bind(self, parameter: str, argument: str) -> None:
         """Announces another name of a value."""
-        self._unknown.discard(parameter)
+        (self._unknown.discard if self.knows(argument) else self._unknown.add)(parameter)
+
+    def knows(self, name: str) -> bool:
+        return name not in self._unknown
 
     def read(self, names: Iterable[str]) -> None:
         """Adds to the inputs of the node in progress, which ends here if one is unknown."""

@@ -113,7 +113,8 @@ def to(b: Builder, x: ComplexTensor | Value, code: int, *_: Any) -> ComplexTenso
     return result
 
 
-@handles("size prim::shape len dim numel prim::device prim::layout prim::is_cuda")
+@handles("size sym_size prim::shape len dim numel sym_numel")
+@handles("prim::device prim::layout prim::is_cuda")
 def property_of_parts(b: AtenBuilder, z: ComplexTensor, *rest: Any) -> Any:
     return call(b, b.operator, [z.real, *rest])
 

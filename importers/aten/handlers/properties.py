@@ -15,7 +15,7 @@ _QUANTIZED_CODES = {dtype: code for code, dtype in QUANTIZED_BY_CODE.items()}
 _CONTIGUOUS_FORMAT = 0
 
 
-@handles("size prim::shape")
+@handles("size sym_size prim::shape")
 def size(b: Builder, x: Tensor, axis: int | None = None) -> int | Ints:
     return list(x.shape) if axis is None else x.shape[normalize_axis(axis, x.rank)]
 
@@ -30,7 +30,7 @@ def rank(b: Builder, x: Tensor) -> int:
     return x.rank
 
 
-@handles("numel")
+@handles("numel sym_numel")
 def count(b: Builder, x: Tensor) -> int:
     return x.spec.size
 

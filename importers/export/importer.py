@@ -1,0 +1,141 @@
+"""From an archive to a program."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from netkiln.dialect import Program, Value
+from netkiln.importers.aten.complex_tensors import ComplexTensor
+from netkiln.importers.aten.registry import call
+from netkiln.importers.export.archive import Archive, opened
+from netkiln.importers.export.builder import ExportBuilder
+from netkiln.importers.export.graph import Name, Node, names_in
+from netkiln.importers.export.interface import Interface
+from netkiln.importers.export.interpreter import Interpreter
+from netkiln.importers.export.regions import value_of
+from netkiln.importers.export.stored import Stored
+from netkiln.importers.names import check_outputs
+from netkiln.importers.request import Imported, Request
+from netkiln.importers.survey import Survey
+from netkiln.importers.walk import SourceNode, Walk
+from netkiln.support import NetkilnError, concerning, require
+
+
+def import_model(request: Request) -> Imported:
+    with opened(request.model, request.contents) as members, concerning(request.model):
+        require(request.weights is None, "it holds its own weights; give no others")
+        attempts = _Attempts(Archive(members), request)
+        if not isinstance(request.walk, Survey):
+            return Imported(attempts.settle())
+        with suppress(NetkilnError):  # the report says what is wrong
+            attempts.settle()
+        return Imported(attempts.attempt(request.walk))
+
+
+class _Attempts:
+    """A buffer may be changed through any view, so only an import shows which ones are state."""
+
+    def __init__(self, archive: Archive, request: Request) -> None:
+        self._archive, self._request, self._exported = archive, request, archive.program
+        self._graph, self._state = archive.program.graph, set[str]()
+        self._outputs = self._exported.outputs
+        if request.outputs:
+            named = {name: Name(name) for name in self._graph.defined} | self._outputs
+            check_outputs(request.outputs, named)
+            self._outputs = {name: named[name] for name in request.outputs}
+        require(self._outputs, "it returns no tensor")
+        self._mutations, self._nodes = self._slice()
+
+    def _slice(self) -> tuple[dict[str, Name], list[Node]]:
+        """A cut model updates only the buffers that it reads."""
+        exported, results = self._exported, names_in([*self._outputs.values()])
+        is_cut, mutations = bool(self._request.outputs), dict[str, Name]()
+        while True:
+            wanted = results + names_in([*mutations.values()])
+            nodes = self._graph.needed_for(wanted, stops_there=self._cuts_inside())
+            read = {exported.stored.get(name) for name in _reads(nodes, wanted)}
+            more = {k: x for k, x in exported.mutations.items() if k in read or not is_cut}
+            if more == mutations:
+                return mutations, nodes
+            mutations = more
+
+    def _cuts_inside(self) -> bool:
+        return not self._outputs.keys() & self._exported.outputs.keys()
+
+    def settle(self) -> Program:
+        while True:
+            known = len(self._state)
+            program = self.attempt(Walk())
+            if known == len(self._state):
+                return program
+
+    def attempt(self, walk: Walk) -> Program:
+        program, exported = Program(), self._exported
+        read = _reads(self._nodes, names_in([*self._outputs.values(), *self._mutations.values()]))
+        with program.defining() as main:
+            fed = read if self._request.outputs else {given.name for given in exported.inputs}
+            interface = Interface(main, exported, self._request, fed)
+            b = ExportBuilder(program.weights, walk, interface.symbols)
+            interpreter, stored = Interpreter(b), Stored(b, self._archive, self._state.copy())
+            walk.check_supported(map(interpreter.described, self._nodes))
+            walk.define(interface.data)
+            interpreter.define(self._graph, interface.data)
+            for name, key in exported.stored.items():
+                if name in read or key in self._mutations:
+                    interpreter.define(self._graph, _load(walk, stored, name, key))
+            outputs = self._run(b, interpreter)
+            known = walk.conclude(b, outputs)
+            if len(known) == len(outputs):
+                self._assign(b, interpreter, stored)
+            self._state |= stored.changed()
+            results = {name: b.if_assertions_hold(outputs[name]) for name in known}
+            main.finish(results, updates=stored.updates())
+        return program
+
+    def _run(self, b: ExportBuilder, interpreter: Interpreter) -> dict[str, Any]:
+        """A tensor at a cut is taken as it is defined, before anything changes it in place."""
+        outputs, taken = self._outputs, dict[str, Value]()
+
+        def take(names: Collection[str]) -> None:
+            for label in names:
+                result = outputs[label]
+                if isinstance(result, Name):
+                    b.walk.bind(label, result.text)
+                if b.walk.knows(label):
+                    with concerning(f"output {label!r}"):
+                        taken[label] = _leaving(b, interpreter.resolved(result))
+
+        cuts = outputs.keys() - self._exported.outputs.keys()
+        take(cuts.intersection(names_in(self._graph.inputs)))
+        for node in self._nodes:
+            interpreter.run(self._graph, node)
+            take(cuts.intersection(node.defines))
+        take(outputs.keys() - cuts)
+        return {label: taken.get(label) for label in outputs}
+
+    def _assign(self, b: ExportBuilder, interpreter: Interpreter, stored: Stored) -> None:
+        """All at once, since one buffer's new contents may be another's old ones."""
+        known = {key: x for key, x in self._mutations.items() if b.walk.knows(x.text)}
+        contents = {key: call(b, "clone", [interpreter.resolved(x)]) for key, x in known.items()}
+        for key, source in contents.items():
+            with concerning(repr(key)):
+                call(b, "copy_", [stored.tensor(key), source])
+
+
+def _reads(nodes: Sequence[Node], results: Sequence[str]) -> set[str]:
+    return {*results, *(name for node in nodes for name in node.reads)}
+
+
+def _load(walk: Walk, stored: Stored, name: str, key: str) -> dict[str, Any]:
+    def read() -> Mapping[str, Any]:
+        with concerning(repr(key)):
+            return {name: stored.tensor(key)}
+
+    return dict(walk.visit(SourceNode(key, "stored", repr(key), (), [name], role="stored"), read))
+
+
+def _leaving(b: ExportBuilder, datum: Any) -> Value:
+    problem = "it is complex; return torch.view_as_real of it"
+    require(not isinstance(datum, ComplexTensor), problem)
+    return value_of(b, datum)
