@@ -30,9 +30,8 @@ def _can_be_exported(schema: Any, dispatched: set[str]) -> bool:
     """The dispatcher lacks TorchScript's arithmetic on numbers and lists."""
     name = ".".join(filter(None, (schema.name, schema.overload_name)))
     is_dispatched = name in dispatched or schema.name.startswith("aten::sym_")
-    types = " ".join(str(argument.real_type) for argument in schema.arguments)
     has_out = any(argument.is_out for argument in schema.arguments)
-    return is_dispatched and not has_out and "str]" not in types and "dimname" not in name.lower()
+    return is_dispatched and not has_out and "dimname" not in name.lower()
 
 
 def _entries() -> Iterator[tuple[str, list[Any]]]:

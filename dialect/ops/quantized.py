@@ -56,8 +56,9 @@ class Quantize(Elementwise):
     """`round(x / scale) + zero_point` in float32, saturating.
 
     The result has the zero point's type. Ties go to even, unless `ties_up`.
-    With `offset_first` it is `round(x * (1 / scale) + zero_point)`, where the product is not
-    rounded before the sum. NaN becomes 0.
+    With `by_inverse`, the quotient is `x * (1 / scale)`. With `offset_first` it is
+    `round(x * (1 / scale) + zero_point)`, where the product is not rounded before the sum.
+    NaN becomes 0.
     """
 
     input: Value
@@ -65,6 +66,7 @@ class Quantize(Elementwise):
     zero_point: Value
     offset_first: bool = False
     ties_up: bool = False
+    by_inverse: bool = False
 
     def result_dtype(self) -> DType:
         _check_float32(self.input, self.scale)
@@ -75,7 +77,8 @@ class Quantize(Elementwise):
             exact = input.astype(np.float64) * (1 / scale) + zero_point
             codes = _nearest(np.asarray(exact, np.float32), ties_up=self.ties_up)
         else:
-            codes = _nearest(input / scale, ties_up=self.ties_up) + zero_point
+            steps = input * (1 / scale) if self.by_inverse else input / scale
+            codes = _nearest(steps, ties_up=self.ties_up) + zero_point
         return _saturated(np.asarray(codes), zero_point.dtype)
 
     def simplify(self) -> Value | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect import Builder, Value, Window, ops
 from netkiln.dialect.ops.checks import common_dtype, common_shape, with_size
 from netkiln.dialect.ranges import range_of
 from netkiln.dialect.spans import Span
@@ -231,6 +231,11 @@ def triangle(b: Builder, x: Value, diagonal: int, *, upper: bool) -> Value:
     return b.select(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
 
 
+def identity(b: Builder, rows: int, columns: int, dtype: DTypeLike, diagonal: int = 0) -> Value:
+    """Ones on a diagonal, and zeros elsewhere."""
+    return b.cast(b.equal(b.iota(columns) - b.unsqueeze(b.iota(rows), 1), diagonal), dtype)
+
+
 def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Value, Value]:
     """The elements and their positions. NaN is the largest number."""
     if provably(k == 0):
@@ -242,3 +247,25 @@ def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Va
         keys = b.select(x < 0, -sizes, sizes)
     best = b.emit(ops.TopK(keys, axis, k, largest))
     return b.gather(b.reshape(x, [x.size]), flat_positions(b, best, axis, x.shape)), best
+
+
+def columns_to_image(b: Builder, x: Value, window: Window, image: Shape) -> Value:
+    """Blocks that overlap add up, and the scatter drops what falls on the padding."""
+    block, rank, problem = window.size, window.rank, f"{x} are no blocks of {window.size} in {image}"
+    require(x.rank == 3 and len(image) == rank, problem)
+    taps, pixels = math.prod(block), math.prod(image)
+    counts = window.output_shape(image)
+    require(x.shape[1] % taps == 0, problem)
+    require(x.shape[2] == math.prod(counts), problem)
+    places, is_inside = b.constant(0, np.int64), b.constant(True)
+    for at, (axis, extent) in enumerate(zip(window.axes, image, strict=True)):
+        tap, position = (
+            b.along(b.iota(n), a, 2 * rank) for n, a in ((block[at], at), (counts[at], rank + at))
+        )
+        cells = axis.input_at(position, tap)
+        places, is_inside = places * extent + cells, is_inside & (cells >= 0) & (cells < extent)
+    places = b.reshape(b.select(is_inside, places, -1), [places.size])
+    channels = x.shape[0], x.shape[1] // taps
+    updates = b.move_axis(b.reshape(x, (math.prod(channels), places.size)), 0, 1)
+    sums = b.scatter(b.full((pixels, math.prod(channels)), 0, x.dtype), places, updates, "sum")
+    return b.reshape(b.move_axis(sums, 0, 1), (*channels, *image))

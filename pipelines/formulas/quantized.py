@@ -17,10 +17,11 @@ def _quantize(op: ops.Quantize, x: Register, scale: Register, zero: Register) ->
     if op.offset_first:  # the product of two float32 values is exact in float64
         exact = x.convert(F64) * (scale.like(1) / scale).convert(F64) + zero.convert(F64)
         codes = _nearest(exact.convert(F32), ties_up=op.ties_up)
-    elif op.ties_up:
-        codes = _nearest(x / scale, ties_up=True) + zero.convert(F32)
     else:
-        return _encode(x / scale, zero, op.zero_point.dtype)
+        steps = x * (scale.like(1) / scale) if op.by_inverse else x / scale
+        if not op.ties_up:
+            return _encode(steps, zero, op.zero_point.dtype)
+        codes = _nearest(steps, ties_up=True) + zero.convert(F32)
     return _saturate(where(codes.is_nan(), 0, codes), op.zero_point.dtype)
 
 

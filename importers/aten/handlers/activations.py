@@ -1,5 +1,7 @@
 """Activation functions."""
 
+import math
+
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
@@ -34,7 +36,7 @@ def leaky_relu(b: Builder, x: Value, slope: float = 0.01) -> Value:
 def rrelu(
     b: Builder, x: Value, low: float, high: float, is_training: bool, generator: None
 ) -> Value:
-    require(not is_training, "in training mode it is random; call eval() before tracing the model")
+    require(not is_training, "in training mode it is random; call eval() on the model first")
     return c.leaky_relu(b, x, (low + high) / 2)
 
 
@@ -90,5 +92,18 @@ def glu(b: Builder, x: Value, axis: int = -1) -> Value:
 @handles("softmax log_softmax")
 def softmax(b: AtenBuilder, x: Value, axis: int, dtype: DType | None = None) -> Value:
     rows = b.with_rank(x if dtype is None else b.cast(x, dtype), max(x.rank, 1))
-    function = c.softmax if b.operator == "softmax" else c.log_softmax
+    function = c.log_softmax if "log" in b.operator else c.softmax
     return b.reshape(function(b, rows, [axis]), x.shape)
+
+
+@handles("_softmax _log_softmax")
+def native_softmax(b: AtenBuilder, x: Value, axis: int, widens_halves: bool) -> Value:
+    require(not widens_halves, "only a GPU's kernel widens halves; export the model on the CPU")
+    return softmax(b, x, axis)
+
+
+@handles("_safe_softmax")
+def safe_softmax(b: AtenBuilder, x: Value, axis: int, dtype: DType | None = None) -> Value:
+    """A row in which everything is masked gives zeros."""
+    is_masked = b.equal(b.reduce("max", x, [axis] if x.rank else []), -math.inf)
+    return b.select(is_masked, 0, softmax(b, x, axis, dtype))

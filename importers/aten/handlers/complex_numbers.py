@@ -21,7 +21,8 @@ _LINEAR = (
     "view _unsafe_view reshape flatten unflatten squeeze unsqueeze permute transpose swapaxes "
     "swapdims mT t numpy_T movedim moveaxis expand broadcast_to slice narrow select unfold unbind "
     "split split_with_sizes chunk contiguous clone detach alias cpu resolve_conj resolve_neg flip "
-    "roll repeat tile index index_select gather neg sum mean cumsum fft_fftshift fft_ifftshift"
+    "roll repeat tile index index_select gather neg sum mean cumsum fft_fftshift fft_ifftshift "
+    "diagonal"
 )
 
 
@@ -111,6 +112,12 @@ def to(b: Builder, x: ComplexTensor | Value, code: int, *_: Any) -> ComplexTenso
         result.real.may_alias([x.real])
         result.imag.may_alias([x.imag])
     return result
+
+
+@handles("_to_copy")
+def to_copy(b: AtenBuilder, x: ComplexTensor | Tensor, code: int | None, *_: Any) -> Any:
+    duplicate = call(b, "clone", [x])
+    return duplicate if code is None else call(b, "to", [duplicate, code])
 
 
 @handles("size sym_size prim::shape len dim numel sym_numel")

@@ -77,6 +77,15 @@ def image_to_columns(
     return b.reshape(columns, (*x.shape[:-3], x.shape[-3] * len(taps), math.prod(positions)))
 
 
+@handles("col2im")
+def columns_to_image(
+    b: Builder, x: Value, image: Ints, size: Ints, dilations: Ints, padding: Ints, strides: Ints
+) -> Value:
+    window = padded(Window(*(per_axis(x, 2) for x in (size, strides, dilations))), padding)
+    images = c.columns_to_image(b, b.with_rank(x, 3), window, per_axis(image, 2))
+    return b.reshape(images, images.shape[-x.rank - 1 :])
+
+
 @handles("conv_transpose1d conv_transpose2d conv_transpose3d")
 def conv_transpose(
     b: Builder,

@@ -15,7 +15,7 @@ from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.compositions.selection import measured
-from netkiln.support import DType, is_fixed, is_float, require
+from netkiln.support import DType, is_fixed, is_float, require, require_all
 from netkiln.support.limits import check_computed
 
 _FLOAT = np.dtype(np.float32)
@@ -42,6 +42,18 @@ def _or(dtype: DType | None, default: DType) -> DType:
 @handles("zeros ones empty")
 def constant(b: AtenBuilder, shape: Ints, dtype: DType | None = None, *_: Any) -> Value:
     return _filled(b, shape, b.operator == "ones", _or(dtype, _FLOAT))
+
+
+@handles("empty_strided empty_permuted")
+def laid_out(b: Builder, shape: Ints, order: Ints, dtype: DType | None, *_: Any) -> Tensor:
+    return Tensor(_filled(b, shape, 0, _or(dtype, _FLOAT)), has_known_strides=False)
+
+
+@handles("new_empty_strided")
+def new_laid_out(
+    b: Builder, x: Tensor, shape: Ints, strides: Ints, dtype: DType | None, *_: Any
+) -> Tensor:
+    return laid_out(b, shape, strides, _or(dtype, x.spec.dtype))
 
 
 @handles("full")
@@ -144,6 +156,5 @@ def square_eye(b: Builder, size: int, options: _Options) -> Value:
 
 @handles("eye")
 def eye(b: Builder, rows: int, columns: int, dtype: DType | None, *_: Any) -> Value:
-    require(min(rows, columns) >= 0, f"there is no matrix of {rows} by {columns}")
-    check_computed(rows, columns)
-    return b.constant(np.eye(rows, columns, dtype=_or(dtype, _FLOAT)))
+    require_all([rows >= 0, columns >= 0], f"there is no matrix of {rows} by {columns}")
+    return c.identity(b, rows, columns, _or(dtype, _FLOAT))

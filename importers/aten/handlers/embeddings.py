@@ -1,6 +1,7 @@
 """Embeddings and embedding bags."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Known
 from netkiln.importers.aten.builder import AtenBuilder
-from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.compositions import tables
 from netkiln.importers.unavailable import Unavailable
@@ -81,6 +82,13 @@ def embedding_bag(
         y = b.select(sizes > 0, y if mode == _MAX else y / b.cast(sizes, y.dtype), 0)
     unused = Unavailable("only the first result of an embedding bag is supported")
     return y, unused, unused, unused
+
+
+@handles("_embedding_bag _embedding_bag_forward_only")
+def native_embedding_bag(b: AtenBuilder, *arguments: Any) -> Any:
+    """Here a padding index of -1 means none."""
+    *others, padding_index = arguments
+    return call(b, "embedding_bag", [*others, None if padding_index == -1 else padding_index])
 
 
 def _decoder(b: AtenBuilder) -> tables.Decoder:

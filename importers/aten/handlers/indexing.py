@@ -17,28 +17,85 @@ from netkiln.importers.aten.handlers.selection import coordinates
 from netkiln.importers.aten.promotion import converted
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.compositions.selection import measured
-from netkiln.support import provably, require
+from netkiln.support import is_float, provably, require
+from netkiln.support.errors import require_choice
+
+_REDUCTIONS: dict[str, ops.Reduction] = {"amax": "max", "amin": "min"}
+_REDUCTIONS |= {"sum": "sum", "add": "sum", "mean": "sum", "prod": "product", "multiply": "product"}
+
+
+def _with_axis(b: Builder, x: Value) -> Value:
+    """PyTorch indexes a tensor without axes as if it had one."""
+    return b.with_rank(x, max(x.rank, 1))
 
 
 @handles("index_select")
 def index_select(b: Builder, x: Value, axis: int, indices: Value) -> Value:
+    if not x.rank:
+        return b.reshape(index_select(b, _with_axis(b, x), axis, indices), ())
     extent = x.shape[normalize_axis(axis, x.rank)]
     return b.gather(x, c.checked_indices(b, b.with_rank(indices, 1), extent, wrap=False), axis)
 
 
 @handles("gather")
 def gather(b: Builder, x: Value, axis: int, indices: Value, sparse_grad: bool = False) -> Value:
-    return c.gather_elements(b, x, indices, normalize_axis(axis, x.rank))
+    if provably(indices.size == 0):
+        return b.full(indices.shape, 0, x.dtype)
+    x, places = _with_axis(b, x), _with_axis(b, indices)
+    return b.reshape(c.gather_elements(b, x, places, normalize_axis(axis, x.rank)), indices.shape)
 
 
 @handles("scatter scatter_add")
 def scatter(b: AtenBuilder, x: Value, axis: int, indices: Value, source: Operand) -> Value:
-    updates = converted(b, source, x.dtype)
+    return _scattered(b, x, axis, indices, source, "replace" if b.operator == "scatter" else "sum")
+
+
+def _scattered(
+    b: Builder, x: Value, axis: int, indices: Value, source: Operand, combine: ops.Combination
+) -> Value:
+    if provably(indices.size == 0):
+        return x
+    updates, indices = converted(b, source, x.dtype), _with_axis(b, indices)
     for at, size in enumerate(indices.shape[: updates.rank]):
         updates = b.slice(updates, at, 0, size)
-    updates, axis = b.broadcast(updates, indices.shape), normalize_axis(axis, x.rank)
-    combine: ops.Combination = "replace" if b.operator == "scatter" else "sum"
-    return c.scatter_elements(b, x, indices, updates, axis, combine)
+    updates, target = b.broadcast(updates, indices.shape), _with_axis(b, x)
+    axis = normalize_axis(axis, target.rank)
+    return b.reshape(c.scatter_elements(b, target, indices, updates, axis, combine), x.shape)
+
+
+@handles("scatter scatter_reduce")
+def scatter_reduce(
+    b: Builder,
+    x: Value,
+    axis: int,
+    indices: Value,
+    source: Operand,
+    reduction: str,
+    includes_self: bool = True,
+) -> Value:
+    require_choice(reduction, _REDUCTIONS, "reduction")
+    if x.dtype == bool:
+        numbers = b.cast(x, np.int32), axis, indices, converted(b, source, np.dtype(np.int32))
+        return scatter_reduce(b, *numbers, reduction, includes_self) > 0
+    combine = _REDUCTIONS[reduction]
+    if not includes_self:  # an extreme may start from any of its own updates
+        start = {"sum": 0, "product": 1}.get(combine, source)
+        x = _scattered(b, x, axis, indices, start, "replace")
+    y = _scattered(b, x, axis, indices, source, combine)
+    if reduction != "mean":
+        return y
+    counts = _scattered(b, b.full(x.shape, includes_self, np.int32), axis, indices, 1, "sum")
+    counts = b.cast(b.maximum(counts, 1), x.dtype)
+    return y / counts if is_float(x.dtype) else c.floor_divide(b, y, counts)
+
+
+@handles("index_reduce")
+def index_reduce(
+    b: Builder, x: Value, axis: int, indices: Value, source: Value, reduction: str, includes: bool
+) -> Value:
+    source = _with_axis(b, source)
+    places = b.broadcast(b.along(indices, axis, source.rank), source.shape)
+    return scatter_reduce(b, x, axis, places, source, reduction, includes)
 
 
 @handles("one_hot")

@@ -143,7 +143,7 @@ def is_same(b: AtenBuilder, lhs: Any, rhs: Any) -> bool:
     return (lhs is rhs) == (b.operator == "__is__")
 
 
-@handles("item ScalarImplicit")
+@handles("item _local_scalar_dense ScalarImplicit")
 def item(b: AtenBuilder, x: Value) -> Scalar:
     return b.number(x)
 

@@ -24,7 +24,7 @@ def in_ranks(*patterns: str) -> str:
     return " ".join(pattern.format(rank) for pattern in patterns for rank in (1, 2, 3))
 
 
-def _window(rank: int, size: Sizes, strides: Sizes, dilations: Sizes, padding: Sizes) -> Window:
+def window_of(rank: int, size: Sizes, strides: Sizes, dilations: Sizes, padding: Sizes) -> Window:
     return Window(
         *(per_axis(x, rank) for x in (size, strides or size, dilations, padding, padding))
     )
@@ -40,7 +40,7 @@ def max_pool(
     dilations: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Value | tuple[Value, Value]:
-    window = _window(spatial_rank(b), size, strides, dilations, padding)
+    window = window_of(spatial_rank(b), size, strides, dilations, padding)
 
     def pooled(function: Callable[..., Value]) -> Value:
         return on_batch(b, x, window.rank, partial(function, b, window=window, ceil_mode=ceil_mode))
@@ -61,7 +61,7 @@ def mean_pool(
     counts_padding: bool = True,
     divisor: int | None = None,
 ) -> Value:
-    window = _window(spatial_rank(b), size, strides, 1, padding)
+    window = window_of(spatial_rank(b), size, strides, 1, padding)
     layer = partial(
         c.mean_pool,
         b,
@@ -73,6 +73,7 @@ def mean_pool(
     return on_batch(b, x, window.rank, layer)
 
 
+@handles("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 @handles(in_ranks("adaptive_avg_pool{}d", "adaptive_max_pool{}d"))
 def adaptive_pool(b: AtenBuilder, x: Value, size: Sizes) -> Value | tuple[Value, Unavailable]:
     image = per_axis(size, spatial_rank(b))

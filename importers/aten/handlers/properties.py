@@ -141,14 +141,27 @@ def to_layout(
     return to(b, x, dtype, *rest[:3])
 
 
+@handles("_to_copy")
+def to_copy(
+    b: Builder, x: Tensor, dtype: DType | None, layout: int | None, *rest: Any
+) -> Tensor | Value:
+    return to(b, x, dtype, copy=True, memory_format=rest[3] if rest[3:] else None)
+
+
 @handles("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def dropout(b: Builder, x: Tensor, rate: float, is_training: bool) -> Tensor:
     refuse_dropout(rate, is_training)
     return x
 
 
+@handles("native_dropout")
+def native_dropout(b: Builder, x: Value, rate: float, is_training: bool | None) -> list[Value]:
+    refuse_dropout(rate, is_training is not False)
+    return [x, b.full(x.shape, True, bool)]
+
+
 def refuse_dropout(rate: float, is_training: bool = True) -> None:
     require(
         not (rate and is_training),
-        "its dropout is in training mode, which is random; call eval() before tracing the model",
+        "its dropout is in training mode, which is random; call eval() before tracing or exporting",
     )

@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
-from netkiln.dialect.ops.checks import broadcast_shape, normalize_axis
+from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Ints, Known
 from netkiln.importers.aten.builder import AtenBuilder
-from netkiln.importers.aten.promotion import floating, promoted
+from netkiln.importers.aten.promotion import floating
 from netkiln.importers.aten.registry import handles
 from netkiln.support import DType, is_float, require
 
@@ -125,25 +125,9 @@ def linalg_norm(
     return norm(b, x, order, axes, keep, dtype)
 
 
-@handles("pairwise_distance")
-def pairwise_distance(
-    b: Builder, x: Value, y: Value, order: float, epsilon: float, keep: bool
-) -> Value:
-    x, y = promoted(b, x, y)
-    return norm(b, floating(b, x - y) + epsilon, order, [-1], keep)
-
-
 @handles("frobenius_norm")
 def frobenius_norm(b: Builder, x: Value, axes: Ints, keep: bool = False) -> Value:
     return norm(b, x, 2, axes, keep)
-
-
-@handles("cosine_similarity")
-def cosine_similarity(b: Builder, x: Value, y: Value, axis: int = 1, least: float = 1e-8) -> Value:
-    shape = broadcast_shape(x.shape, y.shape)
-    both = [b.broadcast(v, shape) for v in promoted(b, x, y, to_float=True)]
-    units = (v / b.maximum(norm(b, v, 2, [axis], True), least) for v in both)
-    return b.reduce("sum", c.product(units), [axis], keep=False)
 
 
 @handles("logsumexp")

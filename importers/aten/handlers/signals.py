@@ -25,6 +25,8 @@ Signal: TypeAlias = ComplexTensor | Value
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
 _LEAST_OVERLAP = 1e-11
+_GIVE_REALS = "irfft", "hfft"
+_BY_ROOT, _BY_COUNT = 1, 2  # PyTorch's numbers for how a transform is scaled
 
 
 def _complex(b: Builder, x: Signal) -> Complex:
@@ -34,7 +36,7 @@ def _complex(b: Builder, x: Signal) -> Complex:
 def _along(b: Builder, z: Complex, axis: int, length: int, kind: str) -> Complex:
     """The unscaled transform that `torch.fft` calls `kind`."""
     z = z.map(lambda x: b.move_axis(x, axis, -1))
-    if kind in ("irfft", "hfft"):
+    if kind in _GIVE_REALS:
         z = Complex(fourier.real_dft(b, z, length, inverse=kind == "irfft"))
     else:
         onesided = kind in ("rfft", "ihfft")
@@ -55,9 +57,8 @@ def fft(b: AtenBuilder, x: Signal, length: int | None, axis: int, norm: Norm) ->
 
 @handles(_transforms("2", "n"))
 def fftn(b: AtenBuilder, x: Signal, sizes: Ints | None, axes: Ints | None, norm: Norm) -> Signal:
-    """Only the last of the axes is one-sided. It goes first from a real signal, and last to one."""
     kind, z = b.operator.removeprefix("fft_").rstrip("2n"), _complex(b, x)
-    rank, is_inverse, gives_real = len(z.shape), kind[0] == "i", kind in ("irfft", "hfft")
+    rank, is_inverse, gives_real = len(z.shape), kind[0] == "i", kind in _GIVE_REALS
     axes = list(range(rank - len(sizes or z.shape), rank)) if axes is None else axes
     c.distinct_axes(axes, rank)
     require(
@@ -66,13 +67,35 @@ def fftn(b: AtenBuilder, x: Signal, sizes: Ints | None, axes: Ints | None, norm:
     own = [z.shape[axis] for axis in axes]
     own[-1] = 2 * (own[-1] - 1) if gives_real else own[-1]
     lengths = [int(n if int(m) == -1 else m) for n, m in zip(own, sizes or own, strict=True)]
-    kinds = ["ifft" if is_inverse else "fft"] * (len(axes) - 1) + [kind]
+    scaling = _BY_ROOT if norm == "ortho" else _BY_COUNT * (is_inverse != (norm == "forward"))
+    return _transformed(b, z, kind, axes, lengths, scaling)
+
+
+def _transformed(
+    b: Builder, z: Complex, kind: str, axes: Ints, lengths: Ints, scaling: int
+) -> Signal:
+    """Only the last of the axes is one-sided. It goes first from a real signal, and last to one."""
+    gives_real = kind in _GIVE_REALS
+    kinds = ["ifft" if kind[0] == "i" else "fft"] * (len(axes) - 1) + [kind]
     steps = list(zip(axes, lengths, kinds, strict=True))
     for step in steps if gives_real else reversed(steps):
         z = _along(b, z, *step)
-    if norm == "ortho" or is_inverse != (norm == "forward"):
-        z = z.map(lambda part: part * math.prod(lengths) ** (-0.5 if norm == "ortho" else -1))
+    if scaling:
+        z = z.map(lambda part: part * math.prod(lengths) ** (-0.5 if scaling == _BY_ROOT else -1))
     return z.real if gives_real else ComplexTensor.of(z)
+
+
+@handles("_fft_c2c _fft_r2c _fft_c2r")
+def native_fft(b: AtenBuilder, x: Signal, axes: Ints, scaling: int, last: bool | int) -> Signal:
+    """`last` says whether it is forward, whether it is one-sided, or how long the result is."""
+    z = _complex(b, x)
+    c.distinct_axes(axes, len(z.shape))
+    require(axes, "it has no axes")
+    lengths = [int(z.shape[axis]) for axis in axes]
+    if b.operator == "_fft_c2r":
+        return _transformed(b, z, "irfft", axes, [*lengths[:-1], int(last)], scaling)
+    kinds = ("ifft", "fft") if b.operator == "_fft_c2c" else ("fft", "rfft")
+    return _transformed(b, z, kinds[bool(last)], axes, lengths, scaling)
 
 
 @handles("fft_fftshift fft_ifftshift")

@@ -16,7 +16,7 @@ from netkiln.importers.aten.promotion import Number, converted
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.compositions.selection import measured
-from netkiln.support import NetkilnError, minimum, provably, require, require_all
+from netkiln.support import NetkilnError, maximum, minimum, provably, require, require_all
 from netkiln.support.limits import MOST_EXTENT, check_computed, unrolled
 from netkiln.support.sizes import indicator
 
@@ -218,6 +218,18 @@ def unfold(b: Builder, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     cells = b.unsqueeze(starts * step, 1) + offsets
     windows = b.move_axis(b.gather(x.value, cells, axis), axis + 1, -1)
     return Tensor.possible_view(windows, [x], x.encoding)
+
+
+@handles("diagonal linalg_diagonal")
+def diagonal(b: Builder, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    axes = [normalize_axis(axis, x.rank) for axis in (first, second)]
+    matrices = x.permuted([*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    *batch, rows, columns = matrices.shape
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    length = maximum(minimum(rows - row, columns - column), 0)
+    positions = b.iota(length) * (columns + 1) + (row * columns + column)
+    flat = matrices.reshaped([*batch, rows * columns], must_alias=True)
+    return flat.picked(-1, positions, are_adjacent=False)
 
 
 @handles("unbind")

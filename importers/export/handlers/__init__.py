@@ -1,3 +1,3 @@
 """Importing a module registers its handlers."""
 
-from netkiln.importers.export.handlers import assertions, python, strides
+from netkiln.importers.export.handlers import assertions, python, quantization, strides, training

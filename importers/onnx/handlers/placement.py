@@ -16,8 +16,7 @@ from netkiln.support import DType, require
 @handles("EyeLike", widens_halves=False)
 def eye(b: Builder, x: Value, *, k: int, dtype: DType | None = None) -> Value:
     require(x.rank == 2, f"expected a matrix, not {x}")
-    is_diagonal = b.equal(c.positions(b, x, 1) - c.positions(b, x, 0), k)
-    return b.cast(is_diagonal, x.dtype if dtype is None else dtype)
+    return c.identity(b, x.shape[0], x.shape[1], x.dtype if dtype is None else dtype, k)
 
 
 @handles("MaxUnpool")
@@ -54,31 +53,12 @@ def columns_to_image(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Value:
-    """Blocks that overlap add up, and the scatter drops what falls on the padding."""
     image, block = (integers(b, shape, signed=False) for shape in (image_shape, block_shape))
-    rank, taps, pixels = len(block), math.prod(block), math.prod(image)
-    require(
-        x.rank == 3 and len(image) == rank, problem := f"{x} are no blocks of {block} in {image}"
-    )
-    padding = tuple(pads or ())
+    rank, padding = len(block), tuple(pads or ())
     window = Window(
         tuple(block), tuple(strides or ()), tuple(dilations or ()), padding[:rank], padding[rank:]
     )
-    counts = window.output_shape(tuple(image))
-    require(x.shape[1] % taps == 0, problem)
-    require(x.shape[2] == math.prod(counts), problem)
-    places, is_inside = b.constant(0, np.int64), b.constant(True)
-    for at, (axis, extent) in enumerate(zip(window.axes, image, strict=True)):
-        tap, position = (
-            b.along(b.iota(n), a, 2 * rank) for n, a in ((block[at], at), (counts[at], rank + at))
-        )
-        cells = axis.input_at(position, tap)
-        places, is_inside = places * extent + cells, is_inside & (cells >= 0) & (cells < extent)
-    places = b.reshape(b.select(is_inside, places, -1), [places.size])
-    channels = x.shape[0], x.shape[1] // taps
-    updates = b.move_axis(b.reshape(x, (math.prod(channels), places.size)), 0, 1)
-    sums = b.scatter(b.full((pixels, math.prod(channels)), 0, x.dtype), places, updates, "sum")
-    return b.reshape(b.move_axis(sums, 0, 1), (*channels, *image))
+    return c.columns_to_image(b, x, window, tuple(image))
 
 
 @handles("TensorScatter", widens_halves=False)
