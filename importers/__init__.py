@@ -17,15 +17,8 @@ from netkiln.support.limits import within_means
 _FORMATS = "caffe2", "nnef", "flexflow", "onnx", "export", "torchscript"
 
 
-def import_model(request: Request, format: str | None) -> Imported:
-    path = request.model
-    with accessing(path, "read"):
-        require(path.exists(), f"{path} does not exist")
-    if format is not None:
-        require_choice(format, (*_FORMATS, "fx"), "format")
-        format = "flexflow" if format == "fx" else format  # FlexFlow writes it from torch.fx
-    _refuse_swapped(request)
-    format = format or _format_of(path) or _refuse_unknown(path)
+def import_model(request: Request) -> Imported:
+    path, format = request.model, _settled_format(request)
     takes_overrides = format == "flexflow"
     require(takes_overrides or not request.overrides, f"{path} leaves out nothing to override")
     for name in request.numbers:
@@ -38,6 +31,20 @@ def import_model(request: Request, format: str | None) -> Imported:
         if request.state:
             tie_state(imported.program, request.state)
     return imported
+
+
+def _settled_format(request: Request) -> str:
+    path, format = request.model, request.format
+    if format and request.contents is not None:
+        return format
+    with accessing(path, "read"):
+        require(path.exists(), f"{path} does not exist")
+    if format is not None:
+        require_choice(format, (*_FORMATS, "fx"), "format")
+    if format == "fx":  # both hold a graph of torch.fx
+        format = "export" if _importer("export").recognizes(path) else "flexflow"
+    _refuse_swapped(request)
+    return format or _format_of(path) or _refuse_unknown(path)
 
 
 def _importer(format: str) -> Format:

@@ -24,7 +24,9 @@ class Request:
     walk: Walk = field(default_factory=Walk)
     max_feature_length: int | None = None  # for the shape rules of Glow's private operators
     numbers: Mapping[str, bool | int | float] = field(default_factory=dict)  # fixed arguments
+    format: str | None = None  # if it is not left to `recognizes`
     contents: bytes | None = None  # of a model that is no file, which `model` then only names
+    input_names: tuple[str, ...] = ()  # in order, in place of an exported module's placeholders
 
     def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The inputs that the model declares, overridden by the user's."""

@@ -1,15 +1,14 @@
-"""Sizes and conditions as the file writes them. They are parsed, and never evaluated by Python."""
+"""Sizes as the file writes them. They are parsed, and never evaluated by Python."""
 
 import ast
 import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from netkiln.importers.export.graph import Extent
 from netkiln.support import NetkilnError, is_fixed, maximum, minimum, possibly, require
-from netkiln.support.sizes import indicator, negation, symbol
+from netkiln.support.sizes import symbol
 
 _MOST_POWER = 8
 
@@ -38,17 +37,9 @@ _FUNCTIONS: dict[object, Callable[[int, int], int]] = {
     **dict.fromkeys((ast.FloorDiv, "FloorDiv", "CleanDiv"), _dividing(operator.floordiv)),
     **dict.fromkeys((ast.Mod, "Mod", "PythonMod"), _dividing(operator.mod)),
     **dict.fromkeys((ast.Pow, "Pow", "PowByNatural"), _power),
-    **dict.fromkeys(("min", "Min", "torch.sym_min"), minimum),
-    **dict.fromkeys(("max", "Max", "torch.sym_max"), maximum),
+    **dict.fromkeys(("min", "Min"), minimum),
+    **dict.fromkeys(("max", "Max"), maximum),
     ast.Sub: operator.sub,
-}
-_COMPARISONS: dict[type, Callable[[int, int], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
 }
 
 
@@ -62,22 +53,6 @@ def syntax_of(text: str) -> ast.expr:
 def size_of(extent: Extent, values: Mapping[str, int] | None = None) -> int:
     """Of SymPy's `srepr` or of infix text. Without `values`, it is in the file's own symbols."""
     return extent if isinstance(extent, int) else _size(syntax_of(extent), values)
-
-
-def condition_of(node: ast.expr, values: Mapping[str, int]) -> object:
-    """`values` also has sizes by their source text, such as `L['x'].size()[0]`."""
-    match node:
-        case ast.Compare(first, comparisons, others) if {*map(type, comparisons)} <= {*_COMPARISONS}:
-            sizes = [_size(x, values) for x in (first, *others)]
-            steps = zip(comparisons, sizes, sizes[1:], strict=False)
-            held = [_COMPARISONS[type(how)](lhs, rhs) for how, lhs, rhs in steps]
-            return held[0] if len(held) == 1 else minimum(*map(indicator, held)) >= 1
-        case ast.BoolOp(how, parts):
-            combine = minimum if isinstance(how, ast.And) else maximum
-            return combine(*(indicator(condition_of(part, values)) for part in parts)) >= 1
-        case ast.UnaryOp(ast.Not(), operand):
-            return negation(condition_of(operand, values))
-    raise UnreadableError(f"{ast.unparse(node)!r:.80} is no condition on sizes")
 
 
 def _size(node: ast.expr, values: Mapping[str, int] | None) -> int:

@@ -11,6 +11,7 @@ from netkiln.importers.aten.registry import call
 from netkiln.importers.export.archive import Archive, opened
 from netkiln.importers.export.builder import ExportBuilder
 from netkiln.importers.export.graph import Name, Node, names_in
+from netkiln.importers.export.guards import Guards
 from netkiln.importers.export.interface import Interface
 from netkiln.importers.export.interpreter import Interpreter
 from netkiln.importers.export.regions import value_of
@@ -81,6 +82,9 @@ class _Attempts:
             walk.check_supported(map(interpreter.described, self._nodes))
             walk.define(interface.data)
             interpreter.define(self._graph, interface.data)
+            guards = Guards(b, exported.inputs, interface.data)
+            for guard in exported.guards:
+                guards.insist_on(guard)
             for name, key in exported.stored.items():
                 if name in read or key in self._mutations:
                     interpreter.define(self._graph, _load(walk, stored, name, key))

@@ -1,6 +1,5 @@
 """The inputs' shapes, and the sizes for which the program holds."""
 
-import ast
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from netkiln.dialect.program import Definition
 from netkiln.importers.aten.promotion import Number
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.importers.export.expressions import UnreadableError, condition_of, size_of, syntax_of
+from netkiln.importers.export.expressions import UnreadableError, size_of
 from netkiln.importers.export.graph import Exported, Input, TensorType
 from netkiln.importers.export.layouts import is_dense
 from netkiln.importers.export.parser import how_to_avoid
@@ -40,8 +39,8 @@ class Interface:
         self._main, self._exported, self._request = main, exported, request
         self.data: dict[str, Any] = {}
         self.symbols: dict[str, int] = {}  # what stands for each of the file's
-        self._sources: dict[str, int] = {}  # sizes, as guards name them
         self._labels = {x.name: self._label(x) for x in exported.inputs}
+        self._labels |= zip(self._labels, request.input_names, strict=False)
         self._check_names()
         tensors = [x for x in exported.inputs if x.name in exported.graph.types]
         for axis in sorted(self._given_axes(tensors), key=lambda axis: not name_of(axis.declared)):
@@ -51,7 +50,6 @@ class Interface:
                 with concerning(f"input {self._labels[each.name]!r}"):
                     self.data[each.name] = (self._tensor if each in tensors else self._number)(each)
         self._require_ranges()
-        self._require_guards()
 
     def _label(self, given: Input) -> str:
         """PyTorch changes an argument's name, as `Gain` to `gain`. A user may mean either."""
@@ -104,8 +102,6 @@ class Interface:
         if isinstance(example, TensorSpec):
             require(example.dtype == dtype, f"the model takes {dtype}, not {example.dtype}")
         shape = self._given_shape(given.name) or self._own_shape(type)
-        for at, size in enumerate(shape):
-            self._sources[f"{_source_of(given)}.size()[{at}]"] = size
         value = self._main.add_input(label, TensorSpec(shape, dtype))
         return Tensor(value, has_known_strides=is_dense(type))
 
@@ -126,7 +122,6 @@ class Interface:
             require(not shape, f"it is an integer, and cannot be {shape}")
             return Number(self._main.add_input(label, TensorSpec((), np.int64)))
         require(number == int(number), f"it is an integer, and cannot be {number}")
-        self._sources[_source_of(given)] = int(number)
         return int(number)
 
     def _require_ranges(self) -> None:
@@ -138,27 +133,3 @@ class Interface:
                     require(size >= (least or 0), reason)
                 if most is not None and most < LARGEST_SYMBOL:
                     require(size <= most, reason)
-
-    def _require_guards(self) -> None:
-        """With other sizes, the model's Python would have taken another path."""
-        for guard in self._exported.guards:
-            with suppress(UnreadableError):
-                if not _rules_out_one(syntax := syntax_of(guard)):
-                    reason = f"it was exported only for {ast.unparse(syntax):.200}"
-                    require(condition_of(syntax, self._sources), reason)
-
-
-def _source_of(given: Input) -> str:
-    return "L" + "".join(f"[{key!r}]" for key in given.path)
-
-
-def _rules_out_one(guard: ast.expr) -> bool:
-    """As tracing does wherever it asks whether an axis broadcasts."""
-    match guard:
-        case ast.Compare(_, [ast.NotEq() | ast.Gt()], [ast.Constant(1)]):
-            return True
-        case ast.Compare(_, [ast.GtE()], [ast.Constant(2)]):
-            return True
-        case ast.Compare(ast.Constant(2), [ast.LtE()], [_]):
-            return True
-    return False

@@ -39,7 +39,7 @@ _LISTS = {
     "as_nested_tensors": "as_tensors",
 }
 _FRAME = re.compile(r'File "(?P<file>[^"<][^"]*)", line (?P<line>\d+).*(?:\n    +(?P<code>.*))?')
-_TORCH_FILE = re.compile(r"(^|[/\\])torch[/\\]")
+_NOT_THE_USERS = re.compile(r"(^|[/\\])(torch|netkiln[/\\](live|backend))[/\\]")
 
 
 def parse(program: Any) -> Exported:
@@ -179,7 +179,7 @@ def _node(node: Any, position: int, prefix: str) -> Node:
 
 def _source(trace: str) -> str:
     """The innermost frame that is the user's."""
-    frames = [frame for frame in _FRAME.finditer(trace) if not _TORCH_FILE.search(frame["file"])]
+    frames = [x for x in _FRAME.finditer(trace) if not _NOT_THE_USERS.search(x["file"])]
     if not frames:
         return ""
     file, line, code = frames[-1].groups()

@@ -20,8 +20,8 @@ def recognizes(path: Path) -> bool:
     return path.suffix.lower() in (".onnx", _TEXT)
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    data = read_bytes(path)
+def read_model(path: Path, contents: bytes | None) -> onnx.ModelProto:
+    data = read_bytes(path) if contents is None else contents
     try:
         if path.suffix.lower() == _TEXT:
             model = onnx.parser.parse_model(decode_text(data, path))

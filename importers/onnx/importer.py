@@ -16,7 +16,7 @@ from netkiln.support import NetkilnError, TensorSpec, concerning, require
 
 
 def import_model(request: Request) -> Imported:
-    model, program = read_model(request.model), Program()
+    model, program = read_model(request.model, request.contents), Program()
     with concerning(request.model):
         require(request.weights is None, "it holds or names its own weights; give no others")
         opset, newest = opset_of(model), onnx.defs.onnx_opset_version()

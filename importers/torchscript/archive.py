@@ -19,7 +19,7 @@ from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, concerning
 
 
-def read_archive(path: Path) -> Script:
+def read_archive(path: Path, contents: bytes | None) -> Script:
     try:
         import torch
     except ImportError as error:
@@ -29,7 +29,7 @@ def read_archive(path: Path) -> Script:
         ) from error
 
     with concerning(path), warnings.catch_warnings(action="ignore"), torchvision_declared(torch):
-        archive = vetted(path)
+        archive = vetted(path, contents)
         try:
             module = torch.jit.load(archive.contents, "cpu").eval()
             graph, (_, *arguments) = module.inlined_graph, module.forward.schema.arguments

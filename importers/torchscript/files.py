@@ -28,16 +28,15 @@ def recognizes(path: Path) -> bool:
     return is_archive or bool(re.match(r"(\s*#.*\n)*\s*graph\(", read_head(path)))
 
 
-def read_script(path: Path, weights: Path | Seeded | None) -> Script:
-    refuse_lfs_pointer(path)
-    if is_torchscript(path):
+def read_script(path: Path, weights: Path | Seeded | None, contents: bytes | None) -> Script:
+    if contents is not None or is_torchscript(path):
         require(not isinstance(weights, Path), f"{path} holds its own weights; give no others")
-        return read_archive(path)
+        return read_archive(path, contents)
+    refuse_lfs_pointer(path)
     require(
         path.suffix.lower() not in _ARCHIVE_SUFFIXES and not zipfile.is_zipfile(path),
         f"{path} is not a whole TorchScript archive. If torch.save wrote it, it has weights but no "
-        "graph; build the model, then save it with torch.jit.trace(model, example).save(path) or "
-        "torch.onnx.export",
+        "graph; build the model, and give it to netkiln.load or save it with torch.export.save",
     )
     text = decode_text(read_bytes(path), path)
     state_dict = read_state_dict(weights) if isinstance(weights, Path) else weights

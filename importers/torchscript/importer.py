@@ -22,7 +22,7 @@ from netkiln.support.errors import advising
 
 
 def import_model(request: Request) -> Imported:
-    attempts = _Attempts(read_script(request.model, request.weights), request)
+    attempts = _Attempts(read_script(request.model, request.weights, request.contents), request)
     with concerning(request.model):
         if not isinstance(request.walk, Survey):
             return Imported(attempts.settle())

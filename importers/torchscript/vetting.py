@@ -27,13 +27,13 @@ class VettedArchive(NamedTuple):
     example_types: list[str | None]  # of a trace's arguments, as a graph prints them
 
 
-def vetted(path: Path) -> VettedArchive:
+def vetted(path: Path, given: bytes | None) -> VettedArchive:
     """A new archive of the members that were checked, since ZIP readers differ on odd files."""
     contents, examples = io.BytesIO(), list[str | None]()
     try:
         with (
             accessing(path, "read"),
-            zipfile.ZipFile(path) as original,
+            zipfile.ZipFile(path if given is None else io.BytesIO(given)) as original,
             zipfile.ZipFile(contents, "w") as copy,
         ):
             for name in dict.fromkeys(original.namelist()):

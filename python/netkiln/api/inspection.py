@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netkiln.api.requests import Bounds, Inputs, Overrides, State, is_list_of_names, requests_for
+from netkiln.api.requests import Bounds, Examples, Overrides, Source, State, is_list_of_names, requests_for
 from netkiln.dialect.listing import list_ops
 from netkiln.importers import import_model
 from netkiln.importers.survey import Survey
@@ -18,10 +18,10 @@ _STAGES = "source", "optimized"
 
 
 def inspect(
-    path: PathLike,
+    path: Source,
     weights: PathLike | Seeded | None = None,
     *,
-    inputs: Inputs | None = None,
+    inputs: Examples = None,
     outputs: Sequence[str] | None = None,
     format: str | None = None,
     overrides: Overrides = None,
@@ -45,14 +45,15 @@ def inspect(
     require(is_list_of_names(skip_ops), "skip_ops must be a list of operators")
     if max_feature_length is not None:
         max_feature_length = whole_number(max_feature_length, "the maximum feature length", 1)
-    request, *others = requests_for(path, weights, inputs, outputs, overrides, state, sizes)
-    require(not others, "a report is for one set of input shapes")
+    asked = requests_for(path, weights, inputs, outputs, format, overrides, state, sizes)
+    require(len(asked) == 1, "a report is for one set of input shapes")
+    request = asked[0].request
     if stage == "source":
         survey = Survey(set(skip_ops))
         request = replace(request, walk=survey, max_feature_length=max_feature_length)
-        return survey.report(import_model(request, format))
+        return survey.report(import_model(request))
     require(not len(skip_ops), "operators can be skipped only at the source stage")
-    program, assumptions = import_model(request, format)
-    with concerning(path):
+    program, assumptions = import_model(request)
+    with concerning(request.model):
         optimized = lower(program, stage, Options(Target.named("cpu")))
     return replace(list_ops(optimized), assumptions=assumptions)

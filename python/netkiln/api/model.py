@@ -1,19 +1,21 @@
 """Loading and compiling models."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netkiln.api.requests import Bounds, Inputs, Overrides, State, requests_for
-from netkiln.artifact.signature import ENTRY_POINT
+from netkiln.api.requests import Bounds, Examples, Overrides, Source, State, requests_for
+from netkiln.api.verification import Verifier, with_integer_products
+from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.merging import merged
 from netkiln.importers import import_model
+from netkiln.live.objects import Original
 from netkiln.pipelines import Options, Target, compile_program, lower
 from netkiln.support import Array, TensorSpec, concerning, require
 from netkiln.support.assumptions import Assumption
@@ -28,11 +30,16 @@ class Model:
     """An imported network. `load` makes one."""
 
     def __init__(
-        self, program: Program, source: Path, assumptions: tuple[Assumption, ...] = ()
+        self,
+        program: Program,
+        source: Path,
+        assumptions: tuple[Assumption, ...] = (),
+        originals: Sequence[Original | None] = (),
     ) -> None:
         self._program = program
         self._source = source
         self._assumptions = assumptions
+        self._originals = dict(zip(program.entry_points, originals, strict=False))
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -94,6 +101,29 @@ class Model:
         with concerning(self._source), within_means():
             return compile_program(self._program, options)
 
+    def verify(
+        self,
+        feeds: Mapping[str, ArrayLike],
+        target: str = "cpu",
+        *,
+        tuned: bool = True,
+        winograd: bool = True,
+        tolerance: float = 1e-4,
+    ) -> dict[str, float]:
+        """Compiles and runs the model, and gives each output's largest error.
+
+        The reference is the PyTorch object that was loaded, or else `evaluate`. If a float is off
+        by more than `tolerance` times its output's largest value, the error names the node.
+        """
+        options = _options(target, tuned, winograd, None, None)
+        require(isinstance(tolerance, Real) and tolerance >= 0, "tolerance must be 0 or more")
+        entry_point = choose_entry_point(signatures := self._program.entry_points, feeds)
+        signature, original = signatures[entry_point], self._originals.get(entry_point)
+        arrays = dict(zip(signature.inputs, signature.arguments(feeds), strict=True))
+        with concerning(self._source), within_means():
+            verifier = Verifier(with_integer_products(self._program), options, arrays, tolerance)
+            return verifier.largest_errors(original and original(arrays))
+
 
 def _options(
     target: str,
@@ -117,33 +147,35 @@ def _options(
 
 
 def load(
-    path: PathLike,
+    path: Source,
     weights: PathLike | Seeded | None = None,
     *,
-    inputs: Inputs | Sequence[Inputs] | None = None,
+    inputs: Examples = None,
     outputs: Sequence[str] | None = None,
     format: str | None = None,
     overrides: Overrides = None,
     state: State = None,
     sizes: Bounds = None,
 ) -> Model:
-    """Imports a model from a file or a folder.
+    """Imports a model.
 
     Args:
+        path: A file or a folder. It may instead be PyTorch's `nn.Module`, `ExportedProgram` or
+            `ScriptModule`, or an `onnx.ModelProto`.
         weights: The file with the weights, or `SEEDED` to draw them for a benchmark.
         inputs: Each input's shape, `TensorSpec` or example array (whose values are ignored).
             A string in a shape is a symbol: a size that each run may choose. A list of such
-            dicts gives a model that takes any of them.
+            dicts gives a model that takes any of them. An `nn.Module` needs all of its arguments
+            here, and takes them by name or as a tuple of examples.
         outputs: Tensors at which to cut the model. What they do not need is not imported.
         format: Overrides the format that `path` suggests.
         overrides: By node, the settings that a FlexFlow file leaves out: {"softmax": {"axis": 1}}.
         state: By input, the output that becomes that input on the next run.
         sizes: By symbol, its largest value. A state that grows needs one.
     """
-    programs, assumptions = [], list[Assumption]()
-    for request in requests_for(path, weights, inputs, outputs, overrides, state, sizes):
-        imported = import_model(request, format)
-        programs.append(imported.program)
-        assumptions += imported.assumptions
-    with concerning(request.model):
-        return Model(merged(programs), request.model, tuple(dict.fromkeys(assumptions)))
+    asked = requests_for(path, weights, inputs, outputs, format, overrides, state, sizes)
+    imported, source = [import_model(each.request) for each in asked], asked[0].request.model
+    assumptions = tuple(dict.fromkeys(x for each in imported for x in each.assumptions))
+    with concerning(source):
+        program = merged([each.program for each in imported])
+    return Model(program, source, assumptions, [each.original for each in asked])

@@ -1,12 +1,15 @@
 """From a user's arguments to what an importer is asked."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from netkiln.artifact.signature import as_array
 from netkiln.importers import Request
+from netkiln.live.objects import Original, Saved, is_live, label_of, saved
 from netkiln.support import Array, Shape, TensorSpec, concerning, is_fixed, require
 from netkiln.support.errors import whole_number
 from netkiln.support.files import PathLike, as_path
@@ -18,26 +21,27 @@ InputDescription: TypeAlias = TensorSpec | Array | np.generic | Sequence[int | s
 State: TypeAlias = Mapping[str, str] | None
 Bounds: TypeAlias = Mapping[str, int] | None
 Inputs: TypeAlias = Mapping[str, InputDescription]
+Source: TypeAlias = PathLike | object  # a file, or an object of PyTorch or ONNX
+Examples: TypeAlias = Inputs | Sequence[Inputs] | object  # a module also takes its own arguments
 Overrides: TypeAlias = Mapping[str, Mapping[str, object]] | None
 
 
+class Asked(NamedTuple):
+    request: Request
+    original: Original | None  # if it can be run on the model's own feeds and outputs
+
+
 def requests_for(
-    path: PathLike,
+    model: Source,
     weights: PathLike | Seeded | None,
-    inputs: Inputs | Sequence[Inputs] | None,
+    inputs: Examples,
     outputs: Sequence[str] | None,
+    format: str | None,
     overrides: Overrides,
     state: State = None,
     sizes: Bounds = None,
-) -> list[Request]:
+) -> list[Asked]:
     """Checks a user's arguments. There is a request for each set of input shapes."""
-    choices: Sequence[Any] = (
-        inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
-    )
-    require(
-        choices and all(isinstance(x, Mapping) and is_list_of_names(x.keys()) for x in choices),
-        "inputs must be a dict from names to shapes, or a list of such dicts",
-    )
     require(
         outputs is None or (is_list_of_names(outputs) and len(outputs)),
         "outputs must be a list of one or more names",
@@ -60,21 +64,46 @@ def requests_for(
     )
     bounds = {k: whole_number(n, f"the bound of {k!r}", 0, MOST_EXTENT) for k, n in sizes.items()}
     source = weights if isinstance(weights, Seeded | None) else as_path(weights, "the weights")
-    numbers = [{k: x for k, x in c.items() if type(x) in (bool, int, float)} for c in choices]
-    described = [
-        ({name: _described(name, x) for name, x in c.items() if name not in fixed}, fixed)
-        for c, fixed in zip(choices, numbers, strict=True)
-    ]
-    model, cut = as_path(path, "the model"), () if outputs is None else tuple(map(str, outputs))
-    cut += tuple(
-        name
-        for name in dict.fromkeys(state.values())
-        if cut and name not in cut and "*" not in name
+    cut = () if outputs is None else tuple(map(str, outputs))
+    tied = dict.fromkeys(state.values())
+    cut += tuple(name for name in tied if cut and name not in cut and "*" not in name)
+    path = Path(label_of(model)) if is_live(model) else as_path(model, "the model")
+    common = Request(path, source, {}, cut, overrides, state, bounds, format=format)
+    if not is_live(model):
+        return [Asked(_with_inputs(common, each), None) for each in _choices(inputs)]
+    require(format is None, "format= is only for files")
+    return [_asked_of(common, each) for each in saved(model, _live_choices(inputs), bounds)]
+
+
+def _asked_of(common: Request, model: Saved) -> Asked:
+    request = replace(
+        common, format=model.format, contents=model.contents, input_names=model.input_names
     )
-    return [
-        Request(model, source, each, cut, overrides, state, bounds, numbers=fixed)
-        for each, fixed in described
-    ]
+    is_whole = not (common.outputs or common.state)
+    return Asked(_with_inputs(request, *_choices([model.inputs])), model.original if is_whole else None)
+
+
+def _choices(inputs: Any) -> Sequence[Any]:
+    choices = inputs if isinstance(inputs, list | tuple) else [{} if inputs is None else inputs]
+    require(
+        choices and all(isinstance(x, Mapping) and is_list_of_names(x.keys()) for x in choices),
+        "inputs must be a dict from names to shapes, or a list of such dicts",
+    )
+    return choices
+
+
+def _live_choices(inputs: Any) -> Sequence[Any]:
+    """A module also takes examples by position, as `torch.export` does."""
+    if hasattr(inputs, "__array__"):
+        return [(inputs,)]
+    is_positional = isinstance(inputs, tuple) and any(hasattr(x, "__array__") for x in inputs)
+    return [inputs] if is_positional else _choices(inputs)
+
+
+def _with_inputs(request: Request, inputs: Inputs) -> Request:
+    numbers: dict[str, Any] = {k: x for k, x in inputs.items() if type(x) in (bool, int, float)}
+    described = {name: _described(name, x) for name, x in inputs.items() if name not in numbers}
+    return replace(request, inputs=described, numbers=numbers)
 
 
 def is_list_of_names(given: object) -> bool:

@@ -2,12 +2,14 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.interface import signature_of
@@ -16,13 +18,15 @@ from netkiln.dialect.walking import reads
 from netkiln.pipelines import Options, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
-from netkiln.support import Array, TensorSpec, is_float
+from netkiln.support import Array, NetkilnError, TensorSpec, is_float, require
+from netkiln.support.errors import printable
 
 
 @dataclass(frozen=True)
 class Comparison:
     agrees: bool
     summary: str
+    error: float = math.inf  # the largest, if they agree
 
 
 def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
@@ -38,7 +42,8 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
     with np.errstate(invalid="ignore"):
         errors = np.abs(actual.astype(np.float64) - expected)
     if close.all():
-        return Comparison(True, f"agrees to {errors[np.isfinite(errors)].max(initial=0):.2g}")
+        error = float(errors[np.isfinite(errors)].max(initial=0))
+        return Comparison(True, f"agrees to {error:.2g}", error)
     worst = np.unravel_index(np.where(close, -1, errors).argmax(), actual.shape)
     return Comparison(
         False,
@@ -67,6 +72,23 @@ class Verifier:
     def run_compiled(self, program: Program) -> dict[str, Array]:
         with Session(compile_program(program, self.options)) as session:
             return session.run(self.feeds)
+
+    def largest_errors(self, expected: Sequence[Array] | None) -> dict[str, float]:
+        """Against the original's outputs, in order, or else the evaluator's."""
+        actual = self.run_compiled(self.program)
+        wanted = expected or list(evaluate(self.program, self.feeds).values())
+        require(len(wanted) == len(actual), f"it gave {len(wanted)} outputs, not {len(actual)}")
+        pairs = zip(actual.items(), wanted, strict=True)
+        results = {name: compare(x, y, self.tolerance) for (name, x), y in pairs}
+        if wrong := [f"output {name!r} {x.summary}" for name, x in results.items() if not x.agrees]:
+            # Only the first entry point can be cut.
+            is_first = choose_entry_point(self.program.entry_points, self.feeds) == ENTRY_POINT
+            if is_first and (culprit := self.first_miscompiled()):
+                wrong.append(f"the first difference: {printable(culprit)}")
+            elif is_first and expected:
+                wrong.append("the compiled code agrees with netkiln's evaluator at every node")
+            raise NetkilnError("\n  ".join(wrong))
+        return {name: result.error for name, result in results.items()}
 
     def first_miscompiled(self) -> str | None:
         """The first node whose compiled result is not the evaluator's, and how they differ."""

@@ -15,7 +15,7 @@ from netkiln.support import NetkilnError, Shape, TensorSpec, quoted, require, sp
 from netkiln.support.specs import parse_spec
 
 ModelPath: TypeAlias = Annotated[
-    Path, typer.Argument(help="A Caffe2, NNEF, FlexFlow, TorchScript or ONNX model.")
+    Path, typer.Argument(help="A Caffe2, NNEF, FlexFlow, ONNX, torch.export or TorchScript model.")
 ]
 Weights: TypeAlias = Annotated[Path | None, typer.Option(help="The file with the weights.")]
 Seeded: TypeAlias = Annotated[
@@ -49,7 +49,8 @@ Overrides: TypeAlias = Annotated[
     ),
 ]
 Format: TypeAlias = Annotated[
-    str | None, typer.Option(help="caffe2, nnef, flexflow, torchscript or onnx, if not recognised.")
+    str | None,
+    typer.Option(help="caffe2, nnef, flexflow, onnx, export or torchscript, if not recognised."),
 ]
 Target: TypeAlias = Annotated[
     str, typer.Option(help="cpu (this machine), or see `netkiln targets`.")

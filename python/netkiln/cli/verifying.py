@@ -63,11 +63,11 @@ def verify(
     def imported(cut: list[str] | None) -> Imported:
         stored, settings = sources.weights(weights, seeded), sources.overrides(overrides)
         described = {**given, **specs}
-        (request,) = requests_for(
-            model, stored, described, cut, settings, sources.state(state), values
+        (asked,) = requests_for(
+            model, stored, described, cut, format, settings, sources.state(state), values
         )
         with showing("reading the model"):
-            return import_model(request, format)
+            return import_model(asked.request)
 
     program, assumptions = imported(outputs)
     sources.print_assumptions(assumptions)

@@ -1,0 +1,54 @@
+"""Notices when weights that have been compiled in are changed.
+
+A tensor's version does not count writes through `.data`. So each storage is marked copy-on-write,
+which any write by PyTorch undoes. The storage is its only owner, so nothing is ever copied.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+
+_is_marked = torch._C._is_cow_tensor
+
+
+def can_be_watched(weight: Any) -> bool:
+    """Another process may write to shared memory."""
+    return bool(weight.numel()) and not weight.is_shared()
+
+
+class Watch:
+    """Over some weights, as they are now."""
+
+    _markings: ClassVar = 0  # one that marks a weight again hides its change from the others
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self._digest, self._seen = _digest(weights), _mark(weights)
+
+    def sees_change(self, weights: Sequence[Any]) -> bool:
+        if self._seen == Watch._markings and all(map(_is_marked, weights)):
+            return False
+        is_changed = _digest(weights) != self._digest
+        self._seen = -1 if is_changed else _mark(weights)
+        return is_changed
+
+
+def _digest(weights: Sequence[Any]) -> bytes:
+    digest = hashlib.sha256()
+    for weight in weights:  # a copy, since NumPy's view of the weight would count as a write
+        digest.update(weight.detach().clone().reshape(-1).contiguous().view(torch.uint8).numpy())
+    return digest.digest()
+
+
+def _mark(weights: Sequence[Any]) -> int:
+    for weight in weights:
+        if not _is_marked(weight):
+            Watch._markings += 1
+            try:
+                torch._lazy_clone(weight.detach())
+            except RuntimeError:  # the memory is not PyTorch's own, as that of a mapped file
+                storage = weight.untyped_storage()
+                storage._swap_data_ptr_(storage.clone())
+                torch._lazy_clone(weight.detach())
+    return Watch._markings

@@ -1,0 +1,83 @@
+"""An `ExportedProgram`."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, TensorArgument
+from torch.utils import _pytree as pytree
+
+from netkiln.importers.export.signatures import signatures
+from netkiln.live.objects import Saved
+from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, plain
+from netkiln.support import Array, NetkilnError
+from netkiln.support.errors import printable
+
+_LONGEST_REASON = 600
+
+
+def saved(program: Any, choices: Sequence[Any]) -> list[Saved]:
+    contents = archived(program)
+    return [Saved("export", contents, each, partial(_run, program, each)) for each in choices]
+
+
+def archived(program: Any) -> bytes:
+    archive = io.BytesIO()
+    with pytorch_failing("save it"), _plain_outputs(program := _decomposed(program)):
+        torch.export.save(program, archive)
+    return archive.getvalue()
+
+
+@contextmanager
+def pytorch_failing(action: str) -> Iterator[None]:
+    """It runs the model's own code, which may raise anything."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except NetkilnError:
+        raise
+    except Exception as error:
+        reason = printable(" ".join(f"{type(error).__name__}: {error}".split()))
+        raise NetkilnError(f"PyTorch cannot {action}: {reason:.{_LONGEST_REASON}}") from error
+
+
+def _decomposed(program: Any) -> Any:
+    """PyTorch rewrites the operators that netkiln lacks. The others stay whole, which is faster."""
+    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule))
+    targets = {node.target for graph in graphs for node in graph.nodes}
+    operators = {str(x) for x in targets if isinstance(x, torch._ops.OpOverload)}
+    if operators <= signatures().keys():
+        return program
+    rules = torch.export.default_decompositions().materialize()
+    return program.run_decompositions({x: rules[x] for x in rules if str(x) not in signatures()})
+
+
+@contextmanager
+def _plain_outputs(program: Any) -> Iterator[None]:
+    call = program.module_call_graph[0].signature
+    own = call.out_spec
+    call.out_spec = pytree.tree_structure(plain(own.unflatten(range(own.num_leaves))))
+    try:
+        yield
+    finally:
+        call.out_spec = own
+
+
+def _run(program: Any, inputs: Mapping[str, Any], feeds: Mapping[str, Array]) -> list[Array]:
+    fed = iter(feeds.values())
+
+    def argument(spec: Any) -> Any:
+        if isinstance(spec, ConstantArgument):
+            return spec.value
+        if isinstance(spec, TensorArgument):
+            return as_tensor(next(fed))
+        return inputs[spec.name] if spec.name in inputs.keys() - feeds.keys() else next(fed).item()
+
+    specs = (x.arg for x in program.graph_signature.input_specs if x.kind is InputKind.USER_INPUT)
+    with pytorch_failing("run it"), torch.no_grad(), buffers_kept(module := program.module()):
+        positional, named = program.call_spec.in_spec.unflatten(map(argument, specs))
+        return arrays_in(module(*positional, **named))
