@@ -17,7 +17,7 @@ from netkiln.support.report import Status, UnsupportedOperator
 from netkiln.support.sizes import strict_equality
 
 T = TypeVar("T")
-Role: TypeAlias = Literal["computing", "input", "stored", "packing"]
+Role: TypeAlias = Literal["computing", "input", "output", "stored", "packing"]
 
 
 class Use(NamedTuple):
@@ -29,8 +29,8 @@ class Use(NamedTuple):
 class SourceNode:
     """A node of any format.
 
-    An "input" declares one, a "stored" node gives weights or literals, and a "packing" one only
-    collects its inputs.
+    An "input" declares one, an "output" names one, a "stored" node gives weights or literals, and
+    a "packing" one only collects its inputs.
     """
 
     name: str
@@ -112,7 +112,7 @@ class Walk:
 
     def bind(self, parameter: str, argument: str) -> None:
         """Announces another name of a value."""
-        (self._unknown.discard if self.knows(argument) else self._unknown.add)(parameter)
+        self._unknown.discard(parameter)
 
     def knows(self, name: str) -> bool:
         return name not in self._unknown

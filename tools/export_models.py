@@ -22,7 +22,7 @@ from onnxruntime.transformers import onnx_model
 import torch_networks
 from netkiln.support import Array
 from quantizing import quantize_statically
-from torch_networks import Network
+from torch_networks import Network, settle_batch_norms
 
 Feeds: TypeAlias = dict[str, Array]
 Writer: TypeAlias = Callable[[Path], Feeds]
@@ -46,13 +46,8 @@ def _seeded(make: Callable[[], Network], *shapes: tuple[int, ...]) -> Writer:
     def write(path: Path) -> Feeds:
         network, feeds = make(), _noise(*shapes)
         network.eval()(*map(torch.tensor, feeds.values()))  # which makes the layers
-        # Batch norms need statistics, or the values would dwindle from layer to layer.
-        for layer in network.eval().modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.train().momentum = 1
-                layer.weight.fill_(0.5)  # or untrained layers would magnify each rounding
-                layer.bias.normal_(0.15, 0.1)
-        network(*(torch.randn(4 if len(shape) == 4 else shape[0], *shape[1:]) for shape in shapes))
+        batches = (torch.randn(4 if len(shape) == 4 else shape[0], *shape[1:]) for shape in shapes)
+        settle_batch_norms(network, batches)
         return _export(network, feeds, path, traces=True)
 
     return write

@@ -1,7 +1,7 @@
 """The benchmark's PyTorch networks that no library has. Each is a function of its inputs."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -101,3 +101,13 @@ def gru_step(net: Network, frame: Tensor, state: Tensor) -> tuple[Tensor, Tensor
     x = net.linear(frame, 128).relu()
     x, state = net.layer(nn.GRU, 128, 128, len(state))(x, state)
     return net.linear(x, frame.shape[-1]).sigmoid(), state
+
+
+def settle_batch_norms(network: Network, batches: Iterable[torch.Tensor]) -> None:
+    """They need statistics, or the values would dwindle from layer to layer."""
+    for layer in network.eval().modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.train().momentum = 1
+            layer.weight.fill_(0.5)  # or untrained layers would magnify each rounding
+            layer.bias.normal_(0.15, 0.1)
+    network(*batches)

@@ -251,7 +251,11 @@ def top_k(b: Builder, x: Value, axis: int, k: int, *, largest: bool) -> tuple[Va
 
 def columns_to_image(b: Builder, x: Value, window: Window, image: Shape) -> Value:
     """Blocks that overlap add up, and the scatter drops what falls on the padding."""
-    block, rank, problem = window.size, window.rank, f"{x} are no blocks of {window.size} in {image}"
+    block, rank, problem = (
+        window.size,
+        window.rank,
+        f"{x} are no blocks of {window.size} in {image}",
+    )
     require(x.rank == 3 and len(image) == rank, problem)
     taps, pixels = math.prod(block), math.prod(image)
     counts = window.output_shape(image)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import is_one
-from netkiln.support import require
+from netkiln.dialect.ops.checks import common_shape, is_one
+from netkiln.support import is_integer, require
 
 _TERM = r"[^\W\d]*(\.\.\.)?[^\W\d]*"
 
@@ -15,9 +15,17 @@ _TERM = r"[^\W\d]*(\.\.\.)?[^\W\d]*"
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
     """As NumPy's: a vector is a row on the left and a column on the right, and that axis goes."""
     rows = b.unsqueeze(lhs, 0) if lhs.rank == 1 else lhs
-    product = b.matmul(rows, b.unsqueeze(rhs, 1) if rhs.rank == 1 else rhs)
+    columns = b.unsqueeze(rhs, 1) if rhs.rank == 1 else rhs
+    product = _of_integers(b, rows, columns) if is_integer(lhs.dtype) else b.matmul(rows, columns)
     kept = lhs.shape[-2:-1] + (rhs.shape[-1:] if rhs.rank > 1 else ())
     return b.reshape(product, product.shape[:-2] + kept)
+
+
+def _of_integers(b: Builder, lhs: Value, rhs: Value) -> Value:
+    """They are multiplied and summed, since the dialect's product takes floats."""
+    require(lhs.rank and rhs.rank, problem := f"cannot multiply {lhs} by {rhs}")
+    common_shape(lhs.shape[-1:], rhs.shape[-2:-1], problem)
+    return b.reduce("sum", b.unsqueeze(lhs, -1) * b.unsqueeze(rhs, -3), [-2], keep=False)
 
 
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:

@@ -49,7 +49,9 @@ class Archive:
         self._members, self._root = members, _root_of(members.namelist())
         self._storage = cache(self._read)
         self._arrays: dict[str, Array] = {}
-        require(self._read("byteorder").strip() == b"little", "it was saved on a big-endian machine")
+        require(
+            self._read("byteorder").strip() == b"little", "it was saved on a big-endian machine"
+        )
         name = self._program_name()
         self.program = parse(self._json(f"models/{name}.json"))
         self._entries = self._config("weights", name) | self._config("constants", name)

@@ -12,14 +12,14 @@ from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
 from netkiln.importers.export.expressions import syntax_of
 from netkiln.importers.export.graph import Input
-from netkiln.importers.export.regions import value_of
 from netkiln.importers.export.registry import call
 from netkiln.support import NetkilnError, concerning
 
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.USub: "neg"},
     **{ast.FloorDiv: "floordiv", ast.Mod: "remainder", ast.Pow: "_operator::pow"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    **{ast.Eq: "_operator::eq", ast.Lt: "_operator::lt", ast.Gt: "_operator::gt"},
+    **{ast.NotEq: "_operator::ne", ast.LtE: "_operator::le", ast.GtE: "_operator::ge"},
     **{ast.And: "__and__", ast.Or: "__or__", ast.Not: "__not__"},
 }
 _FUNCTIONS = {
@@ -46,7 +46,7 @@ class Guards:
             if _rules_out_one(syntax := syntax_of(guard)):
                 return
             try:
-                holds = self._b.cast(value_of(self._b, self._computed(syntax)), bool)
+                holds = self._computed(syntax)
             except _IrrelevantError:
                 return
         self._b.insist(holds, f"it was exported only for {ast.unparse(syntax):.200}")

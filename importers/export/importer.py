@@ -1,8 +1,7 @@
 """From an archive to a program."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from netkiln.dialect import Program, Value
@@ -15,12 +14,15 @@ from netkiln.importers.export.guards import Guards
 from netkiln.importers.export.interface import Interface
 from netkiln.importers.export.interpreter import Interpreter
 from netkiln.importers.export.regions import value_of
+from netkiln.importers.export.signatures import signatures
 from netkiln.importers.export.stored import Stored
 from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
 from netkiln.importers.survey import Survey
 from netkiln.importers.walk import SourceNode, Walk
 from netkiln.support import NetkilnError, concerning, require
+
+_DECOMPOSE = "PyTorch can rewrite many operators: save program.run_decompositions() instead."
 
 
 def import_model(request: Request) -> Imported:
@@ -79,7 +81,7 @@ class _Attempts:
             interface = Interface(main, exported, self._request, fed)
             b = ExportBuilder(program.weights, walk, interface.symbols)
             interpreter, stored = Interpreter(b), Stored(b, self._archive, self._state.copy())
-            walk.check_supported(map(interpreter.described, self._nodes))
+            walk.check_supported(map(interpreter.described, self._nodes), self._remedy())
             walk.define(interface.data)
             interpreter.define(self._graph, interface.data)
             guards = Guards(b, exported.inputs, interface.data)
@@ -89,34 +91,34 @@ class _Attempts:
                 if name in read or key in self._mutations:
                     interpreter.define(self._graph, _load(walk, stored, name, key))
             outputs = self._run(b, interpreter)
-            known = walk.conclude(b, outputs)
-            if len(known) == len(outputs):
-                self._assign(b, interpreter, stored)
+            known = walk.conclude(b, self._outputs)
+            self._assign(b, interpreter, stored)
             self._state |= stored.changed()
             results = {name: b.if_assertions_hold(outputs[name]) for name in known}
             main.finish(results, updates=stored.updates())
         return program
 
-    def _run(self, b: ExportBuilder, interpreter: Interpreter) -> dict[str, Any]:
+    def _remedy(self) -> str:
+        """What is not from a file has been decomposed already."""
+        targets = (node.target for node in self._nodes)
+        lacks_aten = any(x.startswith("aten.") and x not in signatures() for x in targets)
+        return _DECOMPOSE if lacks_aten and self._request.contents is None else ""
+
+    def _run(self, b: ExportBuilder, interpreter: Interpreter) -> dict[str, Value]:
         """A tensor at a cut is taken as it is defined, before anything changes it in place."""
-        outputs, taken = self._outputs, dict[str, Value]()
+        own, taken = self._exported.outputs.keys(), dict[str, Value]()
 
-        def take(names: Collection[str]) -> None:
-            for label in names:
-                result = outputs[label]
-                if isinstance(result, Name):
-                    b.walk.bind(label, result.text)
-                if b.walk.knows(label):
-                    with concerning(f"output {label!r}"):
-                        taken[label] = _leaving(b, interpreter.resolved(result))
+        def take(labels: Iterable[str]) -> None:
+            for label in labels:
+                if label in self._outputs:
+                    taken.update(_output(b, interpreter, label, self._outputs[label]))
 
-        cuts = outputs.keys() - self._exported.outputs.keys()
-        take(cuts.intersection(names_in(self._graph.inputs)))
+        take(name for name in names_in(self._graph.inputs) if name not in own)
         for node in self._nodes:
             interpreter.run(self._graph, node)
-            take(cuts.intersection(node.defines))
-        take(outputs.keys() - cuts)
-        return {label: taken.get(label) for label in outputs}
+            take(name for name in node.defines if name not in own)
+        take(own)
+        return taken
 
     def _assign(self, b: ExportBuilder, interpreter: Interpreter, stored: Stored) -> None:
         """All at once, since one buffer's new contents may be another's old ones."""
@@ -139,7 +141,16 @@ def _load(walk: Walk, stored: Stored, name: str, key: str) -> dict[str, Any]:
     return dict(walk.visit(SourceNode(key, "stored", repr(key), (), [name], role="stored"), read))
 
 
-def _leaving(b: ExportBuilder, datum: Any) -> Value:
-    problem = "it is complex; return torch.view_as_real of it"
-    require(not isinstance(datum, ComplexTensor), problem)
-    return value_of(b, datum)
+def _output(
+    b: ExportBuilder, interpreter: Interpreter, label: str, result: Any
+) -> Mapping[str, Value]:
+    place = f"output {label!r}"
+
+    def read() -> Mapping[str, Value]:
+        with concerning(place):
+            is_complex = isinstance(datum := interpreter.resolved(result), ComplexTensor)
+            require(not is_complex, "it is complex; return torch.view_as_real of it")
+            return {label: value_of(b, datum)}
+
+    node = SourceNode(label, "output", place, names_in([result]), [label], role="output")
+    return b.walk.visit(node, read)

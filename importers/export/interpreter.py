@@ -13,6 +13,7 @@ from netkiln.importers.export.parser import dtype_of
 from netkiln.importers.export.regions import Regions, datum_of
 from netkiln.importers.export.registry import HANDLERS, call, kind_of
 from netkiln.importers.export.signatures import in_schema_order, signatures
+from netkiln.importers.unavailable import Unavailable
 from netkiln.importers.walk import SourceNode, Use
 from netkiln.support import NetkilnError, concerning, is_float, possibly, require
 from netkiln.support.sizes import Expression
@@ -64,11 +65,14 @@ class Interpreter:
             if not node.defines:
                 return {}
             require(len(results) == len(outputs), f"it gives {len(results)} result(s)")
-            return {
+            data = {
                 name.text: self._as_recorded(datum_of(self._b, x, name, graph), name, graph)
                 for name, x in zip(outputs, results, strict=True)
                 if isinstance(name, Name)
             }
+            if isinstance(first := data[node.defines[0]], Unavailable):  # nothing may read the rest
+                raise NetkilnError(first.reason)
+            return data
 
     def _call(self, graph: Graph, node: Node) -> Any:
         if node.target in signatures():
@@ -108,7 +112,11 @@ class Interpreter:
         if not (is_cast and result and result.element in ("float16", "bfloat16", "float32")):
             return argument
         dtype = dtype_of(result.element)
-        return argument if argument.spec.dtype == dtype else Tensor(self._b.cast(argument.value, dtype))
+        return (
+            argument
+            if argument.spec.dtype == dtype
+            else Tensor(self._b.cast(argument.value, dtype))
+        )
 
     def _as_recorded(self, datum: Any, name: Name, graph: Graph) -> Any:
         """The file has PyTorch's own inference, which checks ours at no cost."""
@@ -122,7 +130,7 @@ class Interpreter:
             dtype = dtype_of(type.element)
             if not (fits and (datum.rank, datum.spec.dtype) == (len(type.sizes), dtype)):
                 shape = [n if isinstance(n, int) else "?" for n in type.sizes]
-                raise NetkilnError(f"it gives {datum}, but gave {dtype} {shape} in PyTorch")
+                return Unavailable(f"it gives {datum}, but gave {dtype} {shape} in PyTorch")
         return datum
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def parse(program: Any) -> Exported:
                 {size: _range(bounds) for size, bounds in ranges.items()},
                 list(map(str, _optional(program, "guards_code", []))),
             )
-    _malformed("program", program)
+    raise _malformed("program", program)
 
 
 def _check_version(program: Any) -> None:
@@ -81,14 +81,16 @@ def _check_version(program: Any) -> None:
             raise NetkilnError("its program has no schema version")
 
 
-def _malformed(what: str, found: Any) -> NoReturn:
-    raise NetkilnError(f"it has a malformed {what}: {found!r:.100}")
+def _malformed(what: str, found: Any) -> NetkilnError:
+    return NetkilnError(f"it has a malformed {what}: {found!r:.100}")
 
 
 def _optional(fields: dict[str, Any], key: str, default: Any) -> Any:
     """Of the default's type."""
     found = fields.get(key) or default
-    return found if isinstance(found, type(default)) else _malformed(key, found)
+    if not isinstance(found, type(default)):
+        raise _malformed(key, found)
+    return found
 
 
 def _inputs(
@@ -106,13 +108,18 @@ def _inputs(
             case (
                 {"parameter": {"arg": {"name": str(name)}, "parameter_name": str(key)}}
                 | {"buffer": {"arg": {"name": str(name)}, "buffer_name": str(key)}}
-                | {"tensor_constant": {"arg": {"name": str(name)}, "tensor_constant_name": str(key)}}
+                | {
+                    "tensor_constant": {
+                        "arg": {"name": str(name)},
+                        "tensor_constant_name": str(key),
+                    }
+                }
             ):
                 stored[name] = key
             case {"custom_obj": _} | {"token": _}:
                 pass  # only unsupported operators read these
             case _:
-                _malformed("input", spec)
+                raise _malformed("input", spec)
     return fed, fixed, stored
 
 
@@ -136,7 +143,7 @@ def _outputs(
             case {"loss_output": _} | {"gradient_to_parameter": _} | {"gradient_to_user_input": _}:
                 raise NetkilnError("it is a training graph; export only the model's forward pass")
             case _:
-                _malformed("output", spec)
+                raise _malformed("output", spec)
     return outputs, mutations
 
 
@@ -144,7 +151,7 @@ def _range(bounds: Any) -> Range:
     match bounds:
         case {"min_val": int() | None as least, "max_val": int() | None as most}:
             return Range(least, most)
-    _malformed("range", bounds)
+    raise _malformed("range", bounds)
 
 
 def _graph(graph: Any, prefix: str) -> Graph:
@@ -162,7 +169,7 @@ def _graph(graph: Any, prefix: str) -> Graph:
                 [_argument(x, prefix) for x in outputs],
                 {prefix + name: tensor_type(meta) for name, meta in types.items()},
             )
-    _malformed("graph", graph)
+    raise _malformed("graph", graph)
 
 
 def _node(node: Any, position: int, prefix: str) -> Node:
@@ -174,7 +181,7 @@ def _node(node: Any, position: int, prefix: str) -> Node:
             trace = _optional(_optional(node, "metadata", {}), "stack_trace", "")
             arguments = [_named_argument(x, prefix, name) for x in inputs]
             return Node(name, target.removeprefix("torch.ops."), arguments, results, _source(trace))
-    _malformed("node", node)
+    raise _malformed("node", node)
 
 
 def _source(trace: str) -> str:
@@ -192,12 +199,12 @@ def _named_argument(named: Any, prefix: str, node: str) -> tuple[str, Any]:
             return name, _graph(graph, f"{node}/{label}/")
         case {"name": str(name), "arg": argument}:
             return name, _argument(argument, prefix)
-    _malformed("argument", named)
+    raise _malformed("argument", named)
 
 
 def _argument(union: Any, prefix: str) -> Any:
     if not isinstance(union, dict) or len(union) != 1:
-        _malformed("argument", union)
+        raise _malformed("argument", union)
     match next(iter(union.items())):
         case ("as_tensor", {"name": str(name)}) | ("as_name", str(name)):
             return Name(prefix + name)
@@ -256,9 +263,9 @@ def tensor_type(meta: Any) -> TensorType:
             "layout": layout,
         }:
             element = _element(code) if layout == _STRIDED else "a sparse layout"
-            extents = (list(map(_extent, each)) for each in (sizes, strides))
-            return TensorType(element, *extents, offset=_extent(offset))
-    _malformed("type", meta)
+            sizes, strides = (list(map(_extent, each)) for each in (sizes, strides))
+            return TensorType(element, sizes, strides, _extent(offset))
+    raise _malformed("type", meta)
 
 
 def _extent(union: Any) -> Extent:
@@ -267,4 +274,4 @@ def _extent(union: Any) -> Extent:
             return int(number)
         case {"as_expr": {"expr_str": str(text)}}:
             return text
-    _malformed("size", union)
+    raise _malformed("size", union)

@@ -3,7 +3,10 @@
 python mutants.py FORMAT COUNT [SEED] prints the other outcomes, and keeps their files.
 """
 
+import copy
 import functools
+import io
+import json
 import random
 import re
 import resource
@@ -13,7 +16,9 @@ import sys
 import tempfile
 import traceback
 import warnings
+import zipfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +68,45 @@ def mutated_bytes(data, draw):
     new = draw.choice([bytes([draw.randrange(9)]), draw.randbytes(1), b"\xff" * 4, b"\0" * 4])
     ways = data[:at] + new + data[at + len(new) :], data[:at] + new + data[at:], data[:at]
     return draw.choices(ways, [8, 1, 1])[0]
+
+
+def mutated_json(text, draw):
+    """Most changes keep the syntax, and most of those are to the nodes."""
+
+    def places(tree):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield tree, key
+            yield from places(item) if isinstance(item, dict | list) else ()
+
+    if draw.random() < 0.1:
+        return mutated_text(text, draw)
+    root = json.loads(text)
+    nodes = [owner[key] for owner, key in places(root) if key == "nodes"]
+    found = list(places(nodes if nodes and draw.random() < 0.7 else root))
+    way, numbers = draw.random(), [x for x in found if type(x[0][x[1]]) in (int, float)]
+    owner, key = draw.choice(numbers if way < 0.4 and numbers else found)
+    if way < 0.4:
+        owner[key] = json.loads(draw.choice(NUMBERS.split()[:-2]))
+    elif way < 0.8:
+        owner[key] = copy.deepcopy(draw.choice([x[k] for x, k in found if k == key]))
+    elif way < 0.9:
+        owner[key] = draw.choice([None, [], {}, "", True, -1, 0.5, "a" * 5000, "\ud800"])
+    else:
+        del owner[key]
+    return json.dumps(root).encode()
+
+
+def mutated_archive(data, draw):
+    from export_archives import PROGRAM, written
+
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:  # unless it is damaged
+        members = {name: archive.read(name) for name in archive.namelist()}
+        configs = [name for name in members if name.endswith("config.json")]
+        if name := draw.choice([PROGRAM] * 14 + configs + [draw.choice([*members]), None]):
+            mutated = mutated_json if name.endswith(".json") else mutated_bytes
+            members[name] = mutated(members[name], draw)
+            return written(members, io.BytesIO()).getvalue()
+    return mutated_bytes(data, draw)
 
 
 # Each of these writes a model. It gives the file to damage, and the arguments of `load`.
@@ -196,7 +240,19 @@ def onnx(draw, folder):
     return name, [folder / name], {}
 
 
-FORMATS = {sample.__name__: sample for sample in (nnef, dat, flexflow, torchscript, caffe2, onnx)}
+def export(draw, folder):
+    from export_archives import CASES, FORMS, archive
+
+    def without_notes(program):
+        for node in program["graph_module"]["graph"]["nodes"]:
+            node["metadata"] = {"stack_trace": node["metadata"].get("stack_trace", "")[:60]}
+
+    path = archive(folder, draw.choice(CASES), draw.choice(FORMS), without_notes)
+    return path.name, [path], {}
+
+
+SAMPLES = nnef, dat, flexflow, torchscript, caffe2, onnx, export
+FORMATS = {sample.__name__: sample for sample in SAMPLES}
 
 
 class TooSlowError(BaseException):
@@ -209,7 +265,8 @@ def too_slow(*_):
 
 def outcome(format, draw, folder):
     name, arguments, options = FORMATS[format](draw, folder)
-    mutated = mutated_bytes if name.endswith((".dat", ".pb", ".onnx")) else mutated_text
+    binary = dict.fromkeys((".dat", ".pb", ".onnx"), mutated_bytes) | {".pt2": mutated_archive}
+    mutated = binary.get(Path(name).suffix, mutated_text)
     data = (folder / name).read_bytes()
     for _ in range(draw.choice([1, 1, 1, 2, 3])):
         data = mutated(data, draw)

@@ -31,6 +31,7 @@ from netkiln.importers.aten.handlers import (
     reductions,
     resampling,
     sampling,
+    searching,
     selection,
     signals,
     views,

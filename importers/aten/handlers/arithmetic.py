@@ -24,6 +24,11 @@ def _atan2(b: Builder, y: Value, x: Value) -> Value:
     return b.select(is_negative(y), -angle, angle)
 
 
+def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
+    """Equal infinities have no difference."""
+    return b.maximum(x, y) + c.log1p(b, b.exp(b.select(b.equal(x, y), 0, -b.abs(x - y))))
+
+
 _OF_FLOATS: dict[str, c.Unary] = {
     "sqrt": Builder.sqrt,
     "rsqrt": c.rsqrt,
@@ -73,10 +78,13 @@ def _on_booleans(logical: c.Binary, otherwise: c.Binary) -> c.Binary:
 _BITWISE = {"and": Builder.bitwise_and, "or": Builder.bitwise_or, "xor": Builder.bitwise_xor}
 _OF_PAIRS: dict[str, c.Binary] = {
     **dict.fromkeys(("mul", "multiply"), _on_booleans(Builder.bitwise_and, Builder.mul)),
-    **dict.fromkeys(("max", "maximum"), _on_booleans(Builder.bitwise_or, Builder.maximum)),
-    **dict.fromkeys(("min", "minimum"), _on_booleans(Builder.bitwise_and, Builder.minimum)),
-    "clamp_min": Builder.maximum,
-    "clamp_max": Builder.minimum,
+    **dict.fromkeys(
+        ("max", "maximum", "clamp_min"), _on_booleans(Builder.bitwise_or, Builder.maximum)
+    ),
+    **dict.fromkeys(
+        ("min", "minimum", "clamp_max"), _on_booleans(Builder.bitwise_and, Builder.minimum)
+    ),
+    "logaddexp": _log_add_exp,
     "floor_divide": c.floor_divide,
     "remainder": c.floor_mod,
     "fmod": Builder.rem,
@@ -160,6 +168,12 @@ def lerp(b: Builder, start: Value, end: Value, weight: Operand) -> Value:
     return c.lerp(b, *promoted(b, start, end, weight))
 
 
+@handles("logit")
+def logit(b: Builder, x: Value, margin: float | None = None) -> Value:
+    x = floating(b, x) if margin is None else b.clamp(floating(b, x), margin, 1 - margin)
+    return b.log(x / (1 - x))
+
+
 @handles("round")
 def round_to_decimals(b: Builder, x: Value, decimals: int) -> Value:
     return b.round(x * 10.0**decimals) / 10.0**decimals
@@ -167,9 +181,9 @@ def round_to_decimals(b: Builder, x: Value, decimals: int) -> Value:
 
 @handles("clamp clip")
 def clamp(b: Builder, x: Value, low: Operand | None, high: Operand | None = None) -> Value:
-    for bound, limit in (low, b.maximum), (high, b.minimum):
+    for bound, limit in (low, "clamp_min"), (high, "clamp_max"):
         if bound is not None:
-            x = limit(*promoted(b, x, bound))
+            x = _OF_PAIRS[limit](b, *promoted(b, x, bound))
     return x
 
 

@@ -81,7 +81,7 @@ def of_real(b: Builder, x: Tensor) -> Tensor:
     return x
 
 
-@handles("conj _conj conj_physical")
+@handles("conj _conj conj_physical _conj_physical")
 def conjugate(b: Builder, z: ComplexTensor) -> ComplexTensor:
     parts = z.value.conjugate().parts
     return ComplexTensor(*(Tensor.possible_view(x, [z.real, z.imag]) for x in parts))
@@ -149,6 +149,11 @@ def on_each_part(b: AtenBuilder, z: ComplexTensor, *rest: Any) -> Any:
 def pad(b: AtenBuilder, z: ComplexTensor, amounts: Ints, mode: str, fill: Known | None) -> Any:
     fills = (z.real, fill), (z.imag, None)
     return ComplexTensor(*(call(b, "pad", [x, amounts, mode, own]) for x, own in fills))
+
+
+@handles("constant_pad_nd")
+def constant_pad(b: AtenBuilder, z: ComplexTensor, amounts: Ints, fill: Known) -> Any:
+    return pad(b, z, amounts, "constant", fill)
 
 
 @handles("cat concat concatenate stack")

@@ -1,5 +1,6 @@
 """New tensors, and new contents for old ones."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -146,7 +147,13 @@ def linspace(
 ) -> Value:
     require(count >= 0, f"cannot take {count} steps")
     check_computed(count)
-    return b.constant(np.linspace(start, end, count).astype(_or(dtype, _FLOAT)))
+    if is_float(dtype := _or(dtype, _FLOAT)) or count < 2:
+        return b.constant(np.linspace(start, end, count).astype(dtype))
+    # PyTorch truncates the ends first, and then steps from the nearer one.
+    (start, end), steps = map(math.trunc, (start, end)), np.arange(count)
+    step = (end - start) / (count - 1)
+    numbers = np.where(steps < count // 2, start + step * steps, end - step * steps[::-1])
+    return b.constant(numbers.astype(dtype))
 
 
 @handles("eye")

@@ -38,7 +38,8 @@ def embedding(
         return b.scatter(b.full((count, x.shape[1]), 0, x.dtype), places, x, "sum")
 
     sums = summed(b.select(b.unsqueeze(b.equal(places, padding), 1), 0, rows))
-    return sums / b.maximum(summed(b.full((places.size, 1), 1, sums.dtype)), 1) if averages else sums
+    counts = summed(b.full((places.size, 1), 1, sums.dtype))
+    return sums / b.maximum(counts, 1) if averages else sums
 
 
 @handles("max_pool2d_with_indices_backward")
@@ -157,7 +158,9 @@ def layer_norm(
     axes, y = last_axes(x, shape), (x - mean) * inverse
     return _wanted(
         mask,
-        lambda: _of_standardized(b, gradient if gain is None else gradient * gain, y, inverse, axes),
+        lambda: _of_standardized(
+            b, gradient if gain is None else gradient * gain, y, inverse, axes
+        ),
         lambda: _sum_over_others(b, gradient * y, axes),
         lambda: _sum_over_others(b, gradient, axes),
     )

@@ -8,7 +8,13 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.layout import inverse
-from netkiln.dialect.ops.checks import common_shape, is_one, normalize_axis
+from netkiln.dialect.ops.checks import (
+    broadcast_shape,
+    common_shape,
+    is_one,
+    normalize_axis,
+    with_size,
+)
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Operand, Scalar
 from netkiln.importers.aten.builder import AtenBuilder
@@ -43,6 +49,16 @@ def gather(b: Builder, x: Value, axis: int, indices: Value, sparse_grad: bool = 
         return b.full(indices.shape, 0, x.dtype)
     x, places = _with_axis(b, x), _with_axis(b, indices)
     return b.reshape(c.gather_elements(b, x, places, normalize_axis(axis, x.rank)), indices.shape)
+
+
+@handles("take_along_dim")
+def take_along(b: Builder, x: Value, indices: Value, axis: int | None) -> Value:
+    if axis is None:
+        return take_along(b, b.reshape(x, [x.size]), b.reshape(indices, [indices.size]), 0)
+    axis = normalize_axis(axis, min(x.rank, indices.rank))
+    others = broadcast_shape(*(with_size(each.shape, axis, 1) for each in (x, indices)))
+    x, indices = (b.broadcast(v, with_size(others, axis, v.shape[axis])) for v in (x, indices))
+    return gather(b, x, axis, indices)
 
 
 @handles("scatter scatter_add")

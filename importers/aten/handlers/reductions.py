@@ -7,12 +7,15 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import normalize_axis
+from netkiln.dialect.spans import Span
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Ints, Known
 from netkiln.importers.aten.builder import AtenBuilder
-from netkiln.importers.aten.promotion import floating
-from netkiln.importers.aten.registry import handles
+from netkiln.importers.aten.promotion import floating, promoted
+from netkiln.importers.aten.registry import call, handles
+from netkiln.importers.aten.tensors import Tensor
 from netkiln.support import DType, is_float, require
+from netkiln.support.limits import unrolled
 
 Axes: TypeAlias = int | Ints | None
 
@@ -57,6 +60,11 @@ def extreme(b: AtenBuilder, x: Value, axes: Axes = None, keep: bool = False) -> 
     axes = [] if axes == [] and b.operator in ("any", "all") else _axes(x, axes)
     truths = c.extreme(b, kind, b.cast(x, bool), axes, keep=keep)
     return b.cast(truths, np.uint8) if x.dtype == np.uint8 else truths
+
+
+@handles("aminmax")
+def extremes(b: AtenBuilder, x: Tensor, axis: int | None, keep: bool) -> list[Tensor]:
+    return [call(b, kind, [x, axis, keep]) for kind in ("amin", "amax")]
 
 
 @handles("max min")
@@ -141,16 +149,42 @@ def cumsum(b: Builder, x: Value, axis: int, dtype: DType | None = None) -> Value
     return b.cumsum(x, axis) if x.rank else x
 
 
+@handles("cumprod")
+def cumprod(b: Builder, x: Value, axis: int, dtype: DType | None = None) -> Value:
+    """Each step doubles the number of factors that an element has."""
+    x = _summable(b, x, dtype)
+    extent = int(x.shape[normalize_axis(axis, x.rank)]) if x.rank else 1
+    for distance in (2**step for step in range(max(extent - 1, 0).bit_length())):
+        x *= b.pad_axis(b.slice(x, axis, 0, extent - distance), axis, distance, 0, 1)
+    return x
+
+
+@handles("diff")
+def differences(
+    b: Builder, x: Value, times: int, axis: int, before: Value | None, after: Value | None
+) -> Value:
+    if times:
+        x = b.concat(promoted(b, *(part for part in (before, x, after) if part is not None)), axis)
+    for _ in unrolled(times):
+        extent = x.shape[normalize_axis(axis, x.rank)]
+        later = b.take(x, axis, Span.sliced(extent, 1, None, 1))
+        earlier = b.take(x, axis, Span.sliced(extent, None, -1, 1))
+        x = b.not_equal(later, earlier) if x.dtype == bool else later - earlier
+    return x
+
+
 @handles("topk")
 def top_k(
     b: Builder, x: Value, k: int, axis: int = -1, largest: bool = True, is_sorted: bool = True
 ) -> tuple[Value, Value]:
+    if not x.rank:
+        return x, b.constant(0, np.int64)
     return c.top_k(b, x, normalize_axis(axis, x.rank), k, largest=largest)
 
 
 @handles("sort argsort")
 def sort(b: AtenBuilder, x: Value, axis: int, descending: bool) -> Value | tuple[Value, Value]:
-    both = top_k(b, x, x.shape[normalize_axis(axis, x.rank)], axis, descending)
+    both = top_k(b, x, x.shape[normalize_axis(axis, x.rank)] if x.rank else 1, axis, descending)
     return both if b.operator == "sort" else both[1]
 
 

@@ -74,6 +74,15 @@ def unsqueeze(b: Builder, x: Tensor, axis: int) -> Tensor:
     return x.reshaped((*x.shape[:axis], 1, *x.shape[axis:]))
 
 
+@handles("atleast_1d atleast_2d atleast_3d")
+def with_least_rank(b: AtenBuilder, x: Tensor | list[Tensor]) -> Any:
+    if isinstance(x, list):
+        return [with_least_rank(b, each) for each in x]
+    for axis in (0, 0, -1)[x.rank : int(b.operator[-2])]:
+        x = unsqueeze(b, x, axis)
+    return x
+
+
 @handles("permute")
 def permute(b: Builder, x: Tensor, order: Ints) -> Tensor:
     return x.permuted(order)

@@ -14,8 +14,7 @@ from netkiln.support.errors import printable
 
 @handles("aten::_assert_scalar", "aten::_assert_async")
 def assert_true(b: ExportBuilder, holds: Value | Scalar, message: str = "") -> None:
-    condition = b.reshape(converted(b, holds, np.dtype(bool)), ())
-    b.insist(condition, f"an assertion fails: {printable(message):.200}".rstrip(": "))
+    b.insist(holds, f"an assertion fails: {printable(message):.200}".rstrip(": "))
 
 
 @handles("aten::sym_constrain_range", "aten::sym_constrain_range_for_size")

@@ -1,15 +1,17 @@
 """Python's arithmetic on sizes and other numbers."""
 
+import operator
 from typing import Any
 
 from netkiln.importers.aten.arguments import Scalar
 from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.registry import call
-from netkiln.importers.export.builder import ExportBuilder
+from netkiln.importers.export.builder import Comparison, ExportBuilder
 from netkiln.importers.export.registry import handles, handles_each
 from netkiln.support import is_float
+from netkiln.support.sizes import Expression, strict_equality
 
-_ALIKE = "add", "sub", "mul", "floordiv", "neg", "eq", "ne", "lt", "le", "gt", "ge"
+_ALIKE = "add", "sub", "mul", "floordiv", "neg"
 _ATEN_KINDS = {
     **{f"_operator::{name}": name for name in _ALIKE},
     **{f"_operator::{n}": f"__{n.rstrip('_')}__" for n in ("and_", "or_", "lshift", "rshift")},
@@ -31,6 +33,15 @@ _ATEN_KINDS = {
 @handles_each(_ATEN_KINDS)
 def as_in_aten(kind: str, b: ExportBuilder, *operands: Scalar) -> Any:
     return call(b, kind, operands)
+
+
+@handles_each({f"_operator::{name}": name for name in ("eq", "ne", "lt", "le", "gt", "ge")})
+def compare(name: str, b: ExportBuilder, lhs: Scalar, rhs: Scalar) -> Any:
+    result = call(b, name, [lhs, rhs])
+    if isinstance(result, Number) and all(isinstance(x, int | Expression) for x in (lhs, rhs)):
+        with strict_equality(False):
+            return Comparison(result.value, condition=getattr(operator, name)(lhs, rhs))
+    return result
 
 
 @handles("_operator::pos")

@@ -11,11 +11,10 @@ from netkiln.importers.aten.arguments import Operand, adapted
 from netkiln.importers.aten.promotion import converted, promoted
 from netkiln.importers.export.builder import ExportBuilder
 from netkiln.importers.export.registry import handles
-from netkiln.support import DType, bits_of, is_integer, provably, require
+from netkiln.support import DType, bits_of, is_integer, require
 
 Limit: TypeAlias = int | Value
 _FLOAT = np.dtype(np.float32)
-_LEAST_TOKEN_PEAK = 1e-5
 
 
 def _in_namespace(*names: str) -> list[str]:
@@ -37,8 +36,8 @@ def _encoded(
 ) -> Value:
     x = b.cast(x, _FLOAT)
     if bits_of(dtype) == 8 and is_integer(dtype) and scale.dtype == _FLOAT:
-        operands = b.aligned(x, scale, b.cast(zero, dtype))
-        return _within(b, b.emit(ops.Quantize(*operands, by_inverse=True)), low, high, dtype)
+        x, scale, zero = b.aligned(x, scale, b.cast(zero, dtype))
+        return _within(b, b.emit(ops.Quantize(x, scale, zero, by_inverse=True)), low, high, dtype)
     steps = b.round(b.cast(x, scale.dtype) * (1 / scale))
     return _within(b, b.cast(steps + b.cast(zero, scale.dtype), np.float64), low, high, dtype)
 
@@ -107,9 +106,11 @@ def dequantize_channels(
 
 def _in_groups(b: Builder, x: Value, scales: Value, zeros: Value | None) -> list[Value]:
     """Each scale is for a row of the first result."""
-    require(provably(scales.size > 0), "it has no scales")
-    given = x, scales, b.full(scales.shape, 0, np.int64) if zeros is None else zeros
-    return [b.reshape(each, (scales.size, each.size // scales.size)) for each in given]
+    zeros = b.full(scales.shape, 0, np.int64) if zeros is None else zeros
+    require(x.rank and scales.rank, problem := f"{scales} are no scales for {x}")
+    require(scales.shape[-1] > 0, problem)
+    rows = b.reshape(x, (scales.size, x.shape[-1] // scales.shape[-1]))
+    return [rows, *(b.reshape(each, (scales.size, 1)) for each in (scales, zeros))]
 
 
 @handles(*_in_namespace("quantize_per_token", "quantize_per_channel_group"))
@@ -124,8 +125,7 @@ def quantize_groups(
     size: int | None = None,
 ) -> Value:
     """Here the zero point is added before rounding, and may be a float."""
-    given = (x, scales, zeros) if size is None else _in_groups(b, x, scales, zeros)
-    rows, steps, offsets = promoted(b, *given)
+    rows, steps, offsets = promoted(b, *_in_groups(b, x, scales, zeros))
     codes = _within(b, b.round(rows * (1 / steps) + offsets), low, high, dtype)
     return b.reshape(codes, x.shape)
 
@@ -134,12 +134,11 @@ def quantize_groups(
 def dequantize_groups(
     b: ExportBuilder, codes: Value, scales: Value, zeros: Value | None, *rest: Any
 ) -> Value:
-    is_grouped = b.operator.endswith("group") or zeros is None
-    given: Any = _in_groups(b, codes, scales, zeros) if is_grouped else (codes, scales, zeros)
+    rows, steps, offsets = _in_groups(b, codes, scales, zeros)
     dtype = fitted(rest[-1], DType, adapted)
-    if is_integer(given[2].dtype):
-        return b.reshape(_decoded(b, *given, dtype), codes.shape)
-    rows, steps, offsets = promoted(b, *given)
+    if is_integer(offsets.dtype):
+        return b.reshape(_decoded(b, rows, steps, offsets, dtype), codes.shape)
+    rows, steps, offsets = promoted(b, rows, steps, offsets)
     return b.reshape(b.cast((rows - offsets) * steps, dtype), codes.shape)
 
 
@@ -160,13 +159,6 @@ def choose(
         scale = b.maximum((most - least) / (high - low), epsilon)
         zero = b.clamp(low - b.round(least / scale), low, high)
     return [b.cast(scale, np.float64), b.cast(zero, np.int64)]
-
-
-@handles(*_in_namespace("choose_qparams_per_token"))
-def choose_by_token(b: Builder, x: Value, dtype: DType) -> list[Value]:
-    require(dtype == np.int8, f"codes by token must be int8, not {dtype}")
-    scales = b.maximum(b.reduce("max", b.abs(b.cast(x, _FLOAT)), [-1]), _LEAST_TOKEN_PEAK) / 127
-    return [scales, b.full(scales.shape, 0, _FLOAT)]
 
 
 @handles(*_in_namespace("choose_qparams_per_token_asymmetric"))

@@ -3,23 +3,14 @@
 import numpy as np
 
 from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import common_shape
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import handles
-from netkiln.support import is_float, require
+from netkiln.support import is_float
 
 
 @handles("MatMul")
 def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
-    """Integers are multiplied and summed, since the dialect's product takes floats."""
-    if is_float(lhs.dtype):
-        return c.matmul(b, lhs, rhs)
-    require(lhs.rank, problem := f"cannot multiply {lhs} by {rhs}")
-    common_shape(lhs.shape[-1:], rhs.shape[-2:][:1], problem)
-    if rhs.rank == 1:
-        return b.reduce("sum", lhs * rhs, [-1], keep=False)
-    columns = b.unsqueeze(rhs, -3) if lhs.rank > 1 else rhs
-    return b.reduce("sum", b.unsqueeze(lhs, -1) * columns, [-2], keep=False)
+    return c.matmul(b, lhs, rhs)
 
 
 @handles("Gemm")

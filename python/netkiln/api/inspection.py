@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netkiln.api.requests import Bounds, Examples, Overrides, Source, State, is_list_of_names, requests_for
+from netkiln.api.requests import (
+    Bounds,
+    Examples,
+    Overrides,
+    Source,
+    State,
+    is_list_of_names,
+    requests_for,
+)
 from netkiln.dialect.listing import list_ops
 from netkiln.importers import import_model
 from netkiln.importers.survey import Survey

@@ -80,7 +80,9 @@ def _asked_of(common: Request, model: Saved) -> Asked:
         common, format=model.format, contents=model.contents, input_names=model.input_names
     )
     is_whole = not (common.outputs or common.state)
-    return Asked(_with_inputs(request, *_choices([model.inputs])), model.original if is_whole else None)
+    return Asked(
+        _with_inputs(request, *_choices([model.inputs])), model.original if is_whole else None
+    )
 
 
 def _choices(inputs: Any) -> Sequence[Any]:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+_DATA = torch._C._autograd._get_data_attr
+
 
 class Placement(NamedTuple):
     """Of a result that is not simply a new contiguous tensor."""
@@ -25,6 +27,9 @@ class Capture(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         """By position: the operands that are compiled in, and those that are another's size."""
         super().__init__()
+        for node in graph.graph.find_nodes(op="call_function", target=_DATA):
+            node.target = torch.detach  # which can be exported, and counts writes
+        graph.recompile()
         self.graph, self._fixed, self._sizes = graph, dict(fixed), sizes
         for at, operand in fixed.items():
             if torch.is_tensor(operand):
@@ -57,7 +62,7 @@ class Notes:
     def rebuilt(self, operands: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
         """The graph's results. Its changes are written to the operands."""
         tensors = map(torch.from_numpy, arrays)
-        results = [x if x is None else next(tensors) for x in self.kinds]
+        results: list[Any] = [x if x is None else next(tensors) for x in self.kinds]
         for at in self.changed:
             operands[at].detach().copy_(next(tensors))
         storages: dict[int, Any] = {}

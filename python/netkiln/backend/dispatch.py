@@ -31,7 +31,9 @@ class _Code(NamedTuple):
         for at in self.notes.changed:
             others = (x for place, x in enumerate(operands) if place != at and torch.is_tensor(x))
             is_shared = any(torch._C._is_alias_of(operands[at], x) for x in others)
-            require(not is_shared, "it changes a tensor that shares memory with another; clone() it")
+            require(
+                not is_shared, "it changes a tensor that shares memory with another; clone() it"
+            )
         feeds = {name: operands[at].numpy(force=True) for name, at in self.fed.items()}
         return self.notes.rebuilt(operands, list(self.session.run(feeds).values()))
 
@@ -56,7 +58,7 @@ class _ForwardOnly(torch.autograd.Function):  # type: ignore[misc]
 
 
 class CompiledGraph:
-    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, bool]) -> None:
+    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
         self._graph, self._options = graph, Options(Target.named("cpu"), **options)
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = dict(enumerate(node.meta["example_value"] for node in nodes))

@@ -1,5 +1,6 @@
 """An `nn.Module`, or an `fx.GraphModule`, which is one. `torch.export` makes a graph of it."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -46,7 +47,7 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: Any, inputs: Any) -> None:
         super().__init__()
         self.module = module
-        arguments, self._is_positional = _arguments(inspect.signature(module.forward), inputs)
+        arguments, self._positional = _arguments(module, inputs)
         leaves, self._nesting = pytree.tree_flatten_with_path(arguments, is_leaf=_is_shape)
         self._leaves = [leaf for _, leaf in leaves]
         self._fed = [at for at, leaf in enumerate(self._leaves) if _is_tensor(leaf)]
@@ -56,28 +57,30 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, tensors: Sequence[Any]) -> Any:
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._fed, tensors, strict=True))
-        arguments = self._nesting.unflatten(leaves.values())
-        if self._is_positional:
-            return plain(self.module(*arguments.values()))
-        return plain(self.module(**arguments))
+        named = self._nesting.unflatten(leaves.values())
+        positional = [named.pop(name) for name in self._positional]
+        return plain(self.module(*positional, **named))
 
 
-def _arguments(signature: inspect.Signature, inputs: Any) -> tuple[dict[str, Any], bool]:
-    """By name, and whether they go by position, as when the module knows none of the names."""
-    parameters = signature.parameters
+def _arguments(module: Any, inputs: Any) -> tuple[dict[str, Any], list[str]]:
+    """By name, and the names of those that go by position: all, if the module knows none."""
+    signature = inspect.signature(module.forward)
+    own = [name for name, x in signature.parameters.items() if x.kind is x.POSITIONAL_OR_KEYWORD]
     if isinstance(inputs, tuple):
-        own = [name for name, x in parameters.items() if x.kind is x.POSITIONAL_OR_KEYWORD]
         names = [*own, *(f"input_{at}" for at in range(len(own), len(inputs)))]
-        inputs, is_positional = dict(zip(names, inputs, strict=False)), True
-    else:
-        is_positional = parameters.keys().isdisjoint(inputs) and not _binds(signature, (), inputs)
-    if not _binds(signature, *((inputs.values(), {}) if is_positional else ((), inputs))):
-        first = next(iter(parameters), "x")
+        inputs = dict(zip(names, inputs, strict=False))
+        positional = [*inputs]
+    elif inputs.keys().isdisjoint(own) and not _binds(signature, (), inputs):
+        positional = [*inputs]
+    else:  # an exported program's module must be called as it was exported
+        count = module._in_spec.child(0).num_children if hasattr(module, "_in_spec") else 0
+        positional = [name for name in own[:count] if name in inputs]
+    if not _binds(signature, positional, dict.fromkeys(inputs.keys() - {*positional})):
         raise NetkilnError(
-            f"its forward takes {quoted(parameters)}, and was given {quoted(inputs)}; "
-            f"give examples or shapes, as in inputs={{{first!r}: (1, 3, 224, 224)}}"
+            f"its forward takes {quoted(signature.parameters)}, and was given {quoted(inputs)}; "
+            f"give examples or shapes, as in inputs={{{[*own, 'x'][0]!r}: (1, 3, 224, 224)}}"
         )
-    return dict(inputs), is_positional
+    return dict(inputs), positional
 
 
 def _binds(signature: inspect.Signature, positional: Any, named: Mapping[str, Any]) -> bool:
@@ -99,7 +102,7 @@ def _is_tensor(leaf: Any) -> bool:
 
 def _name_of(path: Sequence[Any]) -> str:
     """Joined as `torch.export` does."""
-    return "_".join(str(next(iter(vars(key).values()))) for key in path)
+    return "_".join(str(dataclasses.astuple(key)[0]) for key in path)
 
 
 def _spec(name: str, given: Any) -> TensorSpec:

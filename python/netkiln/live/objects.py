@@ -60,4 +60,6 @@ def _serialized(model: Any) -> bytes:
     try:
         return bytes(model.SerializeToString())
     except (EncodeError, ValueError) as error:
-        raise NetkilnError("it is over 2 GB; save it with external data, and give its path") from error
+        raise NetkilnError(
+            "it is over 2 GB; save it with external data, and give its path"
+        ) from error

@@ -47,7 +47,9 @@ def pytorch_failing(action: str) -> Iterator[None]:
 
 def _decomposed(program: Any) -> Any:
     """PyTorch rewrites the operators that netkiln lacks. The others stay whole, which is faster."""
-    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule))
+    graphs = (
+        x.graph for x in program.graph_module.modules() if isinstance(x, torch.fx.GraphModule)
+    )
     targets = {node.target for graph in graphs for node in graph.nodes}
     operators = {str(x) for x in targets if isinstance(x, torch._ops.OpOverload)}
     if operators <= signatures().keys():

@@ -1,0 +1,162 @@
+"""`torch.compile(module, backend="netkiln")` behaves as the module does."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+import netkiln
+from live_torch import import_torch
+
+
+@pytest.fixture
+def torch(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETKILN_CACHE", str(tmp_path / "cache"))
+    with warnings.catch_warnings(action="ignore"):  # of what PyTorch deprecates
+        (torch := import_torch()).compiler.reset()
+        with torch.no_grad():
+            yield torch
+
+
+@pytest.fixture
+def compilations(torch, monkeypatch):
+    from netkiln.backend import cache
+
+    def counted(*arguments, compile_program=cache.compile_program):
+        programs.append(arguments[0])
+        return compile_program(*arguments)
+
+    programs = []
+    monkeypatch.setattr(cache, "compile_program", counted)
+    return programs
+
+
+def compiled(torch, function, **options):
+    return torch.compile(function, backend="netkiln", **options)
+
+
+def test_the_cache_serves_only_the_same_graph_weights_and_options(torch, compilations, tmp_path):
+    module, x = torch.nn.Linear(40, 3), torch.randn(2, 40)
+
+    def count_after(module, x=x, **options):
+        torch.compiler.reset()
+        torch.testing.assert_close(compiled(torch, module, **options)(x), module(x))
+        return len(compilations)
+
+    assert count_after(module) == count_after(copy.deepcopy(module)) == 1
+    (entry,) = (tmp_path / "cache").iterdir()
+    assert entry.parent.stat().st_mode & 0o077 == 0
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert count_after(module) == count_after(module) == 2
+    assert count_after(module, options={"tuned": False}) == 3
+    assert count_after(module, x[:1]) == 4
+    module.weight[2, 39] += 1
+    assert count_after(module) == 5
+
+
+def test_the_cache_drops_its_oldest_entries_and_nothing_else(torch, monkeypatch, tmp_path):
+    monkeypatch.setattr("netkiln.backend.cache._MOST_BYTES", 1)
+    (folder := tmp_path / "cache").mkdir()
+    for name in f"{'a' * 64}.vmfb", "mine.vmfb":
+        (folder / name).write_text("old")
+    compiled(torch, torch.nn.Tanh())(torch.ones(2))
+    assert sorted(path.read_bytes() == b"old" for path in folder.iterdir()) == [False, True]
+    assert (folder / "mine.vmfb").exists()
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(torch, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert compiled(torch, lambda x: x + 1)(torch.ones(())) == 2
+
+
+def test_every_change_of_a_weight_is_followed(torch, compilations):
+    module, twin, x = torch.nn.Linear(4, 3), torch.nn.Linear(4, 3), torch.randn(2, 4)
+    module.bias = torch.nn.Parameter(torch.from_numpy(np.ones(3, np.float32)))
+    runs = compiled(torch, module), compiled(torch, lambda x: module(x).relu().neg())
+    for change in (
+        lambda: None,
+        lambda: module.bias.data[1].add_(1),
+        lambda: setattr(module.weight, "data", torch.randn(3, 4)),
+        lambda: module.load_state_dict(twin.state_dict()),
+    ):
+        change()
+        torch.testing.assert_close([run(x) for run in runs], [module(x), -module(x).relu()])
+    count = len(compilations)
+    module.weight.numpy()
+    torch.testing.assert_close(runs[0](x), module(x))
+    assert len(compilations) == count == 8
+
+
+def test_modules_of_one_class_keep_their_own_weights(torch):
+    modules, x = [torch.nn.Linear(4, 3) for _ in range(2)], torch.randn(2, 4)
+    run = compiled(torch, lambda module, x: module(x))
+    for module in modules * 2:
+        torch.testing.assert_close(run(module, x), module(x))
+
+
+def test_sizes_that_vary_are_compiled_once_more(torch, compilations):
+    def function(x, gain):
+        return (x.reshape(-1) * gain).softmax(0) * x.shape[0]
+
+    run = compiled(torch, function)
+    for rows in 2, 3, 7, 20:
+        torch.testing.assert_close(run(x := torch.randn(rows, 3), 0.5), function(x, 0.5))
+    assert len(compilations) == 2
+    for gain in 2.0, 0.25, 3, 4:
+        torch.testing.assert_close(run(x, gain), function(x, gain))
+
+
+def test_sizes_that_cannot_be_symbols_are_fixed(torch):
+    run = compiled(torch, torch.nn.functional.pdist, dynamic=True)
+    for x in torch.randn(3, 2), torch.randn(5, 2), torch.randn(3, 2):
+        torch.testing.assert_close(run(x), torch.nn.functional.pdist(x))
+
+
+def test_changes_to_inputs_and_buffers_reach_the_caller(torch, compilations):
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            self.total += x[0].mul_(2)
+            return self.total + 1
+
+    eager, run = Counter(), compiled(torch, counter := Counter())
+    for x in torch.randn(3, 2, 3):
+        ours, theirs = x.clone(), x.clone()
+        torch.testing.assert_close(
+            (run(ours), ours, counter.total), (eager(theirs), theirs, eager.total)
+        )
+    assert len(compilations) == 1
+
+
+def test_views_and_strides_survive_a_break_in_the_graph(torch):
+    def function(x):
+        y = x * 2
+        turned, row, own, wide = y.t(), y[1], x[:, 1:], y[:1].expand(4, 3)
+        torch._dynamo.graph_break()
+        row.data.add_(5), own.data.zero_()
+        return turned, wide, x
+
+    x = torch.randn(2, 3)
+    actual, expected = compiled(torch, function)(x.clone()), function(x.clone())
+    torch.testing.assert_close(actual, expected, check_stride=True)
+
+
+def test_it_runs_in_any_mode_but_takes_no_gradients(torch):
+    module, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+    with torch.inference_mode():
+        torch.testing.assert_close(compiled(torch, module)(x.clone()), module(x))
+    with torch.enable_grad():
+        torch.testing.assert_close(y := compiled(torch, module)(x), module(x))
+        with pytest.raises(netkiln.NetkilnError, match="for inference"):
+            (y.sum() + module.bias.sum()).backward()
+
+
+def test_training_mode_and_unknown_options_are_refused(torch):
+    with pytest.raises(netkiln.NetkilnError, match=r"training mode.*eval\(\)"):
+        compiled(torch, torch.nn.Sequential(torch.nn.BatchNorm1d(3)))(torch.randn(2, 3))
+    with pytest.raises(Exception, match="there is no option 'fast'"):
+        compiled(torch, lambda x: x + 1, options={"fast": True})(torch.ones(1))

@@ -1,0 +1,179 @@
+"""`load`, `inspect` and `verify` take models as a program holds them."""
+
+import collections
+import dataclasses
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import netkiln
+from live_torch import import_torch
+from support import assert_same, slow
+
+X = np.random.default_rng(0).standard_normal((2, 4), np.float32)
+
+
+@pytest.fixture
+def torch():
+    with warnings.catch_warnings(action="ignore"):  # of what PyTorch deprecates
+        yield import_torch()
+
+
+def module_of(torch, forward, **buffers):
+    module = type("Net", (torch.nn.Module,), {"forward": forward})()
+    for name, buffer in buffers.items():
+        module.register_buffer(name, buffer)
+    return module.eval()
+
+
+def mlp(torch):
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.ReLU()).eval()
+
+
+HOLDERS = {
+    "module": lambda torch, module, x: module,
+    "traced by fx": lambda torch, module, x: torch.fx.symbolic_trace(module),
+    "program": lambda torch, module, x: torch.export.export(module, (x,)),
+    "program's module": lambda torch, module, x: torch.export.export(module, (x,)).module(),
+    "script": lambda torch, module, x: torch.jit.script(module),
+    "wrapped": lambda torch, module, x: torch.compile(module, backend="eager"),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_each_kind_of_object_loads_and_is_verified_against_itself(holder, torch):
+    module, x = mlp(torch), torch.from_numpy(X)
+    model = netkiln.load(held := HOLDERS[holder](torch, module, x), inputs={"input": x})
+    assert_same(model.evaluate({"input": X}), {"output": module(x).numpy(force=True)})
+    assert netkiln.inspect(held, inputs={"input": x}).multiply_adds == 2 * 4 * 3
+    assert model.verify({"input": x})["output"] < 1e-6
+    module[0].bias.data += 9
+    with pytest.raises(netkiln.NetkilnError, match=r"'output' differs(.|\n)*agrees with netkiln's"):
+        model.verify({"input": x})
+
+
+def test_an_onnx_model_loads_and_is_verified_against_the_evaluator():
+    text = (
+        '<ir_version: 10, opset_import: ["": 20]> g (float[2,4] x) => (float[2,4] y) {y = Relu(x)}'
+    )
+    model = netkiln.load(proto := onnx.parser.parse_model(text))
+    assert_same(model.evaluate({"x": X}), {"y": np.maximum(X, 0)})
+    assert model.verify({"x": X}) == {"y": 0}
+    proto.graph.initializer.add(name="w", data_location=onnx.TensorProto.EXTERNAL)
+    with pytest.raises(netkiln.NetkilnError, match="ModelProto: its weights are in other files"):
+        netkiln.load(proto)
+
+
+def test_inputs_may_be_examples_or_shapes_by_any_name_or_position(torch):
+    module, x = mlp(torch), torch.from_numpy(X)
+    for inputs, name in (
+        (x.requires_grad_(), "input"),
+        ((X,), "input"),
+        ({"Camera frame": (2, 4)}, "Camera frame"),
+        ({"input": netkiln.TensorSpec((2, 4))}, "input"),
+    ):
+        assert netkiln.load(module, inputs=inputs).inputs == {name: netkiln.TensorSpec.of(X)}
+    with pytest.raises(netkiln.NetkilnError, match="forward takes 'input', and was given none"):
+        netkiln.load(module)
+
+
+def test_a_string_in_a_shape_is_a_symbol_and_a_list_gives_several_shapes(torch):
+    module = mlp(torch)
+    for inputs in {"x": ("batch", 4)}, [{"x": (2, 4)}, {"x": (1, 4)}]:
+        assert netkiln.load(module, inputs=inputs).verify({"x": X[:1]})["output"] < 1e-6
+
+
+def test_arguments_and_results_may_be_structures(torch):
+    pair_type, box_type = (
+        collections.namedtuple("Pair", "low high"),
+        dataclasses.make_dataclass("Box", ["ends"]),
+    )
+
+    def forward(self, pair, scale, mode="sum", *, unused=None, **more):
+        x = pair[0] * scale + pair[1] * more["extra"]["gain"]
+        return box_type(pair_type(x.min(), x.max() if mode == "max" else None))
+
+    inputs = {"extra": {"gain": X}, "pair": [X, (2, 4)], "mode": "max", "scale": 3, "unused": None}
+    model = netkiln.load(module_of(torch, forward), inputs=inputs)
+    assert list(model.inputs) == ["extra_gain", "pair_0", "pair_1"]
+    assert list(model.verify(dict.fromkeys(model.inputs, X))) == ["ends.low", "ends.high"]
+
+
+def test_a_program_may_return_a_named_tuple_that_pytorch_cannot_save(torch):
+    pair_type = collections.namedtuple("Pair", "low high")
+    module = module_of(torch, lambda self, x, n: pair_type(x - n, x + n))
+    program = torch.export.export(module, (torch.from_numpy(X), 2))
+    assert netkiln.load(program).verify({"x": X}) == {"low": 0, "high": 0}
+    assert isinstance(program.module()(torch.from_numpy(X), 2), pair_type)
+
+
+@pytest.mark.parametrize("holder", ["module", "traced by fx", "script", "program"])
+def test_training_mode_is_refused_with_the_remedy(holder, torch):
+    (module := mlp(torch))[2].train()
+    with pytest.raises(netkiln.NetkilnError, match=r"training mode.* call eval\(\)"):
+        netkiln.load(HOLDERS[holder](torch, module, torch.from_numpy(X)), inputs={"input": X})
+
+
+def test_a_refusal_shows_the_users_line(torch):
+    def forward(self, x):
+        return torch.linalg.svdvals(x + 1)
+
+    shown = r"test_live_models\.py:\d+, `return torch\.linalg\.svdvals\(x \+ 1\)`"
+    with pytest.raises(netkiln.NetkilnError, match=shown):
+        netkiln.load(module_of(torch, forward), inputs=X)
+
+
+def test_what_pytorch_cannot_export_is_a_refusal(torch):
+    module = module_of(torch, lambda self, x: x if x.sum() > 0 else -x)
+    with pytest.raises(
+        netkiln.NetkilnError, match=r"Net: PyTorch cannot export it: .*data-dependent"
+    ):
+        netkiln.load(module, inputs=X)
+
+
+def test_an_operator_without_a_handler_is_decomposed_and_the_rest_is_kept(torch):
+    def forward(self, x):
+        return torch.nn.functional.layer_norm(torch.kron(x, x), [16])
+
+    module = module_of(torch, forward)
+    assert "aten.layer_norm.default" in {
+        x.operator for x in netkiln.inspect(module, inputs=X).nodes
+    }
+    assert netkiln.load(module, inputs=X).verify({"x": X})["output"] < 1e-5
+
+
+def test_loading_and_verifying_leave_the_module_and_the_feeds_alone(torch):
+    def forward(self, x):
+        self.total += x.relu_()
+        self.steps = self.steps + 1
+        return self.total * self.steps
+
+    module, x = module_of(torch, forward, total=torch.ones(2, 4), steps=torch.ones(())), X.copy()
+    assert netkiln.load(module, inputs=x).verify({"x": x}) == {"output": 0}
+    assert (module.total == 1).all() and module.steps == 1 and (x == X).all()
+
+
+def test_a_change_through_what_may_be_a_view_of_a_buffer_is_refused(torch):
+    def forward(self, x):
+        return self.total.unfold(0, 2, 2).add_(1) + x
+
+    with pytest.raises(netkiln.NetkilnError, match=r"may share memory.*clone"):
+        netkiln.load(module_of(torch, forward, total=torch.ones(4)), inputs={"x": (2, 2)})
+
+
+@pytest.mark.parametrize(
+    "case", [slow(name) for name in ("layers", "flow", "sizes", "quantization")]
+)
+def test_the_installed_pytorch_writes_archives_that_load(case, torch, tmp_path):
+    from export_cases import CASES
+
+    module, runs, varying = CASES[case]()
+    program = torch.export.export(module.eval(), runs[0], dynamic_shapes=varying)
+    torch.export.save(program, tmp_path / "model.pt2")
+    model = netkiln.load(tmp_path / "model.pt2")
+    feeds = dict(zip(model.inputs, runs[-1], strict=True))
+    assert_same(model.evaluate(feeds), netkiln.load(program).evaluate(feeds))
+    assert netkiln.load(program).verify(feeds)
