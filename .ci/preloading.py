@@ -4,7 +4,7 @@ import multiprocessing
 import runpy
 import sys
 
-FORMATS = "caffe2", "nnef", "flexflow", "onnx", "torchscript"
+FORMATS = "caffe2", "nnef", "flexflow", "onnx", "export", "torchscript"
 MODULES = ["netkiln.api.model", *(f"netkiln.importers.{name}" for name in FORMATS)]
 
 preload = multiprocessing.set_forkserver_preload

@@ -10,7 +10,8 @@ import pytest
 
 import netkiln
 from generate_docs import DOCS, PAGES
-from support import DIGITS, ROOT
+from live_torch import import_torch
+from support import DIGITS, ROOT, assert_same
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -19,11 +20,11 @@ def test_generated_page_is_current(page):
 
 
 def test_readme_example_runs(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    import_torch()
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(re.search("```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], names)
-    assert names["outputs"]["probabilities"].sum() == pytest.approx(1)
+    assert_same(names["outputs"], {"output": names["module"](names["image"]).numpy(force=True)})
 
 
 def test_the_walk_of_a_convolution_is_what_its_commands_print(tmp_path):

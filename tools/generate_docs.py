@@ -9,9 +9,11 @@ from pathlib import Path
 
 from netkiln.dialect.attributes import Field
 from netkiln.dialect.op import OPS
-from netkiln.importers import torchscript  # noqa: F401 (it registers the handlers)
+from netkiln.importers import export, torchscript  # noqa: F401 (they register the handlers)
 from netkiln.importers.aten.registry import HANDLERS as TORCHSCRIPT
 from netkiln.importers.caffe2.registry import HANDLERS as CAFFE2
+from netkiln.importers.export import registry as exported
+from netkiln.importers.export.signatures import signatures
 from netkiln.importers.flexflow.registry import HANDLERS as FX
 from netkiln.importers.nnef.analysis import STATEMENTS
 from netkiln.importers.nnef.registry import HANDLERS as NNEF
@@ -81,6 +83,22 @@ def torchscript_operators() -> str:
     )
 
 
+def pytorch_operators() -> str:
+    kinds = {*map(exported.kind_of, signatures())}
+    shared = ((kind, h) for kind in kinds - {*exported.HANDLERS} for h in TORCHSCRIPT.get(kind, ()))
+    handlers = (
+        *exported.HANDLERS.items(),
+        *((kind, h) for kind, h in shared if ".aten." in h.family),
+    )
+    names = ((kind.removeprefix("aten::").replace("::", "."), h.family) for kind, h in handlers)
+    return (
+        f"{_NOTICE}\n# PyTorch operators\n\n"
+        "From an export or a live module, netkiln imports these, their in-place forms, `cond`,\n"
+        "`while_loop`, `scan` and `map`. The default namespace is `aten`. [PyTorch](pytorch.md) has\n"
+        "their limits.\n\n" + _support_table((f"`{name}`", family) for name, family in names)
+    )
+
+
 def onnx_operators() -> str:
     return (
         f"{_NOTICE}\n# ONNX operators\n\n"
@@ -131,6 +149,7 @@ PAGES = {
     "caffe2-operators.md": caffe2_operators,
     "nnef-operators.md": nnef_operators,
     "flexflow-operators.md": flexflow_operators,
+    "pytorch-operators.md": pytorch_operators,
     "torchscript-operators.md": torchscript_operators,
     "onnx-operators.md": onnx_operators,
     "dialect.md": dialect,

@@ -106,6 +106,7 @@ class Exported:
     mutations: dict[str, Name]  # the new contents of stored tensors
     ranges: dict[str, Range]  # by an expression in Python's syntax
     guards: list[str]
+    integers: dict[str, Extent]  # what each name of an integer stands for
 
 
 def names_in(arguments: list[Any]) -> list[str]:

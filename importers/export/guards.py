@@ -10,8 +10,8 @@ from typing import Any
 
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
-from netkiln.importers.export.expressions import syntax_of
-from netkiln.importers.export.graph import Input
+from netkiln.importers.export.expressions import size_of, syntax_of
+from netkiln.importers.export.graph import Exported
 from netkiln.importers.export.registry import call
 from netkiln.support import NetkilnError, concerning
 
@@ -37,11 +37,26 @@ class _IrrelevantError(Exception):
 
 
 class Guards:
-    def __init__(self, b: ExportBuilder, inputs: Sequence[Input], data: Mapping[str, Any]) -> None:
-        self._b = b
-        self._arguments = {_joined(x.path): data[x.name] for x in inputs if x.name in data}
+    def __init__(self, b: ExportBuilder, exported: Exported, data: Mapping[str, Any]) -> None:
+        self._b, self._exported, self._data = b, exported, data
+        self._arguments = {_joined(x.path): data[x.name] for x in exported.inputs if x.name in data}
 
-    def insist_on(self, guard: str) -> None:
+    def insist(self) -> None:
+        for guard in self._exported.guards:
+            self._insist_on(guard)
+        for name, declared in self._exported.integers.items():
+            if name in self._data:
+                self._insist_on_range(name, str(size_of(declared)))
+
+    def _insist_on_range(self, name: str, declared: str) -> None:
+        """Of an integer argument, which unlike a size is traced for 0 and 1 too."""
+        least, most = self._exported.ranges.get(declared, (None, None))
+        for comparison, bound, words in ("ge", least, "at least"), ("le", most, "at most"):
+            if bound is not None:
+                holds = call(self._b, comparison, [self._data[name], bound])
+                self._b.insist(holds, f"it was exported only for {name!r} of {words} {bound}")
+
+    def _insist_on(self, guard: str) -> None:
         with concerning(f"its guard {guard!r:.200}"):
             if _rules_out_one(syntax := syntax_of(guard)):
                 return

@@ -84,9 +84,7 @@ class _Attempts:
             walk.check_supported(map(interpreter.described, self._nodes), self._remedy())
             walk.define(interface.data)
             interpreter.define(self._graph, interface.data)
-            guards = Guards(b, exported.inputs, interface.data)
-            for guard in exported.guards:
-                guards.insist_on(guard)
+            Guards(b, exported, interface.data).insist()
             for name, key in exported.stored.items():
                 if name in read or key in self._mutations:
                     interpreter.define(self._graph, _load(walk, stored, name, key))

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from netkiln.importers.aten.complex_tensors import ComplexTensor
+from netkiln.importers.aten.dtypes import CODES_BY_ELEMENT
 from netkiln.importers.aten.promotion import Number, converted
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
@@ -112,11 +113,7 @@ class Interpreter:
         if not (is_cast and result and result.element in ("float16", "bfloat16", "float32")):
             return argument
         dtype = dtype_of(result.element)
-        return (
-            argument
-            if argument.spec.dtype == dtype
-            else Tensor(self._b.cast(argument.value, dtype))
-        )
+        return call(self._b, "to", [argument, CODES_BY_ELEMENT[dtype.name]])
 
     def _as_recorded(self, datum: Any, name: Name, graph: Graph) -> Any:
         """The file has PyTorch's own inference, which checks ours at no cost."""

@@ -64,6 +64,7 @@ def parse(program: Any) -> Exported:
                 *_outputs(outputs, iter(out_paths)),
                 {size: _range(bounds) for size, bounds in ranges.items()},
                 list(map(str, _optional(program, "guards_code", []))),
+                {k: _extent(x) for k, x in _optional(graph, "sym_int_values", {}).items()},
             )
     raise _malformed("program", program)
 

@@ -103,8 +103,13 @@ def test_sizes_that_vary_are_compiled_once_more(torch, compilations):
     for rows in 2, 3, 7, 20:
         torch.testing.assert_close(run(x := torch.randn(rows, 3), 0.5), function(x, 0.5))
     assert len(compilations) == 2
-    for gain in 2.0, 0.25, 3, 4:
-        torch.testing.assert_close(run(x, gain), function(x, gain))
+
+
+@pytest.mark.parametrize("numbers", [(2, 3, 4, 5), (0.1, 0.2, 0.3, -7.0)])
+def test_a_number_that_varies_is_compiled_once_more(numbers, torch, compilations):
+    run, x = compiled(torch, lambda x, n: x * n), torch.randn(3)
+    torch.testing.assert_close([run(x, n) for n in numbers], [x * n for n in numbers])
+    assert len(compilations) == 2
 
 
 def test_sizes_that_cannot_be_symbols_are_fixed(torch):
@@ -152,7 +157,7 @@ def test_it_runs_in_any_mode_but_takes_no_gradients(torch):
     with torch.enable_grad():
         torch.testing.assert_close(y := compiled(torch, module)(x), module(x))
         with pytest.raises(netkiln.NetkilnError, match="for inference"):
-            (y.sum() + module.bias.sum()).backward()
+            (y.relu_().sum() + module.bias.sum()).backward()
 
 
 def test_training_mode_and_unknown_options_are_refused(torch):

@@ -177,3 +177,23 @@ def test_the_installed_pytorch_writes_archives_that_load(case, torch, tmp_path):
     feeds = dict(zip(model.inputs, runs[-1], strict=True))
     assert_same(model.evaluate(feeds), netkiln.load(program).evaluate(feeds))
     assert netkiln.load(program).verify(feeds)
+
+
+def test_a_size_of_one_is_refused_only_where_the_module_treats_it_apart(torch):
+    module = module_of(torch, lambda self, x: x + 1 if x.shape[0] > 1 else x)
+    model = netkiln.load(module, inputs={"x": ("rows", "columns")})
+    assert model.evaluate({"x": X[:, :1]})["output"].shape == (2, 1)
+    with pytest.raises(netkiln.NetkilnError, match="another way if 'rows' is 1"):
+        model.evaluate({"x": X[:1]})
+
+
+def test_an_integer_argument_is_held_to_the_range_that_was_exported(torch):
+    module = module_of(torch, lambda self, x, n: x * n if n > 0 else x)
+    varying = None, torch.export.Dim.DYNAMIC
+    program = torch.export.export(module, (torch.from_numpy(X), 5), dynamic_shapes=varying)
+    assert (model := netkiln.load(program)).verify({"x": X, "n": 3}) == {"output": 0}
+    assert netkiln.load(program, inputs=(X, 1)).verify({"x": X}) == {"output": 0}
+    with pytest.raises(netkiln.NetkilnError, match="exported only for"):
+        model.evaluate({"x": X, "n": 0})
+    with pytest.raises(netkiln.NetkilnError, match="exported only for"):
+        netkiln.load(program, inputs={"n": 0})

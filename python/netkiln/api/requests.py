@@ -11,7 +11,7 @@ from netkiln.artifact.signature import as_array
 from netkiln.importers import Request
 from netkiln.live.objects import Original, Saved, is_live, label_of, saved
 from netkiln.support import Array, Shape, TensorSpec, concerning, is_fixed, require
-from netkiln.support.errors import whole_number
+from netkiln.support.errors import advising, whole_number
 from netkiln.support.files import PathLike, as_path
 from netkiln.support.limits import MOST_EXTENT
 from netkiln.support.sizes import name_of
@@ -67,7 +67,8 @@ def requests_for(
     cut = () if outputs is None else tuple(map(str, outputs))
     tied = dict.fromkeys(state.values())
     cut += tuple(name for name in tied if cut and name not in cut and "*" not in name)
-    path = Path(label_of(model)) if is_live(model) else as_path(model, "the model")
+    with advising("It may also be an nn.Module, an ExportedProgram or an onnx.ModelProto."):
+        path = Path(label_of(model)) if is_live(model) else as_path(model, "the model")
     common = Request(path, source, {}, cut, overrides, state, bounds, format=format)
     if not is_live(model):
         return [Asked(_with_inputs(common, each), None) for each in _choices(inputs)]
@@ -77,12 +78,13 @@ def requests_for(
 
 def _asked_of(common: Request, model: Saved) -> Asked:
     request = replace(
-        common, format=model.format, contents=model.contents, input_names=model.input_names
+        _with_inputs(common, *_choices([model.inputs])),
+        format=model.format,
+        contents=model.contents,
+        input_names=model.input_names,
+        above_one=model.above_one,
     )
-    is_whole = not (common.outputs or common.state)
-    return Asked(
-        _with_inputs(request, *_choices([model.inputs])), model.original if is_whole else None
-    )
+    return Asked(request, None if common.outputs or common.state else model.original)
 
 
 def _choices(inputs: Any) -> Sequence[Any]:

@@ -14,12 +14,14 @@ from netkiln.backend.capture import Capture, Notes
 from netkiln.backend.weights import Watch, can_be_watched
 from netkiln.importers import Request, import_model
 from netkiln.live.programs import archived, pytorch_failing
+from netkiln.live.tensors import as_array
 from netkiln.pipelines import Options, Target
 from netkiln.runtime.session import Session
 from netkiln.runtime.workers import MOST_WORKERS
 from netkiln.support import NetkilnError, require
 
 _LABEL = Path("torch.compile")
+_GENERAL = "any"  # in place of particular sizes and numbers
 
 
 class _Code(NamedTuple):
@@ -34,7 +36,7 @@ class _Code(NamedTuple):
             require(
                 not is_shared, "it changes a tensor that shares memory with another; clone() it"
             )
-        feeds = {name: operands[at].numpy(force=True) for name, at in self.fed.items()}
+        feeds = {name: as_array(operands[at]) for name, at in self.fed.items()}
         return self.notes.rebuilt(operands, list(self.session.run(feeds).values()))
 
 
@@ -75,14 +77,14 @@ class CompiledGraph:
         self._sizes = {at: owners[size] for at, size in numbers.items() if size in owners}
         # Dynamo passes a float that varies as a tensor.
         floats = [at for at in tensors if nodes[at].meta["grapharg"].pass_arg_as_tensor]
-        self._settings = sorted(numbers.keys() - self._sizes.keys()) + floats
+        self._numbers = sorted(numbers.keys() - self._sizes.keys()) + floats
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
 
     def __call__(self, *operands: Any) -> list[Any]:
         results = self._run(self._code_for(operands), operands)
-        if not torch.is_grad_enabled():
+        watched = operands if torch.is_grad_enabled() else ()
+        if not (sources := [x for x in watched if getattr(x, "requires_grad", False)]):
             return results
-        sources = [x for x in operands if getattr(x, "requires_grad", False)]
         return [
             _ForwardOnly.apply(x, *sources) if torch.is_tensor(x) and x.is_floating_point() else x
             for x in results
@@ -98,27 +100,29 @@ class CompiledGraph:
         return self._frozen[key].code
 
     def _run(self, code: dict[Hashable, _Code | None], operands: Sequence[Any]) -> list[Any]:
-        """Sizes stay symbols, unless the compiler or the compiled code refuses them."""
-        settings = tuple(repr(torch.as_tensor(operands[at]).item()) for at in self._settings)
-        shapes = tuple(operands[at].shape for at, axes in self._varying.items() if axes)
-        if shapes and (settings, shapes) not in code:
+        """Sizes and numbers stay open, unless the compiler or the compiled code refuses that."""
+        shapes = (operands[at].shape for at, axes in self._varying.items() if axes)
+        key = *shapes, *(repr(as_array(operands[at]).item()) for at in self._numbers)
+        if key and key not in code:
             with suppress(NetkilnError):
-                if settings not in code:
-                    code[settings] = None
-                    code[settings] = self._compiled(operands, has_symbols=True)
-                if general := code[settings]:
+                if _GENERAL not in code:
+                    code[_GENERAL] = None
+                    code[_GENERAL] = self._compiled(operands, has_symbols=True)
+                if general := code[_GENERAL]:
                     return general.run(operands)
-        special = code.get((settings, shapes)) or self._compiled(operands, has_symbols=False)
-        code[settings, shapes] = special
+        code[key] = special = code.get(key) or self._compiled(operands, has_symbols=False)
         return special.run(operands)
 
+    def _open_axes(self, at: int) -> Any:
+        """As `torch.export` takes them. It may fix an axis, but an integer must stay an input."""
+        if at not in self._varying:
+            return torch.export.Dim.DYNAMIC
+        return dict.fromkeys(self._varying[at], torch.export.Dim.AUTO)
+
     def _compiled(self, operands: Sequence[Any], *, has_symbols: bool) -> _Code:
-        fixed = {at: operands[at] for at in (*self._weights, *self._settings)}
-        fed = {f"{at}": at for at in self._varying if at not in fixed}
-        axes = {
-            name: dict.fromkeys(self._varying[at] * has_symbols, torch.export.Dim.AUTO)
-            for name, at in fed.items()
-        }
+        fixed = {at: operands[at] for at in self._weights + self._numbers * (not has_symbols)}
+        fed = {f"{at}": at for at in range(len(operands)) if at not in {*fixed, *self._sizes}}
+        axes = {name: self._open_axes(at) if has_symbols else None for name, at in fed.items()}
         with pytorch_failing("export its graph"), torch.inference_mode(False), torch.no_grad():
             capture = Capture(self._graph, fixed, self._sizes)
             examples = {name: _like(operands[at]) for name, at in fed.items()}
@@ -140,4 +144,4 @@ def _is_weight(node: Any, example: Any) -> bool:
 
 
 def _like(x: Any) -> Any:
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) if torch.is_tensor(x) else x

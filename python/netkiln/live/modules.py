@@ -12,13 +12,10 @@ from torch.utils import _pytree as pytree
 
 from netkiln.live.objects import Saved
 from netkiln.live.programs import archived, pytorch_failing
-from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, plain
-from netkiln.support import Array, NetkilnError, TensorSpec, concerning, is_fixed, quoted, require
-from netkiln.support.sizes import evaluated, symbols_in
+from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, by_name, plain
+from netkiln.live.tracing import trace
+from netkiln.support import Array, NetkilnError, TensorSpec, concerning, quoted, require
 
-# Tracing needs a number for each symbol, and a model may take only large images or short texts.
-_TRACED_SIZES = 32, 224, 4
-_LEAST_TRACED = 2  # PyTorch fixes a size of 0 or 1
 _WITHOUT_MODE = "torch.fx.", "torch.export."
 
 
@@ -36,9 +33,12 @@ def refuse_training(module: Any) -> None:
 
 def saved(module: Any, inputs: Any, bounds: Mapping[str, int]) -> Saved:
     module = getattr(module, "_orig_mod", module)  # as `torch.compile` wraps it
+    devices = {x.device.type for x in (*module.parameters(), *module.buffers())} - {"cpu"}
+    require(not devices, f"it has weights on {quoted(devices)}; call cpu() on the module first")
     call = _Call(module, inputs)
-    contents = archived(_exported(call, bounds))
-    return Saved("export", contents, call.specs, partial(_run, call), tuple(call.specs))
+    traced = trace(call, list(call.specs.values()), bounds)
+    contents, original = archived(traced.program), partial(_run, call)
+    return Saved("export", contents, call.specs, original, tuple(call.specs), traced.above_one)
 
 
 class _Call(torch.nn.Module):  # type: ignore[misc]
@@ -68,8 +68,7 @@ def _arguments(module: Any, inputs: Any) -> tuple[dict[str, Any], list[str]]:
     own = [name for name, x in signature.parameters.items() if x.kind is x.POSITIONAL_OR_KEYWORD]
     if isinstance(inputs, tuple):
         names = [*own, *(f"input_{at}" for at in range(len(own), len(inputs)))]
-        inputs = dict(zip(names, inputs, strict=False))
-        positional = [*inputs]
+        positional = [*(inputs := by_name(inputs, names))]
     elif inputs.keys().isdisjoint(own) and not _binds(signature, (), inputs):
         positional = [*inputs]
     else:  # an exported program's module must be called as it was exported
@@ -113,27 +112,6 @@ def _spec(name: str, given: Any) -> TensorSpec:
         if _is_shape(given):
             return given if isinstance(given, TensorSpec) else TensorSpec(tuple(given))
         return TensorSpec.of(np.asarray(given))
-
-
-def _exported(call: _Call, bounds: Mapping[str, int]) -> Any:
-    specs, failures = call.specs.values(), []
-    symbols = symbols_in(*(size for spec in specs for size in spec.shape))
-    varying = [
-        {axis: torch.export.Dim.DYNAMIC for axis, n in enumerate(spec.shape) if not is_fixed(n)}
-        for spec in specs
-    ]
-    for size in _TRACED_SIZES if symbols else _TRACED_SIZES[:1]:
-        values = {x: max(min(size, bounds.get(x, size)), _LEAST_TRACED) for x in symbols}
-        shapes = ([evaluated(n, values) for n in spec.shape] for spec in specs)
-        examples = [as_tensor(np.zeros(n, x.dtype)) for n, x in zip(shapes, specs, strict=True)]
-        try:
-            with pytorch_failing("export it"), torch.no_grad():
-                return torch.export.export(
-                    call, (examples,), dynamic_shapes=(varying,) if symbols else None, strict=False
-                )
-        except NetkilnError as failure:
-            failures.append(failure)
-    raise failures[0]
 
 
 def _run(call: _Call, feeds: Mapping[str, Array]) -> list[Array]:

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from netkiln.importers.export.signatures import signatures
 from netkiln.live.objects import Saved
-from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, plain
+from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, by_name, plain
 from netkiln.support import Array, NetkilnError
 from netkiln.support.errors import printable
 
@@ -21,8 +21,13 @@ _LONGEST_REASON = 600
 
 
 def saved(program: Any, choices: Sequence[Any]) -> list[Saved]:
-    contents = archived(program)
-    return [Saved("export", contents, each, partial(_run, program, each)) for each in choices]
+    contents, names = archived(program), [spec.name for spec in _arguments_of(program)]
+    named = (by_name(each, names) for each in choices)
+    return [Saved("export", contents, x, partial(_run, program, x)) for x in named]
+
+
+def _arguments_of(program: Any) -> list[Any]:
+    return [x.arg for x in program.graph_signature.input_specs if x.kind is InputKind.USER_INPUT]
 
 
 def archived(program: Any) -> bytes:
@@ -79,7 +84,8 @@ def _run(program: Any, inputs: Mapping[str, Any], feeds: Mapping[str, Array]) ->
             return as_tensor(next(fed))
         return inputs[spec.name] if spec.name in inputs.keys() - feeds.keys() else next(fed).item()
 
-    specs = (x.arg for x in program.graph_signature.input_specs if x.kind is InputKind.USER_INPUT)
     with pytorch_failing("run it"), torch.no_grad(), buffers_kept(module := program.module()):
-        positional, named = program.call_spec.in_spec.unflatten(map(argument, specs))
+        positional, named = program.call_spec.in_spec.unflatten(
+            map(argument, _arguments_of(program))
+        )
         return arrays_in(module(*positional, **named))

@@ -10,8 +10,8 @@ import torch
 
 from netkiln.live.objects import Saved
 from netkiln.live.programs import pytorch_failing
-from netkiln.live.tensors import arrays_in, as_tensor
-from netkiln.support import Array, require
+from netkiln.live.tensors import arrays_in, as_tensor, by_name
+from netkiln.support import Array
 
 
 def saved(module: Any, choices: Sequence[Any]) -> list[Saved]:
@@ -19,15 +19,8 @@ def saved(module: Any, choices: Sequence[Any]) -> list[Saved]:
     with pytorch_failing("save it"):
         torch.jit.save(module, archive)
         parameters = {x.name: str(x.type) for x in module.forward.schema.arguments[1:]}
-    contents, named = archive.getvalue(), (_named(each, [*parameters]) for each in choices)
+    contents, named = archive.getvalue(), (by_name(each, [*parameters]) for each in choices)
     return [Saved("torchscript", contents, x, partial(_run, module, parameters, x)) for x in named]
-
-
-def _named(inputs: Any, names: list[str]) -> Any:
-    if not isinstance(inputs, tuple):
-        return inputs
-    require(len(inputs) <= len(names), f"it takes at most {len(names)} inputs")
-    return dict(zip(names, inputs, strict=False))
 
 
 def _run(

@@ -1,7 +1,7 @@
 """Between NumPy's arrays and what PyTorch's modules take and give."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,12 +9,19 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from netkiln.support import Array
+from netkiln.support import Array, require
 
 
 def as_tensor(array: Array) -> Any:
     """A copy, since the module may change it."""
     return torch.from_numpy(np.array(array, order="C"))
+
+
+def as_array(x: Any) -> Array:
+    """Of a tensor or a number. A quantized tensor counts as its codes."""
+    if torch.is_tensor(x):
+        x = (x.int_repr() if x.is_quantized else x).numpy(force=True)
+    return np.asarray(x)
 
 
 def plain(result: Any) -> Any:
@@ -29,10 +36,17 @@ def plain(result: Any) -> Any:
 
 
 def arrays_in(result: Any) -> list[Array]:
-    """A quantized tensor counts as its codes, and None or a string not at all."""
-    leaves = (x for x in pytree.tree_leaves(plain(result)) if not isinstance(x, str | None))
-    tensors = (x if torch.is_tensor(x) else as_tensor(np.asarray(x)) for x in leaves)
-    return [np.array((x.int_repr() if x.is_quantized else x).numpy(force=True)) for x in tensors]
+    """Copies. None and strings do not count."""
+    leaves = pytree.tree_leaves(plain(result))
+    return [as_array(x).copy() for x in leaves if not isinstance(x, str | None)]
+
+
+def by_name(inputs: Any, names: Sequence[str]) -> Any:
+    """A tuple has the examples by position."""
+    if not isinstance(inputs, tuple):
+        return inputs
+    require(len(inputs) <= len(names), f"it takes at most {len(names)} inputs")
+    return dict(zip(names, inputs, strict=False))
 
 
 @contextmanager
