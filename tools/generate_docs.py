@@ -94,8 +94,9 @@ def pytorch_operators() -> str:
     return (
         f"{_NOTICE}\n# PyTorch operators\n\n"
         "From an export or a live module, netkiln imports these, their in-place forms, `cond`,\n"
-        "`while_loop`, `scan` and `map`. The default namespace is `aten`. [PyTorch](pytorch.md) has\n"
-        "their limits.\n\n" + _support_table((f"`{name}`", family) for name, family in names)
+        "`while_loop`, `scan` and `map`. The default namespace is `aten`.\n"
+        "[PyTorch](pytorch.md) has their limits.\n\n"
+        + _support_table((f"`{name}`", family) for name, family in names)
     )
 
 

@@ -1,7 +1,6 @@
 """Reads a `.pt2` archive: its program, and the tensors that it stores. Nothing is unpickled."""
 
 import io
-import json
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import numpy as np
 
 from netkiln.importers.export.graph import TensorType
 from netkiln.importers.export.parser import dtype_of, parse, tensor_type
+from netkiln.importers.export.trees import from_json
 from netkiln.importers.state_dict import is_exported
 from netkiln.support import Array, NetkilnError, quoted, require
 from netkiln.support.arrays import check_unpacked_size
@@ -90,7 +90,7 @@ class Archive:
 
     def _json(self, name: str) -> Any:
         try:
-            return json.loads(self._read(name))
+            return from_json(self._read(name))
         except ValueError as error:
             raise NetkilnError(f"its {name!r} is not valid JSON: {error}") from error
 

@@ -10,6 +10,11 @@ from netkiln.support import NetkilnError
 KeyPath: TypeAlias = tuple[str | int, ...]
 
 
+def from_json(text: str | bytes) -> Any:
+    """JSON can spell half of a surrogate pair, which no name in MLIR can hold."""
+    return json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
+
+
 def leaf_paths(tree: str, named_tuples: Any) -> list[KeyPath]:
     """Of a `TreeSpec` in JSON."""
     match _decoded(tree):
@@ -56,5 +61,5 @@ def _keys(context: Any, named_tuples: Any) -> list[Any]:
 def _decoded(text: Any) -> Any:
     """A class may write its context in any way."""
     with suppress(TypeError, ValueError):
-        return json.loads(text)
+        return from_json(text)
     return text

@@ -69,9 +69,8 @@ def _tie_embeddings(b: Builder, function: func.FuncOp) -> None:
         alike = (x for x in matrices if x.spec == TensorSpec.of(table.T) and x.constant is not None)
         for matrix in alike:
             if np.array_equal(table.T, np.asarray(matrix.constant)):
-                ir.InsertionPoint.at_block_begin(function.entry_block).insert(
-                    matrix.handle.owner.detach_from_parent()
-                )
+                if (first := function.entry_block.operations[0]) != matrix.handle.owner:
+                    matrix.handle.owner.move_before(first)
                 with ir.InsertionPoint(operation), operation.location:
                     rows = b.move_axis(b.gather(matrix, op.indices, 1), 0, -1)
                 operation.result.replace_all_uses_with(rows.handle)

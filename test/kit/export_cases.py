@@ -42,6 +42,9 @@ def layers():
             "grouped": f.group_norm(image, 2, net.norm.weight, net.norm.bias),
             "instance": f.instance_norm(image),
             "attended": f.scaled_dot_product_attention(heads, heads, heads, is_causal=True),
+            "masked": f.scaled_dot_product_attention(
+                heads.sin(), heads, heads, ids[:, None, :, None] > 4
+            ),
             "recurrent": net.lstm(f.layer_norm(tokens, [8]))[0],
             "chances": net.head(f.dropout(tokens, 0.5, net.training)).log_softmax(-1),
         }
@@ -82,6 +85,33 @@ def operators():
         ]
 
     return Net(run), [(torch.randn(2, 4, 6), torch.randint(4, (3, 6)))], None
+
+
+@case
+def composites():
+    def run(net, x, ids):
+        ends = x[0, 0].sort().values
+        return [
+            torch.isin(ids, ids[0, :2], invert=True),
+            torch.bucketize(x, ends),
+            torch.searchsorted(ends, x, side="right"),
+            x.cumprod(-1),
+            ids.diff(2, 1, prepend=ids[:, :1]),
+            *x.aminmax(dim=1),
+            torch.atleast_3d(ends),
+            x.take_along_dim(ids[None, :1], 1),
+            torch.tensordot(x, x.transpose(0, 2), ([2, 0], [0, 2])),
+            torch.linalg.cross(x[..., :3], x[:1, :, 3:]),
+            torch.logaddexp(x, x[:1] * 50),
+            x.logit(0.1),
+            torch.bmm(x, net.weight.expand(2, 6, 9)),
+        ]
+
+    return (
+        Net(run, weight=torch.randn(6, 9)),
+        [(torch.randn(2, 4, 6), torch.randint(4, (3, 6)))],
+        None,
+    )
 
 
 @case

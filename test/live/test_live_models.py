@@ -191,9 +191,15 @@ def test_an_integer_argument_is_held_to_the_range_that_was_exported(torch):
     module = module_of(torch, lambda self, x, n: x * n if n > 0 else x)
     varying = None, torch.export.Dim.DYNAMIC
     program = torch.export.export(module, (torch.from_numpy(X), 5), dynamic_shapes=varying)
-    assert (model := netkiln.load(program)).verify({"x": X, "n": 3}) == {"output": 0}
+    model = netkiln.load(program)
+    assert model.verify({"x": X, "n": 3}) == {"output": 0}
     assert netkiln.load(program, inputs=(X, 1)).verify({"x": X}) == {"output": 0}
     with pytest.raises(netkiln.NetkilnError, match="exported only for"):
         model.evaluate({"x": X, "n": 0})
     with pytest.raises(netkiln.NetkilnError, match="exported only for"):
         netkiln.load(program, inputs={"n": 0})
+
+
+def test_integers_are_spaced_as_in_pytorch(torch):
+    module = module_of(torch, lambda self, x: x + torch.linspace(4.3, -2.7, 50, dtype=x.dtype))
+    assert netkiln.load(module, inputs=np.int64(0)).verify({"x": 0}) == {"output": 0}

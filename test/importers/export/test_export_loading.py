@@ -157,6 +157,12 @@ def test_a_later_minor_version_loads(tmp_path):
     assert netkiln.load(path).outputs
 
 
+@pytest.mark.parametrize("name", ['a"b\\c\n%0', "名前", "\ud800"])
+def test_a_node_may_have_any_name(name, tmp_path):
+    path = archive(tmp_path, "views", edit=lambda x: node_of(x, "mul.Tensor").update(name=name))
+    assert "kiln.mul" in netkiln.load(path).mlir()
+
+
 class Payload:
     def __init__(self, path):
         self.path = path

@@ -49,13 +49,18 @@ def test_a_failed_assertion_fails_the_run(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_large_operators_become_fused_ops(form, tmp_path):
     text = netkiln.load(archive(tmp_path, "layers", form)).mlir("optimized")
-    assert "kiln.attention" in text and "kiln.layer_norm" in text
+    assert text.count("kiln.attention") == 2 and "kiln.layer_norm" in text
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_quantized_layers_become_integer_ops(form, tmp_path):
     text = netkiln.load(archive(tmp_path, "quantization", form)).mlir("optimized")
     assert "kiln.quantized_conv" in text and '"kiln.conv"' not in text
+
+
+def test_a_weight_that_is_expanded_over_a_batch_is_stored_once(tmp_path):
+    text = netkiln.load(archive(tmp_path, "composites"), outputs=["bmm"]).mlir()
+    assert "tensor<6x9xf32>" in text and "tensor<2x6x9xf32>" not in text
 
 
 def test_every_core_operator_is_known():
