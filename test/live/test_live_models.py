@@ -203,3 +203,26 @@ def test_an_integer_argument_is_held_to_the_range_that_was_exported(torch):
 def test_integers_are_spaced_as_in_pytorch(torch):
     module = module_of(torch, lambda self, x: x + torch.linspace(4.3, -2.7, 50, dtype=x.dtype))
     assert netkiln.load(module, inputs=np.int64(0)).verify({"x": 0}) == {"output": 0}
+
+
+def test_symbols_are_traced_at_a_size_that_leaves_them_a_wide_range(torch):
+    module = torch.nn.Sequential(torch.nn.MaxPool2d(32), torch.nn.Conv2d(1, 2, 1)).eval()
+    model = netkiln.load(module, inputs={"x": ("batch", 1, "side", "side")})
+    assert model.evaluate({"x": np.ones((1, 1, 300, 300), np.float32)})["output"].shape[2:] == (
+        9,
+        9,
+    )
+
+
+def test_a_transformer_is_verified_off_its_fast_path(torch):
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    feeds = {"src": X[None], "src_key_padding_mask": np.array([[False, True]])}
+    model = netkiln.load(torch.nn.TransformerEncoder(layer, 1).eval(), inputs=feeds)
+    assert model.verify(feeds)["output"] < 1e-5 and torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.mark.parametrize("kind", ["GRU", slow("LSTM")])
+def test_a_recurrent_layer_takes_any_length(kind, torch):
+    layer = getattr(torch.nn, kind)(4, 3, 2, bidirectional=True).eval()
+    model = netkiln.load(layer, inputs={"input": ("steps", "batch", 4)})
+    assert max(model.verify({"input": X[:, None]}).values()) < 1e-5

@@ -13,7 +13,8 @@ from netkiln.backend.cache import session_for
 from netkiln.backend.capture import Capture, Notes
 from netkiln.backend.weights import Watch, can_be_watched
 from netkiln.importers import Request, import_model
-from netkiln.live.programs import archived, pytorch_failing
+from netkiln.live.programs import archived
+from netkiln.live.running import pytorch_failing
 from netkiln.live.tensors import as_array
 from netkiln.pipelines import Options, Target
 from netkiln.runtime.session import Session

@@ -11,8 +11,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from netkiln.live.objects import Saved
-from netkiln.live.programs import archived, pytorch_failing
-from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, by_name, plain
+from netkiln.live.programs import archived
+from netkiln.live.running import pytorch_failing, results_of
+from netkiln.live.tensors import as_tensor, by_name, plain
 from netkiln.live.tracing import trace
 from netkiln.support import Array, NetkilnError, TensorSpec, concerning, quoted, require
 
@@ -116,5 +117,4 @@ def _spec(name: str, given: Any) -> TensorSpec:
 
 def _run(call: _Call, feeds: Mapping[str, Array]) -> list[Array]:
     refuse_training(call.module)
-    with pytorch_failing("run it"), torch.no_grad(), buffers_kept(call.module):
-        return arrays_in(call([as_tensor(feeds[name]) for name in call.specs]))
+    return results_of(call, [as_tensor(feeds[name]) for name in call.specs])

@@ -1,7 +1,6 @@
 """An `ExportedProgram`."""
 
 import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,11 +12,9 @@ from torch.utils import _pytree as pytree
 
 from netkiln.importers.export.signatures import signatures
 from netkiln.live.objects import Saved
-from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept, by_name, plain
-from netkiln.support import Array, NetkilnError
-from netkiln.support.errors import printable
-
-_LONGEST_REASON = 600
+from netkiln.live.running import pytorch_failing, results_of
+from netkiln.live.tensors import as_tensor, by_name, plain
+from netkiln.support import Array
 
 
 def saved(program: Any, choices: Sequence[Any]) -> list[Saved]:
@@ -35,19 +32,6 @@ def archived(program: Any) -> bytes:
     with pytorch_failing("save it"), _plain_outputs(program := _decomposed(program)):
         torch.export.save(program, archive)
     return archive.getvalue()
-
-
-@contextmanager
-def pytorch_failing(action: str) -> Iterator[None]:
-    """It runs the model's own code, which may raise anything."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except NetkilnError:
-        raise
-    except Exception as error:
-        reason = printable(" ".join(f"{type(error).__name__}: {error}".split()))
-        raise NetkilnError(f"PyTorch cannot {action}: {reason:.{_LONGEST_REASON}}") from error
 
 
 def _decomposed(program: Any) -> Any:
@@ -84,8 +68,8 @@ def _run(program: Any, inputs: Mapping[str, Any], feeds: Mapping[str, Array]) ->
             return as_tensor(next(fed))
         return inputs[spec.name] if spec.name in inputs.keys() - feeds.keys() else next(fed).item()
 
-    with pytorch_failing("run it"), torch.no_grad(), buffers_kept(module := program.module()):
+    with pytorch_failing("run it"):
         positional, named = program.call_spec.in_spec.unflatten(
             map(argument, _arguments_of(program))
         )
-        return arrays_in(module(*positional, **named))
+        return results_of(program.module(), *positional, **named)

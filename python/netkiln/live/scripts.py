@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from netkiln.live.objects import Saved
-from netkiln.live.programs import pytorch_failing
+from netkiln.live.running import pytorch_failing
 from netkiln.live.tensors import arrays_in, as_tensor, by_name
 from netkiln.support import Array
 

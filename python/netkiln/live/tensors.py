@@ -1,8 +1,7 @@
 """Between NumPy's arrays and what PyTorch's modules take and give."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,20 +46,3 @@ def by_name(inputs: Any, names: Sequence[str]) -> Any:
         return inputs
     require(len(inputs) <= len(names), f"it takes at most {len(names)} inputs")
     return dict(zip(names, inputs, strict=False))
-
-
-@contextmanager
-def buffers_kept(module: Any) -> Iterator[None]:
-    """Around a run that may change or replace them."""
-    before = [
-        (owner, name, buffer, buffer.clone())
-        for owner in module.modules()
-        for name, buffer in owner.named_buffers(recurse=False)
-    ]
-    try:
-        yield
-    finally:
-        for owner, name, buffer, contents in before:
-            setattr(owner, name, buffer)
-            if not torch.equal(buffer, contents):
-                buffer.data.copy_(contents)

@@ -2,19 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch._dynamo.exc import UserError
+from torch.export._patches import (
+    register_gru_while_loop_decomposition,
+    register_lstm_while_loop_decomposition,
+)
 
-from netkiln.live.programs import pytorch_failing
-from netkiln.live.tensors import arrays_in, as_tensor, buffers_kept
-from netkiln.support import Array, NetkilnError, TensorSpec, is_fixed, is_float
+from netkiln.live.running import pytorch_failing, results_of
+from netkiln.live.tensors import as_tensor
+from netkiln.support import NetkilnError, TensorSpec, is_fixed, is_float
 from netkiln.support.sizes import symbols_in
 
 # Tracing needs a number for each symbol, and a model may take only large images or short texts.
-_TRACED_SIZES = 32, 224, 4
-_LEAST_TRACED = 2
+_TRACED_SIZES = 32, 224, 4, 1024
+_TRACED_BATCH, _LEAST_TRACED = 4, 2
+_IMAGE_SIDE = 224  # a trace in which a map shrinks to one pixel holds only for such maps
 
 
 class Traced(NamedTuple):
@@ -24,43 +31,62 @@ class Traced(NamedTuple):
 
 def trace(module: Any, specs: Sequence[TensorSpec], bounds: Mapping[str, int]) -> Traced:
     """The module takes a list of tensors."""
-    symbols, failures = symbols_in(*(size for spec in specs for size in spec.shape)), []
+    failures = []
+    for values in _trials(specs, bounds):
+        try:
+            program = _exported(module, specs, values)
+        except NetkilnError as failure:
+            failures.append(failure)
+        else:
+            apart = (x for x in values if not _agree(module, program, specs, values | {x: 1}))
+            return Traced(program, tuple(apart))
+    raise failures[0]
+
+
+def _trials(specs: Sequence[TensorSpec], bounds: Mapping[str, int]) -> list[dict[str, int]]:
+    """Values for the symbols. What may be a batch stays small."""
+    symbols = symbols_in(*(size for spec in specs for size in spec.shape))
+    inner = symbols_in(*(size for spec in specs for size in spec.shape[len(spec.shape) > 1 :]))
+    trials: list[dict[str, int]] = []
+    has_images = any(len(spec.shape) == 4 for spec in specs)
+    for size in (_IMAGE_SIDE,) * has_images + _TRACED_SIZES:
+        wanted = {x: size if x in inner else _TRACED_BATCH for x in symbols}
+        values = {x: max(min(n, bounds.get(x, n)), _LEAST_TRACED) for x, n in wanted.items()}
+        trials += [values] * (values not in trials)
+    return trials
+
+
+def _exported(module: Any, specs: Sequence[TensorSpec], values: Mapping[str, int]) -> Any:
     varying = [
         {axis: torch.export.Dim.DYNAMIC for axis, n in enumerate(spec.shape) if not is_fixed(n)}
         for spec in specs
     ]
-    for size in _TRACED_SIZES if symbols else _TRACED_SIZES[:1]:
-        values = {x: max(min(size, bounds.get(x, size)), _LEAST_TRACED) for x in symbols}
+    export = partial(torch.export.export, module, (_examples(specs, values),), {})
+    with pytorch_failing("export it"), torch.no_grad():
         try:
-            with pytorch_failing("export it"), torch.no_grad():
-                arguments = (_examples(specs, values),)
-                program = torch.export.export(module, arguments, dynamic_shapes=(varying,))
-        except NetkilnError as failure:
-            failures.append(failure)
-        else:
-            small = (x for x in symbols if not _agree(module, program, specs, values | {x: 1}))
-            return Traced(program, tuple(small))
-    raise failures[0]
+            return export(dynamic_shapes=(varying,))
+        except UserError:
+            if not any(isinstance(part, torch.nn.RNNBase) for part in module.modules()):
+                raise
+        # PyTorch has found a recurrent layer's shapes by unrolling it, which fixes its length.
+        with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
+            return export(dynamic_shapes=(varying,))
 
 
 def _examples(specs: Sequence[TensorSpec], values: Mapping[str, int]) -> list[Any]:
-    random, fixed = np.random.default_rng(0), (spec.at(values) for spec in specs)
-    draws = ((random.random(x.shape) if is_float(x.dtype) else np.ones(x.shape), x) for x in fixed)
-    return [as_tensor(np.asarray(numbers, spec.dtype)) for numbers, spec in draws]
+    """Floats from 0 to 1, and otherwise either of those."""
+    random, fixed = np.random.default_rng(0), [spec.at(values) for spec in specs]
+    draws = ((random.random(x.shape), x.dtype) for x in fixed)
+    return [as_tensor(np.asarray(x if is_float(t) else np.round(x), t)) for x, t in draws]
 
 
 def _agree(
     module: Any, program: Any, specs: Sequence[TensorSpec], values: Mapping[str, int]
 ) -> bool:
     """Tracing takes every size to be above 1, and does not record where that chose a path."""
-
-    def results(function: Any) -> list[Array]:
-        with torch.no_grad(), torch.random.fork_rng([]), buffers_kept(function):
-            return arrays_in(function(_examples(specs, values)))
-
     with suppress(NetkilnError), pytorch_failing("run it"):
-        torch.testing.assert_close(
-            results(program.module(check_guards=False)), results(module), equal_nan=True
-        )
+        both = program.module(check_guards=False), module
+        traced, own = (results_of(each, _examples(specs, values)) for each in both)
+        torch.testing.assert_close(traced, own, equal_nan=True)
         return True
     return False
