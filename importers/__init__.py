@@ -35,7 +35,7 @@ def import_model(request: Request) -> Imported:
 
 def _settled_format(request: Request) -> str:
     path, format = request.model, request.format
-    if format and request.contents is not None:
+    if request.contents is not None and format:
         return format
     with accessing(path, "read"):
         require(path.exists(), f"{path} does not exist")

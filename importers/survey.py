@@ -1,10 +1,11 @@
 """A walk that goes on past every obstacle, and notes what it meets."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from netkiln.dialect import Builder, Op
+from netkiln.dialect import Builder, Op, Program
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.families import family_of
 from netkiln.dialect.interface import signature_of
@@ -14,6 +15,17 @@ from netkiln.support import Array, NetkilnError, TensorSpec
 from netkiln.support.report import NodeReport, Report, Status, Tensors
 
 T = TypeVar("T")
+
+
+def settled(
+    walk: Walk, settle: Callable[[], Program], attempt: Callable[[Walk], Program]
+) -> Imported:
+    """For an importer that learns from attempts of its own. A survey sees only one more."""
+    if not isinstance(walk, Survey):
+        return Imported(settle())
+    with suppress(NetkilnError):  # the report says what is wrong
+        settle()
+    return Imported(attempt(walk))
 
 
 class _Tensor(NamedTuple):

@@ -1,7 +1,6 @@
 """From an archive to a program."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from netkiln.dialect import Program, Value
@@ -18,9 +17,9 @@ from netkiln.importers.export.signatures import signatures
 from netkiln.importers.export.stored import Stored
 from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
-from netkiln.importers.survey import Survey
+from netkiln.importers.survey import settled
 from netkiln.importers.walk import SourceNode, Walk
-from netkiln.support import NetkilnError, concerning, require
+from netkiln.support import concerning, require
 
 _DECOMPOSE = "PyTorch can rewrite many operators: save program.run_decompositions() instead."
 
@@ -29,11 +28,7 @@ def import_model(request: Request) -> Imported:
     with opened(request.model, request.contents) as members, concerning(request.model):
         require(request.weights is None, "it holds its own weights; give no others")
         attempts = _Attempts(Archive(members), request)
-        if not isinstance(request.walk, Survey):
-            return Imported(attempts.settle())
-        with suppress(NetkilnError):  # the report says what is wrong
-            attempts.settle()
-        return Imported(attempts.attempt(request.walk))
+        return settled(request.walk, attempts.settle, attempts.attempt)
 
 
 class _Attempts:

@@ -1,13 +1,12 @@
 """From a script to a program."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from netkiln.dialect import Program, Value
 from netkiln.importers.names import check_outputs
 from netkiln.importers.request import Imported, Request
-from netkiln.importers.survey import Survey
+from netkiln.importers.survey import settled
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.files import read_script
 from netkiln.importers.torchscript.graph import Block
@@ -24,11 +23,7 @@ from netkiln.support.errors import advising
 def import_model(request: Request) -> Imported:
     attempts = _Attempts(read_script(request.model, request.weights, request.contents), request)
     with concerning(request.model):
-        if not isinstance(request.walk, Survey):
-            return Imported(attempts.settle())
-        with suppress(NetkilnError):  # the report says what is wrong
-            attempts.settle()
-        return Imported(attempts.attempt(request.walk))
+        return settled(request.walk, attempts.settle, attempts.attempt)
 
 
 class _Attempts:

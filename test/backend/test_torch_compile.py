@@ -1,7 +1,9 @@
 """`torch.compile(module, backend="netkiln")` behaves as the module does."""
 
 import copy
+import gc
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -93,6 +95,17 @@ def test_modules_of_one_class_keep_their_own_weights(torch):
     run = compiled(torch, lambda module, x: module(x))
     for module in modules * 2:
         torch.testing.assert_close(run(module, x), module(x))
+
+
+def test_compiled_code_goes_with_its_module(torch, monkeypatch):
+    sessions = weakref.WeakSet()
+    monkeypatch.setattr("netkiln.runtime.session._SESSIONS", sessions)
+    run, module = compiled(torch, lambda module, x: module(x)), torch.nn.Linear(4, 3)
+    run(module, torch.ones(4))
+    assert len(sessions) == 1
+    del module
+    gc.collect()
+    assert not sessions
 
 
 def test_sizes_that_vary_are_compiled_once_more(torch, compilations):

@@ -164,4 +164,5 @@ def square_eye(b: Builder, size: int, options: _Options) -> Value:
 @handles("eye")
 def eye(b: Builder, rows: int, columns: int, dtype: DType | None, *_: Any) -> Value:
     require_all([rows >= 0, columns >= 0], f"there is no matrix of {rows} by {columns}")
+    check_computed(rows, columns)
     return c.identity(b, rows, columns, _or(dtype, _FLOAT))

@@ -45,6 +45,7 @@ class _Frozen(NamedTuple):
     """One graph serves every module of a class, and each has its own weights."""
 
     watch: Watch
+    alive: list[Any]  # weak references, which drop this entry with any of its weights
     code: dict[Hashable, _Code | None]  # None where sizes cannot stay symbols
 
 
@@ -95,9 +96,8 @@ class CompiledGraph:
         weights = [operands[at] for at in self._weights]
         key = tuple(map(id, weights))
         if key not in self._frozen or self._frozen[key].watch.sees_change(weights):
-            for weight in weights[:1]:
-                weakref.finalize(weight, self._frozen.pop, key, None)
-            self._frozen[key] = _Frozen(Watch(weights), {})
+            alive = [weakref.ref(x, lambda _: self._frozen.pop(key, None)) for x in weights]
+            self._frozen[key] = _Frozen(Watch(weights), alive, {})
         return self._frozen[key].code
 
     def _run(self, code: dict[Hashable, _Code | None], operands: Sequence[Any]) -> list[Any]:

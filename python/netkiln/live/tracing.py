@@ -1,17 +1,14 @@
 """Exports a module for inputs whose sizes may be symbols."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch._dynamo.exc import UserError
-from torch.export._patches import (
-    register_gru_while_loop_decomposition,
-    register_lstm_while_loop_decomposition,
-)
+from torch.export import _patches
 
 from netkiln.live.running import pytorch_failing, results_of
 from netkiln.live.tensors import as_tensor
@@ -68,9 +65,22 @@ def _exported(module: Any, specs: Sequence[TensorSpec], values: Mapping[str, int
         except UserError:
             if not any(isinstance(part, torch.nn.RNNBase) for part in module.modules()):
                 raise
-        # PyTorch has found a recurrent layer's shapes by unrolling it, which fixes its length.
-        with register_lstm_while_loop_decomposition(), register_gru_while_loop_decomposition():
+        with _recurrences_as_loops():
             return export(dynamic_shapes=(varying,))
+
+
+@contextmanager
+def _recurrences_as_loops() -> Iterator[None]:
+    """Otherwise PyTorch finds such a layer's shapes by unrolling it, which fixes its length."""
+    with ExitStack() as stack:
+        for operator, patch in (
+            (torch.ops.aten.gru.input, _patches.register_gru_while_loop_decomposition),
+            (torch.ops.aten.lstm.input, _patches.register_lstm_while_loop_decomposition),
+        ):
+            operator._dispatch_cache.clear()
+            stack.callback(operator._dispatch_cache.clear)
+            stack.enter_context(patch())
+        yield
 
 
 def _examples(specs: Sequence[TensorSpec], values: Mapping[str, int]) -> list[Any]:
