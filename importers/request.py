@@ -27,7 +27,7 @@ class Request:
     format: str | None = None  # if it is not left to `recognizes`
     contents: bytes | None = None  # of a model that is no file, which `model` then only names
     input_names: tuple[str, ...] = ()  # in order, in place of an exported module's placeholders
-    above_one: tuple[str, ...] = ()  # the symbols for which an exported module needs 2 or more
+    least_sizes: Mapping[str, int] = field(default_factory=dict)  # of an exported module's symbols
 
     def input_specs(self, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The inputs that the model declares, overridden by the user's."""

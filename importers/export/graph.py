@@ -75,6 +75,16 @@ class Graph:
     def defined(self) -> list[str]:
         return names_in(self.inputs) + [name for node in self.nodes for name in node.defines]
 
+    def changes_to(self, names: Iterable[str]) -> list[str]:
+        """The results of the nodes that may change these tensors in place, or a view of them."""
+        aliases, results = set(names), list[str]()
+        for node in self.nodes:
+            tensors = [name for name in node.reads if name in self.types]
+            if not aliases.isdisjoint(tensors if node.subgraphs else tensors[:1]):
+                results += node.defines * node.has_effect
+                aliases.update(node.defines * (node.has_effect or len(tensors) == 1))
+        return results
+
     def needed_for(self, names: Iterable[str], *, stops_there: bool = False) -> list[Node]:
         """With those that have an effect, unless it `stops_there` and they come later."""
         wanted, needed = set(names), list[Node]()

@@ -58,8 +58,7 @@ class Guards:
 
     def _insist_on(self, guard: str) -> None:
         with concerning(f"its guard {guard!r:.200}"):
-            if _rules_out_one(syntax := syntax_of(guard)):
-                return
+            syntax = syntax_of(guard)
             try:
                 holds = self._computed(syntax)
             except _IrrelevantError:
@@ -117,15 +116,3 @@ def _path_of(node: ast.expr) -> tuple[object, ...]:
 
 def _joined(path: Sequence[object]) -> str:
     return "_".join(map(str, path))
-
-
-def _rules_out_one(guard: ast.expr) -> bool:
-    """As tracing does wherever it asks whether an axis broadcasts."""
-    match guard:
-        case ast.Compare(_, [ast.NotEq() | ast.Gt()], [ast.Constant(1)]):
-            return True
-        case ast.Compare(_, [ast.GtE()], [ast.Constant(2)]):
-            return True
-        case ast.Compare(ast.Constant(2), [ast.LtE()], [_]):
-            return True
-    return False

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netkiln.dialect import Program, Value
+from netkiln.dialect.locations import node_location
 from netkiln.importers.aten.complex_tensors import ComplexTensor
 from netkiln.importers.aten.registry import call
 from netkiln.importers.export.archive import Archive, opened
@@ -47,19 +48,17 @@ class _Attempts:
 
     def _slice(self) -> tuple[dict[str, Name], list[Node]]:
         """A cut model updates only the buffers that it reads."""
-        exported, results = self._exported, names_in([*self._outputs.values()])
-        is_cut, mutations = bool(self._request.outputs), dict[str, Name]()
+        exported, graph, is_cut = self._exported, self._graph, bool(self._request.outputs)
+        stops_there = self._outputs.keys().isdisjoint(exported.outputs)
+        results, stored = names_in([*self._outputs.values()]), {} if is_cut else exported.stored
         while True:
-            wanted = results + names_in([*mutations.values()])
-            nodes = self._graph.needed_for(wanted, stops_there=self._cuts_inside())
-            read = {exported.stored.get(name) for name in _reads(nodes, wanted)}
-            more = {k: x for k, x in exported.mutations.items() if k in read or not is_cut}
-            if more == mutations:
+            mutations = {k: x for k, x in exported.mutations.items() if k in stored.values()}
+            wanted = results + names_in([*mutations.values()]) + graph.changes_to(stored)
+            nodes = graph.needed_for(wanted, stops_there=stops_there)
+            read = _reads(nodes, wanted) & exported.stored.keys()
+            if read <= stored.keys():
                 return mutations, nodes
-            mutations = more
-
-    def _cuts_inside(self) -> bool:
-        return not self._outputs.keys() & self._exported.outputs.keys()
+            stored = {name: exported.stored[name] for name in read}
 
     def settle(self) -> Program:
         while True:
@@ -79,7 +78,8 @@ class _Attempts:
             walk.check_supported(map(interpreter.described, self._nodes), self._remedy())
             walk.define(interface.data)
             interpreter.define(self._graph, interface.data)
-            Guards(b, exported, interface.data).insist()
+            with node_location("inputs", "guards"):
+                Guards(b, exported, interface.data).insist()
             for name, key in exported.stored.items():
                 if name in read or key in self._mutations:
                     interpreter.define(self._graph, _load(walk, stored, name, key))

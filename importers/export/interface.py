@@ -125,9 +125,9 @@ class Interface:
         return int(number)
 
     def _require_ranges(self) -> None:
-        for name in self._request.above_one:
-            reason = f"the module goes another way if {name!r} is 1; load it with that size fixed"
-            require(symbol(name) >= _LEAST_TRACED, reason)
+        for name, lowest in self._request.least_sizes.items():
+            reason = f"the module may go another way if {name!r} is {lowest - 1}"
+            require(symbol(name) >= lowest, f"{reason}; load it with that size fixed")
         for text, (least, most) in self._exported.ranges.items():
             with suppress(UnreadableError):  # a size that depends on values has assertions instead
                 size = size_of(text, self.symbols)

@@ -5,8 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from netkiln.importers.aten.complex_tensors import ComplexTensor
-from netkiln.importers.aten.dtypes import CODES_BY_ELEMENT
-from netkiln.importers.aten.promotion import Number, converted
+from netkiln.importers.aten.promotion import Number, converted, result_type
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
 from netkiln.importers.export.graph import Graph, Name, Node, TensorType, names_in
@@ -105,15 +104,22 @@ class Interpreter:
         self._b.walk.read(names_in(graph.outputs))
         return list(_leaves(self.resolved(graph.outputs)))
 
-    def _autocast(self, argument: Any, result: TensorType | None) -> Any:
-        """Its casts are no nodes. An operator that it affects takes all floats in the result's."""
-        if isinstance(argument, list):
-            return [self._autocast(item, result) for item in argument]
-        is_cast = isinstance(argument, Tensor) and is_float(argument.spec.dtype)
-        if not (is_cast and result and result.element in ("float16", "bfloat16", "float32")):
-            return argument
-        dtype = dtype_of(result.element)
-        return call(self._b, "to", [argument, CODES_BY_ELEMENT[dtype.name]])
+    def _autocast(self, arguments: list[Any], result: TensorType | None) -> list[Any]:
+        """Its casts are no nodes. They show in a result of another type than promotion gives."""
+        tensors = [x for x in _leaves(arguments) if isinstance(x, Tensor)]
+        floats = [x for x in tensors if is_float(x.spec.dtype)]
+        if not (floats and result and result.element in ("float16", "bfloat16", "float32")):
+            return arguments
+        if result_type(*(x.value for x in floats)) == (dtype := dtype_of(result.element)):
+            return arguments
+
+        def cast(x: Any) -> Any:
+            if isinstance(x, list):
+                return list(map(cast, x))
+            is_affected = isinstance(x, Tensor) and x in floats
+            return Tensor(self._b.cast(x.value, dtype)) if is_affected else x
+
+        return list(map(cast, arguments))
 
     def _as_recorded(self, datum: Any, name: Name, graph: Graph) -> Any:
         """The file has PyTorch's own inference, which checks ours at no cost."""

@@ -1,5 +1,6 @@
 """`torch.compile(module, backend="netkiln")` behaves as the module does."""
 
+import contextlib
 import copy
 import gc
 import warnings
@@ -75,19 +76,23 @@ def test_a_cache_that_cannot_be_written_is_done_without(torch, tmp_path):
 def test_every_change_of_a_weight_is_followed(torch, compilations):
     module, twin, x = torch.nn.Linear(4, 3), torch.nn.Linear(4, 3), torch.randn(2, 4)
     module.bias = torch.nn.Parameter(torch.from_numpy(np.ones(3, np.float32)))
+    bank = torch.randn(2, 3, 4)
     runs = compiled(torch, module), compiled(torch, lambda x: module(x).relu().neg())
     for change in (
         lambda: None,
         lambda: module.bias.data[1].add_(1),
         lambda: setattr(module.weight, "data", torch.randn(3, 4)),
         lambda: module.load_state_dict(twin.state_dict()),
+        lambda: setattr(module.weight, "data", bank[0]),
+        lambda: None,
+        lambda: setattr(module.weight, "data", bank[1]),
     ):
         change()
         torch.testing.assert_close([run(x) for run in runs], [module(x), -module(x).relu()])
     count = len(compilations)
     module.weight.numpy()
     torch.testing.assert_close(runs[0](x), module(x))
-    assert len(compilations) == count == 8
+    assert len(compilations) == count == 12
 
 
 def test_modules_of_one_class_keep_their_own_weights(torch):
@@ -118,11 +123,11 @@ def test_sizes_that_vary_are_compiled_once_more(torch, compilations):
     assert len(compilations) == 2
 
 
-@pytest.mark.parametrize("numbers", [(2, 3, 4, 5), (0.1, 0.2, 0.3, -7.0)])
-def test_a_number_that_varies_is_compiled_once_more(numbers, torch, compilations):
+@pytest.mark.parametrize(("numbers", "count"), [((2, 3, 4, 5), 2), ((0.1, 0.2, 0.3, -7.0, 0.9), 3)])
+def test_a_number_that_varies_is_soon_left_open(numbers, count, torch, compilations):
     run, x = compiled(torch, lambda x, n: x * n), torch.randn(3)
     torch.testing.assert_close([run(x, n) for n in numbers], [x * n for n in numbers])
-    assert len(compilations) == 2
+    assert len(compilations) == count
 
 
 def test_sizes_that_cannot_be_symbols_are_fixed(torch):
@@ -178,3 +183,61 @@ def test_training_mode_and_unknown_options_are_refused(torch):
         compiled(torch, torch.nn.Sequential(torch.nn.BatchNorm1d(3)))(torch.randn(2, 3))
     with pytest.raises(Exception, match="there is no option 'fast'"):
         compiled(torch, lambda x: x + 1, options={"fast": True})(torch.ones(1))
+
+
+def test_random_numbers_follow_pytorchs_seed_and_never_repeat(torch):
+    def function(x):
+        first = torch.rand_like(x)
+        torch._dynamo.graph_break()
+        return torch.cat([first, torch.rand_like(x)])
+
+    def draws():
+        torch.manual_seed(5)
+        return torch.cat([run(torch.ones(4)) for _ in range(2)])
+
+    run = compiled(torch, function)
+    assert torch.equal(draws(), draws()) and len(draws().unique()) == 16
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_autocast_is_followed(is_inside, torch):
+    def function(x):
+        with torch.autocast("cpu", torch.float16) if is_inside else contextlib.nullcontext():
+            return layer(x)
+
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+    with torch.autocast("cpu", torch.float16, enabled=not is_inside):
+        torch.testing.assert_close(compiled(torch, function)(x), function(x))
+
+
+def test_layers_with_float_settings_take_any_size(torch, compilations):
+    with torch.inference_mode():
+        layer = torch.nn.LayerNorm(3)
+        run = compiled(torch, layer, dynamic=True)
+        for x in torch.randn(2, 3), torch.randn(5, 3):
+            torch.testing.assert_close(run(x), layer(x))
+    assert len(compilations) == 1
+
+
+def test_a_graph_may_lack_inputs_or_results_and_may_read_numpy(torch):
+    layer, offsets = torch.nn.Linear(2, 2), np.float32([1, 2])
+
+    def function():
+        weights = layer.weight * 2
+        torch._dynamo.graph_break()
+        with torch.no_grad():
+            weights + 1
+            torch._dynamo.graph_break()
+            return weights + torch.from_numpy(offsets), torch.is_grad_enabled()
+
+    with torch.enable_grad():
+        torch.testing.assert_close(results := compiled(torch, function)(), function())
+        assert torch.is_grad_enabled() and not results[0].requires_grad
+
+
+def test_operands_whose_memory_it_cannot_follow_are_refused(torch):
+    array = np.ones(3, np.float32)
+    with pytest.raises(netkiln.NetkilnError, match="shares memory with another"):
+        compiled(torch, lambda x, y: x.add_(1) + y)(*map(torch.from_numpy, (array, array)))
+    with pytest.raises(netkiln.NetkilnError, match="start their memory"):
+        compiled(torch, lambda x: x.as_strided([2], [1], 2) + 1)(torch.arange(6.0)[2:])

@@ -241,6 +241,9 @@ def quantization():
         return (
             rounded(image, 0.25, 0, 0, 127, torch.uint8),
             quantized.quantize_per_tensor(net.halves, 0.7, 1, 0, 255, torch.uint8),
+            quantized.quantize_per_tensor(
+                torch.arange(-30, 30) / 8 + x.sum() * 0, 0.03, 0, *signed
+            ),
             rounded(x, 0.001, -5, -2000, 2000, torch.int16),
             quantized.quantize_per_tensor.tensor(x, *chosen, 0, 255, torch.uint8),
             *even,
@@ -275,6 +278,10 @@ def autocast():
             y = net.layer(x).relu() @ x.t()
             with torch.autocast("cpu", enabled=False):
                 exact = x @ x.t()
-            return y, y + exact
+            return y, y + exact, y * 100 / net.large
 
-    return Net(run, layer=nn.Linear(4, 4)), [(torch.randint(4, (3, 4)) / 4,)], None
+    return (
+        Net(run, layer=nn.Linear(4, 4), large=torch.tensor(1e5)),
+        [(torch.randint(4, (3, 4)) / 4,)],
+        None,
+    )

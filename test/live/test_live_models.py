@@ -145,15 +145,51 @@ def test_an_operator_without_a_handler_is_decomposed_and_the_rest_is_kept(torch)
     assert netkiln.load(module, inputs=X).verify({"x": X})["output"] < 1e-5
 
 
-def test_loading_and_verifying_leave_the_module_and_the_feeds_alone(torch):
+def test_state_is_followed_and_the_module_and_the_feeds_are_left_alone(torch):
     def forward(self, x):
         self.total += x.relu_()
-        self.steps = self.steps + 1
-        return self.total * self.steps
+        self.gain.mul_(2)
+        steps, self.steps = self.steps, self.steps + 1
+        if self.table is None:
+            self.table = torch.arange(4)
+        return self.total * self.gain + self.table, steps
 
     module, x = module_of(torch, forward, total=torch.ones(2, 4), steps=torch.ones(())), X.copy()
-    assert netkiln.load(module, inputs=x).verify({"x": x}) == {"output": 0}
-    assert (module.total == 1).all() and module.steps == 1 and (x == X).all()
+    module.gain, module.table = torch.nn.Parameter(torch.ones(4)), None
+    model = netkiln.load(module, inputs=x)
+    assert model.verify({"x": x}) == {"output.0": 0, "output.1": 0}
+    assert module.total.sum() + module.gain.sum() + module.steps == 13
+    assert module.table is None and (x == X).all()
+    session = netkiln.Session(model.compile())
+    for _ in range(3):
+        with torch.no_grad():
+            expected = [y.numpy() for y in module(torch.tensor(X))]
+        assert_same(session.run({"x": X}), dict(zip(model.outputs, expected, strict=True)))
+
+
+@pytest.mark.parametrize("initial", [0, None])
+def test_state_that_an_export_would_lose_is_refused(initial, torch):
+    def forward(self, x):
+        self.total = x if self.total is None else self.total + x
+        return self.total
+
+    (module := module_of(torch, forward)).total = initial
+    with pytest.raises(netkiln.NetkilnError, match="keeps state in 'total'"):
+        netkiln.load(module, inputs=X)
+
+
+def test_a_cut_keeps_later_changes_to_the_buffers_that_it_reads(torch, tmp_path):
+    def forward(self, x):
+        y = x + self.total
+        self.total[0].add_(1)
+        return torch.linalg.svdvals(y).mul_(2)
+
+    module = module_of(torch, forward, total=torch.zeros(2, 4))
+    torch.export.save(
+        torch.export.export(module, (torch.tensor(X),)), path := tmp_path / "model.pt2"
+    )
+    session = netkiln.Session(netkiln.load(path, outputs=["add"]).compile())
+    assert [session.run({"x": X * 0})["add"].sum() for _ in range(3)] == [0, 4, 8]
 
 
 def test_a_change_through_what_may_be_a_view_of_a_buffer_is_refused(torch):
@@ -179,12 +215,21 @@ def test_the_installed_pytorch_writes_archives_that_load(case, torch, tmp_path):
     assert netkiln.load(program).verify(feeds)
 
 
-def test_a_size_of_one_is_refused_only_where_the_module_treats_it_apart(torch):
-    module = module_of(torch, lambda self, x: x + 1 if x.shape[0] > 1 else x)
+@pytest.mark.parametrize(
+    ("is_apart", "shape"),
+    [
+        (lambda rows, columns: rows == 1, (1, 4)),
+        (lambda rows, columns: rows == 0, (0, 4)),
+        (lambda rows, columns: rows == 1 and columns == 1, (1, 1)),
+        (lambda rows, columns: columns % 8 == 1, (2, 9)),
+    ],
+)
+def test_sizes_that_the_module_treats_apart_are_refused(is_apart, shape, torch):
+    module = module_of(torch, lambda self, x: x.sum() + (1 if is_apart(*x.shape) else 0))
     model = netkiln.load(module, inputs={"x": ("rows", "columns")})
-    assert model.evaluate({"x": X[:, :1]})["output"].shape == (2, 1)
-    with pytest.raises(netkiln.NetkilnError, match="another way if 'rows' is 1"):
-        model.evaluate({"x": X[:1]})
+    assert model.evaluate({"x": np.ones((2, 3), np.float32)})["output"] == 6
+    with pytest.raises(netkiln.NetkilnError, match=r"another way|exported only for"):
+        model.evaluate({"x": np.ones(shape, np.float32)})
 
 
 def test_an_integer_argument_is_held_to_the_range_that_was_exported(torch):

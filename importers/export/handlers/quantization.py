@@ -57,6 +57,9 @@ def quantize(
     b: Builder, x: Value, scale: Operand, zero: Operand, low: Limit, high: Limit, dtype: DType
 ) -> Value:
     step, offset = _single(b, scale, zero)
+    exact = b.reshape(converted(b, scale, np.dtype(np.float64)), ())
+    if exact.constant is None or exact.constant != step.constant:  # PyTorch inverts it in float64
+        x, step = b.cast(x, _FLOAT) * b.cast(1 / exact, _FLOAT), b.constant(1, _FLOAT)
     return _encoded(b, x, step, offset, low, high, dtype)
 
 

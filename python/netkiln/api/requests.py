@@ -82,7 +82,7 @@ def _asked_of(common: Request, model: Saved) -> Asked:
         format=model.format,
         contents=model.contents,
         input_names=model.input_names,
-        above_one=model.above_one,
+        least_sizes=model.least_sizes,
     )
     return Asked(request, None if common.outputs or common.state else model.original)
 

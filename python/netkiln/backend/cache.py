@@ -23,11 +23,11 @@ def folder() -> Path:
     return Path(os.environ.get("NETKILN_CACHE") or platformdirs.user_cache_path("netkiln"))
 
 
-def session_for(program: Program, options: Options, threads: int, seed: int) -> Session:
+def session_for(program: Program, options: Options, threads: int) -> Session:
     """An entry that is missing or damaged is compiled, and one that cannot be saved still runs."""
     path = folder() / f"{_digest(program, options)}.vmfb"
     with suppress(NetkilnError, OSError):
-        session = Session(path, threads=threads, seed=seed)
+        session = Session(path, threads=threads)
         with suppress(OSError):
             os.utime(path)
         return session
@@ -36,7 +36,7 @@ def session_for(program: Program, options: Options, threads: int, seed: int) -> 
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds weights, and code to run
         artifact.save(path)
         _prune()
-    return Session(artifact, threads=threads, seed=seed)
+    return Session(artifact, threads=threads)
 
 
 def _digest(program: Program, options: Options) -> str:

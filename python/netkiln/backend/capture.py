@@ -5,11 +5,33 @@ its operands, how its results lie in memory, and whether they are views.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 
-_DATA = torch._C._autograd._get_data_attr
+NOTHING = "nothing"  # an input for a graph without any, which PyTorch could not save
+
+
+def _enter_autocast(*settings: Any) -> Any:
+    (context := torch.autocast(*settings)).__enter__()
+    return context
+
+
+def _exit_autocast(context: Any) -> None:
+    context.__exit__(None, None, None)
+
+
+# An export fails on the first of Dynamo's own functions, and passes over the others.
+_EXPORTABLE = {
+    torch._C._autograd._get_data_attr: torch.detach,
+    torch.amp._enter_autocast: _enter_autocast,
+    torch.amp._exit_autocast: _exit_autocast,
+}
+
+
+def like(x: Any) -> Any:
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) if torch.is_tensor(x) else x
 
 
 class Placement(NamedTuple):
@@ -20,34 +42,45 @@ class Placement(NamedTuple):
 
 
 class Capture(torch.nn.Module):  # type: ignore[misc]
-    """Its results are the graph's, then the changed operands, then the geometry of the placed."""
+    """Its results are the graph's, then the changed operands, then the geometry of the placed.
+
+    PyTorch cannot save a graph without results, so such a one gives a 0.
+    """
 
     def __init__(
         self, graph: Any, fixed: Mapping[int, Any], sizes: Mapping[int, tuple[int, int]]
     ) -> None:
         """By position: the operands that are compiled in, and those that are another's size."""
         super().__init__()
-        for node in graph.graph.find_nodes(op="call_function", target=_DATA):
-            node.target = torch.detach  # which can be exported, and counts writes
-        graph.recompile()
+        for part in (x for x in graph.modules() if isinstance(x, torch.fx.GraphModule)):
+            for node in part.graph.nodes:
+                node.target = _EXPORTABLE.get(node.target, node.target)
+            part.recompile()
         self.graph, self._fixed, self._sizes = graph, dict(fixed), sizes
-        for at, operand in fixed.items():
-            if torch.is_tensor(operand):
-                self.register_buffer(f"operand{at}", operand.detach())
+        for at, x in fixed.items():
+            if torch.is_tensor(x):  # one from inference mode does not count writes
+                self.register_buffer(
+                    f"operand{at}", like(x).copy_(x) if x.is_inference() else x.detach()
+                )
+        self._autocast = (
+            torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        )
         self.notes = Notes()
 
     def forward(self, fed: Mapping[str, Any]) -> list[Any]:
         operands = {at: getattr(self, f"operand{at}", x) for at, x in self._fixed.items()}
-        operands |= {int(at): x for at, x in fed.items()}
+        operands |= {int(at): x for at, x in fed.items() if at != NOTHING}
         operands |= {at: operands[owner].shape[axis] for at, (owner, axis) in self._sizes.items()}
         tensors = {at: x for at, x in sorted(operands.items()) if torch.is_tensor(x)}
         versions = {at: x._version for at, x in tensors.items()}
-        results = list(self.graph(*(operands[at] for at in range(len(operands)))))
+        with torch.autocast("cpu", self._autocast) if self._autocast else nullcontext():
+            results = list(self.graph(*(operands[at] for at in range(len(operands)))))
         changed = [at for at, x in tensors.items() if x._version != versions[at]]
         placements = _placements(results, tensors)
         self.notes.take(results, changed, placements)
         geometry = (_geometry(results[at], x, tensors) for at, x in placements.items())
-        return [*results, *(tensors[at] for at in changed), *(n for each in geometry for n in each)]
+        notices = [*(tensors[at] for at in changed), *(n for each in geometry for n in each)]
+        return [*results, *notices] if notices or any(self.notes.kinds) else [*results, 0]
 
 
 class Notes:

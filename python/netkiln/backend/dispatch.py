@@ -1,44 +1,24 @@
 """Finds, for each call of a graph, the code that was compiled for its weights and its sizes."""
 
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 
-from netkiln.backend.cache import session_for
-from netkiln.backend.capture import Capture, Notes
+from netkiln.backend.code import Code, StateError
 from netkiln.backend.weights import Watch, can_be_watched
-from netkiln.importers import Request, import_model
-from netkiln.live.programs import archived
-from netkiln.live.running import pytorch_failing
-from netkiln.live.tensors import as_array
 from netkiln.pipelines import Options, Target
-from netkiln.runtime.session import Session
-from netkiln.runtime.workers import MOST_WORKERS
 from netkiln.support import NetkilnError, require
 
-_LABEL = Path("torch.compile")
-_GENERAL = "any"  # in place of particular sizes and numbers
 
+class _Variant(NamedTuple):
+    """What is compiled in, of the things that Dynamo has seen vary. None leaves them open."""
 
-class _Code(NamedTuple):
-    session: Session
-    fed: dict[str, int]  # by input, the operand's position
-    notes: Notes
-
-    def run(self, operands: Sequence[Any]) -> list[Any]:
-        for at in self.notes.changed:
-            others = (x for place, x in enumerate(operands) if place != at and torch.is_tensor(x))
-            is_shared = any(torch._C._is_alias_of(operands[at], x) for x in others)
-            require(
-                not is_shared, "it changes a tensor that shares memory with another; clone() it"
-            )
-        feeds = {name: as_array(operands[at]) for name, at in self.fed.items()}
-        return self.notes.rebuilt(operands, list(self.session.run(feeds).values()))
+    sizes: Hashable | None  # with the integers
+    floats: Hashable | None
 
 
 class _Frozen(NamedTuple):
@@ -46,14 +26,14 @@ class _Frozen(NamedTuple):
 
     watch: Watch
     alive: list[Any]  # weak references, which drop this entry with any of its weights
-    code: dict[Hashable, _Code | None]  # None where sizes cannot stay symbols
+    code: dict[_Variant, Code | None]  # None where the compiler has refused
 
 
 class _ForwardOnly(torch.autograd.Function):  # type: ignore[misc]
     """So that training fails, rather than going on without these gradients."""
 
     @staticmethod
-    def forward(context: Any, result: Any, *sources: Any) -> Any:
+    def forward(context: Any, result: Any, source: Any) -> Any:
         return result.detach()
 
     @staticmethod
@@ -71,28 +51,59 @@ class CompiledGraph:
         require(not devices, f"netkiln takes tensors on the CPU, not on {', '.join(devices)}")
         self._weights = [at for at in tensors if _is_weight(nodes[at], examples[at])]
         self._varying = {
-            at: [axis for axis, n in enumerate(x.shape) if isinstance(n, torch.SymInt)]
+            at: axes
             for at, x in tensors.items()
+            if (axes := [axis for axis, n in enumerate(x.shape) if isinstance(n, torch.SymInt)])
         }
-        owners = {str(tensors[at].shape[n]): (at, n) for at in tensors for n in self._varying[at]}
+        owners = {str(tensors[at].shape[n]): (at, n) for at, x in self._varying.items() for n in x}
         numbers = {at: str(x) for at, x in traced.items() if at not in tensors}
         self._sizes = {at: owners[size] for at, size in numbers.items() if size in owners}
-        # Dynamo passes a float that varies as a tensor.
-        floats = [at for at in tensors if nodes[at].meta["grapharg"].pass_arg_as_tensor]
-        self._numbers = sorted(numbers.keys() - self._sizes.keys()) + floats
+        self._integers = sorted(numbers.keys() - self._sizes.keys())
+        self._floats = [at for at in tensors if _is_float(nodes[at])]
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
 
-    def __call__(self, *operands: Any) -> list[Any]:
-        results = self._run(self._code_for(operands), operands)
-        watched = operands if torch.is_grad_enabled() else ()
-        if not (sources := [x for x in watched if getattr(x, "requires_grad", False)]):
-            return results
-        return [
-            _ForwardOnly.apply(x, *sources) if torch.is_tensor(x) and x.is_floating_point() else x
-            for x in results
-        ]
+        results = (x and x.meta.get("example_value") for x in graph.graph.output_node().args[0])
+        self._have_gradients = [getattr(x, "requires_grad", False) for x in results]
+        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        self._last_mode = switches[-1].args[0] if switches else None
+        self._reads_storage = any("as_strided" in str(node.target) for node in graph.graph.nodes)
 
-    def _code_for(self, operands: Sequence[Any]) -> dict[Hashable, _Code | None]:
+    def __call__(self, *operands: Any) -> list[Any]:
+        if self._reads_storage:
+            is_shifted = any(x.storage_offset() for x in operands if torch.is_tensor(x))
+            require(
+                not is_shifted, "as_strided needs tensors that start their memory; clone() them"
+            )
+        results = self._run(operands)
+        for at in (at for at, is_wanted in enumerate(self._have_gradients) if is_wanted):
+            with torch.enable_grad():
+                results[at] = _ForwardOnly.apply(results[at], torch.ones((), requires_grad=True))
+        if self._last_mode is not None:
+            torch.set_grad_enabled(self._last_mode)
+        return results
+
+    def _run(self, operands: Sequence[Any]) -> list[Any]:
+        """Takes the most general code that the compiler, and then the code itself, accepts."""
+        code = self._code_for(operands)
+        shapes = (operands[at].shape for at in self._varying)
+        sizes = *shapes, *(operands[at] for at in self._integers)
+        exact = _Variant(sizes, tuple(repr(operands[at].item()) for at in self._floats))
+        try:
+            for variant in () if exact in code else _more_general(exact, code):
+                with suppress(NetkilnError):
+                    if variant not in code:
+                        code[variant] = None
+                        code[variant] = self._compiled(operands, variant)
+                    if general := code[variant]:
+                        return general.run(operands)
+            code[exact] = special = code.get(exact) or self._compiled(operands, exact)
+        except StateError as state:
+            self._weights = [at for at in self._weights if at not in state.args]
+            self._frozen.clear()
+            return self._run(operands)
+        return special.run(operands)
+
+    def _code_for(self, operands: Sequence[Any]) -> dict[_Variant, Code | None]:
         weights = [operands[at] for at in self._weights]
         key = tuple(map(id, weights))
         if key not in self._frozen or self._frozen[key].watch.sees_change(weights):
@@ -100,43 +111,24 @@ class CompiledGraph:
             self._frozen[key] = _Frozen(Watch(weights), alive, {})
         return self._frozen[key].code
 
-    def _run(self, code: dict[Hashable, _Code | None], operands: Sequence[Any]) -> list[Any]:
-        """Sizes and numbers stay open, unless the compiler or the compiled code refuses that."""
-        shapes = (operands[at].shape for at, axes in self._varying.items() if axes)
-        key = *shapes, *(repr(as_array(operands[at]).item()) for at in self._numbers)
-        if key and key not in code:
-            with suppress(NetkilnError):
-                if _GENERAL not in code:
-                    code[_GENERAL] = None
-                    code[_GENERAL] = self._compiled(operands, has_symbols=True)
-                if general := code[_GENERAL]:
-                    return general.run(operands)
-        code[key] = special = code.get(key) or self._compiled(operands, has_symbols=False)
-        return special.run(operands)
+    def _compiled(self, operands: Sequence[Any], variant: _Variant) -> Code:
+        fixed, axes = {at: operands[at] for at in self._weights}, dict[int, Any]()
+        if variant.floats is not None:  # the graph takes the `item()` of each
+            fixed |= {at: np.float64(operands[at].item()) for at in self._floats}
+        if variant.sizes is None:  # an export may fix an axis, but an integer must stay an input
+            axes |= {at: dict.fromkeys(x, torch.export.Dim.AUTO) for at, x in self._varying.items()}
+            axes |= dict.fromkeys(self._integers, torch.export.Dim.DYNAMIC)
+        else:
+            fixed |= {at: operands[at] for at in self._integers}
+        return Code(self._graph, operands, fixed, self._sizes, axes, self._options)
 
-    def _open_axes(self, at: int) -> Any:
-        """As `torch.export` takes them. It may fix an axis, but an integer must stay an input."""
-        if at not in self._varying:
-            return torch.export.Dim.DYNAMIC
-        return dict.fromkeys(self._varying[at], torch.export.Dim.AUTO)
 
-    def _compiled(self, operands: Sequence[Any], *, has_symbols: bool) -> _Code:
-        fixed = {at: operands[at] for at in self._weights + self._numbers * (not has_symbols)}
-        fed = {f"{at}": at for at in range(len(operands)) if at not in {*fixed, *self._sizes}}
-        axes = {name: self._open_axes(at) if has_symbols else None for name, at in fed.items()}
-        with pytorch_failing("export its graph"), torch.inference_mode(False), torch.no_grad():
-            capture = Capture(self._graph, fixed, self._sizes)
-            examples = {name: _like(operands[at]) for name, at in fed.items()}
-            exported = torch.export.export(capture, (examples,), {}, dynamic_shapes=(axes,))
-        if state := fixed.keys() & capture.notes.changed:  # each call must be given these
-            self._weights = [at for at in self._weights if at not in state]
-            self._frozen.clear()
-            self._code_for(operands)
-            return self._compiled(operands, has_symbols=has_symbols)
-        request = Request(_LABEL, None, {}, (), {}, format="export", input_names=tuple(fed))
-        program = import_model(replace(request, contents=archived(exported))).program
-        threads, seed = min(torch.get_num_threads(), MOST_WORKERS), torch.initial_seed()
-        return _Code(session_for(program, self._options, threads, seed), fed, capture.notes)
+def _more_general(exact: _Variant, compiled: Mapping[_Variant, Any]) -> Iterator[_Variant]:
+    """Most floats are a layer's settings, so they are left open only once they have changed."""
+    if any(variant.floats != exact.floats for variant in compiled):
+        yield _Variant(None, None)
+    if exact.sizes:
+        yield exact._replace(sizes=None)
 
 
 def _is_weight(node: Any, example: Any) -> bool:
@@ -144,5 +136,7 @@ def _is_weight(node: Any, example: Any) -> bool:
     return bool(is_static or isinstance(example, torch.nn.Parameter)) and can_be_watched(example)
 
 
-def _like(x: Any) -> Any:
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) if torch.is_tensor(x) else x
+def _is_float(node: Any) -> bool:
+    """Dynamo passes a float that varies as a tensor, as it does a NumPy array."""
+    argument = node.meta["grapharg"]
+    return bool(argument.pass_arg_as_tensor and not argument.is_tensor)

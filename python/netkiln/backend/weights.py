@@ -24,14 +24,20 @@ class Watch:
     _markings: ClassVar = 0  # one that marks a weight again hides its change from the others
 
     def __init__(self, weights: Sequence[Any]) -> None:
-        self._digest, self._seen = _digest(weights), _mark(weights)
+        self._digest = _digest(weights)
+        self._note(weights)
+
+    def _note(self, weights: Sequence[Any]) -> None:
+        self._seen, self._views = _mark(weights), [weight.detach() for weight in weights]
 
     def sees_change(self, weights: Sequence[Any]) -> bool:
-        if self._seen == Watch._markings and all(map(_is_marked, weights)):
+        lie_as_before = all(map(torch.Tensor.is_set_to, weights, self._views))
+        if self._seen == Watch._markings and lie_as_before and all(map(_is_marked, weights)):
             return False
-        is_changed = _digest(weights) != self._digest
-        self._seen = -1 if is_changed else _mark(weights)
-        return is_changed
+        if _digest(weights) != self._digest:
+            return True
+        self._note(weights)
+        return False
 
 
 def _digest(weights: Sequence[Any]) -> bytes:

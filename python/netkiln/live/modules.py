@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from netkiln.live.attributes import Attributes, with_buffers_in_place
 from netkiln.live.objects import Saved
+from netkiln.live.probing import Probe
 from netkiln.live.programs import archived
 from netkiln.live.running import pytorch_failing, results_of
 from netkiln.live.tensors import as_tensor, by_name, plain
@@ -37,9 +39,12 @@ def saved(module: Any, inputs: Any, bounds: Mapping[str, int]) -> Saved:
     devices = {x.device.type for x in (*module.parameters(), *module.buffers())} - {"cpu"}
     require(not devices, f"it has weights on {quoted(devices)}; call cpu() on the module first")
     call = _Call(module, inputs)
-    traced = trace(call, list(call.specs.values()), bounds)
-    contents, original = archived(traced.program), partial(_run, call)
-    return Saved("export", contents, call.specs, original, tuple(call.specs), traced.above_one)
+    program, values = trace(call, specs := list(call.specs.values()), bounds)
+    probe = Probe(call, program, specs, values)
+    if assigned := call.assigned():
+        probe.refuse_lost_state(assigned)
+    least, original = probe.least_sizes(), partial(_run, call)
+    return Saved("export", archived(program), call.specs, original, tuple(call.specs), least)
 
 
 class _Call(torch.nn.Module):  # type: ignore[misc]
@@ -55,12 +60,20 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         names = [_name_of(leaves[at][0]) for at in self._fed]
         require(len({*names}) == len(names), f"its inputs' names repeat: {quoted(names)}")
         self.specs = {x: _spec(x, self._leaves[at]) for x, at in zip(names, self._fed, strict=True)}
+        # Methods of a set, since `torch.export` undoes changes to what it sees of a module.
+        keys = set[Any]()
+        self._note, self.assigned = keys.update, partial(sorted, keys, key=str)
 
     def forward(self, tensors: Sequence[Any]) -> Any:
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._fed, tensors, strict=True))
         named = self._nesting.unflatten(leaves.values())
         positional = [named.pop(name) for name in self._positional]
-        return plain(self.module(*positional, **named))
+        before = Attributes(self.module)
+        results = with_buffers_in_place(
+            self.module, lambda: plain(self.module(*positional, **named))
+        )
+        self._note(before.changed())
+        return results
 
 
 def _arguments(module: Any, inputs: Any) -> tuple[dict[str, Any], list[str]]:

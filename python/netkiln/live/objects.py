@@ -18,7 +18,7 @@ class Saved:
     inputs: Any  # what the importer is told of them
     original: Original | None = None
     input_names: tuple[str, ...] = ()  # in order, in place of those in `contents`
-    above_one: tuple[str, ...] = ()  # the symbols that cannot be 0 or 1
+    least_sizes: Mapping[str, int] = field(default_factory=dict)  # by symbol
 
 
 def _is_a(model: object, library: str, name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from netkiln.live.attributes import kept
 from netkiln.live.tensors import arrays_in
 from netkiln.support import Array, NetkilnError
 from netkiln.support.errors import printable
@@ -28,35 +29,17 @@ def pytorch_failing(action: str) -> Iterator[None]:
 
 
 def results_of(module: Any, /, *positional: Any, **named: Any) -> list[Array]:
-    random_state_kept = torch.random.fork_rng(devices=[])
-    with pytorch_failing("run it"), _as_exported(), _buffers_kept(module), random_state_kept:
+    with undisturbed(module):
         return arrays_in(module(*positional, **named))
 
 
 @contextmanager
-def _as_exported() -> Iterator[None]:
-    """The fast path of PyTorch's transformer, which no export takes, zeroes padded positions."""
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
+def undisturbed(module: Any) -> Iterator[None]:
+    """The fast path of PyTorch's transformer is off, as in an export. It zeroes the padding."""
+    was_fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.no_grad():
+        with pytorch_failing("run it"), torch.no_grad(), torch.random.fork_rng([]), kept(module):
             yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
-
-
-@contextmanager
-def _buffers_kept(module: Any) -> Iterator[None]:
-    """A run may change or replace them."""
-    before = [
-        (owner, name, buffer, buffer.clone())
-        for owner in module.modules()
-        for name, buffer in owner.named_buffers(recurse=False)
-    ]
-    try:
-        yield
-    finally:
-        for owner, name, buffer, contents in before:
-            setattr(owner, name, buffer)
-            if not torch.equal(buffer, contents):
-                buffer.data.copy_(contents)
+        torch.backends.mha.set_fastpath_enabled(was_fast)

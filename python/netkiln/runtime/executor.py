@@ -58,7 +58,8 @@ class Executor:
         self._device, self._is_orphaned = open_device(self._gpu, threads), False
         self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
 
-    def reset(self) -> None:
+    def reset(self, seed: int | None = None) -> None:
+        self._seed = self._seed if seed is None else seed
         if self._clears and not self._is_orphaned:
             self._context.invoke(self._clears, rt.VmVariantList(0), rt.VmVariantList(0))
         else:

@@ -17,6 +17,8 @@ from netkiln.support import Array, NetkilnError, TensorSpec, concerning
 from netkiln.support.errors import whole_number
 from netkiln.support.files import PathLike, as_path
 
+_LARGEST_SEED = 2**64 - 1
+
 
 class Session:
     """A loaded artifact. Threads may share one: their calls take turns.
@@ -37,7 +39,7 @@ class Session:
     ) -> None:
         if threads is not None:
             threads = whole_number(threads, "threads", 1, MOST_WORKERS)
-        gpu, seed = whole_number(gpu, "gpu", 0), whole_number(seed, "seed", 0, 2**64 - 1)
+        gpu, seed = whole_number(gpu, "gpu", 0), whole_number(seed, "seed", 0, _LARGEST_SEED)
         source = artifact if isinstance(artifact, Artifact) else as_path(artifact, "an artifact")
         loaded = load_artifact(source)
         with concerning(source if isinstance(source, Path) else "the artifact"):
@@ -68,10 +70,11 @@ class Session:
             results = self._open_executor().call(function, arguments)
         return signature.named_outputs(results)
 
-    def reset(self) -> None:
+    def reset(self, *, seed: int | None = None) -> None:
         """Starts the model's state and its random numbers again, as in a new session."""
+        seed = None if seed is None else whole_number(seed, "seed", 0, _LARGEST_SEED)
         with self._lock:
-            self._open_executor().reset()
+            self._open_executor().reset(seed)
 
     def _open_executor(self) -> Executor:
         if self._executor is None:

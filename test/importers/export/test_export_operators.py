@@ -7,7 +7,7 @@ import netkiln
 from export_archives import CASES, FORMS, archive, runs_of
 from live_torch import import_torch
 from netkiln.importers.export.signatures import signatures
-from support import IMPORTER_PATHS, assert_same, runner, slow
+from support import IMPORTER_PATHS, assert_same, runner
 
 
 def check_runs(model, run, runs):
@@ -73,8 +73,7 @@ def test_every_core_operator_is_known():
     assert len(core) > 180 and not core - signatures().keys()
 
 
-@pytest.mark.parametrize("_", [slow(None)])
-def test_the_signatures_are_those_of_the_handlers(_):
+def test_the_signatures_are_those_of_the_handlers():
     import_torch()
     from record_signatures import table
 
