@@ -18,6 +18,8 @@ Integer: TypeAlias = int | Number
 Scalar: TypeAlias = Known | Number
 Operand: TypeAlias = Value | Scalar
 
+CONTIGUOUS_FORMAT = 0  # PyTorch's number for that memory format
+
 
 class Quantized(NamedTuple):
     codes: Value

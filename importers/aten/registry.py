@@ -72,7 +72,7 @@ def call(b: AtenBuilder, kind: str, arguments: Sequence[Any]) -> Any:
         except MisfitError:
             continue
         b.operator = kind.removeprefix("aten::")
-        is_dense = all(x.is_contiguous for x in _leaves(arguments) if isinstance(x, Tensor))
+        is_dense = all(x.is_contiguous for x in leaves(arguments) if isinstance(x, Tensor))
         return _as_data(_emit(b, handler, bound.args), is_dense)
     if (pure := pure_form(kind)) and arguments and isinstance(target := arguments[0], Tensor):
         result = call(b, pure, arguments)
@@ -82,9 +82,9 @@ def call(b: AtenBuilder, kind: str, arguments: Sequence[Any]) -> Any:
         if result is not target:
             target.assign(b.cast(result.value, target.spec.dtype))
         return target
-    if any(map(_is_run_time_integer, _leaves(arguments))):
+    if any(map(_is_run_time_integer, leaves(arguments))):
         return call(b, kind, _with_sizes(b, list(arguments)))
-    is_dynamic = any(isinstance(x, Number) for x in _leaves(arguments))
+    is_dynamic = any(isinstance(x, Number) for x in leaves(arguments))
     raise NetkilnError(
         f"it is not supported with these arguments: {', '.join(f'{x!r:.60}' for x in arguments)}"
         + "; its settings must not depend on a tensor's values" * is_dynamic
@@ -97,7 +97,7 @@ def _is_run_time_integer(x: Any) -> bool:
 
 def _with_sizes(b: AtenBuilder, x: Any) -> Any:
     """Measuring makes the host wait, so it is left until no overload takes the numbers as such."""
-    if type(x) in (list, tuple) and any(map(_is_run_time_integer, _leaves(x))):
+    if type(x) in (list, tuple) and any(map(_is_run_time_integer, leaves(x))):
         return type(x)(_with_sizes(b, item) for item in x)
     if not _is_run_time_integer(x):
         return x
@@ -106,9 +106,9 @@ def _with_sizes(b: AtenBuilder, x: Any) -> Any:
 
 def _emit(b: AtenBuilder, handler: Overload, arguments: Sequence[Any]) -> Any:
     """Like PyTorch, computes on halves in float32, unless an argument names the type."""
-    leaves = list(_leaves(arguments))
-    floats = [x for x in leaves if isinstance(x, Value) and is_float(x.dtype)]
-    names_type = any(isinstance(x, np.dtype) for x in leaves)
+    items = list(leaves(arguments))
+    floats = [x for x in items if isinstance(x, Value) and is_float(x.dtype)]
+    names_type = any(isinstance(x, np.dtype) for x in items)
     if not (floats and handler.widens_halves) or names_type or result_type(*floats) != np.float16:
         return handler.emit(b, *arguments)
     return in_float32(b, partial(handler.emit, b), arguments)
@@ -125,6 +125,6 @@ def _as_data(result: Any, is_dense: bool) -> Any:
     return result
 
 
-def _leaves(items: Sequence[Any]) -> Iterator[Any]:
+def leaves(items: Sequence[Any]) -> Iterator[Any]:
     for item in items:
-        yield from _leaves(item) if type(item) in (list, tuple) else [item]
+        yield from leaves(item) if type(item) in (list, tuple) else [item]

@@ -37,7 +37,7 @@ class _Attempts:
 
     def __init__(self, archive: Archive, request: Request) -> None:
         self._archive, self._request, self._exported = archive, request, archive.program
-        self._graph, self._state = archive.program.graph, set[str]()
+        self._graph = archive.program.graph
         self._outputs = self._exported.outputs
         if request.outputs:
             named = {name: Name(name) for name in self._graph.defined} | self._outputs
@@ -45,6 +45,7 @@ class _Attempts:
             self._outputs = {name: named[name] for name in request.outputs}
         require(self._outputs, "it returns no tensor")
         self._mutations, self._nodes = self._slice()
+        self._state = set(self._mutations)
 
     def _slice(self) -> tuple[dict[str, Name], list[Node]]:
         """A cut model updates only the buffers that it reads."""

@@ -1,11 +1,12 @@
 """Runs a graph over symbolic tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
 from netkiln.importers.aten.complex_tensors import ComplexTensor
 from netkiln.importers.aten.promotion import Number, converted, result_type
+from netkiln.importers.aten.registry import leaves
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
 from netkiln.importers.export.graph import Graph, Name, Node, TensorType, names_in
@@ -19,13 +20,13 @@ from netkiln.support import NetkilnError, concerning, is_float, possibly, requir
 from netkiln.support.sizes import Expression
 
 _HIGHER_ORDER = "higher_order."
-CONTROL_FLOW = "cond", "while_loop", "scan", "map_impl"
-WRAPPERS = "wrap_with_set_grad_enabled", "wrap_with_autocast"
+_CONTROL_FLOW = "cond", "while_loop", "scan", "map_impl"
+_WRAPPERS = "wrap_with_set_grad_enabled", "wrap_with_autocast"
 
 
 def _is_supported(target: str) -> bool:
     if target.startswith(_HIGHER_ORDER):
-        return target.removeprefix(_HIGHER_ORDER) in (*CONTROL_FLOW, *WRAPPERS)
+        return target.removeprefix(_HIGHER_ORDER) in (*_CONTROL_FLOW, *_WRAPPERS)
     return target in signatures() or (target.count(".") == 1 and kind_of(target) in HANDLERS)
 
 
@@ -61,7 +62,7 @@ class Interpreter:
 
     def _emit(self, graph: Graph, node: Node) -> dict[str, Any]:
         with concerning(node):
-            outputs, results = list(_leaves(node.outputs)), list(_leaves(self._call(graph, node)))
+            outputs, results = list(leaves(node.outputs)), list(leaves([self._call(graph, node)]))
             if not node.defines:
                 return {}
             require(len(results) == len(outputs), f"it gives {len(results)} result(s)")
@@ -102,11 +103,11 @@ class Interpreter:
         for node in graph.needed_for(names_in(graph.outputs)):
             self.run(graph, node)
         self._b.walk.read(names_in(graph.outputs))
-        return list(_leaves(self.resolved(graph.outputs)))
+        return list(leaves(self.resolved(graph.outputs)))
 
     def _autocast(self, arguments: list[Any], result: TensorType | None) -> list[Any]:
         """Its casts are no nodes. They show in a result of another type than promotion gives."""
-        tensors = [x for x in _leaves(arguments) if isinstance(x, Tensor)]
+        tensors = [x for x in leaves(arguments) if isinstance(x, Tensor)]
         floats = [x for x in tensors if is_float(x.spec.dtype)]
         if not (floats and result and result.element in ("float16", "bfloat16", "float32")):
             return arguments
@@ -135,11 +136,3 @@ class Interpreter:
                 shape = [n if isinstance(n, int) else "?" for n in type.sizes]
                 return Unavailable(f"it gives {datum}, but gave {dtype} {shape} in PyTorch")
         return datum
-
-
-def _leaves(items: Any) -> Iterator[Any]:
-    if type(items) in (list, tuple):
-        for item in items:
-            yield from _leaves(item)
-    else:
-        yield items

@@ -39,7 +39,7 @@ def datum_of(b: ExportBuilder, x: Any, name: Any, graph: Graph) -> Any:
 
 
 class Regions:
-    """Each method takes the arguments of the operator of its name, and gives values."""
+    """Emits the operators that take graphs. `run` interprets one on its operands."""
 
     def __init__(self, b: ExportBuilder, run: Run) -> None:
         self._b, self._run = b, run

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from netkiln.importers.aten.arguments import CONTIGUOUS_FORMAT
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.complex_tensors import ComplexTensor
 from netkiln.importers.aten.registry import call, handles
@@ -11,13 +12,12 @@ _VIEWS = (
     "alias detach diagonal expand narrow permute select slice split split_with_sizes squeeze t "
     "transpose unbind unfold unsqueeze view view_as_complex view_as_real"
 )
-_CONTIGUOUS_FORMAT = 0
 
 
 @handles(" ".join(f"{view}_copy" for view in _VIEWS.split()))
 def copy_of_view(b: AtenBuilder, x: Tensor | ComplexTensor, *view: Any) -> Any:
     def copied(part: Any) -> Any:
-        return call(b, "clone", [part, _CONTIGUOUS_FORMAT])
+        return call(b, "clone", [part, CONTIGUOUS_FORMAT])
 
     viewed = call(b, b.operator.removesuffix("_copy"), [x, *view])
     return list(map(copied, viewed)) if isinstance(viewed, list) else copied(viewed)

@@ -4,7 +4,7 @@ from typing import Any
 
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import normalize_axis
-from netkiln.importers.aten.arguments import Ints
+from netkiln.importers.aten.arguments import CONTIGUOUS_FORMAT, Ints
 from netkiln.importers.aten.dtypes import DTYPES_BY_CODE, QUANTIZED_BY_CODE
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
@@ -12,7 +12,6 @@ from netkiln.support import DType, NetkilnError, is_float, require
 
 _CODES = {dtype: code for code, dtype in DTYPES_BY_CODE.items()}
 _QUANTIZED_CODES = {dtype: code for code, dtype in QUANTIZED_BY_CODE.items()}
-_CONTIGUOUS_FORMAT = 0
 
 
 @handles("size sym_size prim::shape")
@@ -84,8 +83,8 @@ def alias(b: Builder, x: Tensor) -> Tensor:
 
 
 @handles("contiguous")
-def contiguous(b: Builder, x: Tensor, memory_format: int = _CONTIGUOUS_FORMAT) -> Tensor:
-    return x.contiguous() if memory_format == _CONTIGUOUS_FORMAT else _laid_out_anew(x)
+def contiguous(b: Builder, x: Tensor, memory_format: int = CONTIGUOUS_FORMAT) -> Tensor:
+    return x.contiguous() if memory_format == CONTIGUOUS_FORMAT else _laid_out_anew(x)
 
 
 def _laid_out_anew(x: Tensor) -> Tensor:
@@ -94,7 +93,7 @@ def _laid_out_anew(x: Tensor) -> Tensor:
 
 @handles("clone lift_fresh_copy")
 def clone(b: Builder, x: Tensor, memory_format: int | None = None) -> Tensor:
-    is_dense = x.is_contiguous if memory_format is None else memory_format == _CONTIGUOUS_FORMAT
+    is_dense = x.is_contiguous if memory_format is None else memory_format == CONTIGUOUS_FORMAT
     return Tensor(x.value, x.encoding, has_known_strides=is_dense)
 
 

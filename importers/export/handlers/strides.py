@@ -9,7 +9,7 @@ from netkiln.dialect.layout import inverse
 from netkiln.dialect.ops.checks import normalize_axis
 from netkiln.dialect.strides import Strided
 from netkiln.importers import compositions as c
-from netkiln.importers.aten.arguments import Ints
+from netkiln.importers.aten.arguments import CONTIGUOUS_FORMAT, Ints
 from netkiln.importers.aten.registry import call
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.export.builder import ExportBuilder
@@ -17,8 +17,6 @@ from netkiln.importers.export.layouts import memory_order
 from netkiln.importers.export.registry import handles
 from netkiln.support import possibly, provably, require, require_all
 from netkiln.support.sizes import strict_equality
-
-_CONTIGUOUS_FORMAT = 0
 
 
 @handles("aten::as_strided")
@@ -102,7 +100,7 @@ def storage_offset(b: ExportBuilder, x: Tensor) -> int:
 
 @handles("aten::sym_is_contiguous")
 def is_contiguous(b: ExportBuilder, x: Tensor, memory_format: int) -> bool:
-    is_plain = memory_format == _CONTIGUOUS_FORMAT
+    is_plain = memory_format == CONTIGUOUS_FORMAT
     order = range(x.rank) if is_plain else [0, *range(2, x.rank), 1]
     with strict_equality(False):
         return len(order) == x.rank and b.layouts.of(x).transposed(order).is_dense

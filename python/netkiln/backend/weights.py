@@ -1,7 +1,7 @@
 """Notices when weights that have been compiled in are changed.
 
 A tensor's version does not count writes through `.data`. So each storage is marked copy-on-write,
-which any write by PyTorch undoes. The storage is its only owner, so nothing is ever copied.
+which any write by PyTorch undoes. The storage is its only owner, so that write copies nothing.
 """
 
 import hashlib

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,14 @@ class Probe:
 
     def _agree(self, values: Mapping[str, int]) -> bool:
         with suppress(NetkilnError), pytorch_failing("run it"):
-            traced, own = (results_of(x, examples(self._specs, values)) for x in self._both())
+            traced, own = (results_of(x, examples(self._specs, values)) for x in self._both)
             torch.testing.assert_close(traced, own, equal_nan=True)
             return True
         return False
 
     def refuse_lost_state(self, attributes: Sequence[Any]) -> None:
         """Of the attributes that `forward` sets, a cache is harmless and a state is not."""
-        traced, own = map(self._second_results, self._both())
+        traced, own = map(self._second_results, self._both)
         with pytorch_failing("run it"):
             pairs = zip(traced, own, strict=True)
             holds = all(
@@ -71,5 +72,6 @@ class Probe:
             module(examples(self._specs, self._values))
             return arrays_in(module(examples(self._specs, self._values)))
 
+    @cached_property
     def _both(self) -> tuple[Any, Any]:
         return self._program.module(check_guards=False), self._module
