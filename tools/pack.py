@@ -4,13 +4,14 @@ The result runs as `python PACK.pyz` wherever iree-base-runtime and NumPy are in
 """
 
 import argparse
-import itertools
 import json
 import shutil
 import sys
 import tempfile
 import zipapp
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,35 +21,35 @@ import netkiln
 
 _CASE = """A case is a folder with inputs.npz, expected.npz and a case.json such as
 {"model": "net.ff", "weights": "w.safetensors", "rtol": 1e-4, "atol": 1e-5}. The model may be a
-.vmfb. Without expected.npz the NumPy evaluator supplies it. A case with an "error" is left out.
-It may have "shapes" with symbols, and the "sizes" and "state" of netkiln.load."""
+.vmfb. Without expected.npz the NumPy evaluator supplies it. Further runs of one session are
+inputs-2.npz with expected-2.npz, and so on. A case may have "shapes" with symbols, and the "sizes"
+and "state" of netkiln.load. With an "error", a run must fail with that text in its message."""
 
 _BENCHMARK = "benchmark_gpu.py", "gpu_networks.py", "timing.py"
 
 
-def stage(case: Path, destination: Path, target: str) -> str | None:
-    """Returns why the case could not be packed, if it could not."""
+def stage(case: Path, destination: Path, targets: Sequence[str]) -> str | None:
+    """Writes TARGET.vmfb beside the case's arrays. Returns why it could not, if it could not."""
     description = json.loads((case / "case.json").read_bytes())
-    source = case / description["model"]
     destination.mkdir(parents=True)
-    for name in "case.json", "inputs.npz", "expected.npz":
-        if (case / name).exists():
-            shutil.copyfile(case / name, destination / name)
-    if source.suffix == ".vmfb":
+    for file in case / "case.json", *case.glob("inputs*.npz"), *case.glob("expected*.npz"):
+        shutil.copyfile(file, destination / file.name)
+    if (source := case / description["model"]).suffix == ".vmfb":
         for file in filter(Path.exists, (source, source.with_suffix(".irpa"))):
-            shutil.copyfile(file, destination / f"model{file.suffix}")
+            shutil.copyfile(file, destination / f"{targets[0]}{file.suffix}")
         return None
     feeds = dict(np.load(case / "inputs.npz")) if (case / "inputs.npz").exists() else {}
     weights = case / description["weights"] if "weights" in description else None
     try:
         options = {key: description.get(key) for key in ("overrides", "sizes", "state")}
         model = netkiln.load(source, weights, inputs=_inputs(description, feeds), **options)
-        model.compile(target).save(destination / "model.vmfb")
-        if not (case / "expected.npz").exists():
+        for target in targets:
+            model.compile(target).save(destination / f"{target}.vmfb")
+        if "error" not in description and not (case / "expected.npz").exists():
             np.savez(destination / "expected.npz", *model.evaluate(feeds).values())
     except netkiln.NetkilnError as error:
         shutil.rmtree(destination)
-        return str(error)
+        return None if "error" in description else str(error)
     return None
 
 
@@ -78,18 +79,15 @@ def main() -> None:
     )
     parser.add_argument("--out", "-o", type=Path, required=True, metavar="PACK.pyz")
     given = parser.parse_args()
-    files = sorted({file for path in given.cases for file in path.absolute().rglob("case.json")})
-    cases = [file.parent for file in files if "error" not in json.loads(file.read_bytes())]
+    cases = sorted({f.parent for path in given.cases for f in path.absolute().rglob("case.json")})
     if not cases and not given.benchmark:
         parser.error("there is no case.json there")
 
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
         root = Path(scratch)
-        jobs = [
-            (case, root / "cases" / f"{n:04}-{case.name} {target}", target)
-            for n, (case, target) in enumerate(itertools.product(cases, given.target))
-        ]
-        problems = list(filter(None, pool.map(stage, *zip(*jobs, strict=True))))
+        folders = [root / "cases" / f"{n:04}-{case.name}" for n, case in enumerate(cases)]
+        problems = [*filter(None, pool.map(partial(stage, targets=given.target), cases, folders))]
+        packed = sum(map(Path.exists, folders))
         if given.benchmark:
             from gpu_artifacts import compile_networks  # it imports PyTorch
 
@@ -99,7 +97,7 @@ def main() -> None:
         _copy_runtime(root / "netkiln")
         shutil.copyfile(Path(__file__).with_name("pack_main.py"), root / "__main__.py")
         zipapp.create_archive(root, given.out, compressed=True)
-    print(*problems, f"packed {len(jobs) - len(problems)} of {len(jobs)} cases", sep="\n")
+    print(*problems, f"packed {packed} of {packed + len(problems)} cases", sep="\n")
     sys.exit(bool(problems))
 
 
