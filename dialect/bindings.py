@@ -12,6 +12,7 @@ from iree.compiler.dialects import (
     flow,
     func,
     gpu,
+    hal,
     linalg,
     llvm,
     math,

@@ -44,7 +44,6 @@ from netkiln.pipelines.vulkan import (
     separate_loop_nests,
 )
 from netkiln.pipelines.vulkan.features import symbolic_loop_steps
-from netkiln.support import provably
 from netkiln.support.errors import require_choice
 from netkiln.support.sizes import typical
 
@@ -73,7 +72,6 @@ _BACK_ENDS: dict[str, type[CpuBackEnd | GpuBackEnd]] = {"cpu": CpuBackEnd, "gpu"
 _LEGALIZE = ("sink-dequantize", "legalize")  # layouts and kernels have moved the weights again
 _FOR_VULKAN = ("emulate-subnormals", "refine-divisions", "compare-bits", "separate-loop-nests")
 _STATEFUL = ops.Seed.mnemonic, ops.State.mnemonic
-_MOST_STAGED_BYTES = 32 * 1024
 _LEAST_THREADED_WORK = 5_000_000  # about 0.1 ms
 STAGES = {
     "kiln": (),
@@ -159,14 +157,7 @@ def _compile(program: Program, options: Options) -> Artifact:
     with lowered.context:
         reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
         lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
-    return Artifact(run_compiler(lowered, options, is_staged=_is_staged(record)), irpa)
-
-
-def _is_staged(record: Record) -> bool:
-    """On a CPU, it pays only where to allocate a call's tensors takes longer than to copy them."""
-    specs = (x for s in record.entry_points.values() for x in (*s.inputs.values(), *s.result_specs))
-    is_light = record.is_small and all(provably(x.nbytes <= _MOST_STAGED_BYTES) for x in specs)
-    return record.device != "cpu" or is_light
+    return Artifact(run_compiler(lowered, options, record), irpa)
 
 
 def _work(program: Program) -> int:

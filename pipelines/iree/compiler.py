@@ -2,9 +2,10 @@
 
 It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
 have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
-For a program with branches or loops, it stops more often.
+It stops again for a CUDA graph, and more often for a program with branches or loops.
 """
 
+import itertools
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from typing import NamedTuple
 from netkiln.artifact.checksums import seal
 from netkiln.artifact.contents import Contents, contents_of
 from netkiln.artifact.notes import append_notes
+from netkiln.artifact.record import Record
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import find_tool, llvm
 from netkiln.dialect.walking import children, nested
@@ -32,6 +34,7 @@ from netkiln.pipelines.iree.control_flow import (
     spell_out_alignments,
     widen_block_arguments,
 )
+from netkiln.pipelines.iree.cuda_graphs import bind_directly, keep_graphs
 from netkiln.pipelines.iree.empty_tensors import pad_bindings
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
@@ -39,7 +42,7 @@ from netkiln.pipelines.iree.staging import add_staged_twins
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.options import Options
 from netkiln.pipelines.targets import Target
-from netkiln.support import NetkilnError
+from netkiln.support import NetkilnError, provably
 from netkiln.support.files import accessing
 
 _WITHOUT_OPS = "--mlir-print-op-on-diagnostic=false"
@@ -52,6 +55,7 @@ _FLAGS = [
     _WITHOUT_OPS,
 ]
 _DISPATCHES = "dispatches"  # a folder
+_MOST_STAGED_BYTES = 32 * 1024
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
@@ -62,16 +66,16 @@ class _Leg(NamedTuple):
     amend: Callable[[Program], None] | None = None
 
 
-def run_compiler(program: Program, options: Options, *, is_staged: bool) -> Contents:
+def run_compiler(program: Program, options: Options, record: Record) -> Contents:
     constants = Constants(program.parameters)
-    amend = partial(_amend, program, options, constants, is_staged)
+    amend = partial(_amend, program, options, constants, record)
     with (
         accessing(tempfile.gettempdir(), "compile in"),
         tempfile.TemporaryDirectory(prefix="netkiln-") as folder,
     ):
         source, result, dispatches = (Path(folder, n) for n in ("in.mlirbc", "out", _DISPATCHES))
         _write(program, result)
-        for leg in _legs(options.target, amend, has_branches=has_control_flow(program)):
+        for leg in _legs(options.target, record, amend, has_branches=has_control_flow(program)):
             result.replace(source)
             _run([*leg.command, source.name, "-o", result.name], folder)
             if leg.amend:
@@ -83,7 +87,9 @@ def run_compiler(program: Program, options: Options, *, is_staged: bool) -> Cont
         return contents_of(result)
 
 
-def _legs(target: Target, amend: Callable[[Program], None], *, has_branches: bool) -> list[_Leg]:
+def _legs(
+    target: Target, record: Record, amend: Callable[[Program], None], *, has_branches: bool
+) -> list[_Leg]:
     def compiling(start: str, end: str) -> list[str]:
         pausing = ["--emit-mlir-bytecode"] * (end != "end")
         phases = f"--compile-from={start}", f"--compile-to={end}"
@@ -95,19 +101,21 @@ def _legs(target: Target, amend: Callable[[Program], None], *, has_branches: boo
 
     laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
     dumping = provenance.dump_flags(_DISPATCHES)
-    if not has_branches:
-        return [
-            _Leg(compiling("start", laid_out) + dumping, amend),
-            _Leg(compiling(laid_out, "end")),
+    legs = [_Leg(compiling("start", laid_out) + dumping, amend)]
+    if has_branches:
+        legs = [
+            _Leg(compiling("start", "flow"), lower_to_branches),
+            _Leg(running(STREAM_UP_TO_PACKING), spell_out_alignments),
+            _Leg(running(STREAM_AFTER_PACKING)),
+            _Leg(compiling("stream", laid_out) + dumping, amend),
         ]
-    return [
-        _Leg(compiling("start", "flow"), lower_to_branches),
-        _Leg(running(STREAM_UP_TO_PACKING), spell_out_alignments),
-        _Leg(running(STREAM_AFTER_PACKING)),
-        _Leg(compiling("stream", laid_out) + dumping, amend),
-        _Leg(compiling(laid_out, "vm"), widen_block_arguments),
-        _Leg(compiling("vm", "end")),
-    ]
+    stops: dict[str, Callable[[Program], None]] = {}
+    if record.may_be_graph:
+        stops["hal"] = keep_graphs
+    if has_branches:
+        stops["vm"] = widen_block_arguments
+    phases = itertools.pairwise([laid_out, *stops, "end"])
+    return legs + [_Leg(compiling(start, end), stops.get(end)) for start, end in phases]
 
 
 def _write(program: Program, path: Path) -> None:
@@ -122,14 +130,16 @@ def _amended(path: Path, amend: Callable[[Program], None]) -> Program:
 
 
 def _amend(
-    source: Program, options: Options, constants: Constants, is_staged: bool, paused: Program
+    source: Program, options: Options, constants: Constants, record: Record, paused: Program
 ) -> None:
     module, target = paused.module, options.target
     constants.fill_module(module)
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
-    if is_staged:
-        add_staged_twins(module)
+    if _is_staged(record):
+        submissions = add_staged_twins(module, with_fence=target.device != "cpu")
+        if record.may_be_graph:
+            bind_directly(module, submissions)
     if target.device == "vulkan":
         record_copies_anew(module)
         pad_bindings(module)
@@ -141,6 +151,13 @@ def _amend(
             is_kernel = function.sym_name.value in source.kernels  # which sees to it itself
             if function.body.blocks and not is_kernel:
                 keep_subnormals_in(function, target.architecture)
+
+
+def _is_staged(record: Record) -> bool:
+    """On a CPU, it pays only where to allocate a call's tensors takes longer than to copy them."""
+    specs = (x for s in record.entry_points.values() for x in (*s.inputs.values(), *s.result_specs))
+    is_light = record.is_small and all(provably(x.nbytes <= _MOST_STAGED_BYTES) for x in specs)
+    return record.device != "cpu" or (is_light and record.is_static)
 
 
 def _run(command: list[str], folder: str) -> None:

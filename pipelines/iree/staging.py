@@ -1,15 +1,21 @@
 """Gives each entry point a twin whose command buffer holds the transfers too.
 
-The twin takes buffers in the host's memory: the inputs, and then one for each result. So a call is
-one submission, and allocates nothing. Stock tools go on calling the entry point itself.
+The twin takes memory of the host: a view of each input, and then a buffer for each result. So a
+call is one submission, and allocates nothing. Stock tools go on calling the entry point itself.
+
+On a GPU it also takes the fence to signal. IREE would create a semaphore for each call, which takes
+NVIDIA's Vulkan driver longer than many a network.
 """
 
 from typing import NamedTuple
 
 from netkiln.artifact.signature import ENTRY_POINT, staged_name
 from netkiln.dialect.bindings import ir, stream, util
-from netkiln.pipelines.emit.register import index
+from netkiln.dialect.walking import terminator_of
+from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.iree.scratch import KEPT
+
+_EXTERNAL = "!stream.resource<external>"
 
 
 class _Range(NamedTuple):
@@ -18,54 +24,72 @@ class _Range(NamedTuple):
     offset: ir.Value
 
 
-def add_staged_twins(module: ir.Module) -> None:
-    """A function gets none if it has state or symbols, submits twice, or returns an input."""
+def add_staged_twins(module: ir.Module, *, with_fence: bool) -> list[stream.CmdExecuteOp]:
+    """Returns their submissions. A function gets none if it submits twice, or returns an input."""
+    submissions = []
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
         if function.sym_name.value.startswith(ENTRY_POINT) and _can_be_staged(function):
             with ir.InsertionPoint(function):
                 twin = function.clone()
             twin.sym_name = ir.StringAttr.get(staged_name(function.sym_name.value))
             del twin.attributes["iree.reflection"]
-            _stage(twin)
+            (block,) = twin.regions[0].blocks
+            submissions.append(_stage(block))
+            if with_fence:
+                _signal_callers_fence(submissions[-1])
+            twin.function_type = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, []))
+    return submissions
 
 
 def _can_be_staged(function: util.FuncOp) -> bool:
-    if len(function.regions[0].blocks) != 1 or not _has_fixed_sizes(function):
+    block, *others = function.regions[0].blocks
+    if others or len(executions := _of_type(block, stream.CmdExecuteOp)) != 1:
         return False
-    (block,) = function.regions[0].blocks
-    executions = _of_type(block, stream.CmdExecuteOp)
-    if len(executions) != 1 or _of_type(block, util.GlobalStoreOp):
-        return False
-    captured, (*_, terminator) = list(executions[0].resource_operands), block
-    imports, exports = _of_type(block, stream.TensorImportOp), terminator.operands
-    return all(use.owner == executions[0] for op in imports for use in op.result.uses) and all(
-        isinstance(x.owner, stream.TensorExportOp) and _base(x.owner.source) in captured
-        for x in exports
+    (execution,), imports = executions, _of_type(block, stream.TensorImportOp)
+    stored = [str(store.value.type) for store in _of_type(block, util.GlobalStoreOp)]
+    return (
+        _EXTERNAL not in stored  # the next call would overwrite that state
+        and all(use.owner == execution for op in imports for use in op.result.uses)
+        and all(_is_result_of(execution, x.owner) for x in terminator_of(block).operands)
     )
 
 
-def _has_fixed_sizes(function: util.FuncOp) -> bool:
-    (block,) = function.regions[0].blocks
-    taken = (op.result_encoding_dims for op in _of_type(block, stream.TensorImportOp))
-    given = (op.source_encoding_dims for op in _of_type(block, stream.TensorExportOp))
-    return not any(map(len, (*taken, *given)))
+def _is_result_of(execution: stream.CmdExecuteOp, export: ir.OpView) -> bool:
+    """Whether it lies in a resource that the commands have, at a place that is known by then."""
+    if not isinstance(export, stream.TensorExportOp):
+        return False
+    place = export.source_size, *_offsets(export.source)
+    return _base(export.source) in list(execution.resource_operands) and all(
+        x.owner.operation.is_before_in_block(execution) for x in place
+    )
 
 
-def _stage(function: util.FuncOp) -> None:
-    (block,) = function.regions[0].blocks
-    (execution,), (*_, terminator) = _of_type(block, stream.CmdExecuteOp), block
+def _stage(block: ir.Block) -> stream.CmdExecuteOp:
+    (execution,), terminator = _of_type(block, stream.CmdExecuteOp), terminator_of(block)
     submission = _Submission(execution)
     for imported in _of_type(block, stream.TensorImportOp):
         if any(True for _ in imported.result.uses):
             submission.upload(imported)
     for result in terminator.operands:
-        submission.download(result.owner, block.add_argument(result.type, ir.Location.unknown()))
+        submission.download(result.owner, _new_argument(block, "!hal.buffer"))
     with ir.InsertionPoint(terminator):
         util.ReturnOp([])
     terminator.erase()
-    submission.finish()
-    signature = ir.FunctionType.get([argument.type for argument in block.arguments], [])
-    function.function_type = ir.TypeAttr.get(signature)
+    return submission.finish()
+
+
+def _signal_callers_fence(execution: stream.CmdExecuteOp) -> None:
+    fence = _new_argument(execution.operation.block, "!hal.fence")
+    with ir.InsertionPoint.after(execution):
+        chain = stream.TimepointChainExternalOp(
+            execution.result_timepoint, [fence], affinity=execution.affinity
+        )
+        signalled = stream.timepoint_import([fence], affinity=execution.affinity)
+    execution.result_timepoint.replace_all_uses_except(signalled, chain.operation)
+
+
+def _new_argument(block: ir.Block, type: str) -> ir.Value:
+    return block.add_argument(ir.Type.parse(type), ir.Location.unknown())
 
 
 class _Submission:
@@ -89,12 +113,14 @@ class _Submission:
         with ir.InsertionPoint.at_block_begin(self._commands):
             self._copy(_Range(host, size, zero), _Range(copy.result, size, zero), size)
 
-    def download(self, export: stream.TensorExportOp, view: ir.Value) -> None:
+    def download(self, export: stream.TensorExportOp, buffer: ir.Value) -> None:
         size, base = export.source_size, _base(export.source)
         with ir.InsertionPoint(self._execution):
-            zero, offset = index(0).handle, index(_offset(export.source)).handle
+            zero = index(0).handle
+            offset = index(sum(map(Register, _offsets(export.source)))).handle
+            external, encoding = map(ir.Type.parse, (_EXTERNAL, "tensor<?xi8>"))
             host = stream.tensor_import(
-                base.type, view, export.source_encoding, [], size, affinity=export.affinity
+                external, buffer, encoding, [size], size, affinity=export.affinity
             )
         if isinstance(base.owner, stream.ResourceAllocaOp):
             base.owner.attributes[KEPT] = ir.UnitAttr.get()
@@ -113,7 +139,7 @@ class _Submission:
         argument = self._commands.arguments[self._resources.index(place.resource)]
         return place._replace(resource=argument)
 
-    def finish(self) -> None:
+    def finish(self) -> stream.CmdExecuteOp:
         earlier, timepoint = self._execution, self._execution.result_timepoint.type
         with ir.InsertionPoint(earlier):
             ready = stream.TimepointJoinOp(self._awaited).result
@@ -127,6 +153,7 @@ class _Submission:
         self._commands.append_to(execution.regions[0])
         earlier.result_timepoint.replace_all_uses_with(execution.result_timepoint)
         earlier.erase()
+        return execution
 
 
 def _of_type(block: ir.Block, kind: type[ir.OpView]) -> list[ir.OpView]:
@@ -146,7 +173,8 @@ def _base(resource: ir.Value) -> ir.Value:
     return resource if (source := _source(resource)) is None else _base(source)
 
 
-def _offset(resource: ir.Value) -> int:
+def _offsets(resource: ir.Value) -> list[ir.Value]:
+    """Their sum is where it lies in its base."""
     is_part = isinstance(resource.owner, stream.ResourceSubviewOp)
-    own = int(resource.owner.source_offset.owner.value.value) if is_part else 0
-    return own if (source := _source(resource)) is None else own + _offset(source)
+    own = [resource.owner.source_offset] if is_part else []
+    return own if (source := _source(resource)) is None else own + _offsets(source)

@@ -44,6 +44,16 @@ class Record:
     loop_steps: tuple[str, ...] = ()  # of Vulkan's threads, where symbols decide them
     format_version: int = FORMAT_VERSION
 
+    @property
+    def is_static(self) -> bool:
+        """Whether it has neither state nor symbols, so that a call is like the one before."""
+        return not self.has_state and not any(s.symbols for s in self.entry_points.values())
+
+    @property
+    def may_be_graph(self) -> bool:
+        """Whether a staged twin's commands, if it has twins, are a CUDA graph."""
+        return self.device == "cuda" and self.is_static
+
     def to_json(self) -> str:
         entry_points = [
             {

@@ -139,6 +139,10 @@ def staged_name(entry_point: str) -> str:
     return f"{entry_point}_staged"
 
 
+def is_staged_name(function: str) -> bool:
+    return function.endswith(staged_name(""))
+
+
 def choose_entry_point(choices: Mapping[str, Signature], feeds: Mapping[str, ArrayLike]) -> str:
     """Goes by shape. Whatever else is wrong with the feeds, `Signature.arguments` reports."""
     first = choices[ENTRY_POINT].inputs

@@ -40,7 +40,8 @@ class Gpu(NamedTuple):
 def find_gpus(device: Device) -> list[Gpu]:
     """Emulations on the CPU come last."""
     try:
-        driver = create_hal_driver(device)
+        with _flags_lock:
+            driver = create_hal_driver(device)
         found = [
             Gpu(
                 info["name"],
@@ -109,10 +110,11 @@ def _check_cpu(record: Record) -> None:
     require(not missing, f"it needs {', '.join(missing)}, which this CPU lacks; {remedy}")
 
 
-def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
+def open_device(gpu: Gpu | None, threads: int | None, *, builds_graphs: bool) -> rt.HalDevice:
     if gpu is not None:
         try:
-            return gpu.driver.create_device(gpu.identifier)
+            driver = _graph_driver() if builds_graphs else gpu.driver
+            return driver.create_device(gpu.identifier)
         except (RuntimeError, ValueError) as error:
             raise NetkilnError(f"IREE's runtime cannot use {gpu.name}: {error}") from error
     if threads == 1:
@@ -121,6 +123,16 @@ def open_device(gpu: Gpu | None, threads: int | None) -> rt.HalDevice:
     with _flags_lock, confining_workers(threads):
         rt.flags.parse_flags(*worker_flags(threads))
         return create_hal_driver("local-task").create_default_device()
+
+
+def _graph_driver() -> rt.HalDriver:
+    """It makes a CUDA graph of each command buffer, which pays only for one that is kept."""
+    with _flags_lock:
+        rt.flags.parse_flags("--cuda_use_streams=false")
+        try:
+            return create_hal_driver("cuda")
+        finally:
+            rt.flags.parse_flags("--cuda_use_streams=true")
 
 
 def _renew_lock() -> None:

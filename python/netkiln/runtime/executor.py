@@ -1,12 +1,10 @@
 """One IREE context on one device."""
 
-import functools
 import re
 from contextlib import nullcontext
 
 import iree.runtime as rt
 import numpy as np
-from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact import parameters
 from netkiln.artifact.record import LIMIT_MEASURES, LOCAL_MEMORY, SET_SEED, SPARE_BYTES
@@ -14,13 +12,12 @@ from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
 from netkiln.runtime.devices import check_machine, limits_of, most_measured, open_device
 from netkiln.runtime.heap import keep_room_for
-from netkiln.runtime.staging import Staging, host_buffer
+from netkiln.runtime.staging import Staging, element_type, host_buffer, list_of
 from netkiln.runtime.workers import worker_count, yielding_to_workers
-from netkiln.support import Array, NetkilnError, TensorSpec, require
+from netkiln.support import Array, NetkilnError, TensorSpec, is_fixed, require
 from netkiln.support.sizes import evaluated
 
 _ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
-_element_type = functools.cache(map_dtype_to_hal_element_type)
 
 
 class Executor:
@@ -55,7 +52,9 @@ class Executor:
 
     def _open_device(self) -> None:
         threads = worker_count(self._asked_threads)
-        self._device, self._is_orphaned = open_device(self._gpu, threads), False
+        builds_graphs = self._record.may_be_graph and all(self._twins.values())
+        self._device = open_device(self._gpu, threads, builds_graphs=builds_graphs)
+        self._is_orphaned = False
         self._waiting = nullcontext if self._gpu or threads == 1 else yielding_to_workers
 
     def reset(self, seed: int | None = None) -> None:
@@ -132,28 +131,30 @@ class Executor:
             returned = sum(x.nbytes for x in results if not x.has_symbols)
             keep_room_for(LOCAL_MEMORY + given + 2 * returned)
         self._has_run, self._last_results = True, results
+        signature = self._record.entry_points[function]
         try:
-            if self._twins[function] is not None:
-                return self._call_staged(function, arguments)
+            if self._twins[function] is not None and (
+                not signature.symbols or _can_be_copied(*arguments, *results)
+            ):
+                return self._call_staged(function, arguments, results)
             return self._call_plain(function, arguments, results)
         except (RuntimeError, ValueError, IndexError) as error:
             check = re.search(INVALID_INPUT.format("(.*)"), str(error))
             raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
 
-    def _call_staged(self, function: str, arguments: list[Array]) -> list[Array]:
+    def _call_staged(
+        self, function: str, arguments: list[Array], results: list[TensorSpec]
+    ) -> list[Array]:
         if function not in self._stagings:
-            self._stagings[function] = Staging(self._device, self._record.entry_points[function])
+            self._stagings[function] = Staging(self._device, has_fence=bool(self._gpu))
         staging, twin = self._stagings[function], self._twins[function]
-        staging.fill(arguments)
-        self._context.invoke(twin, staging.arguments, rt.VmVariantList(0))
+        self._context.invoke(twin, staging.arguments(arguments, results), rt.VmVariantList(0))
         return staging.results()
 
     def _call_plain(
         self, function: str, arguments: list[Array], results: list[TensorSpec]
     ) -> list[Array]:
-        inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(results))
-        for array in arguments:
-            inputs.push_ref(self._upload(array))
+        inputs, outputs = list_of(*map(self._upload, arguments)), rt.VmVariantList(len(results))
         with self._waiting():
             self._context.invoke(self._functions[function], inputs, outputs)
         return [
@@ -164,9 +165,9 @@ class Executor:
     def _upload(self, array: Array) -> rt.HalBufferView:
         if self._gpu and not array.size:
             spare = self._upload(np.zeros(SPARE_BYTES, np.uint8)).get_buffer()
-            return rt.HalBufferView(spare, array.shape, _element_type(array.dtype))
+            return rt.HalBufferView(spare, array.shape, element_type(array.dtype))
         return self._device.allocator.allocate_buffer_copy(
-            *_ON_DEVICE, self._device, array, _element_type(array.dtype)
+            *_ON_DEVICE, self._device, array, element_type(array.dtype)
         )
 
     def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
@@ -184,6 +185,11 @@ class Executor:
         self._device.queue_copy(buffer, staging, [(copied, 0)], [(copied, 1)])
         copied.wait(1)
         return staging
+
+
+def _can_be_copied(*tensors: Array | TensorSpec) -> bool:
+    """A twin's commands cannot copy nothing, nor a result whose size is measured."""
+    return all(is_fixed(tensor.size) and tensor.size for tensor in tensors)
 
 
 def _list_of_device(context: rt.VmContext, hal: rt.VmModule) -> rt.VmVariantList:
