@@ -9,8 +9,7 @@ import torch
 
 import netkiln
 from gpu_networks import BATCHES, NETWORKS, build_network, feeds_for
-from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.targets import Precision
+from netkiln.pipelines import Precision, Target
 
 
 def compile_networks(folder: Path, targets: Sequence[str]) -> None:
@@ -30,6 +29,6 @@ def compile_networks(folder: Path, targets: Sequence[str]) -> None:
         model = netkiln.load(exported, inputs=[feeds_for(name, batch) for batch in BATCHES])
         for target, precision in itertools.product(map(Target.named, targets), get_args(Precision)):
             if precision == "f32" or (target.gpu and target.gpu.has_tensor_cores):
-                artifact = compile_program(model._program, Options(target, precision=precision))
+                artifact = model.compile(target.name, precision=precision)
                 artifact.save(folder / name / f"{target.name} {precision}.vmfb")
         exported.unlink()

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
@@ -83,8 +84,10 @@ def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:
         return ByteDot(
             b.options.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point
         )
-    if b.options.precision != "f32" and b.gpu.has_tensor_cores and matrices.constant is not None:
-        return TensorCoreDot(b.options.precision)
+    if (precision := b.options.precision) != "f32" and matrices.constant is not None:
+        largest = float(ml_dtypes.finfo(ALL_DTYPES[precision]).max)
+        if (np.abs(matrices.constant) <= largest).all():  # or else weights would become infinite
+            return TensorCoreDot(precision)
     return Dot()
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln.api.requests import Bounds, Examples, Overrides, Source, State, requests_for
-from netkiln.api.verification import Verifier, with_integer_products
+from netkiln.api.verification import TOLERANCES, Verifier, with_integer_products
 from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Program, evaluate
 from netkiln.dialect.merging import merged
 from netkiln.importers import import_model
 from netkiln.live.objects import Original
-from netkiln.pipelines import Options, Target, compile_program, lower
+from netkiln.pipelines import Options, Precision, Target, compile_program, lower
 from netkiln.support import Array, TensorSpec, concerning, require
 from netkiln.support.assumptions import Assumption
 from netkiln.support.files import PathLike
@@ -61,6 +61,7 @@ class Model:
         target: str = "cpu",
         tuned: bool = True,
         winograd: bool = True,
+        precision: Precision = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
     ) -> str:
@@ -69,7 +70,7 @@ class Model:
         The stages are "kiln" (as imported), "optimized" (fused, with layouts), "linalg" (every op
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
-        options = _options(target, tuned, winograd, input_layouts, output_layouts)
+        options = _options(target, tuned, winograd, precision, input_layouts, output_layouts)
         with concerning(self._source), within_means():
             return str(lower(self._program, stage, options))
 
@@ -84,6 +85,7 @@ class Model:
         *,
         tuned: bool = True,
         winograd: bool = True,
+        precision: Precision = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
         external_weights: bool = False,
@@ -93,11 +95,15 @@ class Model:
         Args:
             tuned: False leaves every op to IREE's own code generator.
             winograd: False makes every convolution direct: slower, but in less memory.
+            precision: "f16" or "bf16" rounds the factors of float32 products with weights to that
+                type, for a CUDA GPU's tensor cores. The sums, and all else, stay float32.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
         """
-        options = _options(target, tuned, winograd, input_layouts, output_layouts, external_weights)
+        options = _options(
+            target, tuned, winograd, precision, input_layouts, output_layouts, external_weights
+        )
         with concerning(self._source), within_means():
             return compile_program(self._program, options)
 
@@ -108,14 +114,17 @@ class Model:
         *,
         tuned: bool = True,
         winograd: bool = True,
-        tolerance: float = 1e-4,
+        precision: Precision = "f32",
+        tolerance: float | None = None,
     ) -> dict[str, float]:
         """Compiles and runs the model, and gives each output's largest error.
 
         The reference is the PyTorch object that was loaded, or else `evaluate`. If a float is off
-        by more than `tolerance` times its output's largest value, the error names the node.
+        by more than `tolerance` times its output's largest value, the error names the node. The
+        default is 1e-4 in float32, 1e-2 with "f16" and 5e-2 with "bf16".
         """
-        options = _options(target, tuned, winograd, None, None)
+        options = _options(target, tuned, winograd, precision, None, None)
+        tolerance = TOLERANCES[precision] if tolerance is None else tolerance
         require(isinstance(tolerance, Real) and tolerance >= 0, "tolerance must be 0 or more")
         entry_point = choose_entry_point(signatures := self._program.entry_points, feeds)
         signature, original = signatures[entry_point], self._originals.get(entry_point)
@@ -129,6 +138,7 @@ def _options(
     target: str,
     tuned: bool,
     winograd: bool,
+    precision: Precision,
     inputs: Layouts,
     outputs: Layouts,
     external_weights: bool = False,
@@ -141,9 +151,8 @@ def _options(
         isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
     )
-    return Options(
-        Target.named(target), tuned, external_weights, winograd, inputs or {}, outputs or {}
-    )
+    layouts = inputs or {}, outputs or {}
+    return Options(Target.named(target), tuned, external_weights, winograd, *layouts, precision)
 
 
 def load(

@@ -15,11 +15,13 @@ from netkiln.dialect.bindings import ir
 from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_node
 from netkiln.dialect.walking import reads
-from netkiln.pipelines import Options, compile_program
+from netkiln.pipelines import Options, Precision, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
 from netkiln.support import Array, NetkilnError, TensorSpec, is_float, require
 from netkiln.support.errors import printable
+
+TOLERANCES: dict[Precision, float] = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
 
 
 @dataclass(frozen=True)

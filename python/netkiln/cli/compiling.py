@@ -48,6 +48,7 @@ def compile_model(
     ] = False,
     untuned: sources.Untuned = False,
     no_winograd: sources.NoWinograd = False,
+    precision: sources.Precision = "f32",
     emit: Annotated[
         str | None,
         typer.Option(metavar="STAGE", help="Write IR instead: kiln, optimized, linalg or kernels."),
@@ -61,6 +62,7 @@ def compile_model(
         "target": target,
         "tuned": not untuned,
         "winograd": not no_winograd,
+        "precision": precision,
         "input_layouts": assignments("--input-layout", input_layouts, "NHWC"),
         "output_layouts": assignments("--output-layout", output_layouts, "NHWC"),
     }

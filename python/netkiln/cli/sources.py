@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import typer
 
@@ -57,6 +57,9 @@ Target: TypeAlias = Annotated[
 ]
 NoWinograd: TypeAlias = Annotated[
     bool, typer.Option("--no-winograd", help="Only direct convolutions: slower, in less memory.")
+]
+Precision: TypeAlias = Annotated[
+    Literal["f32", "f16", "bf16"], typer.Option(help="Of products, on CUDA's tensor cores.")
 ]
 Untuned: TypeAlias = Annotated[
     bool, typer.Option("--untuned", help="Use IREE's code generator for every op.")

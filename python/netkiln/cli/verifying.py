@@ -43,13 +43,19 @@ def verify(
     target: sources.Target = "cpu",
     untuned: sources.Untuned = False,
     no_winograd: sources.NoWinograd = False,
+    precision: sources.Precision = "f32",
     tolerance: Annotated[
-        float, typer.Option(min=0, help="Relative to the largest value of each float tensor.")
-    ] = 1e-4,
+        float | None,
+        typer.Option(
+            min=0,
+            help="Relative to the largest value of each float tensor.",
+            show_default="1e-4, or more with --precision",
+        ),
+    ] = None,
 ) -> None:
     """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
     from netkiln.api.requests import requests_for
-    from netkiln.api.verification import Verifier, compare, with_integer_products
+    from netkiln.api.verification import TOLERANCES, Verifier, compare, with_integer_products
     from netkiln.dialect import evaluate
     from netkiln.dialect.interface import signature_of
     from netkiln.importers import Imported, import_model
@@ -79,7 +85,10 @@ def verify(
                 program, _ = imported(list(reference))
     program = with_integer_products(program)
     feeds = placeholder_feeds(signature_of(program.main).inputs, given, values)
-    options = Options(Target.named(target), not untuned, winograd=not no_winograd)
+    options = Options(
+        Target.named(target), not untuned, winograd=not no_winograd, precision=precision
+    )
+    tolerance = TOLERANCES[precision] if tolerance is None else tolerance
     verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):
         with showing("compiling"):
