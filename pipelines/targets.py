@@ -40,6 +40,7 @@ class GpuModel(NamedTuple):
 
 
 LARGE_NVIDIA = GpuModel(132, 256, 48 * 1024, 64, has_tensor_cores=True)  # an H100
+DESKTOP = GpuModel(132, 256, 32 * 1024, 64)  # the same, within the limits of every desktop GPU
 PORTABLE = GpuModel(32, 128, 16 * 1024, 32)  # within what Vulkan promises of every device
 
 
@@ -109,6 +110,11 @@ def _cuda(name: str, about: str, gpu: str) -> Target:
     return Target(name, about, "cuda", gpu, flags, gpu=model)
 
 
+def _vulkan(name: str, about: str, gpu: GpuModel) -> Target:
+    flags = (f"--iree-hal-target-device=gpu={_VULKAN}",)
+    return Target(name, about, "vulkan", "spirv", flags, gpu=gpu)
+
+
 # IREE's portable profile emulates every type but the 32-bit ones, and gets them wrong. Its
 # profiles of real GPUs fix a subgroup size, and miscompute on any other. This one is the portable
 # profile with native types, of which a shader demands only those that it uses, and with no shared
@@ -147,14 +153,8 @@ TARGETS = {
         _arm("aarch64", "Any 64-bit Arm, with NEON kernels", "generic"),
         *(_arm(f"aarch64:{core}", "For one core", core, f) for core, f in _ARM_CORES.items()),
         _cpu("riscv64", "RV64GC, without kernels", "riscv64", *_RV64GC),
-        Target(
-            "vulkan",
-            "Any Vulkan 1.3 device",
-            "vulkan",
-            "spirv",
-            (f"--iree-hal-target-device=gpu={_VULKAN}",),
-            gpu=PORTABLE,
-        ),
+        _vulkan("vulkan", "Any Vulkan 1.3 device", PORTABLE),
+        _vulkan("vulkan:desktop", "With tiles for a large GPU", DESKTOP),
         _cuda("cuda", "NVIDIA GPUs from sm_80 (Ampere) on", "sm_80"),
         *(_cuda(f"cuda:{gpu}", "From one generation on", gpu) for gpu in _NVIDIA_GPUS),
     )

@@ -2,7 +2,7 @@
 
 It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
 have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
-It stops again for a CUDA graph, and more often for a program with branches or loops.
+It stops again for CUDA's commands, and more often for a program with branches or loops.
 """
 
 import itertools
@@ -35,7 +35,7 @@ from netkiln.pipelines.iree.control_flow import (
     widen_block_arguments,
 )
 from netkiln.pipelines.iree.cuda_graphs import bind_directly, keep_graphs
-from netkiln.pipelines.iree.empty_tensors import pad_bindings
+from netkiln.pipelines.iree.empty_tensors import pad_bindings, skip_empty_dispatches
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
@@ -110,8 +110,8 @@ def _legs(
             _Leg(compiling("stream", laid_out) + dumping, amend),
         ]
     stops: dict[str, Callable[[Program], None]] = {}
-    if record.may_be_graph:
-        stops["hal"] = keep_graphs
+    if target.device == "cuda":
+        stops["hal"] = partial(_amend_cuda_commands, record)
     if has_branches:
         stops["vm"] = widen_block_arguments
     phases = itertools.pairwise([laid_out, *stops, "end"])
@@ -151,6 +151,12 @@ def _amend(
             is_kernel = function.sym_name.value in source.kernels  # which sees to it itself
             if function.body.blocks and not is_kernel:
                 keep_subnormals_in(function, target.architecture)
+
+
+def _amend_cuda_commands(record: Record, paused: Program) -> None:
+    if record.may_be_graph:
+        keep_graphs(paused.module)
+    skip_empty_dispatches(paused.module)
 
 
 def _is_staged(record: Record) -> bool:

@@ -7,7 +7,6 @@ kernel. One without a table becomes a graph, but IREE would build it again for e
 from collections.abc import Iterable
 
 from netkiln.artifact.signature import is_staged_name
-from netkiln.dialect import Program
 from netkiln.dialect.bindings import hal, ir, stream, util
 from netkiln.dialect.walking import children, nested
 from netkiln.pipelines.emit.control_flow import when
@@ -28,9 +27,9 @@ def bind_directly(module: ir.Module, submissions: Iterable[stream.CmdExecuteOp])
                 command.move_before(operation)
 
 
-def keep_graphs(program: Program) -> None:
+def keep_graphs(module: ir.Module) -> None:
     """A twin records on its first call alone, so later calls must bring the same buffers."""
-    for function in [op for op in program.module.body if isinstance(op, util.FuncOp)]:
+    for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
         name, body = function.sym_name.value, children(function)
         if is_staged_name(name):
             # A submission of a single copy has no command buffer.

@@ -20,7 +20,7 @@ from netkiln.pipelines.gpu import costs, tensor_cores
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
-from netkiln.pipelines.targets import LARGE_NVIDIA
+from netkiln.pipelines.targets import DESKTOP
 from netkiln.runtime.devices import find_gpus
 from ptx_report import inner_loop, kernels_of
 from random_layers import RandomLayers, convolve
@@ -29,7 +29,7 @@ from support import SEED, assert_same, build_model, needs, slow
 TARGETS = {
     "portable": Target.named("vulkan"),
     # CUDA's tiles, as far as lavapipe has the shared memory.
-    "large": replace(Target.named("vulkan"), gpu=LARGE_NVIDIA._replace(shared_bytes=32 * 1024)),
+    "large": replace(Target.named("vulkan:desktop"), gpu=DESKTOP._replace(has_tensor_cores=True)),
     "cuda": Target.named("cuda"),
 }
 OTHER_TARGETS = [slow("large"), *["cuda"] * bool(find_gpus("cuda"))]
