@@ -66,7 +66,7 @@ class Target:
             return _this_machine()
         if name not in TARGETS:
             family = f"{str(name).partition(':')[0]}:"
-            models = [known for known in TARGETS if known.startswith(family)]
+            models = [known for known in TARGETS if f"{known}:".startswith(family)]
             choices = models or ["cpu", *(known for known in TARGETS if ":" not in known)]
             newer = ". 'cuda' also runs on newer GPUs, such as sm_90" * (family == "cuda:")
             raise NetkilnError(f"unknown target {name!r}; use one of {quoted(choices, 20)}{newer}")

@@ -1,15 +1,13 @@
-"""Chooses a product's tiling, by a model of how many cycles a GPU's core takes.
+"""The tilings of a product that a GPU can run, and a model of the cycles that a core takes.
 
 The model weighs all tilings at once: each field of its `Tiling` is an array.
 """
 
-import functools
 import itertools
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln.dialect.attributes import with_sizes
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.gemm import SUMMED_IN_A_ROW, Product, shared_granules
@@ -17,18 +15,16 @@ from netkiln.pipelines.gpu.memory import GRANULE_BYTES, LANES, WORD_BYTES, lanes
 from netkiln.pipelines.gpu.tiling import Tiling
 from netkiln.pipelines.gpu.workgroup import WARP
 from netkiln.pipelines.targets import GpuModel
-from netkiln.support import is_fixed, is_float
-from netkiln.support.sizes import typical
+from netkiln.support import is_float
 
 Numbers: TypeAlias = Any  # one for each tiling
 
 _REGISTER_TILES = (1, 4), (2, 4), (4, 4), (8, 4), (2, 8), (4, 8), (8, 8)
 _POWERS = 1, 2, 4, 8, 16, 32, 64, 128, 256
-_SPLITS = 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024
 _MOST_UNROLLED = 1024  # multiply-adds of a thread's step
 _MOST_FETCHED = 32  # registers
 _FILLING = 2048  # results that keep a core busy, so that the depth need not be split
-_MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
+MOST_STEPS = 16_384  # lavapipe ends a loop after 65,535
 
 # What a core has, and what it does in a cycle.
 _REGISTERS, _THREAD_REGISTERS, _SHARED_BYTES, _WARPS = 65_536, 255, 200_000, 64
@@ -41,20 +37,6 @@ _LATENCY = 500  # of a load
 _SHARED_LOAD, _SHARED_STORE = 2.2, 4  # of a warp's granules
 _START = 2000  # of a workgroup
 _LAUNCH = 6000  # of a second kernel
-
-
-@functools.cache
-def best_tiling(gpu: GpuModel, dot: Dot, product: Product) -> Tiling:
-    """A depth in symbols is not split, since the number of parts is fixed."""
-    table = _table(gpu, dot)
-    table = table if is_fixed(product.depth) else table[Tiling(*table.T).splits == 1]
-    product = with_sizes(product, typical)
-    return Tiling(*table[np.argmin(cycles(gpu, dot, product, Tiling(*table.T)))].tolist())
-
-
-@functools.cache
-def _table(gpu: GpuModel, dot: Dot) -> Numbers:
-    return np.array([t._replace(splits=n) for t in tilings(gpu, dot) for n in _SPLITS])
 
 
 def tilings(gpu: GpuModel, dot: Dot) -> list[Tiling]:
@@ -83,9 +65,9 @@ def cycles(gpu: GpuModel, dot: Dot, product: Product, t: Tiling) -> Numbers:
     stores = t.rows * t.columns * WORD_BYTES * (1 + t.slices / 4) / _CACHE_BYTES
     total = jobs / resident * (_START + steps * step) + jobs * stores
     total += np.where(t.splits > 1, _LAUNCH + jobs * stores, 0)
-    fits = (registers <= _THREAD_REGISTERS) & (room[0] > 0) & (steps <= _MOST_STEPS)
+    fits = (registers <= _THREAD_REGISTERS) & (room[0] > 0) & (steps <= MOST_STEPS)
     is_small = product.count * product.rows * product.columns < gpu.cores * _FILLING
-    may_split = (steps > 1) & (is_small or product.depth > _MOST_STEPS)
+    may_split = (steps > 1) & (is_small or product.depth > MOST_STEPS)
     return np.where(fits & ((t.splits == 1) | may_split), total, np.inf)
 
 

@@ -23,9 +23,9 @@ _SCHEDULED = (
 def define(executable: Executable, symbol: str, device: Device, *, is_aligned: bool) -> None:
     kernel = executable.kernel
     assert isinstance(kernel, GpuKernel)
-    jobs = math.prod(kernel.jobs)
+    jobs = math.prod(kernel.jobs) * kernel.is_used
     height = maximum(ceil_div(jobs, _MOST_WORKGROUPS), 1)
-    width = maximum(ceil_div(jobs, height), 1)
+    width = ceil_div(jobs, height)
     with executable.defining(symbol, (width, height)) as function:
         scheduled = ir.Attribute.parse(_SCHEDULED.format(kernel.threads))
         function.attributes["translation_info"] = scheduled

@@ -22,6 +22,7 @@ class GpuKernel(Kernel):
 
     threads: int
     resident: int = field(default=0, kw_only=True)  # workgroups to a core, if it counts on some
+    is_used: int = field(default=1, kw_only=True)  # or a size, which is 0 in runs without it
 
 
 def thread_id() -> Register:

@@ -18,11 +18,12 @@ from netkiln.pipelines.fusion.selection import (
     matrices_of,
 )
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
-from netkiln.pipelines.gpu.costs import best_tiling, register_room
+from netkiln.pipelines.gpu.costs import register_room
 from netkiln.pipelines.gpu.dots import ByteDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
+from netkiln.pipelines.gpu.tuning import choices_for
 from netkiln.support import TensorSpec, bits_of, is_fixed
 from netkiln.support.dtypes import ALL_DTYPES
 from netkiln.support.sizes import typical
@@ -64,19 +65,27 @@ def _multiply(
     b: GpuBackEnd, op: Op, product: Product, input: View, matrices: Value, destination: Destination
 ) -> Value:
     dot, result = _dot_for(b, op, matrices), op.infer()
-    tiling = best_tiling(b.gpu, dot, product)
-    resident = register_room(dot, with_sizes(product, typical), tiling)
     weights = _packed(b, dot, matrices)
     if isinstance(op, ops.Matmul) and dot.packed == 1:
         weights = b.shared_with_lookups(op.rhs, weights, product.columns)
-    kernel = GemmKernel(tiling.threads, product, dot, tiling, resident=resident)
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))
-    if tiling.splits == 1:
-        return b.dispatch(kernel, destination, op.multiply_adds, input=input, weights=weights)
-    parts = Destination.new(TensorSpec((tiling.splits, *result.shape), result.dtype))
-    sums = b.dispatch(kernel, parts, op.multiply_adds, input=input, weights=weights)
-    return call_reduce(b, "sum", sums, (1, tiling.splits, result.size), destination)
+    # Of two choices, one has nothing to do. A branch would cost a wait for the device.
+    for tiling, is_used in choices_for(b.gpu, dot, product):
+        resident = register_room(dot, with_sizes(product, typical), tiling)
+        kernel = GemmKernel(
+            tiling.threads, product, dot, tiling, resident=resident, is_used=is_used
+        )
+        if tiling.splits == 1:
+            written = b.dispatch(
+                kernel, destination, op.multiply_adds, input=input, weights=weights
+            )
+        else:
+            parts = Destination.new(TensorSpec((tiling.splits, *result.shape), result.dtype))
+            sums = b.dispatch(kernel, parts, op.multiply_adds, input=input, weights=weights)
+            written = call_reduce(b, "sum", sums, (1, tiling.splits, result.size), destination)
+        destination = replace(destination, partly_written=written)
+    return written
 
 
 def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:

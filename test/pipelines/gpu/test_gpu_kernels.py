@@ -19,6 +19,7 @@ from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.pipelines.gpu import costs, tensor_cores
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling
+from netkiln.pipelines.gpu.tuning import Choice
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
 from netkiln.pipelines.targets import DESKTOP
 from netkiln.runtime.devices import find_gpus
@@ -75,9 +76,9 @@ def draw_tilings(drawn, monkeypatch):
         shapes = sorted({(t.mr, t.nr) for t in tilings}, reverse=True)
         shape = shapes[next(turns) % len(shapes)]
         tiling = drawn.pick(*(t for t in tilings if (t.mr, t.nr) == shape))
-        return tiling._replace(splits=drawn.pick(1, 1, 3))
+        return [Choice(tiling._replace(splits=drawn.pick(1, 1, 3)))]
 
-    monkeypatch.setattr(products, "best_tiling", any_tiling)
+    monkeypatch.setattr(products, "choices_for", any_tiling)
 
 
 @pytest.mark.parametrize("target", [slow("portable"), "large", *OTHER_TARGETS[1:]])
@@ -150,7 +151,7 @@ def products_in_halves():
 )
 def test_the_tensor_cores_operands(tiling, gpu, monkeypatch):
     monkeypatch.setattr(tensor_cores, "ptx", spelled_out)
-    monkeypatch.setattr(products, "best_tiling", lambda *_: tiling)
+    monkeypatch.setattr(products, "choices_for", lambda *_: [Choice(tiling)])
     check(*products_in_halves(), "large", "f16")
 
 
