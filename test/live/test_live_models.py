@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import warnings
 
 import numpy as np
@@ -176,6 +177,29 @@ def test_state_that_an_export_would_lose_is_refused(initial, torch):
     (module := module_of(torch, forward)).total = initial
     with pytest.raises(netkiln.NetkilnError, match="keeps state in 'total'"):
         netkiln.load(module, inputs=X)
+
+
+@pytest.mark.parametrize("slots", [False, slow(True)])
+def test_state_in_an_object_of_the_models_is_refused_and_left_alone(slots, torch):
+    def forward(self, x):
+        ((cache,),) = self.caches
+        cache.total = cache.total + x
+        cache.recent.append(x)
+        return cache.total
+
+    cache = dataclasses.make_dataclass("Cache", ["total", "recent"], slots=slots)
+    cache.__module__ = __name__
+    cache = cache(zeros := torch.zeros(2, 4), collections.deque())
+    (module := module_of(torch, forward)).caches = [(cache,)]
+    with pytest.raises(netkiln.NetkilnError, match="keeps state in 'recent', 'total'"):
+        netkiln.load(module, inputs=X)
+    assert cache.total is zeros and not cache.recent
+
+
+def test_state_in_a_closure_is_refused(torch):
+    calls = itertools.count(1)
+    with pytest.raises(netkiln.NetkilnError, match="keeps state outside its attributes"):
+        netkiln.load(module_of(torch, lambda _, x: x * next(calls)), inputs=X)
 
 
 def test_a_cut_keeps_later_changes_to_the_buffers_that_it_reads(torch, tmp_path):

@@ -1,41 +1,96 @@
 """What a module's `forward` may change about the module."""
 
-import copy
+import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+_NOT_THE_MODELS = {*sys.stdlib_module_names, "numpy", "torch"}  # whose objects are not looked into
+
 
 class Attributes:
-    """Which object each one is, and each item of the lists and dicts among them."""
+    """Which object each one is, and likewise within its containers and the model's own objects."""
 
     def __init__(self, module: Any) -> None:
-        owners = [vars(part) for part in module.modules()]
-        inner = (x for owner in owners for x in owner.values() if isinstance(x, list | dict))
-        self._copies = [(x, copy.copy(x)) for x in (*owners, *inner)]
+        self._holders = [(name, holder, _items(holder)) for name, holder in _holders_in(module)]
 
     def tensors(self) -> list[Any]:
-        leaves = (x for _, before in self._copies for x in pytree.tree_leaves(_items(before)))
+        leaves = (x for *_, before in self._holders for x in _untupled(*before.values()))
         return list({id(x): x for x in leaves if torch.is_tensor(x)}.values())
 
-    def changed(self) -> list[Any]:
-        """The keys."""
-        pairs = ((_items(now), _items(before)) for now, before in self._copies)
-        return [k for new, old in pairs for k in new | old if new.get(k) is not old.get(k)]
+    def changed(self) -> list[str]:
+        holders = self._holders
+        return [_named(key, name) for name, x, before in holders for key in _changed(x, before)]
 
     def restore(self) -> None:
-        for now, before in self._copies:
-            new, old = _items(now), _items(before)
-            if new.keys() != old.keys() or any(new[key] is not old[key] for key in old):
-                now.clear()
-                (now.extend if isinstance(now, list) else now.update)(before)
+        for _, holder, before in self._holders:
+            if _changed(holder, before):
+                _refill(holder, before)
 
 
-def _items(container: list[Any] | dict[Any, Any]) -> dict[Any, Any]:
-    return dict(enumerate(container) if isinstance(container, list) else container)
+def _holders_in(module: Any) -> Iterator[tuple[str, Any]]:
+    pending, seen = list(module.named_modules()), set()
+    while pending:
+        name, holder = pending.pop()
+        is_container = isinstance(holder, dict | list | deque)
+        if id(holder) not in seen and (is_container or _is_the_models(holder)):
+            seen.add(id(holder))
+            yield name, holder
+            pending += (
+                (_named(k, name), x) for k, y in _items(holder).items() for x in _untupled(y)
+            )
+            pending += [(name, vars(holder))] if type(holder).__dictoffset__ else []
+
+
+def _named(key: Any, holder: str) -> str:
+    """An item at a position goes by the name of what holds it."""
+    return key if isinstance(key, str) else holder
+
+
+def _is_the_models(x: Any) -> bool:
+    is_foreign = str(type(x).__module__).partition(".")[0] in _NOT_THE_MODELS or torch.is_tensor(x)
+    return isinstance(x, torch.nn.Module | SimpleNamespace) or not is_foreign
+
+
+def _untupled(*values: Any) -> Iterator[Any]:
+    for value in values:
+        yield from _untupled(*value) if isinstance(value, tuple) else [value]
+
+
+def _items(holder: Any) -> dict[Any, Any]:
+    """Of an object, its slots. Its `__dict__` is a holder by itself."""
+    match holder:
+        case dict():
+            return dict(holder)
+        case list() | deque():
+            return dict(enumerate(holder))
+    state = object.__getstate__(holder)
+    return state[1] if isinstance(state, tuple) else {}
+
+
+def _changed(holder: Any, before: dict[Any, Any]) -> list[Any]:
+    now, absent = _items(holder), object()
+    return [key for key in now | before if now.get(key, absent) is not before.get(key, absent)]
+
+
+def _refill(holder: Any, items: dict[Any, Any]) -> None:
+    match holder:
+        case dict():
+            holder.clear()
+            holder.update(items)
+        case list() | deque():
+            holder.clear()
+            holder.extend(items.values())
+        case _:
+            for name in _items(holder):
+                object.__delattr__(holder, name)
+            for name, value in items.items():
+                object.__setattr__(holder, name, value)
 
 
 @contextmanager

@@ -41,8 +41,7 @@ def saved(module: Any, inputs: Any, bounds: Mapping[str, int]) -> Saved:
     call = _Call(module, inputs)
     program, values = trace(call, specs := list(call.specs.values()), bounds)
     probe = Probe(call, program, specs, values)
-    if assigned := call.assigned():
-        probe.refuse_lost_state(assigned)
+    probe.refuse_lost_state(call.assigned())
     least, original = probe.least_sizes(), partial(_run, call)
     return Saved("export", archived(program), call.specs, original, tuple(call.specs), least)
 
@@ -61,8 +60,8 @@ class _Call(torch.nn.Module):  # type: ignore[misc]
         require(len({*names}) == len(names), f"its inputs' names repeat: {quoted(names)}")
         self.specs = {x: _spec(x, self._leaves[at]) for x, at in zip(names, self._fed, strict=True)}
         # Methods of a set, since `torch.export` undoes changes to what it sees of a module.
-        keys = set[Any]()
-        self._note, self.assigned = keys.update, partial(sorted, keys, key=str)
+        keys = set[str]()
+        self._note, self.assigned = keys.update, partial(sorted, keys)
 
     def forward(self, tensors: Sequence[Any]) -> Any:
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._fed, tensors, strict=True))

@@ -53,18 +53,28 @@ class Probe:
             return True
         return False
 
-    def refuse_lost_state(self, attributes: Sequence[Any]) -> None:
-        """Of the attributes that `forward` sets, a cache is harmless and a state is not."""
-        traced, own = map(self._second_results, self._both)
+    def refuse_lost_state(self, attributes: Sequence[str]) -> None:
+        """Of the attributes that `forward` sets, a cache is harmless and a state is not.
+
+        Even if it sets none, it may keep state in a closure or a global.
+        """
+        try:
+            traced = self._second_results(self._both[0])
+        except NetkilnError:
+            if attributes:
+                raise
+            return  # the examples do not suit it
+        own = self._second_results(self._module)
         with pytorch_failing("run it"):
             pairs = zip(traced, own, strict=True)
             holds = all(
                 x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-5, True) for x, y in pairs
             )
+        place = f"in {quoted(attributes)}" if attributes else "outside its attributes"
         require(
             holds,
-            f"it keeps state in {quoted(map(str, attributes))}, which an export loses; keep it in "
-            "a buffer of a fixed shape, or make it an argument and a result",
+            f"it keeps state {place}, which an export loses; keep it in a buffer of a fixed "
+            "shape, or make it an argument and a result",
         )
 
     def _second_results(self, module: Any) -> list[Any]:
