@@ -14,7 +14,7 @@ NONSENSE = [-1.5, object(), [[1], 2], {3: 4}, np.zeros((2, 2)), b"a\0"]
 def calls(digits, digits_vmfb):
     """Each function with its valid arguments, and the names of its others."""
     loading = {"path": DIGITS}, "weights inputs outputs format overrides"
-    compiling = "target tuned winograd input_layouts output_layouts"
+    compiling = "target tuned winograd precision input_layouts output_layouts"
     return [
         (netkiln.load, *loading),
         (netkiln.inspect, loading[0], f"{loading[1]} skip_ops max_feature_length stage"),

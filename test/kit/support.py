@@ -40,9 +40,10 @@ def runner(model, path):
 
 
 def build_model(feeds, define):
-    """`define` takes a builder and a value per feed, and returns the outputs and any updates."""
-    program = Program()
-    with program.defining({name: netkiln.TensorSpec.of(x) for name, x in feeds.items()}) as main:
+    """`define` takes a builder and a value per feed or spec, and returns outputs and updates."""
+    program, spec = Program(), netkiln.TensorSpec
+    specs = {name: x if isinstance(x, spec) else spec.of(x) for name, x in feeds.items()}
+    with program.defining(specs) as main:
         outputs, updates = {}, []
         for value in define(main.builder, *main.inputs.values()):
             if isinstance(value.producer, ops.Update):

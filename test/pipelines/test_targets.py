@@ -124,6 +124,27 @@ def test_a_pack_times_what_is_right_and_reports_what_is_wrong(digits_vmfb, image
 
 
 @pytest.mark.slow
+def test_a_pack_makes_all_runs_of_a_case_and_expects_its_error(tmp_path):
+    header = '<ir_version: 10, opset_import: ["": 18]> g (float[n] x, float[n] a) => (float[n] y'
+    model = onnx.parser.parse_model(header + ", float[n] b) { b = Add(a, x) y = Neg(b) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    ones, shared = np.ones(2, "f"), {"model": "../model.onnx", "state": {"a": "b"}}
+    for name, second, last, extra in (
+        ("good", ones, -2 * ones, {}),
+        ("late", ones, -ones, {}),
+        ("refusing", np.ones(3, "f"), ones, {"error": "in the state"}),
+        ("lenient", ones, ones, {"error": "in the state"}),
+    ):
+        (folder := tmp_path / name).mkdir()
+        (folder / "case.json").write_text(json.dumps({**shared, **extra, "shapes": {"x": ["n"]}}))
+        for suffix, x, y in ("", ones, -ones), ("-2", second, last):
+            np.savez(folder / f"inputs{suffix}.npz", x=x)
+            np.savez(folder / f"expected{suffix}.npz", y=y)
+    report = r"late cpu: wrong: 2 of 2 .*\nlenient cpu: wrong: no run failed .*\n2 of 4 pass\n"
+    assert re.fullmatch(report, pack(tmp_path, "cpu").stdout)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
 def test_arm_under_emulation(core, tmp_path):
     needs(

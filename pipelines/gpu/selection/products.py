@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
@@ -94,9 +93,9 @@ def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:
             b.options.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point
         )
     if (precision := b.options.precision) != "f32" and matrices.constant is not None:
-        largest = float(ml_dtypes.finfo(ALL_DTYPES[precision]).max)
-        if (np.abs(matrices.constant) <= largest).all():  # or else weights would become infinite
-            return TensorCoreDot(precision)
+        with np.errstate(over="ignore"):
+            if np.isfinite(matrices.constant.astype(ALL_DTYPES[precision])).all():
+                return TensorCoreDot(precision)
     return Dot()
 
 

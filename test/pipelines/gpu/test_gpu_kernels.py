@@ -17,12 +17,15 @@ from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import F32, I16, I32
 from netkiln.pipelines.emit.symbols import entry_block
 from netkiln.pipelines.gpu import costs, tensor_cores
+from netkiln.pipelines.gpu.dots import Dot
+from netkiln.pipelines.gpu.gemm import Product
 from netkiln.pipelines.gpu.selection import products
 from netkiln.pipelines.gpu.tiling import Tiling
-from netkiln.pipelines.gpu.tuning import Choice
+from netkiln.pipelines.gpu.tuning import Choice, choices_for
 from netkiln.pipelines.gpu.workgroup import Shared, barrier, thread_id
 from netkiln.pipelines.targets import DESKTOP
 from netkiln.runtime.devices import find_gpus
+from netkiln.support.sizes import evaluated
 from ptx_report import inner_loop, kernels_of
 from random_layers import RandomLayers, convolve
 from support import SEED, assert_same, build_model, needs, slow
@@ -158,11 +161,39 @@ def test_the_tensor_cores_operands(tiling, gpu, monkeypatch):
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
 def test_only_a_precision_that_is_asked_for_uses_tensor_cores(precision):
     model, feeds = products_in_halves()
-    artifact = compile_program(model._program, Options(TARGETS["cuda"], precision=precision))
-    ptx = "".join(kernels_of(artifact._vmfb).values())
+    ptx = "".join(kernels_of(model.compile("cuda", precision=precision)._vmfb).values())
     assert set(re.findall(r"mma\.sync\S*\.(\w+)\.f32 ", ptx)) == {precision} - {"f32"}
     if "cuda" in OTHER_TARGETS:
         check(model, feeds, "cuda", precision)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"target": "vulkan"}, {"target": "cuda:sm_75"}, {"target": "cuda", "tuned": False}],
+)
+def test_a_precision_is_refused_where_there_are_no_tensor_cores(options, digits):
+    with pytest.raises(netkiln.NetkilnError, match="precision 'f16' needs the generated kernels"):
+        digits.compile(precision="f16", **options)
+
+
+@pytest.mark.parametrize(("precision", "is_rounded"), [("f16", False), ("bf16", True)])
+def test_weights_that_a_precision_cannot_hold_stay_in_float32(precision, is_rounded):
+    feeds, weights = {"x": np.ones((16, 32), "f")}, np.eye(32, dtype="f") * 70_000
+    model = build_model(feeds, lambda b, x: [b.matmul(x, b.constant(weights))])
+    assert ("mma.sync" in model.mlir("kernels", target="cuda", precision=precision)) == is_rounded
+
+
+@pytest.mark.parametrize("target", ["vulkan:desktop", *OTHER_TARGETS[1:]])
+def test_rows_in_symbols_get_a_kernel_for_few_and_one_for_many(target, gpu):
+    drawn = RandomLayers(SEED)
+    weights, spec = drawn.filter(256, 256), netkiln.TensorSpec(("rows", 256))
+    model = build_model({"x": spec}, lambda b, x: [b.matmul(x, b.constant(weights)) + x])
+    few, _ = choices_for(Target.named(target).gpu, Dot(), Product(1, spec.shape[:1], 256, 256))
+    many = next(rows for rows in itertools.count(1) if not evaluated(few.is_used, {"rows": rows}))
+    session = netkiln.Session(model.compile(target))
+    for rows in 1, many, many - 1, 0:
+        feeds = {"x": drawn.array((rows, 256))}
+        assert_same(session.run(feeds), model.evaluate(feeds), atol=1e-4)
 
 
 def test_a_large_convolution_on_cuda_is_one_kernel_of_multiply_adds():

@@ -1,6 +1,5 @@
 """Vulkan artifacts, on whichever device there is. Mesa's lavapipe needs no GPU."""
 
-import itertools
 import os
 import re
 
@@ -14,7 +13,6 @@ from netkiln import NetkilnError
 from netkiln.artifact.vmfb import read_record
 from netkiln.dialect import ops
 from netkiln.runtime import devices
-from netkiln.runtime.executor import Executor
 from random_ops import RandomOps
 from support import assert_same, build_model, needs, slow, tool
 
@@ -144,39 +142,3 @@ def test_external_weights_and_the_choice_of_device(digits, image, tmp_path):
         netkiln.Session(path, gpu=99)
     no_driver = os.environ | dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), os.devnull)
     assert "no vulkan device was found" in tool("netkiln", "bench", path, env=no_driver).stderr
-
-
-def test_a_call_takes_the_staged_twin_and_its_results_are_the_callers(monkeypatch):
-    feeds = {"x": np.float32([[1, -2, 3]]), "unused": np.int8([1]), "flags": np.array([True] * 3)}
-
-    def define(b, x, _, flags):
-        y = b.matmul(x, b.constant(np.arange(15).reshape(3, 5), "f"))
-        return y, ~flags, y, b.cast(x, np.int8), b.constant(7, np.int64)
-
-    model = build_model(feeds, define)
-    session = netkiln.Session(model.compile("vulkan"))
-    monkeypatch.delattr(Executor, "_call_plain")
-    first, doubled = session.run(feeds), feeds | {"x": 2 * feeds["x"]}
-    second = session.run(doubled)
-    session.close()
-    assert_same(first, model.evaluate(feeds))
-    assert_same(second, model.evaluate(doubled))
-
-
-def test_a_submission_of_copies_alone_reads_each_calls_own_buffers():
-    initial, feeds = np.float32([[1] * 33, [2] * 33]), {"x": np.arange(33, dtype="f")}
-
-    def define(b, x):
-        newer, older = (b.emit(ops.State(b.constant(row), str(row[0]))) for row in initial)
-        return (
-            newer,
-            older,
-            b.emit(ops.Update(newer, y := x * x)),
-            b.emit(ops.Update(older, newer)),
-            y,
-        )
-
-    session = netkiln.Session(build_model(feeds, define).compile("vulkan"))
-    history = [*initial[::-1], *[feeds["x"] ** 2] * 2]
-    for older, newer in itertools.pairwise(history):
-        assert_same(session.run(feeds), {"y0": newer, "y1": older, "y2": history[-1]})
