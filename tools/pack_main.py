@@ -109,7 +109,7 @@ def check_apart(artifacts: Sequence[Path]) -> int:
     """In another process, since a driver may crash or hang. Returns how many pass."""
     if not artifacts:
         return 0
-    command = [sys.executable, *sys.argv, "--artifacts", *artifacts]
+    command = [sys.executable, *sys.argv, "--artifacts", *map(str, artifacts)]
     done = subprocess.run(command, capture_output=True, text=True)
     reports = done.stdout.splitlines()[: len(artifacts) - bool(done.returncode)]
     passed = len(reports)
