@@ -79,7 +79,7 @@ def register_room(dot: Dot, product: Product, t: Tiling) -> Numbers:
 
 def _step_cycles(dot: Dot, product: Product, t: Tiling) -> tuple[Numbers, Numbers]:
     """How long a warp would take alone, and how long a workgroup keeps the busiest unit."""
-    words, warps = t.depth // t.slices * LANES / dot.stride, t.threads // WARP
+    words, warps = t.depth // t.slices * dot.live / dot.stride, t.threads // WARP
     shared_loads, granules = words * (t.mr + t.nr) / LANES, _fetched(dot, t) / LANES
     addressing = _loads(dot, product, t) * (12 if product.window.size else 6)
     instructions = words * t.mr * t.nr + shared_loads + addressing

@@ -33,6 +33,7 @@ class Dot:
     word: ClassVar[DType] = F32
     sums: ClassVar[DType] = F32
     stride: ClassVar[int] = LANES  # words of depth that `multiply` takes at a time
+    live: ClassVar[int] = LANES  # words of a granule of depth that hold numbers
 
     def padding(self, count: int) -> list[Register]:
         """What `read` would give for numbers outside the image."""
@@ -59,7 +60,7 @@ class Dot:
         """Where the weights of a word of depth lie in their tile."""
         return step
 
-    def places(self, tiling: Tiling, thread: Register) -> tuple[list[Index], list[Index]]:
+    def places(self, tiling: Tiling, thread: Index) -> tuple[list[Index], list[Index]]:
         """The rows of a thread's sums, and the granules of their columns.
 
         Four neighbours form a square, since shared memory serves pairs of equal reads as one.
@@ -79,10 +80,12 @@ class Dot:
         sums: list[Register],
     ) -> None:
         """Adds the products of the first `stride` words of depth to the sums."""
-        rows, columns = self.places(tiling, thread)
-        input_pitch, weight_pitch = self.pitches(tiling)
+        (top, *_), (left, *_) = self.places(tiling, thread)
+        (input_pitch, weight_pitch), (rows, columns) = self.pitches(tiling), self.places(tiling, 0)
+        # From the thread's own corner on, each load has a constant offset, which costs nothing.
+        inputs, weights = inputs + top * input_pitch, weights + left
         lhs = [inputs.load(row * input_pitch) for row in rows]
-        for step in range(LANES):
+        for step in range(self.live):
             rhs = [w for column in columns for w in weights.load(column + step * weight_pitch)]
             for at, total in enumerate(sums):
                 row, column = divmod(at, tiling.nr)
@@ -90,6 +93,20 @@ class Dot:
 
     def add(self, total: Register, input: Register, weight: Register) -> Register:
         return fma(input, weight, total)
+
+
+@dataclass(frozen=True)
+class ColorDot(Dot):
+    """For an image of three channels, taken as four, so that a granule is one tap of the window.
+
+    A thread then finds a tap's place and tests its bounds once, and not for each channel.
+    """
+
+    live = 3
+
+    def read(self, input: Buffer, at: Index, count: int) -> list[Register]:
+        places = (at + channel * input.layout.strides[-1] for channel in range(self.live))
+        return [x for place in places for x in input.load(place)] + self.padding(count - self.live)
 
 
 @dataclass(frozen=True)

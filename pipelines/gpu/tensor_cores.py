@@ -41,12 +41,12 @@ class TensorCoreDot(Dot):
     def weight_row(self, step: Index) -> Index:
         return step // self.stride * self.stride + step % LANES * _QUAD + step // LANES % _QUAD
 
-    def places(self, tiling: Tiling, thread: Register) -> tuple[list[Index], list[Index]]:
+    def places(self, tiling: Tiling, thread: Index) -> tuple[list[Index], list[Index]]:
         first_row, first_column = self._corner(tiling, thread)
         rows = [first_row + thread % WARP // _QUAD + n * WARP // _QUAD for n in range(tiling.mr)]
         return [*rows], [first_column + thread % _QUAD * 2 + n for n in range(2)]
 
-    def _corner(self, tiling: Tiling, thread: Register) -> tuple[Index, Index]:
+    def _corner(self, tiling: Tiling, thread: Index) -> tuple[Index, Index]:
         """The first row and granule of the thread's warp."""
         warp, across = thread // WARP, tiling.columns // (_QUAD * tiling.nr)
         return warp // across * (WARP // _QUAD * tiling.mr), warp % across * (WARP // _QUAD)

@@ -18,8 +18,9 @@ from netkiln.pipelines.fusion.selection import (
 )
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.costs import register_room
-from netkiln.pipelines.gpu.dots import ByteDot, Dot
+from netkiln.pipelines.gpu.dots import ByteDot, ColorDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
+from netkiln.pipelines.gpu.memory import LANES
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
 from netkiln.pipelines.gpu.tuning import choices_for
@@ -44,7 +45,8 @@ def matmul(b: GpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     count = math.prod(batch)
     product = Product(count, (math.prod(op.lhs.shape[len(batch) : -1]),), depth, columns)
     input = b.view(op.lhs, (count, product.rows, depth))
-    return _multiply(b, op, product, input, b.reshape(op.rhs, (count, depth, columns)), destination)
+    matrices = b.reshape(op.rhs, (count, depth, columns))
+    return _multiply(b, op, _dot_for(b, op, matrices), product, input, matrices, destination)
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
@@ -57,14 +59,24 @@ def conv(b: GpuBackEnd, op: Convolution, destination: Destination) -> Value:
     is_narrow = op.input.shape[-1] <= _FEW_CHANNELS
     storage, layout = b.view(op.input, (*image, op.groups, channels), by_element=is_narrow)
     input = View(storage, layout.transposed((len(image), *range(len(image)), len(image) + 1)))
-    return _multiply(b, op, product, input, matrices_of(b, op), destination)
+    dot = _dot_for(b, op, matrices := matrices_of(b, op))
+    if dot == Dot() and channels == ColorDot.live:
+        taps = b.reshape(matrices, (op.groups, -1, channels, product.columns))
+        matrices = b.reshape(b.pad_axis(taps, 2, 0, 1), (op.groups, -1, product.columns))
+        dot, product = ColorDot(), replace(product, channels=LANES)
+    return _multiply(b, op, dot, product, input, matrices, destination)
 
 
 def _multiply(
-    b: GpuBackEnd, op: Op, product: Product, input: View, matrices: Value, destination: Destination
+    b: GpuBackEnd,
+    op: Op,
+    dot: Dot,
+    product: Product,
+    input: View,
+    matrices: Value,
+    destination: Destination,
 ) -> Value:
-    dot, result = _dot_for(b, op, matrices), op.infer()
-    weights = _packed(b, dot, matrices)
+    weights, result = _packed(b, dot, matrices), op.infer()
     if isinstance(op, ops.Matmul) and dot.packed == 1:
         weights = b.shared_with_lookups(op.rhs, weights, product.columns)
     if isinstance(op, Quantized) and op.input_zero_point:
