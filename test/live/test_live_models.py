@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
+import types
 import warnings
 
 import numpy as np
@@ -200,6 +202,23 @@ def test_state_in_a_closure_is_refused(torch):
     calls = itertools.count(1)
     with pytest.raises(netkiln.NetkilnError, match="keeps state outside its attributes"):
         netkiln.load(module_of(torch, lambda _, x: x * next(calls)), inputs=X)
+
+
+def test_a_state_that_only_different_inputs_show_is_refused(torch):
+    def forward(self, x):
+        self.mean = x if self.mean is None else (self.mean + x) / 2
+        return self.mean
+
+    (module := module_of(torch, forward)).mean = None
+    with pytest.raises(netkiln.NetkilnError, match="keeps state in 'mean'"):
+        netkiln.load(module, inputs=X)
+
+
+def test_a_cache_outside_the_module_is_no_state_and_stays_usable(torch):
+    table = functools.cache(torch.arange)
+    module = module_of(torch, lambda _, x: x + table(4))
+    module.unused = types.SimpleNamespace(sparse=torch.eye(3).to_sparse())
+    assert netkiln.load(module, inputs=X).verify({"x": X}) == {"output": 0}
 
 
 def test_a_cut_keeps_later_changes_to_the_buffers_that_it_reads(torch, tmp_path):

@@ -97,7 +97,7 @@ def _refill(holder: Any, items: dict[Any, Any]) -> None:
 def kept(module: Any) -> Iterator[None]:
     """Undoes a run's changes, to the tensors' contents too."""
     attributes = Attributes(module)
-    contents = [(x, x.detach().clone()) for x in attributes.tensors()]
+    contents = [(x, x.detach().clone()) for x in attributes.tensors() if _is_writable(x)]
     try:
         yield
     finally:
@@ -105,6 +105,13 @@ def kept(module: Any) -> Iterator[None]:
         for tensor, before in contents:
             if not torch.equal(tensor, before):
                 tensor.data.copy_(before)
+
+
+def _is_writable(x: Any) -> bool:
+    """Not if it is sparse, has no contents, or repeats elements."""
+    if x.layout != torch.strided or x.is_meta:
+        return False
+    return all(step or size < 2 for step, size in zip(x.stride(), x.shape, strict=True))
 
 
 def with_buffers_in_place(module: Any, call: Any) -> Any:

@@ -41,7 +41,8 @@ def saved(module: Any, inputs: Any, bounds: Mapping[str, int]) -> Saved:
     call = _Call(module, inputs)
     program, values = trace(call, specs := list(call.specs.values()), bounds)
     probe = Probe(call, program, specs, values)
-    probe.refuse_lost_state(call.assigned())
+    if assigned := call.assigned():
+        probe.refuse_lost_state(assigned)
     least, original = probe.least_sizes(), partial(_run, call)
     return Saved("export", archived(program), call.specs, original, tuple(call.specs), least)
 

@@ -11,14 +11,39 @@ import torch
 
 from netkiln.live.running import pytorch_failing, results_of, undisturbed
 from netkiln.live.tensors import arrays_in, as_tensor
-from netkiln.support import NetkilnError, TensorSpec, is_float, quoted, require
+from netkiln.support import Array, NetkilnError, TensorSpec, is_float, quoted, require
+
+_LOST = (
+    "which an export loses; keep it in a buffer of a fixed shape, or make it an argument and a "
+    "result"
+)
 
 
-def examples(specs: Sequence[TensorSpec], values: Mapping[str, int]) -> list[Any]:
+def examples(specs: Sequence[TensorSpec], values: Mapping[str, int], seed: int = 0) -> list[Any]:
     """Floats from 0 to 1, and otherwise either of those."""
-    random, fixed = np.random.default_rng(0), [spec.at(values) for spec in specs]
+    random, fixed = np.random.default_rng(seed), [spec.at(values) for spec in specs]
     draws = ((random.random(x.shape), x.dtype) for x in fixed)
     return [as_tensor(np.asarray(x if is_float(t) else np.round(x), t)) for x, t in draws]
+
+
+def refuse_outside_state(
+    module: Any, specs: Sequence[TensorSpec], values: Mapping[str, int]
+) -> None:
+    """Such as a closure's or a global's. The module's own is put back after each of these calls.
+
+    They come before the trace, which would leave its fake tensors in such a place.
+    """
+    try:
+        first, _, again = (results_of(module, examples(specs, values, seed)) for seed in (0, 1, 0))
+    except NetkilnError:
+        return  # the examples do not suit it
+    require(_are_close(first, again), f"it keeps state outside its attributes, {_LOST}")
+
+
+def _are_close(these: Sequence[Array], those: Sequence[Array]) -> bool:
+    with pytorch_failing("run it"):
+        pairs = zip(these, those, strict=True)
+        return all(x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-5, True) for x, y in pairs)
 
 
 class Probe:
@@ -54,32 +79,15 @@ class Probe:
         return False
 
     def refuse_lost_state(self, attributes: Sequence[str]) -> None:
-        """Of the attributes that `forward` sets, a cache is harmless and a state is not.
-
-        Even if it sets none, it may keep state in a closure or a global.
-        """
-        try:
-            traced = self._second_results(self._both[0])
-        except NetkilnError:
-            if attributes:
-                raise
-            return  # the examples do not suit it
-        own = self._second_results(self._module)
-        with pytorch_failing("run it"):
-            pairs = zip(traced, own, strict=True)
-            holds = all(
-                x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-5, True) for x, y in pairs
-            )
-        place = f"in {quoted(attributes)}" if attributes else "outside its attributes"
+        """Of the attributes that `forward` sets, a cache is harmless and a state is not."""
         require(
-            holds,
-            f"it keeps state {place}, which an export loses; keep it in a buffer of a fixed "
-            "shape, or make it an argument and a result",
+            _are_close(*map(self._second_results, self._both)),
+            f"it keeps state in {quoted(attributes)}, {_LOST}",
         )
 
     def _second_results(self, module: Any) -> list[Any]:
         with undisturbed(module):
-            module(examples(self._specs, self._values))
+            module(examples(self._specs, self._values, seed=1))
             return arrays_in(module(examples(self._specs, self._values)))
 
     @cached_property

@@ -9,7 +9,7 @@ from torch._dynamo.exc import UserError
 from torch.export import _patches
 
 from netkiln.live.attributes import Attributes
-from netkiln.live.probing import examples
+from netkiln.live.probing import examples, refuse_outside_state
 from netkiln.live.running import pytorch_failing
 from netkiln.support import NetkilnError, TensorSpec, is_fixed
 from netkiln.support.sizes import symbols_in
@@ -26,6 +26,7 @@ def trace(
     """The program, and the symbols' values in it. The module takes a list of tensors."""
     failures = []
     for values in _trials(specs, bounds):
+        refuse_outside_state(module, specs, values)
         try:
             return _exported(module, specs, values), values
         except NetkilnError as failure:
