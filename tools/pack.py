@@ -31,6 +31,9 @@ _BENCHMARK = "benchmark_gpu.py", "gpu_networks.py", "timing.py"
 def stage(case: Path, destination: Path, targets: Sequence[str]) -> str | None:
     """Writes TARGET.vmfb beside the case's arrays. Returns why it could not, if it could not."""
     description = json.loads((case / "case.json").read_bytes())
+    for later in case.glob("inputs-*.npz") if "error" not in description else ():
+        if not (expected := case / later.name.replace("inputs", "expected")).exists():
+            return f"{expected} is missing"
     destination.mkdir(parents=True)
     for file in case / "case.json", *case.glob("inputs*.npz"), *case.glob("expected*.npz"):
         shutil.copyfile(file, destination / file.name)

@@ -7,13 +7,18 @@ kernel. One without a table becomes a graph, but IREE would build it again for e
 from collections.abc import Iterable
 
 from netkiln.artifact.signature import is_staged_name
-from netkiln.dialect.bindings import hal, ir, stream, util
+from netkiln.dialect.bindings import arith, hal, ir, stream, util
 from netkiln.dialect.walking import children, nested
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.register import BOOL, Register
 from netkiln.pipelines.legalize.module_globals import MutableGlobal
 
 _MOST_CONCURRENT = 32  # nodes of a graph, in IREE's driver
+_TRANSFERS = (
+    hal.CommandBufferCopyBufferOp,
+    hal.CommandBufferFillBufferOp,
+    hal.CommandBufferUpdateBufferOp,
+)
 
 
 def bind_directly(module: ir.Module, submissions: Iterable[stream.CmdExecuteOp]) -> None:
@@ -29,6 +34,9 @@ def bind_directly(module: ir.Module, submissions: Iterable[stream.CmdExecuteOp])
 
 def keep_graphs(module: ir.Module) -> None:
     """A twin records on its first call alone, so later calls must bring the same buffers."""
+    for operation in list(nested(module.operation, skipping="hal.executable")):
+        if isinstance(operation, hal.CommandBufferCreateOp):
+            _drop_idle_barriers(operation)
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
         name, body = function.sym_name.value, children(function)
         if is_staged_name(name):
@@ -39,9 +47,37 @@ def keep_graphs(module: ir.Module) -> None:
                 _record_once(creation, kept)
 
 
+def _users(creation: hal.CommandBufferCreateOp) -> list[ir.OpView]:
+    """In order: the commands, and then their submission."""
+    users = {use.owner for use in creation.result.uses}
+    return [operation for operation in creation.operation.block if operation in users]
+
+
+def _drop_idle_barriers(creation: hal.CommandBufferCreateOp) -> None:
+    """After a barrier with no node before it, IREE's driver would let all else start at once."""
+    has_nodes = False
+    for command in _users(creation):
+        if not isinstance(command, hal.CommandBufferExecutionBarrierOp):
+            has_nodes |= _is_node(command)
+        elif has_nodes:
+            has_nodes = False
+        else:
+            command.erase()
+
+
+def _is_node(command: ir.OpView) -> bool:
+    match command:
+        case hal.CommandBufferDispatchOp():
+            extents = [command.workgroup_x, command.workgroup_y, command.workgroup_z]
+        case _ if isinstance(command, _TRANSFERS):
+            extents = [command.length]
+        case _:
+            return False
+    return all(x.owner.value.value for x in extents if isinstance(x.owner, arith.ConstantOp))
+
+
 def _record_once(creation: hal.CommandBufferCreateOp, kept: MutableGlobal) -> None:
-    users = (op for op in creation.operation.block if creation.result in list(op.operands))
-    *commands, submission = users
+    *commands, submission = _users(creation)
     creation.modes = ir.Attribute.parse("0 : i32")  # no longer for one shot
     with ir.InsertionPoint(submission):
         graph = [Register(kept.load())]

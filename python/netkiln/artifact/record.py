@@ -19,7 +19,7 @@ DEFAULT_SEED = 0
 LONG_LOOPS = "loops-of-65535-steps"  # a feature that lavapipe lacks: it cuts them short
 MOST_SHORT_STEPS = 65_535
 LIMIT_MEASURES = "limit_measures"  # the function that takes the largest size that a run may measure
-SPARE_BYTES = 4  # that an empty input's buffer must have on Vulkan
+SPARE_BYTES = 4  # that an input's buffer must have after its end on Vulkan
 LOCAL_MEMORY = 1024 * 1024  # of each of IREE's workers, for the kernels' scratch buffers
 # IREE's default is the size of a cache, which is 0 where Linux lists none, as on a Raspberry Pi.
 LOCAL_MEMORY_FLAG = f"--task_worker_local_memory={LOCAL_MEMORY}"

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import nullcontext
+from functools import partial
 
 import iree.runtime as rt
 import numpy as np
@@ -163,12 +164,11 @@ class Executor:
         ]
 
     def _upload(self, array: Array) -> rt.HalBufferView:
-        if self._gpu and not array.size:
-            spare = self._upload(np.zeros(SPARE_BYTES, np.uint8)).get_buffer()
-            return rt.HalBufferView(spare, array.shape, element_type(array.dtype))
-        return self._device.allocator.allocate_buffer_copy(
-            *_ON_DEVICE, self._device, array, element_type(array.dtype)
-        )
+        allocate = partial(self._device.allocator.allocate_buffer_copy, *_ON_DEVICE, self._device)
+        if not self._gpu:
+            return allocate(array, element_type(array.dtype))
+        padded = allocate(array.tobytes() + bytes(SPARE_BYTES))
+        return rt.HalBufferView(padded, array.shape, element_type(array.dtype))
 
     def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
         shape = view.shape if spec.has_symbols else spec.shape

@@ -79,6 +79,13 @@ def test_staging_buffers_follow_the_sizes(target, monkeypatch):
         assert_same(session.run(feeds), model.evaluate(feeds))
 
 
+def test_an_input_of_fewer_bytes_than_a_binding_needs(target):
+    spec, feeds = TensorSpec(("n", 3), np.int8), {"x": np.int8([[1, 2, 3]])}
+    rest = 1, spec.shape[0] - 1, 1
+    model = build_model({"x": spec}, lambda b, x: [y := -x, b.take(y, 0, rest)])
+    assert_same(netkiln.Session(model.compile(target)).run(feeds), model.evaluate(feeds))
+
+
 def test_a_model_with_state_is_staged(target, monkeypatch):
     def define(b, x):
         total = b.emit(ops.State(b.constant(np.zeros(40, "f")), "total"))
@@ -117,6 +124,18 @@ def test_a_cuda_graph_has_no_more_concurrent_nodes_than_iree_allows(commands):
     build_model(feeds, lambda b, *xs: [-x for x in xs]).compile("cuda")
     twin = commands[0].partition("public @main_staged")[2].partition("util.func")[0]
     assert max(part.count("buffer.dispatch") for part in twin.split("execution_barrier")) == 32
+
+
+def test_each_barrier_of_a_cuda_graph_follows_a_node(commands):
+    build_model({"x": normal(2, 3)}, lambda b, x: [b.take(y := -x, 0, (0, 0, 1)), y]).compile(
+        "cuda"
+    )
+    twin = commands[0].partition("public @main_staged")[2].partition("util.func")[0]
+    *parts, _ = twin.split("execution_barrier")
+    assert "length(%c0)" in twin
+    assert all(
+        re.search(r"buffer.dispatch|length\(%c[1-9]", part.split("create")[-1]) for part in parts
+    )
 
 
 def test_a_graph_is_recorded_once(monkeypatch):
