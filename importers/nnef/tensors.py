@@ -16,6 +16,10 @@ _HEADER = struct.Struct(f"<2s2xII{_MOST_AXES}IIII72x")
 _FLOAT, _UNSIGNED, _UNSIGNED_CODES, _SIGNED_CODES, _SIGNED, _BOOLEAN = range(6)
 _KINDS = {_FLOAT: "f", _UNSIGNED: "u", _UNSIGNED_CODES: "u", _SIGNED_CODES: "i", _SIGNED: "i"}
 _TRACT_VENDOR = 0x5452
+# Blocks of 4-bit weights. A byte holds two neighbours, or as in GGML one from each half.
+_Q4_0, _GGML_Q4_0 = (_TRACT_VENDOR << 16 | code for code in (0x2040, 0x3040))
+_BLOCK = 32
+_Q4_0_BLOCK = np.dtype([("scale", "<f2"), ("codes", "u1", _BLOCK // 2)])
 
 
 class StoredTensor(NamedTuple):
@@ -29,6 +33,8 @@ def decode_tensor(data: bytes) -> StoredTensor:
     _, length, rank, *extents, bits, item_type, parameter = _HEADER.unpack_from(data)
     require(rank <= _MOST_AXES, f"its header has the rank {rank}")
     check_tensor(shape := extents[:rank])
+    if item_type in (_Q4_0, _GGML_Q4_0):
+        return StoredTensor(_from_blocks(data[_HEADER.size :], shape, item_type), False)
     if item_type == _UNSIGNED and parameter:  # how signed integers were marked before NNEF 1.0.3
         item_type = _SIGNED
     dtype, count = _item_dtype(item_type, bits), math.prod(shape)
@@ -44,6 +50,18 @@ def decode_tensor(data: bytes) -> StoredTensor:
     return StoredTensor(items.reshape(shape), item_type in (_UNSIGNED_CODES, _SIGNED_CODES))
 
 
+def _from_blocks(payload: bytes, shape: list[int], item_type: int) -> Array:
+    """Float32 holds each product of a code and its scale exactly."""
+    require(math.prod(shape[1:]) % _BLOCK == 0, f"rows of the shape {shape} are no whole blocks")
+    count = math.prod(shape) // _BLOCK
+    require(len(payload) >= count * _Q4_0_BLOCK.itemsize, "it is cut short")
+    blocks = np.frombuffer(payload, _Q4_0_BLOCK, count)
+    halves = blocks["codes"] & 15, blocks["codes"] >> 4
+    codes = np.stack(halves, 1 if item_type == _GGML_Q4_0 else 2).reshape(count, _BLOCK)
+    with np.errstate(invalid="ignore"):
+        return ((codes.astype(np.float32) - 8) * blocks["scale"][:, None]).reshape(shape)
+
+
 def _item_dtype(item_type: int, bits: int) -> str:
     if item_type == _BOOLEAN and bits in (1, 8):
         return "u1"
@@ -51,7 +69,6 @@ def _item_dtype(item_type: int, bits: int) -> str:
         return f"<{_KINDS[item_type]}{bits // 8}"
     if item_type >> 16 == _TRACT_VENDOR:
         raise NetkilnError(
-            "it has an item type of tract's own, such as 4-bit blocks; export the model with "
-            "float or 8-bit weights"
+            "it has an item type of tract's own; export the model with float, 8-bit or Q4_0 weights"
         )
     raise NetkilnError(f"items of type {item_type:#x} with {bits} bits are not supported")

@@ -1,10 +1,13 @@
 """graph.quant, stored codes, and the integer ops that they become."""
 
+import struct
+
 import numpy as np
 import pytest
+import tract
 
 import netkiln
-from nnef_models import TRACT, load_model
+from nnef_models import TRACT, load_model, write_model
 from support import IMPORTER_PATHS, assert_same, runner
 
 random = np.random.default_rng(0)
@@ -89,3 +92,16 @@ def test_ambiguous_codes_are_refused(algorithm, message, tmp_path):
     feeds, variables = {"x": np.zeros(3, "f")}, {"w": np.uint8([1, 2, 3])}
     with pytest.raises(netkiln.NetkilnError, match=message):
         load_model(tmp_path, "y = x + w;", feeds, variables, quant={"w": algorithm})
+
+
+@pytest.mark.parametrize("item_type", [0x54522040, 0x54523040])
+def test_four_bit_blocks_are_read_as_tract_reads_them(item_type, tmp_path):
+    x, w = random.standard_normal((2, 64), np.float32), np.zeros((3, 64), np.float32)
+    write_model(
+        tmp_path, "y = matmul(x, w, transposeB = true);", {"x": x}, {"w": w}, preamble=TRACT
+    )
+    blocks = b"".join(np.float16(random.normal()).tobytes() + random.bytes(16) for _ in range(6))
+    header = struct.pack("<12I", len(blocks), 2, *w.shape, *[0] * 6, 2**32 - 1, item_type)
+    (tmp_path / "w.dat").write_bytes((b"\x4e\xef\x01\x00" + header).ljust(128, b"\0") + blocks)
+    (y,) = tract.nnef().with_tract_transformers().load(tmp_path).into_runnable().run([x])
+    assert_same(netkiln.load(tmp_path).evaluate({"x": x}), {"y": y.to_numpy()}, atol=1e-4)
