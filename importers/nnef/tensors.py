@@ -59,7 +59,8 @@ def _from_blocks(payload: bytes, shape: list[int], item_type: int) -> Array:
     halves = blocks["codes"] & 15, blocks["codes"] >> 4
     codes = np.stack(halves, 1 if item_type == _GGML_Q4_0 else 2).reshape(count, _BLOCK)
     with np.errstate(invalid="ignore"):
-        return ((codes.astype(np.float32) - 8) * blocks["scale"][:, None]).reshape(shape)
+        weights: Array = (codes.astype(np.float32) - 8) * blocks["scale"][:, None]
+    return weights.reshape(shape)
 
 
 def _item_dtype(item_type: int, bits: int) -> str:

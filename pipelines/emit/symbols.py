@@ -5,7 +5,7 @@ Until a function is complete, a `kiln.symbol` op stands for each symbol that it 
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -85,13 +85,18 @@ def _constant(number: int) -> ir.Value:
 
 
 def _polynomial(size: int) -> ir.Value:
-    terms = (
-        functools.reduce(
-            arith.muli, [*map(_atom, atoms), *map(_constant, [c] * (c != 1 or not atoms))]
-        )
-        for atoms, c in sorted(terms_of(size).items())
+    """Without negative factors, which mislead IREE about its divisors."""
+    terms = sorted(terms_of(size).items())
+    added = [_term(atoms, c) for atoms, c in terms if c >= 0]
+    total = functools.reduce(arith.addi, added) if added else _constant(0)
+    return functools.reduce(arith.subi, (_term(atoms, -c) for atoms, c in terms if c < 0), total)
+
+
+def _term(atoms: Sequence[Atom], coefficient: int) -> ir.Value:
+    has_factor = coefficient != 1 or not atoms
+    return functools.reduce(
+        arith.muli, [*map(_atom, atoms), *map(_constant, [coefficient] * has_factor)]
     )
-    return functools.reduce(arith.addi, terms)
 
 
 def _atom(atom: Atom) -> ir.Value:

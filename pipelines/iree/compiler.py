@@ -2,7 +2,7 @@
 
 It stops once, when the buffers are laid out, so that their life can be changed. A CPU's dispatches
 have become code by then, whose mode of arithmetic is set. A GPU's are still to be translated.
-It stops again for CUDA's commands, and more often for a program with branches or loops.
+It stops more often for CUDA, and for a program with branches or loops.
 """
 
 import itertools
@@ -35,7 +35,9 @@ from netkiln.pipelines.iree.control_flow import (
     widen_block_arguments,
 )
 from netkiln.pipelines.iree.cuda_graphs import bind_directly, keep_graphs
+from netkiln.pipelines.iree.divisibility import keep_true_divisors
 from netkiln.pipelines.iree.empty_tensors import pad_bindings, skip_empty_dispatches
+from netkiln.pipelines.iree.float_bits import launder_float_bits, reads_float_bits
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins
@@ -75,7 +77,7 @@ def run_compiler(program: Program, options: Options, record: Record) -> Contents
     ):
         source, result, dispatches = (Path(folder, n) for n in ("in.mlirbc", "out", _DISPATCHES))
         _write(program, result)
-        for leg in _legs(options.target, record, amend, has_branches=has_control_flow(program)):
+        for leg in _legs(program, options.target, record, amend):
             result.replace(source)
             _run([*leg.command, source.name, "-o", result.name], folder)
             if leg.amend:
@@ -88,7 +90,7 @@ def run_compiler(program: Program, options: Options, record: Record) -> Contents
 
 
 def _legs(
-    target: Target, record: Record, amend: Callable[[Program], None], *, has_branches: bool
+    program: Program, target: Target, record: Record, amend: Callable[[Program], None]
 ) -> list[_Leg]:
     def compiling(start: str, end: str) -> list[str]:
         pausing = ["--emit-mlir-bytecode"] * (end != "end")
@@ -102,7 +104,7 @@ def _legs(
     laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
     dumping = provenance.dump_flags(_DISPATCHES)
     legs = [_Leg(compiling("start", laid_out) + dumping, amend)]
-    if has_branches:
+    if has_branches := has_control_flow(program):
         legs = [
             _Leg(compiling("start", "flow"), lower_to_branches),
             _Leg(running(STREAM_UP_TO_PACKING), spell_out_alignments),
@@ -111,6 +113,8 @@ def _legs(
         ]
     stops: dict[str, Callable[[Program], None]] = {}
     if target.device == "cuda":
+        if reads_float_bits(program.module):
+            stops["executable-targets"] = lambda paused: launder_float_bits(paused.module)
         stops["hal"] = partial(_amend_cuda_commands, record)
     if has_branches:
         stops["vm"] = widen_block_arguments
@@ -136,6 +140,7 @@ def _amend(
     constants.fill_module(module)
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
+        keep_true_divisors(module)
     if _is_staged(record):
         submissions = add_staged_twins(module, with_fence=target.device != "cpu")
         if record.may_be_graph:

@@ -146,7 +146,7 @@ def test_a_graph_is_recorded_once(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Record, "may_be_graph", True)
         patch.setattr(
-            compiler, "_legs", lambda t, *a, **k: legs(replace(t, device="cuda"), *a, **k)
+            compiler, "_legs", lambda p, t, *rest: legs(p, replace(t, device="cuda"), *rest)
         )
         artifact = model.compile("vulkan")
     session = netkiln.Session(artifact)
