@@ -5,6 +5,7 @@ The scaling is done on their bits.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -100,6 +101,10 @@ def _root(result: Register, x: Register) -> Register:
     return where(_is_subnormal(x), _lifted(x).apply(math.sqrt) * 2.0 ** (-_LIFT // 2), result)
 
 
+def _linear_near_zero(slope: float, result: Register, x: Register) -> Register:
+    return where(_is_subnormal(x), _lowered(_lifted(x) * slope), result)
+
+
 def _widened(result: Register, x: Register) -> Register:
     return where(_is_subnormal(x), _lifted(x).convert(F64) * 2.0**-_LIFT, result)
 
@@ -114,6 +119,8 @@ _EMULATIONS: dict[type, Callable[..., Register]] = {
     arith.MulFOp: _product,
     arith.DivFOp: _quotient,
     math.SqrtOp: _root,
+    math.TanhOp: partial(_linear_near_zero, 1),
+    math.ErfOp: partial(_linear_near_zero, 2 / np.sqrt(np.pi)),
     arith.ExtFOp: _widened,
     arith.TruncFOp: _narrowed,
 }

@@ -15,7 +15,8 @@ from netkiln.support import is_fixed, possibly
 from netkiln.support.sizes import typical
 
 # The threads, the size of a team and its queries. Those with more reuse come first.
-_SHAPES = (128, 8, 4), (128, 8, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)
+_SHAPES = (128, 8, 4), (128, 8, 2), (128, 16, 2), (128, 8, 1), (64, 4, 1), (32, 4, 1)
+_LEAST_TEAM = 8  # a smaller one takes twice the steps, and serves only to save shared memory
 _JOBS_PER_CORE = 2
 
 
@@ -38,9 +39,11 @@ def _kernel(b: GpuBackEnd, op: ops.Attention) -> AttentionKernel | None:
         and 2 * kernel.mr * kernel.nr <= b.gpu.sums
     ]
     enough = b.gpu.cores * _JOBS_PER_CORE
-    return max(
-        fitting, key=lambda kernel: min(typical(math.prod(kernel.jobs)), enough), default=None
-    )
+
+    def merit(kernel: AttentionKernel) -> tuple[bool, int]:
+        return kernel.team_size >= _LEAST_TEAM, min(typical(math.prod(kernel.jobs)), enough)
+
+    return max(fitting, key=merit, default=None)
 
 
 @selects(ops.Attention, when=_kernel)
