@@ -34,9 +34,8 @@ _CASES_PER_PROCESS = 32  # a GPU's driver takes longer to start than a case does
 
 def runs_of(folder: Path) -> Iterator[tuple[Arrays, Arrays]]:
     """The feeds and the expected outputs of each."""
-    for number in range(
-        1, max(len([*folder.glob("inputs*")]), len([*folder.glob("expected*")])) + 1
-    ):
+    count = max(len([*folder.glob(f"{name}*")]) for name in ("inputs", "expected"))
+    for number in range(1, count + 1):
         suffix = f"-{number}" * (number > 1)
         files = (folder / f"{name}{suffix}.npz" for name in ("inputs", "expected"))
         feeds, expected = (dict(np.load(file)) if file.exists() else {} for file in files)

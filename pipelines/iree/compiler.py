@@ -40,11 +40,11 @@ from netkiln.pipelines.iree.empty_tensors import pad_bindings, skip_empty_dispat
 from netkiln.pipelines.iree.float_bits import launder_float_bits, reads_float_bits
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
-from netkiln.pipelines.iree.staging import add_staged_twins
+from netkiln.pipelines.iree.staging import add_staged_twins, is_worth_staging, signal_callers_fence
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
 from netkiln.pipelines.options import Options
 from netkiln.pipelines.targets import Target
-from netkiln.support import NetkilnError, provably
+from netkiln.support import NetkilnError
 from netkiln.support.files import accessing
 
 _WITHOUT_OPS = "--mlir-print-op-on-diagnostic=false"
@@ -57,7 +57,6 @@ _FLAGS = [
     _WITHOUT_OPS,
 ]
 _DISPATCHES = "dispatches"  # a folder
-_MOST_STAGED_BYTES = 32 * 1024
 _MOST_DIAGNOSTIC_CHARACTERS = 600
 
 
@@ -103,7 +102,6 @@ def _legs(
 
     laid_out = "executable-targets" if target.device == "cpu" else "executable-sources"
     dumping = provenance.dump_flags(_DISPATCHES)
-    legs = [_Leg(compiling("start", laid_out) + dumping, amend)]
     if has_branches := has_control_flow(program):
         legs = [
             _Leg(compiling("start", "flow"), lower_to_branches),
@@ -111,6 +109,8 @@ def _legs(
             _Leg(running(STREAM_AFTER_PACKING)),
             _Leg(compiling("stream", laid_out) + dumping, amend),
         ]
+    else:
+        legs = [_Leg(compiling("start", laid_out) + dumping, amend)]
     stops: dict[str, Callable[[Program], None]] = {}
     if target.device == "cuda":
         if reads_float_bits(program.module):
@@ -141,14 +141,16 @@ def _amend(
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
         keep_true_divisors(module)
-    if _is_staged(record):
-        submissions = add_staged_twins(module, with_fence=target.device != "cpu")
-        if record.may_be_graph:
-            bind_directly(module, submissions)
+    submissions = add_staged_twins(module) if is_worth_staging(record) else []
+    if record.may_be_graph:
+        bind_directly(module, submissions)
     if target.device == "vulkan":
         record_copies_anew(module)
         pad_bindings(module)
     await_submissions(module)
+    if target.device != "cpu":
+        for submission in submissions:
+            signal_callers_fence(submission)
     keep_scratch_memory(module)
     if target.device == "cpu":
         inner = (x for op in nested(module.operation, skipping="llvm.func") for x in children(op))
@@ -162,13 +164,6 @@ def _amend_cuda_commands(record: Record, paused: Program) -> None:
     if record.may_be_graph:
         keep_graphs(paused.module)
     skip_empty_dispatches(paused.module)
-
-
-def _is_staged(record: Record) -> bool:
-    """On a CPU, it pays only where to allocate a call's tensors takes longer than to copy them."""
-    specs = (x for s in record.entry_points.values() for x in (*s.inputs.values(), *s.result_specs))
-    is_light = record.is_small and all(provably(x.nbytes <= _MOST_STAGED_BYTES) for x in specs)
-    return record.device != "cpu" or (is_light and record.is_static)
 
 
 def _run(command: list[str], folder: str) -> None:

@@ -9,12 +9,15 @@ NVIDIA's Vulkan driver longer than many a network.
 
 from typing import NamedTuple
 
+from netkiln.artifact.record import Record
 from netkiln.artifact.signature import ENTRY_POINT, staged_name
 from netkiln.dialect.bindings import ir, stream, util
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.iree.scratch import KEPT
+from netkiln.support import provably
 
+_MOST_STAGED_BYTES = 32 * 1024
 _EXTERNAL = "!stream.resource<external>"
 
 
@@ -24,7 +27,14 @@ class _Range(NamedTuple):
     offset: ir.Value
 
 
-def add_staged_twins(module: ir.Module, *, with_fence: bool) -> list[stream.CmdExecuteOp]:
+def is_worth_staging(record: Record) -> bool:
+    """On a CPU, it pays only where to allocate a call's tensors takes longer than to copy them."""
+    specs = (x for s in record.entry_points.values() for x in (*s.inputs.values(), *s.result_specs))
+    is_light = record.is_small and all(provably(x.nbytes <= _MOST_STAGED_BYTES) for x in specs)
+    return record.device != "cpu" or (is_light and record.is_static)
+
+
+def add_staged_twins(module: ir.Module) -> list[stream.CmdExecuteOp]:
     """Returns their submissions. A function gets none if it submits twice, or returns an input."""
     submissions = []
     for function in [op for op in module.body if isinstance(op, util.FuncOp)]:
@@ -33,11 +43,7 @@ def add_staged_twins(module: ir.Module, *, with_fence: bool) -> list[stream.CmdE
                 twin = function.clone()
             twin.sym_name = ir.StringAttr.get(staged_name(function.sym_name.value))
             del twin.attributes["iree.reflection"]
-            (block,) = twin.regions[0].blocks
-            submissions.append(_stage(block))
-            if with_fence:
-                _signal_callers_fence(submissions[-1])
-            twin.function_type = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, []))
+            submissions.append(_stage(*twin.regions[0].blocks))
     return submissions
 
 
@@ -75,11 +81,13 @@ def _stage(block: ir.Block) -> stream.CmdExecuteOp:
     with ir.InsertionPoint(terminator):
         util.ReturnOp([])
     terminator.erase()
+    _update_type(block)
     return submission.finish()
 
 
-def _signal_callers_fence(execution: stream.CmdExecuteOp) -> None:
+def signal_callers_fence(execution: stream.CmdExecuteOp) -> None:
     fence = _new_argument(execution.operation.block, "!hal.fence")
+    _update_type(fence.owner)
     with ir.InsertionPoint.after(execution):
         chain = stream.TimepointChainExternalOp(
             execution.result_timepoint, [fence], affinity=execution.affinity
@@ -90,6 +98,10 @@ def _signal_callers_fence(execution: stream.CmdExecuteOp) -> None:
 
 def _new_argument(block: ir.Block, type: str) -> ir.Value:
     return block.add_argument(ir.Type.parse(type), ir.Location.unknown())
+
+
+def _update_type(body: ir.Block) -> None:
+    body.owner.function_type = ir.TypeAttr.get(ir.FunctionType.get(body.arguments.types, []))
 
 
 class _Submission:

@@ -23,22 +23,13 @@ def await_submissions(module: ir.Module) -> None:
 
 def _runs_on(operation: ir.OpView) -> bool:
     return isinstance(operation, stream.CmdExecuteOp) and not any(
-        isinstance(use.owner, stream.TimepointAwaitOp) for use in _end_of(operation).uses
+        isinstance(use.owner, stream.TimepointAwaitOp) for use in operation.result_timepoint.uses
     )
-
-
-def _end_of(execution: stream.CmdExecuteOp) -> ir.Value:
-    """A submission that signals the caller's fence is awaited through that."""
-    for use in execution.result_timepoint.uses:
-        if isinstance(use.owner, stream.TimepointChainExternalOp):
-            users = (use.owner for use in use.owner.external_values[0].uses)
-            return next(op.result for op in users if isinstance(op, stream.TimepointImportOp))
-    return execution.result_timepoint
 
 
 def _await(execution: stream.CmdExecuteOp) -> None:
     """The barrier keeps the wait, and the resources until it is over."""
     resources = list(execution.resource_operands)
     types, sizes = [resource.type for resource in resources], execution.resource_operand_sizes
-    finished = stream.TimepointAwaitOp(types, resources, sizes, _end_of(execution))
+    finished = stream.TimepointAwaitOp(types, resources, sizes, execution.result_timepoint)
     util.OptimizationBarrierOp(types, finished.results)

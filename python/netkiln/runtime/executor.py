@@ -2,7 +2,6 @@
 
 import re
 from contextlib import nullcontext
-from functools import partial
 
 import iree.runtime as rt
 import numpy as np
@@ -164,11 +163,11 @@ class Executor:
         ]
 
     def _upload(self, array: Array) -> rt.HalBufferView:
-        allocate = partial(self._device.allocator.allocate_buffer_copy, *_ON_DEVICE, self._device)
+        allocate, element = self._device.allocator.allocate_buffer_copy, element_type(array.dtype)
         if not self._gpu:
-            return allocate(array, element_type(array.dtype))
-        padded = allocate(array.tobytes() + bytes(SPARE_BYTES))
-        return rt.HalBufferView(padded, array.shape, element_type(array.dtype))
+            return allocate(*_ON_DEVICE, self._device, array, element)
+        padded = np.concatenate([array.ravel().view(np.uint8), np.zeros(SPARE_BYTES, np.uint8)])
+        return rt.HalBufferView(allocate(*_ON_DEVICE, self._device, padded), array.shape, element)
 
     def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
         shape = view.shape if spec.has_symbols else spec.shape
