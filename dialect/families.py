@@ -21,7 +21,13 @@ _FAMILIES: dict[str, tuple[type[Op], ...]] = {
         ops.NonMaxSuppression,
     ),
     "lookup": (ops.Gather, ops.Resample, ops.Scatter, ops.SegmentReduce),
-    "quantization": (ops.Quantize, ops.Dequantize, ops.Requantize, ops.QuantizedAdd),
+    "quantization": (
+        ops.Quantize,
+        ops.Dequantize,
+        ops.DequantizeBlocks,
+        ops.Requantize,
+        ops.QuantizedAdd,
+    ),
     "elementwise": (ops.Elementwise,),
 }
 

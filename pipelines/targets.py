@@ -16,13 +16,16 @@ class VectorUnit(NamedTuple):
     pair_product: str | None = None  # LLVM's intrinsic that sums two int16 products a lane
     byte_product: str | None = None  # and the one that adds four byte products to a lane
     byte_inputs: str = "int8"  # what that one multiplies with int8 weights
+    permute: str | None = None  # the one that looks each lane up in a vector of floats
     streams: int = 1  # in how many a core reads memory fastest: eight on a Zen 3, one on a Zen 4
     byte_cost: float = 0.45  # the vector multiply-adds that it does while a byte comes from memory
 
 
 AVX2 = VectorUnit(8, 16, 256 * 1024, "llvm.x86.avx2.pmadd.wd", streams=8)
 AVX_VNNI = AVX2._replace(byte_product="llvm.x86.avx512.vpdpbusd.256", byte_inputs="uint8")
-AVX512 = VectorUnit(16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512")
+AVX512 = VectorUnit(
+    16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512", permute="llvm.x86.avx512.permvar.sf.512"
+)
 VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
 NEON = VectorUnit(4, 32, 256 * 1024)
 NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")

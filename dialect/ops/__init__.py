@@ -1,5 +1,6 @@
 """The ops, by family."""
 
+from netkiln.dialect.ops.blocks import DequantizeBlocks
 from netkiln.dialect.ops.constants import Constant, Weight
 from netkiln.dialect.ops.contractions import (
     UNBOUNDED,

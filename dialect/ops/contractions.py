@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import field
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,15 @@ class Fusing(Op, abstract=True):
     @property
     def channel_axis(self) -> int:
         raise NotImplementedError
+
+    @property
+    def factors(self) -> tuple[Value, Value]:
+        """The input and the weights."""
+        input, weights, *_ = self.operands.values()
+        return input, weights
+
+    def with_factors(self, *factors: Value) -> Self:
+        return self.replace(**dict(zip(self.operands, factors, strict=False)))
 
     def fused_spec(self, shape: Shape) -> TensorSpec:
         channels = shape[self.channel_axis]
@@ -61,6 +71,11 @@ class Filtered(Windowed, abstract=True):
     def taps_first(self) -> str:
         """The filter layout that suits channels-last tensors."""
         return f"{spatial_axes(self.window.rank)}IO"
+
+    @property
+    def depth_axis(self) -> int:
+        """The weights' axis of input channels."""
+        return self.filter_layout.index("I")
 
     def filter_channels(self) -> tuple[int, int]:
         """The sizes of the filter's I and O axes."""
@@ -198,6 +213,10 @@ class Multiplying(Op, abstract=True):
     @property
     def multiply_adds(self) -> int:
         return self.lhs.size * self.rhs.shape[-1]
+
+    @property
+    def depth_axis(self) -> int:
+        return self.rhs.rank - 2
 
     def product_shape(self) -> Shape:
         lhs, rhs = self.lhs, self.rhs

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netkiln.dialect.blocks import Blocks
 from netkiln.support import Array, NetkilnError, require
 from netkiln.support.limits import check_tensor
 
@@ -27,14 +28,19 @@ class StoredTensor(NamedTuple):
     is_quantized: bool
 
 
-def decode_tensor(data: bytes) -> StoredTensor:
+class StoredBlocks(NamedTuple):
+    rows: Blocks  # one for each entry of the first axis
+    shape: list[int]
+
+
+def decode_tensor(data: bytes) -> StoredTensor | StoredBlocks:
     require(data.startswith(_MAGIC), "it is no NNEF tensor file")
     require(len(data) >= _HEADER.size, "it is cut short")
     _, length, rank, *extents, bits, item_type, parameter = _HEADER.unpack_from(data)
     require(rank <= _MOST_AXES, f"its header has the rank {rank}")
     check_tensor(shape := extents[:rank])
     if item_type in (_Q4_0, _GGML_Q4_0):
-        return StoredTensor(_from_blocks(data[_HEADER.size :], shape, item_type), False)
+        return StoredBlocks(_blocks(data[_HEADER.size :], shape, item_type), shape)
     if item_type == _UNSIGNED and parameter:  # how signed integers were marked before NNEF 1.0.3
         item_type = _SIGNED
     dtype, count = _item_dtype(item_type, bits), math.prod(shape)
@@ -50,17 +56,16 @@ def decode_tensor(data: bytes) -> StoredTensor:
     return StoredTensor(items.reshape(shape), item_type in (_UNSIGNED_CODES, _SIGNED_CODES))
 
 
-def _from_blocks(payload: bytes, shape: list[int], item_type: int) -> Array:
-    """Float32 holds each product of a code and its scale exactly."""
-    require(math.prod(shape[1:]) % _BLOCK == 0, f"rows of the shape {shape} are no whole blocks")
+def _blocks(payload: bytes, shape: list[int], item_type: int) -> Blocks:
+    length = math.prod(shape[1:])
+    require(length % _BLOCK == 0, f"rows of the shape {shape} are no whole blocks")
     count = math.prod(shape) // _BLOCK
     require(len(payload) >= count * _Q4_0_BLOCK.itemsize, "it is cut short")
     blocks = np.frombuffer(payload, _Q4_0_BLOCK, count)
     halves = blocks["codes"] & 15, blocks["codes"] >> 4
-    codes = np.stack(halves, 1 if item_type == _GGML_Q4_0 else 2).reshape(count, _BLOCK)
-    with np.errstate(invalid="ignore"):
-        weights: Array = (codes.astype(np.float32) - 8) * blocks["scale"][:, None]
-    return weights.reshape(shape)
+    codes = np.stack(halves, 1 if item_type == _GGML_Q4_0 else 2).reshape(shape[0], length)
+    scales = blocks["scale"].reshape(shape[0], length // _BLOCK)
+    return Blocks(codes, scales, None, axis=1, block=_BLOCK, bits=4)
 
 
 def _item_dtype(item_type: int, bits: int) -> str:

@@ -3,9 +3,9 @@
 from netkiln.dialect import Value, ops
 from netkiln.importers.nnef.builder import NnefBuilder, type_name
 from netkiln.importers.nnef.container import Container
-from netkiln.importers.nnef.tensors import decode_tensor
+from netkiln.importers.nnef.tensors import StoredBlocks, decode_tensor
 from netkiln.importers.seeding import drawn
-from netkiln.support import Array, NetkilnError, TensorSpec, concerning, is_integer, require
+from netkiln.support import NetkilnError, TensorSpec, concerning, is_integer, require
 
 
 class Variables:
@@ -22,13 +22,16 @@ class Variables:
         if label not in self._stored:
             spec = TensorSpec(shape, self._b.dtype_named(generic))
             container = self._container
-            array = drawn(label, spec) if container is None else self._read(container, label, spec)
-            self._stored[label] = self._b.constant(array)
+            self._stored[label] = (
+                self._b.constant(drawn(label, spec))
+                if container is None
+                else self._read(container, label, spec)
+            )
         value = self._stored[label]
         require(value.shape == shape, f"{label}.dat has the shape {value.shape}, not {shape}")
         return value
 
-    def _read(self, container: Container, label: str, declared: TensorSpec) -> Array:
+    def _read(self, container: Container, label: str, declared: TensorSpec) -> Value:
         b, name = self._b, f"{label}.dat"
         data = container.read(name)
         if data is None:
@@ -37,14 +40,16 @@ class Variables:
                 "weights=netkiln.SEEDED (--seeded)"
             )
         with concerning(name):
-            items, is_quantized = decode_tensor(data)
+            if isinstance(tensor := decode_tensor(data), StoredBlocks):
+                return b.reshape(tensor.rows.emit(b), tensor.shape)
+            items, is_quantized = tensor
             # tract declares any type as scalar, and has marked plain integers as codes.
             if b.is_tract or (b.result_is_quantized and is_integer(items.dtype)):
-                return items
+                return b.constant(items)
             require(not is_quantized, "it holds quantized codes, which graph.quant does not list")
             stored, wanted = type_name(items.dtype), type_name(declared.dtype)
             require(stored == wanted, f"it holds {stored} items, not {wanted} ones")
-        return b.in_default_type(items)
+        return b.constant(b.in_default_type(items))
 
     def state(self, label: str, initial: Value) -> Value:
         if label not in self._states:

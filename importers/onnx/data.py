@@ -43,8 +43,18 @@ class Absent:
     """An optional value that is empty. One that is not stands for itself."""
 
 
+@dataclass(frozen=True, repr=False)
+class Nibbles:
+    """A stored tensor of 4-bit integers, which can only be decoded."""
+
+    widened: Value
+
+    def __repr__(self) -> str:
+        return "a 4-bit tensor, which only DequantizeLinear takes"
+
+
 Tensors: TypeAlias = Listed | Stacked
-Datum: TypeAlias = Value | Listed | Stacked | Absent
+Datum: TypeAlias = Value | Listed | Stacked | Absent | Nibbles
 
 
 def listed(b: Builder, sequence: Tensors) -> list[Value]:

@@ -12,10 +12,10 @@ import onnx
 from netkiln.dialect import Value
 from netkiln.importers.onnx import schemas
 from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.data import Datum, Subgraph
+from netkiln.importers.onnx.data import Datum, Nibbles, Subgraph
 from netkiln.importers.onnx.graphs import names, needed_nodes, reads, stored_tensors, subgraphs
 from netkiln.importers.onnx.registry import HANDLERS
-from netkiln.importers.onnx.tensors import read_tensor
+from netkiln.importers.onnx.tensors import NIBBLES, read_nibbles, read_tensor
 from netkiln.importers.walk import Role, SourceNode, Use, Walk
 from netkiln.support import NetkilnError, concerning, require
 
@@ -46,7 +46,9 @@ class Interpreter:
             with concerning(source.place):
                 scope.update(self.walk.visit(source, partial(self._emit, node, scope)))
 
-    def _stored(self, name: str, tensor: onnx.TensorProto) -> dict[str, Value]:
+    def _stored(self, name: str, tensor: onnx.TensorProto) -> dict[str, Datum]:
+        if isinstance(tensor, onnx.TensorProto) and tensor.data_type in NIBBLES:
+            return {name: Nibbles(self.b.constant(read_nibbles(tensor, self.model)))}
         return {name: self.b.constant(read_tensor(tensor, self.model))}
 
     def _described(self, node: onnx.NodeProto) -> SourceNode:

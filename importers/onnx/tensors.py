@@ -13,6 +13,7 @@ from netkiln.support.limits import check_computed, check_tensor
 
 CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
+NIBBLES = {onnx.TensorProto.INT4: np.int8, onnx.TensorProto.UINT4: np.uint8}  # and what holds them
 
 
 def element_type(code: int) -> DType:
@@ -34,6 +35,16 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path) 
             return np.asarray(onnx.numpy_helper.to_array(tensor))
         except (ValueError, OverflowError) as error:
             raise NetkilnError(f"its data is not that of {spec}: {error}") from error
+
+
+def read_nibbles(tensor: onnx.TensorProto, model: Path) -> Array:
+    """A byte holds two, the first in its low half."""
+    count, pairs = math.prod(tensor.dims), onnx.TensorProto()
+    check_tensor(TensorSpec(tensor.dims).shape)
+    pairs.CopyFrom(tensor)
+    pairs.data_type, pairs.dims[:] = onnx.TensorProto.UINT8, [-(-count // 2)]
+    packed = read_tensor(pairs, model).view(NIBBLES[tensor.data_type])
+    return np.stack([packed << 4 >> 4, packed >> 4], -1).ravel()[:count].reshape(tensor.dims)
 
 
 def _dense(tensor: onnx.SparseTensorProto, model: Path) -> Array:

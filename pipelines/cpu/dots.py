@@ -1,11 +1,10 @@
 """One step of a sum of products, for each kind of number and instruction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from netkiln.dialect.bindings import arith, ir, llvm, vector
+from netkiln.dialect.bindings import arith, llvm, vector
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
 from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma
 from netkiln.support import DType, Kind
@@ -18,15 +17,36 @@ class Dot:
     kr: ClassVar[int] = 1
     sums: ClassVar[DType] = F32
     temporaries: ClassVar[int] = 1  # registers, beside the sums and the weights
+    weight_registers: ClassVar[int] = 1  # for each vector of channels
+    decoding_cost: ClassVar[int] = 0  # of a vector of weights, in multiply-adds
+    is_long: ClassVar[bool] = False  # a step is a loop itself, and gains nothing by unrolling
+
+    def step(
+        self,
+        sums: list[Register],
+        inputs: Sequence[Pointer | None],
+        weights: Pointer,
+        block: list[Lanes],
+        zero_points: Pointer | None,
+    ) -> None:
+        """Adds to the sums of each row that has an input."""
+        factors = [self.weights(weights, lanes) for lanes in block]
+        if zero_points:
+            factors = [
+                x - self.weights(zero_points, n) for x, n in zip(factors, block, strict=True)
+            ]
+        for row, input in enumerate(inputs):
+            if input is not None:
+                x = self.inputs(input, block[0].width)
+                for at, factor in enumerate(factors, row * len(factors)):
+                    sums[at] = self.add(sums[at], x, factor)
 
     def inputs(self, at: Pointer, width: int) -> Register:
         """The same KR inputs in every lane."""
         if self.kr == 1:
             return at.element().splat(width)
-        word = vector.bitcast(_words(1), at.load(Lanes.full(self.kr)).handle)
-        repeated = vector.shuffle(word, word, [0] * width)
-        elements = ir.VectorType.get([width * self.kr], at.memory.type.element_type)
-        return Register(vector.bitcast(elements, repeated), at.dtype)
+        word = at.load(Lanes.full(self.kr)).reinterpret(I32).handle
+        return Register(vector.shuffle(word, word, [0] * width), I32).reinterpret(at.dtype)
 
     def weights(self, at: Pointer, lanes: Lanes) -> Register:
         width = lanes.width * self.kr
@@ -117,8 +137,4 @@ class ByteDot(Dot):
 
 def call_intrinsic(name: str, like: Register, *operands: Register) -> Register:
     handles = [operand.handle for operand in operands]
-    return Register(llvm.call_intrinsic(like.handle.type, name, handles, [], []), np.dtype(I32))
-
-
-def _words(count: int) -> ir.Type:
-    return ir.VectorType.get([count], ir.IntegerType.get_signless(32))
+    return Register(llvm.call_intrinsic(like.handle.type, name, handles, [], []), like.dtype)

@@ -78,17 +78,7 @@ class Microkernel:
 
     def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
         """Adds one step for each row that has an input."""
-        dot, width = self._dot, self._block[0].width
-        factors = [self._factor(weights, lanes) for lanes in self._block]
-        for row, input in enumerate(inputs):
-            if input is not None:
-                x = dot.inputs(input, width)
-                for at, factor in enumerate(factors, row * len(factors)):
-                    self.sums[at] = dot.add(self.sums[at], x, factor)
-
-    def _factor(self, weights: Pointer, lanes: Lanes) -> Register:
-        codes, zeros = self._dot.weights(weights, lanes), self._zero_points
-        return codes if zeros is None else codes - self._dot.weights(zeros, lanes)
+        self._dot.step(self.sums, inputs, weights, self._block, self._zero_points)
 
     def accumulate(
         self,
@@ -113,11 +103,11 @@ class Microkernel:
             offset = step * (stride * self._dot.kr)
             tile.step([row + offset for row in inputs], weights + step * pitch)
 
-        count, has_floats = len(self.sums), self._dot.sums == F32
+        count, unrolls = len(self.sums), self._dot.sums == F32 and not self._dot.is_long
         # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
-        ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and has_floats else 1
-        parts = _UNROLLED_STEPS if has_floats and count >= _SUMS_IN_FLIGHT else ways
-        if in_streams := streams > 1 and not isinstance(steps, Register):
+        ways = max(_SUMS_IN_FLIGHT // count, 1) if len(inputs) == 1 and unrolls else 1
+        parts = _UNROLLED_STEPS if unrolls and count >= _SUMS_IN_FLIGHT else ways
+        if in_streams := streams > 1 and not (isinstance(steps, Register) or self._dot.is_long):
             room = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
             parts = max(min(streams, room) // ways, 1) * ways
         way = Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points)

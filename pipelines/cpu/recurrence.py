@@ -31,6 +31,7 @@ class Product(NamedTuple):
     target: str
     input: Place
     weights: str
+    dot: Dot
     blocks: ChannelBlocks
     mr: int
 
@@ -131,7 +132,7 @@ class RecurrenceKernel(Kernel):
                 for first, height in (
                     pieces(rows, stage.mr) if is_known else cover(0, rows, range(stage.mr, 0, -1))
                 ):
-                    tile = Microkernel(Dot(), height, lanes)
+                    tile = Microkernel(stage.dot, height, lanes)
                     inputs = [input[first + row] for row in range(height)]
                     tile.accumulate(inputs, weights[0, panel], depth, pitch)
                     tile.store(output, first, panel * blocks.size)

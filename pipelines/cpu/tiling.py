@@ -98,19 +98,20 @@ def best_tile(
     rows, channels = rows if is_fixed(rows) else _ANY_ROWS, typical(channels)
     heights = {ceil_div(rows, ceil_div(rows, most)) for most in range(1, _MOST_MR + 1)}
     return min(
-        TileShape(_cost(rows, channels, unit.lanes, height, width), height, width)
+        TileShape(_cost(rows, channels, unit.lanes, dot, height, width), height, width)
         for height in heights
         for width in widths
-        if (height + 1) * width + dot.temporaries <= unit.registers
+        if (height + dot.weight_registers) * width + dot.temporaries <= unit.registers
     )
 
 
-def _cost(rows: int, channels: int, lanes: int, height: int, width: int) -> float:
+def _cost(rows: int, channels: int, lanes: int, dot: Dot, height: int, width: int) -> float:
     vectors = ceil_div(channels, lanes)
 
     def step(height: int, width: int) -> float:
         loads = height + 2 * width  # weights come from L2, and inputs from L1
-        return max(height * width, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
+        arithmetic = (height + dot.decoding_cost) * width
+        return max(arithmetic, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
 
     def across(height: int) -> float:
         return vectors // width * step(height, width) + step(height, vectors % width)

@@ -10,7 +10,7 @@ import numpy as np
 from netkiln.dialect.bindings import arith, ir, math, vector
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.emit.symbols import computed_size
-from netkiln.support import DType, Kind, bits_of, is_fixed, is_float, kind_of
+from netkiln.support import Array, DType, Kind, bits_of, is_fixed, is_float, kind_of
 from netkiln.support.dtypes import DTYPES, signed_dtype
 from netkiln.support.sizes import least, most
 
@@ -191,6 +191,12 @@ class Register:
     def bitcast(self, dtype: DType) -> Register:
         return Register(arith.bitcast(self._type_with(dtype), self.handle), dtype)
 
+    def reinterpret(self, dtype: DType) -> Register:
+        """A vector's bytes, as however many elements of another type they make."""
+        (lanes,), element = self.handle.type.shape, element_type(signless(dtype))
+        count = lanes * self.handle.type.element_type.width // bits_of(dtype)
+        return Register(vector.bitcast(ir.VectorType.get([count], element), self.handle), dtype)
+
     def _type_with(self, dtype: DType) -> ir.Type:
         element, own_type = element_type(signless(dtype)), self.handle.type
         is_vector = isinstance(own_type, ir.VectorType)
@@ -206,6 +212,12 @@ Index: TypeAlias = Register | int
 
 def index(position: Index) -> Register:
     return position if isinstance(position, Register) else Register.constant(position)
+
+
+def vector_of(numbers: Array) -> Register:
+    lanes = ir.VectorType.get(numbers.shape, element_type(numbers.dtype))
+    contents = ir.DenseElementsAttr.get(numbers, type=lanes)
+    return Register(arith.constant(lanes, contents), numbers.dtype)
 
 
 def integer_for(*sizes: int) -> DType:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -17,7 +17,7 @@ from netkiln.pipelines.emit.views import View, views_of
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
-from netkiln.support import Array, Shape, TensorSpec, is_fixed, possibly
+from netkiln.support import Shape, TensorSpec, is_fixed, possibly
 from netkiln.support.sizes import symbol
 
 
@@ -52,7 +52,8 @@ class BackEnd(Builder, ABC):
         self.nodes: list[str] = []  # of the model, for which the next dispatches work
         self._program = program
         self._symbols: dict[Executable, str] = {}
-        self.packings: dict[ir.Value, tuple[Array, int]] = {}
+        # By matrix: how to read some of its columns from the packed copy that a product has.
+        self.packings: dict[ir.Value, Callable[[Value], Value]] = {}
         self._successors: dict[ir.Value, Value] = {}
 
     @abstractmethod
@@ -81,14 +82,6 @@ class BackEnd(Builder, ABC):
         if self.selection.call_copy:
             return self.selection.call_copy(self, self.view(value, by_element=True), place)
         return self.selection.call_map(self, self.with_epilogue(place, value, None, fused=()))
-
-    def shared_with_lookups(self, matrix: Value, packed: View, columns: int) -> View:
-        """Notes that a matrix is packed as [panel, row, column], so that look-ups can read that."""
-        is_table = any(use.owner.name == ops.Gather.mnemonic for use in matrix.handle.uses)
-        if not is_table or matrix.rank != 2 or (contents := packed.storage.constant) is None:
-            return packed
-        self.packings[matrix.handle] = contents.ravel(), columns
-        return View(self.constant(contents.ravel()), packed.layout)
 
     def view(self, value: Value, shape: Shape | None = None, *, by_element: bool = False) -> View:
         """The value under a shape, with as few ops left to run before it as can be."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect import Builder, Op, Value, ops
 from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.support import Array
 
@@ -20,11 +20,24 @@ def in_whole_steps(
     b: Builder, op: Quantized, input: Value, weights: Value, zero: int, depth: int
 ) -> Quantized:
     """The op on other operands, whose channels are padded for an instruction of `depth` terms."""
-    groups = op.groups if isinstance(op, ops.QuantizedConv) else 1
-    grouped = b.reshape(input, (*input.shape[:-1], groups, input.shape[-1] // groups))
-    padded = b.pad_axis(grouped, -1, 0, -grouped.shape[-1] % depth, zero)
     operands = (
-        b.reshape(padded, (*input.shape[:-1], groups * padded.shape[-1])),
+        padded_channels(b, op, input, -weights.shape[-2] % depth, zero),
         b.pad_axis(weights, -2, 0, -weights.shape[-2] % depth),
     )
     return op.replace(**dict(zip(op.operands, operands, strict=True)), input_zero_point=zero)
+
+
+def padded_channels(b: Builder, op: Op, input: Value, count: int, fill: int = 0) -> Value:
+    """A product's input, with so many more channels in each group."""
+    groups = op.groups if isinstance(op, ops.Filtered) else 1
+    grouped = b.reshape(input, (*input.shape[:-1], groups, input.shape[-1] // groups))
+    padded = b.pad_axis(grouped, -1, 0, count, fill)
+    return b.reshape(padded, (*input.shape[:-1], groups * padded.shape[-1]))
+
+
+def stored_blocks(op: Op) -> ops.DequantizeBlocks | None:
+    """What gives a product its weights, if they are known, and in blocks along the depth."""
+    blocks = op.factors[1].producer if isinstance(op, ops.Conv | ops.Matmul) else None
+    if not isinstance(blocks, ops.DequantizeBlocks) or blocks.axis != blocks.codes.rank - 2:
+        return None
+    return blocks if all(x.constant is not None for x in blocks.operands.values()) else None

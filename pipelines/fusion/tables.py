@@ -5,7 +5,30 @@ import numpy as np
 from netkiln.dialect import Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.walking import operations
+from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import BackEnd
+
+
+def is_looked_up(matrix: Value) -> bool:
+    readers = (use.owner.name for use in matrix.handle.uses)
+    return matrix.rank == 2 and ops.Gather.mnemonic in readers
+
+
+def shared_with_lookups(b: BackEnd, matrix: Value, packed: View, width: int) -> View:
+    """Notes that a matrix is packed as [panel, row, column], so that look-ups can read that."""
+    if not is_looked_up(matrix) or packed.storage.constant is None:
+        return packed
+    contents, rows, dtype = packed.storage.constant.ravel(), matrix.shape[0], matrix.dtype
+
+    def columns_at(column: Value) -> Value:
+        first = column + column / width * ((rows - 1) * width)
+        found = b.gather(b.constant(contents), b.unsqueeze(first, -1) + np.arange(rows) * width)
+        if found.dtype == np.int16 and dtype == np.float32:  # the high halves
+            found = b.bitcast(b.cast(found, np.int32) * 2**16, np.float32)
+        return b.cast(found, dtype)
+
+    b.packings[matrix.handle] = columns_at
+    return View(b.constant(contents), packed.layout)
 
 
 def read_packed_tables(b: BackEnd, function: func.FuncOp) -> None:
@@ -13,17 +36,8 @@ def read_packed_tables(b: BackEnd, function: func.FuncOp) -> None:
     for operation in [op for op in operations(function) if op.name == ops.Gather.mnemonic]:
         op = b.read(operation)
         assert isinstance(op, ops.Gather)
-        if op.table.rank == 2 and op.axis == 1 and op.table.handle in b.packings:
+        if op.axis == 1 and (columns_at := b.packings.get(op.table.handle)):
             with ir.InsertionPoint(operation), operation.location:
-                operation.result.replace_all_uses_with(_from_panels(b, op).handle)
-
-
-def _from_panels(b: BackEnd, op: ops.Gather) -> Value:
-    (packed, width), (rows, columns) = b.packings[op.table.handle], op.table.shape
-    column = b.minimum(b.maximum(b.cast(op.indices, np.int64), 0), columns - 1)
-    first = column + column / width * ((rows - 1) * width)
-    places = b.unsqueeze(first, -1) + np.arange(rows) * width
-    found = b.gather(b.constant(packed), places)
-    if found.dtype == np.int16 and op.table.dtype == np.float32:  # the high halves
-        found = b.bitcast(b.cast(found, np.int32) * 2**16, np.float32)
-    return b.move_axis(b.cast(found, op.table.dtype), -1, 0)
+                last = op.table.shape[1] - 1
+                found = columns_at(b.minimum(b.maximum(b.cast(op.indices, np.int64), 0), last))
+                operation.result.replace_all_uses_with(b.move_axis(found, -1, 0).handle)

@@ -11,10 +11,11 @@ import numpy as np
 
 from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.ops.checks import with_size
+from netkiln.pipelines.passes.blocks import MOVING_BLOCKS
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, bits_of, is_fixed, maximum, possibly, provably
 
-CODES: Patterns[Builder] = Patterns()
+CODES = Patterns(MOVING_BLOCKS)
 
 Movement: TypeAlias = ops.Reshape | ops.Transpose | ops.LayoutTransform | ops.Slice
 Move: TypeAlias = Callable[[Value], Value]
@@ -47,12 +48,12 @@ def pool_codes(b: Builder, op: ops.Pool) -> Value | None:
     if op.kind != "max" or not isinstance(decoding, ops.Dequantize) or not _is_decoded(op.input):
         return None
     is_uniform = decoding.scale.size == decoding.zero_point.size == 1
-    if not is_uniform or not np.asarray(decoding.scale.constant) > 0 or not _sees_image(op):
+    if not is_uniform or not np.asarray(decoding.scale.constant) > 0 or not sees_image(op):
         return None
     return b.emit(decoding.replace(input=b.emit(op.replace(input=decoding.input))))
 
 
-def _sees_image(op: ops.Pool) -> bool:
+def sees_image(op: ops.Pool) -> bool:
     """Whether the window does at each position, and never padding alone."""
     if is_fixed(*op.input_sizes[1:-1]):
         return bool(op.cell_counts().all())

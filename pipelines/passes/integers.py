@@ -11,6 +11,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.ops.quantized import Accumulating
+from netkiln.pipelines.passes.blocks import FORMING_BLOCKS
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, bits_of, possibly
 
@@ -26,6 +27,7 @@ _SCALE_ROUNDING = 1e-6  # a bias's stored scale is a rounded product of two othe
 def form_integer_ops(program: Program) -> None:
     REQUANTIZED.apply_once(program)
     DEQUANTIZED.apply_once(program)
+    FORMING_BLOCKS.apply_once(program)
 
 
 @dataclass(frozen=True)

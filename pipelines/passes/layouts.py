@@ -10,11 +10,12 @@ from typing import Any
 
 from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.layout import reordering
+from netkiln.pipelines.passes.blocks import MOVING_BLOCKS
 from netkiln.pipelines.passes.folding import FOLDING
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import is_fixed
 
-LAYOUTS = Patterns(FOLDING)
+LAYOUTS = Patterns(FOLDING, MOVING_BLOCKS)
 
 
 def assign_layouts(program: Program) -> None:

@@ -11,7 +11,16 @@ from netkiln.importers.branching import Branches, known_truth
 from netkiln.importers.compositions.selection import known_integer
 from netkiln.importers.looping import Step, empty_stack, loop, rehearsal
 from netkiln.importers.onnx.builder import OnnxBuilder
-from netkiln.importers.onnx.data import Absent, Datum, Listed, Stacked, Subgraph, Tensors, listed
+from netkiln.importers.onnx.data import (
+    Absent,
+    Datum,
+    Listed,
+    Nibbles,
+    Stacked,
+    Subgraph,
+    Tensors,
+    listed,
+)
 from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import NetkilnError, is_fixed, provably, require
 
@@ -49,6 +58,8 @@ def _is_empty(datum: Datum) -> bool:
 def _as_tensor(b: Builder, datum: Datum) -> Value:
     if isinstance(datum, Absent):
         raise NetkilnError("whether an optional value is empty depends on a tensor's values")
+    if isinstance(datum, Nibbles):
+        raise NetkilnError(f"it carries {datum!r}")
     return datum if isinstance(datum, Value) else datum.stacked(b)
 
 

@@ -1,49 +1,40 @@
 """ONNX Runtime's weights of a few bits, with a scale for each block."""
 
-import math
-
 import numpy as np
 
-from netkiln.dialect import Builder, Value
-from netkiln.dialect.ops.checks import with_size
+from netkiln.dialect import Builder, Value, ops
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import is_float, require
 
 
-def _unpacked(b: Builder, packed: Value, axis: int, bits: int) -> Value:
-    """The codes of each byte as floats, lowest bits first, along a new axis after `axis`.
-
-    These ops grow their operand too much to be folded, so stored codes stay packed.
-    """
-    require(packed.dtype == np.uint8, f"expected packed bytes, not {packed}")
-    wide = b.cast(b.unsqueeze(packed, axis + 1), np.int32)
-    units = b.along(b.constant(2 ** np.arange(0, 8, bits), np.int32), axis + 1, wide.rank)
-    return b.cast(wide & units * (2**bits - 1), np.float32) * (1 / b.cast(units, np.float32))
-
-
 def _decoded(
-    b: Builder, packed: Value, scales: Value, zeros: Value | None, axis: int, bits: int, block: int
+    b: Builder,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None,
+    length: int,
+    bits: int,
+    block: int,
 ) -> Value:
-    """Along the axis, there is a scale and a zero point for each block of codes."""
+    """Along the last axis, there is a scale and a zero point for each block of codes."""
     require(bits in (2, 4, 8), f"codes of {bits} bits are not supported")
-    blocks, stride, length = scales.shape[axis], block * bits // 8, packed.shape[axis]
-    fits = stride > 0 and blocks == math.ceil(length / stride)
-    require(fits, f"{scales} are not the scales of {packed} in blocks of {block}")
-
-    def resized(x: Value, *sizes: int) -> Value:
-        return b.reshape(x, with_size(packed.shape, axis, *sizes))
-
-    def per_block(x: Value) -> Value:
-        return resized(b.cast(x, np.float32), blocks, 1, 1)
-
-    if zeros is not None and not is_float(zeros.dtype):
-        listed = resized(_unpacked(b, zeros, axis, bits), zeros.shape[axis] * 8 // bits)
-        zeros = b.slice(listed, axis, 0, blocks)
-    whole = resized(b.pad_axis(packed, axis, 0, blocks * stride - length), blocks, stride)
-    codes = _unpacked(b, whole, axis + 1, bits)
-    y = (codes - (2 ** (bits - 1) if zeros is None else per_block(zeros))) * per_block(scales)
-    return b.slice(resized(y, blocks * block), axis, 0, length * 8 // bits)
+    axis, blocks = packed.rank - 1, scales.shape[-1]
+    if zeros is not None and not is_float(zeros.dtype):  # packed too, as one block of plain numbers
+        one = b.full((*zeros.shape[:-1], 1), 1, np.float32)
+        sizes = {"length": blocks, "block": zeros.shape[-1] * 8 // bits}
+        zeros = b.emit(ops.DequantizeBlocks(zeros, one, one * 0, axis=axis, bits=bits, **sizes))
+        zeros = zeros if (known := b.computed(zeros)) is None else b.constant(known)
+    op = ops.DequantizeBlocks(
+        b.pad_axis(packed, -1, 0, max(blocks * block * bits // 8 - packed.shape[-1], 0)),
+        b.cast(scales, np.float32),
+        None if zeros is None else b.cast(zeros, np.float32),
+        axis=axis,
+        length=length,
+        block=block,
+        bits=bits,
+    )
+    return b.emit(op)
 
 
 @handles("com.microsoft.MatMulNBits")
@@ -66,14 +57,10 @@ def matmul(
     """The input stays in floats, which every `accuracy_level` allows."""
     require(groups is None, "g_idx is not supported")
     require(not weight_prepacked, "weights that are prepacked for CUDA are not supported")
-
-    def columns(rows: Value) -> Value:
-        """Folded, so that each run decodes in the order in which the product reads."""
-        return b.move_axis(b.reshape(rows, (N, -1)), 0, 1)
-
-    zeros = None if zeros is None else columns(zeros)
-    weight = _decoded(b, columns(packed), columns(scales), zeros, 0, bits, block_size)
-    return c.with_bias(b, c.matmul(b, x, b.slice(weight, 0, 0, K)), bias, -1)
+    packed, scales = (b.reshape(rows, (N, -1)) for rows in (packed, scales))
+    zeros = None if zeros is None else b.reshape(zeros, (N, -1))
+    weight = _decoded(b, packed, scales, zeros, K, bits, block_size)
+    return c.with_bias(b, c.linear(b, x, weight), bias, -1)
 
 
 @handles("com.microsoft.GatherBlockQuantized", widens_halves=False)
@@ -94,6 +81,6 @@ def gather(
     require(is_by_rows, "it must look up along the first axis, and have blocks along the last")
     rows = c.checked_indices(b, indices, table.shape[0])
     zeros = None if zeros is None else b.gather(zeros, rows)
-    packed = b.gather(table, rows)
-    y = _decoded(b, packed, b.gather(scales, rows), zeros, packed.rank - 1, bits, block_size)
+    length = table.shape[-1] * 8 // max(bits, 1)
+    y = _decoded(b, b.gather(table, rows), b.gather(scales, rows), zeros, length, bits, block_size)
     return b.cast(y, scales.dtype)

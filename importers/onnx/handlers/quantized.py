@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
+from netkiln.dialect.blocks import Blocks
 from netkiln.dialect.ops.checks import broadcast_shape, common_shape, is_one, normalize_axis
 from netkiln.importers import compositions as c
 from netkiln.importers.arguments import Pack
+from netkiln.importers.onnx.data import Nibbles
 from netkiln.importers.onnx.handlers.convolution import geometry
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import DType, Shape, bits_of, is_fixed, is_float, is_integer, require
@@ -66,20 +68,36 @@ def quantize(
 @handles("DequantizeLinear", "com.microsoft.DequantizeLinear", widens_halves=False)
 def dequantize(
     b: Builder,
-    x: Value,
+    x: Value | Nibbles,
     scale: Value,
-    zero_point: Value | None = None,
+    zero_point: Value | Nibbles | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
-    zero_point = b.constant(0, x.dtype) if zero_point is None else zero_point
-    parameters = (
-        _spread(b, p, x, axis, block_size) for p in (b.cast(scale, np.float32), zero_point)
-    )
-    y = b.emit(ops.Dequantize(x, *parameters))
+    x = x.widened if isinstance(x, Nibbles) else x
+    zero = zero_point.widened if isinstance(zero_point, Nibbles) else zero_point
+    parameters = b.cast(scale, np.float32), b.constant(0, x.dtype) if zero is None else zero
+    if block_size > 0 and (blocks := _stored_blocks(x, *parameters, axis, block_size)):
+        y = blocks.emit(b)
+    else:
+        y = b.emit(ops.Dequantize(x, *(_spread(b, p, x, axis, block_size) for p in parameters)))
     return b.cast(y, scale.dtype if output_dtype is None else output_dtype)
+
+
+def _stored_blocks(x: Value, scale: Value, zero: Value, axis: int, block: int) -> Blocks | None:
+    codes, scales, zeros = x.constant, scale.constant, zero.constant
+    if codes is None or scales is None or zeros is None or not x.size or scale.rank != x.rank:
+        return None
+    if (
+        x.dtype not in (np.int8, np.uint8)
+        or zero.dtype != x.dtype
+        or zero.shape not in ((), scale.shape)
+    ):
+        return None
+    axis = normalize_axis(axis, x.rank)
+    return Blocks.of_bytes(codes, scales, zeros, axis, min(block, x.shape[axis]))
 
 
 @handles("DynamicQuantizeLinear")

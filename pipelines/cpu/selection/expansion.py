@@ -4,6 +4,7 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.expansion import ExpansionKernel, buffered_lines
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
+from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.indexing import ceil_div
@@ -47,7 +48,10 @@ def expansion(
     destination: Destination,
 ) -> Value:
     images, height, width, _ = second.input.shape
-    packed = pack(b, first, matrices_of(b, first), width, 0, _most_vectors(b, second))
+    most = _most_vectors(b, second)
+    packed = pack_blocks(b, first, width, most) or pack(
+        b, first, matrices_of(b, first), width, 0, most
+    )
     tiling = packed.tiling
     wanted = ceil_div(_LEAST_JOBS, images * tiling.blocks.count)
     bands = minimum(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])

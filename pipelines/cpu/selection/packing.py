@@ -19,7 +19,7 @@ from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.pipelines.legalize.weights import as_float16
 from netkiln.pipelines.targets import VectorUnit
-from netkiln.support import Array, bits_of, is_fixed
+from netkiln.support import Array, TensorSpec, bits_of, is_fixed
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 
@@ -94,23 +94,9 @@ def pack(
 
     If they `are_taps` of one filter, each panel holds them all, as a direct convolution's does.
     """
-    dot, (products, depth, channels) = dot or dot_for(b.vectors, op), matrices.shape
-    unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors
-    cached = widest_cached_panel(rows, depth * unit.lanes * matrices.dtype.itemsize)
-    widths = range(1, min(most_vectors, cached) + 1)
-    vectors = b.once_per_node(
-        (matrices.spec, dot), lambda: best_tile(rows, channels, unit, dot, widths).vectors
-    )
-    vectors = min(vectors, most_vectors)
-    blocks = ChannelBlocks(channels, vectors, unit.lanes)
-    tiling = Tiling.choose(
-        rows,
-        blocks,
-        best_tile(rows, channels, unit, dot, (vectors,)).mr,
-        input_bytes=input_bytes // products,
-        weight_bytes=matrices.spec.nbytes // products,
-        batches=products,
-    )
+    dot = dot or dot_for(b.vectors, op)
+    tiling = tiling_for(b, dot, matrices.spec, rows, input_bytes, most_vectors)
+    blocks = tiling.blocks
     steps = f"{dot.kr}i" if dot.kr > 1 else ""
     order = "OBI" if are_taps else "BOI"
     weights = b.layout_transform(matrices, "BIO", f"{order}{blocks.size}o{steps}")
@@ -120,6 +106,32 @@ def pack(
         corrections = _corrections(b, op, dot, matrices, blocks)
         operands |= {name: View.whole(value) for name, value in corrections.items()}
     return Packed(dot, tiling, operands)
+
+
+def tiling_for(
+    b: CpuBackEnd,
+    dot: Dot,
+    matrices: TensorSpec,
+    rows: int,
+    input_bytes: int,
+    most_vectors: int = MOST_VECTORS,
+) -> Tiling:
+    products, depth, channels = matrices.shape
+    unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors
+    cached = widest_cached_panel(rows, depth * unit.lanes * matrices.dtype.itemsize)
+    widths = range(1, min(most_vectors, cached) + 1)
+    vectors = b.once_per_node(
+        (matrices, dot), lambda: best_tile(rows, channels, unit, dot, widths).vectors
+    )
+    vectors = min(vectors, most_vectors)
+    return Tiling.choose(
+        rows,
+        ChannelBlocks(channels, vectors, unit.lanes),
+        best_tile(rows, channels, unit, dot, (vectors,)).mr,
+        input_bytes=input_bytes // products,
+        weight_bytes=matrices.nbytes // products,
+        batches=products,
+    )
 
 
 def _corrections(

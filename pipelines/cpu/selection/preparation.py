@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
+from netkiln.pipelines.cpu.selection.blocks import WHOLE_BLOCKS
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
 from netkiln.pipelines.cpu.selection.products import picked_channels
@@ -16,7 +17,7 @@ from netkiln.support.sizes import typical
 
 _LEAST_GATED = 4  # elements of an image, for each weight
 
-SINKING = Patterns(FLOATING)
+SINKING = Patterns(FLOATING, WHOLE_BLOCKS)
 FORMS = Patterns(ENCODING, UNFUSING)
 CpuBackEnd.selection.preparation = SINKING, FORMS
 

@@ -10,11 +10,13 @@ from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
+from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.channelwise import slides
 from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack, pack_directly
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
+from netkiln.pipelines.fusion.tables import shared_with_lookups
 from netkiln.support import is_fixed
 
 FEW_CHANNELS = 4
@@ -36,9 +38,10 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     *batch, depth, channels = op.rhs.shape
     products = math.prod(batch)
     rows = math.prod(op.lhs.shape[len(batch) : -1])
-    packed = pack_directly(b, op, b.reshape(op.rhs, (products, depth, channels)), rows, depth)
+    matrices = b.reshape(op.rhs, (products, depth, channels))
+    packed = pack_blocks(b, op, rows) or pack_directly(b, op, matrices, rows, depth)
     if packed.dot.kr == 1:
-        weights = b.shared_with_lookups(op.rhs, packed.operands["weights"], packed.tiling.nr)
+        weights = shared_with_lookups(b, op.rhs, packed.operands["weights"], packed.tiling.nr)
         packed = replace(packed, operands=packed.operands | {"weights": weights})
     kernel = MatmulKernel(
         packed.dot,
@@ -54,6 +57,11 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
 
 def _pixels(op: Convolution) -> int:
     return math.prod(op.infer().shape[:-1])
+
+
+def _pack_filter(b: CpuBackEnd, op: Convolution, run: int) -> Packed:
+    rows = _pixels(op)
+    return pack_blocks(b, op, rows) or pack_directly(b, op, matrices_of(b, op), rows, run)
 
 
 def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
@@ -74,7 +82,7 @@ def pointwise(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value
     rows, groups = _pixels(op), op.groups
     picked = picked_channels(op.input)
     run = 1 if picked else op.filter_channels()[0]
-    packed = _pack_gated(b, op, rows) or pack_directly(b, op, matrices_of(b, op), rows, run)
+    packed = _pack_gated(b, op, rows) or _pack_filter(b, op, run)
     if packed.dot.kr == 1 and picked:
         storage, layout = b.view(picked[0], (1, rows, picked[0].shape[-1]))
         layout = layout.broadcast((groups, *layout.shape[1:]))
@@ -120,8 +128,7 @@ def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)
 def conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
-    packed = pack_directly(b, op, matrices_of(b, op), _pixels(op), op.filter_channels()[0])
-    return call_conv(b, op, packed, destination)
+    return call_conv(b, op, _pack_filter(b, op, op.filter_channels()[0]), destination)
 
 
 def call_conv(b: CpuBackEnd, op: Convolution, packed: Packed, destination: Destination) -> Value:

@@ -16,6 +16,7 @@ from netkiln.pipelines.fusion.selection import (
     is_pointwise,
     matrices_of,
 )
+from netkiln.pipelines.fusion.tables import shared_with_lookups
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.costs import register_room
 from netkiln.pipelines.gpu.dots import ByteDot, ColorDot, Dot
@@ -78,7 +79,7 @@ def _multiply(
 ) -> Value:
     weights, result = _packed(b, dot, matrices), op.infer()
     if isinstance(op, ops.Matmul) and dot.packed == 1:
-        weights = b.shared_with_lookups(op.rhs, weights, product.columns)
+        weights = shared_with_lookups(b, op.rhs, weights, product.columns)
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))
     # Of two choices, one has nothing to do. A branch would cost a wait for the device.

@@ -10,9 +10,9 @@ from netkiln.artifact.vmfb import read_record
 from netkiln.cli import sources
 from netkiln.cli.arguments import assignments, one_size_choice
 from netkiln.cli.describing import print_signature
-from netkiln.cli.progress import showing
 from netkiln.support import require
 from netkiln.support.files import replacing
+from netkiln.support.progress import showing
 
 app = typer.Typer()
 

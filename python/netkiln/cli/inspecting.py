@@ -12,9 +12,9 @@ from netkiln.artifact.vmfb import is_artifact
 from netkiln.cli import sources
 from netkiln.cli.arguments import one_size_choice
 from netkiln.cli.describing import describe_artifact
-from netkiln.cli.progress import showing
 from netkiln.support import is_fixed, require
 from netkiln.support.errors import printable
+from netkiln.support.progress import showing
 from netkiln.support.report import NodeReport, Report, shape_text
 
 app = typer.Typer()

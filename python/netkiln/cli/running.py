@@ -16,11 +16,11 @@ from netkiln.artifact.vmfb import read_record
 from netkiln.cli.arguments import ArtifactPath, size_choices
 from netkiln.cli.feeds import InputArchive, InputFiles, placeholder_feeds, read_feeds
 from netkiln.cli.profiling import print_profile
-from netkiln.cli.progress import showing
 from netkiln.runtime import profiling
 from netkiln.runtime.session import Session
 from netkiln.support import Array, NetkilnError, TensorSpec, quoted
 from netkiln.support.arrays import write_arrays
+from netkiln.support.progress import showing
 
 app = typer.Typer()
 

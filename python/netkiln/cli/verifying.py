@@ -9,10 +9,10 @@ import typer
 from netkiln.cli import sources
 from netkiln.cli.arguments import assignments, one_size_choice
 from netkiln.cli.feeds import InputArchive, placeholder_feeds, read_feeds
-from netkiln.cli.progress import showing
 from netkiln.support import Array, NetkilnError, concerning, kind_of, require
 from netkiln.support.arrays import read_arrays
 from netkiln.support.errors import printable
+from netkiln.support.progress import showing
 from netkiln.support.specs import parse_spec
 
 app = typer.Typer()
