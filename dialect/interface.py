@@ -4,14 +4,15 @@ Its arguments are the inputs, and then the tied states. Its results are the outp
 and then the tied states' successors.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from netkiln.artifact.signature import Signature, TiedState
 from netkiln.dialect.attributes import codec_for
 from netkiln.dialect.bindings import func, ir
-from netkiln.dialect.types import spec_of
+from netkiln.dialect.types import spec_of, tensor_type
 from netkiln.dialect.walking import terminator_of
+from netkiln.support import TensorSpec
 from netkiln.support.requirements import Requirement
 
 INPUTS, OUTPUTS = "kiln.inputs", "kiln.outputs"
@@ -41,12 +42,36 @@ def signature_of(function: func.FuncOp) -> Signature:
     )
 
 
+def add_input(function: func.FuncOp, name: str, spec: TensorSpec) -> ir.Value:
+    """The last input. It comes before the tied states."""
+    block, names = function.entry_block, read_attribute(function, INPUTS)
+    added = block.add_argument(tensor_type(spec), ir.Location.unknown())
+    for _ in read_attribute(function, STATE):
+        state = block.arguments[len(names)]
+        state.replace_all_uses_with(block.add_argument(state.type, state.location))
+        block.erase_argument(len(names))
+    write_attribute(function, INPUTS, (*names, name))
+    update_function_type(function)
+    return added
+
+
 def state_arguments(function: func.FuncOp) -> list[ir.Value]:
     return _last(function.arguments, len(read_attribute(function, STATE)))
 
 
 def state_results(function: func.FuncOp) -> list[ir.Value]:
     return _last(terminator_of(function.entry_block).operands, len(read_attribute(function, STATE)))
+
+
+def set_outputs(function: func.FuncOp, outputs: Mapping[str, ir.Value]) -> None:
+    """Its updates and tied states stay."""
+    terminator = terminator_of(function.entry_block)
+    kept = list(terminator.operands)[len(read_attribute(function, OUTPUTS)) :]
+    terminator.erase()
+    with ir.InsertionPoint(function.entry_block):
+        func.return_([*outputs.values(), *kept])
+    update_function_type(function)
+    write_attribute(function, OUTPUTS, outputs)
 
 
 def _last(values: Iterable[ir.Value], count: int) -> list[ir.Value]:

@@ -16,8 +16,8 @@ from netkiln.dialect.interface import (
     OUTPUTS,
     REQUIREMENTS,
     read_attribute,
+    set_outputs,
     signature_of,
-    state_results,
     update_function_type,
     write_attribute,
 )
@@ -114,15 +114,10 @@ class Program:
         Each is named by its op's position and its own, as in `7.0`.
         """
         copy = self.clone()
-        *body, terminator = copy.main.entry_block
+        body = list(copy.main.entry_block)
         with copy.editing():
             results = {f"{at}.{x.result_number}": x for at in positions for x in body[at].results}
-            kept = state_results(copy.main)
-            terminator.erase()
-            with ir.InsertionPoint(copy.main.entry_block):
-                func.return_([*results.values(), *kept])
-            update_function_type(copy.main)
-            write_attribute(copy.main, OUTPUTS, results)
+            set_outputs(copy.main, results)
         copy.erase_unused_measures()
         return copy
 

@@ -133,21 +133,25 @@ def _as_sums(op: Product) -> _Sums | None:
     # Every group of a transposed convolution uses the whole O axis.
     repeats = op.groups if isinstance(op, ops.ConvTranspose) else 1
     zeros, scale = weights.zero_points, x.scales * weights.scales
-    integer_op = _integer_op(op, x, weights.values, zeros * (repeats if len(zeros) > 1 else 1))
+    zeros *= repeats if len(zeros) > 1 else 1
+    product = integer_op(op, x.values, weights.values, x.zero_points[0], zeros)
     if scale.size == 1:
-        return _Sums(integer_op, scale.reshape(()))
+        return _Sums(product, scale.reshape(()))
     shape = [-1 if axis == op.channel_axis else 1 for axis in range(lhs.rank)]
-    return _Sums(integer_op, np.tile(scale, repeats).reshape(shape))
+    return _Sums(product, np.tile(scale, repeats).reshape(shape))
 
 
-def _integer_op(op: Product, x: _Codes, weights: Value, zeros: tuple[int, ...]) -> Accumulating:
+def integer_op(
+    op: Product, x: Value, weights: Value, zero: int, zeros: tuple[int, ...]
+) -> Accumulating:
+    """The same product of codes, with the input's zero point and those of the weights."""
     attributes = {field.name: getattr(op, field.name) for field in op.attribute_fields}
     attributes.pop("clamp", None)
-    attributes |= {"input_zero_point": x.zero_points[0], "weight_zero_points": zeros}
+    attributes |= {"input_zero_point": zero, "weight_zero_points": zeros}
     match op:
         case ops.Conv():
-            return ops.QuantizedConv(x.values, weights, **attributes)
+            return ops.QuantizedConv(x, weights, **attributes)
         case ops.ConvTranspose():
-            return ops.QuantizedConvTranspose(x.values, weights, **attributes)
+            return ops.QuantizedConvTranspose(x, weights, **attributes)
         case ops.Matmul():
-            return ops.QuantizedMatmul(x.values, weights, **attributes)
+            return ops.QuantizedMatmul(x, weights, **attributes)

@@ -1,6 +1,6 @@
 """Loading and compiling models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +17,7 @@ from netkiln.dialect.merging import merged
 from netkiln.importers import import_model
 from netkiln.live.objects import Original
 from netkiln.pipelines import Options, Precision, Target, compile_program, lower
+from netkiln.quantizer import Quantization, quantize
 from netkiln.support import Array, TensorSpec, concerning, require
 from netkiln.support.assumptions import Assumption
 from netkiln.support.files import PathLike
@@ -35,11 +36,13 @@ class Model:
         source: Path,
         assumptions: tuple[Assumption, ...] = (),
         originals: Sequence[Original | None] = (),
+        quantization: Quantization | None = None,
     ) -> None:
         self._program = program
         self._source = source
         self._assumptions = assumptions
         self._originals = dict(zip(program.entry_points, originals, strict=False))
+        self._quantization = quantization
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -53,6 +56,39 @@ class Model:
     def assumptions(self) -> tuple[Assumption, ...]:
         """The settings that the model's file leaves out, and that no override gave."""
         return self._assumptions
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """If `quantize` made this model: what it did, and the errors that it measured."""
+        return self._quantization
+
+    def quantize(
+        self,
+        samples: Iterable[Mapping[str, ArrayLike] | ArrayLike] | None = None,
+        *,
+        weights: int | None = None,
+        tolerance: float | None = None,
+    ) -> "Model":
+        """A smaller and faster model, with the same inputs and outputs.
+
+        Args:
+            samples: Feeds like those that it will meet, from which int8 scales are chosen. Every
+                fifth is held out, to measure the error.
+            weights: 8 or 4 quantizes the weights alone, in blocks. Samples are then optional.
+            tolerance: The largest error of an output, as a share of its standard deviation. The
+                fewest layers that meet it stay in float. It is 0.1 unless `weights` is given.
+        """
+        is_bits = isinstance(weights, Integral) and weights in (4, 8)
+        require(weights is None or is_bits, f"weights must be 4 or 8 bits, not {weights!r:.40}")
+        require(
+            samples is not None or is_bits, "give samples for int8, or else weights=8 or weights=4"
+        )
+        if tolerance is not None:
+            require(isinstance(tolerance, Real) and tolerance >= 0, "tolerance must be 0 or more")
+            require(samples is not None, "a tolerance needs samples on which to measure the error")
+        with concerning(self._source), within_means():
+            program, report = quantize(self._program, samples, weights and int(weights), tolerance)
+        return Model(program, self._source, self._assumptions, quantization=report)
 
     def mlir(
         self,

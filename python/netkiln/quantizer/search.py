@@ -1,0 +1,83 @@
+"""Measures a scheme, and leaves in float the fewest layers with which it meets a tolerance."""
+
+import bisect
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from netkiln.dialect import Program
+from netkiln.quantizer.errors import output_errors
+from netkiln.quantizer.layers import Network
+from netkiln.quantizer.rewriting import Scheme
+from netkiln.quantizer.samples import Runner, Samples
+from netkiln.quantizer.simulation import Simulator
+from netkiln.support.progress import counting, showing
+
+_FEW_TRIALS, _MANY_TRIALS = 4, 16  # samples for a layer's cost: to report it, and to choose by it
+
+
+class Outcome(NamedTuple):
+    program: Program
+    chosen: Set[int]
+    errors: dict[str, float]
+
+    def meets(self, tolerance: float) -> bool:
+        return max(self.errors.values()) <= tolerance
+
+
+class Search:
+    def __init__(
+        self, scheme: Scheme, network: Network, layers: Set[int], samples: Samples
+    ) -> None:
+        self._scheme, self._layers, self._samples = scheme, layers, samples
+        self._simulator = Simulator(scheme, network, layers, samples)
+        self._expected = list(self._simulator.outputs(set(), samples.held_out))
+        self.costs: dict[int, float] = {}  # the highest first
+
+    def run(self, tolerance: float) -> Outcome:
+        """If no choice is within the tolerance, the outcome is that of the cheapest layer alone."""
+        outcome = self._measured(self._layers)
+        self._find_costs(_FEW_TRIALS if outcome.meets(tolerance) else _MANY_TRIALS)
+        if outcome.meets(tolerance):
+            return outcome
+        with showing("choosing the layers that stay in float"):
+            chosen = self._most_layers(tolerance)
+        # Kernels that are fused otherwise round a little differently from the simulator's.
+        while not (outcome := self._measured({*chosen})).meets(tolerance) and chosen[1:]:
+            chosen = chosen[1:]
+        return outcome
+
+    def _measured(self, chosen: Set[int]) -> Outcome:
+        program = self._scheme.applied(chosen)
+        runner = Runner(program, self._samples, "compiling the quantized model")
+        return Outcome(
+            program, chosen, output_errors(runner.outputs(self._samples.held_out), self._expected)
+        )
+
+    def _find_costs(self, trials: int) -> None:
+        numbers = self._samples.calibrating
+        numbers = numbers[:: max(len(numbers) // trials, 1)][:trials]
+        expected, costs = list(self._simulator.outputs(set(), numbers)), {}
+        with counting("measuring each layer", sorted(self._layers), len(self._layers)) as layers:
+            for layer in layers:
+                errors = output_errors(self._simulator.outputs({layer}, numbers), expected)
+                costs[layer] = max(errors.values())
+        self.costs = dict(sorted(costs.items(), key=lambda entry: -entry[1]))
+
+    def _most_layers(self, tolerance: float) -> list[int]:
+        """The costliest first. Squared errors about add up, so the costliest must go."""
+        ranked = list(self.costs)
+
+        def suffices(dropped: int) -> bool:
+            return self._error(ranked[dropped:]) <= tolerance
+
+        dropped = bisect.bisect_left(range(len(ranked) - 1), True, 1, key=suffices)
+        chosen = ranked[min(dropped, len(ranked) - 1) :]
+        # A layer may still fit, if it harms another output than the worst, or shares its input.
+        for layer in reversed(ranked[: dropped - 1]):
+            if self.costs[layer] <= tolerance and self._error([layer, *chosen]) <= tolerance:
+                chosen.insert(0, layer)
+        return chosen
+
+    def _error(self, chosen: Sequence[int]) -> float:
+        outputs = self._simulator.outputs({*chosen}, self._samples.held_out)
+        return max(output_errors(outputs, self._expected).values())
