@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from netkiln.support import (
     quoted,
     require,
 )
+from netkiln.support.dtypes import BFLOAT16, buffer_of
 from netkiln.support.requirements import parsed
 from netkiln.support.sizes import Expression, Size
 
@@ -56,14 +58,28 @@ def _encode_integer(value: int) -> ir.Attribute:
 
 def _encode_array(array: Array) -> ir.Attribute:
     tensor = tensor_type(TensorSpec.of(array))
-    return ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=tensor)
+    return ir.DenseElementsAttr.get(buffer_of(array), type=tensor)
 
 
 def _read_array(attribute: ir.DenseElementsAttr) -> Array:
     spec = spec_of(attribute.type)
     if not spec.size:
         return np.empty(spec.shape, spec.dtype)
+    if spec.dtype == BFLOAT16:  # the bindings give neither its buffer nor its elements
+        return np.resize(_printed_bfloat16(str(attribute)), spec.shape)
     return np.array(attribute).view(spec.dtype).reshape(spec.shape)
+
+
+def _printed_bfloat16(text: str) -> Array:
+    """MLIR prints many elements as bytes, equal ones once, and what is not finite as its bits."""
+    elements = text[text.index("<") + 1 : text.index(">")]
+    if elements.startswith('"0x'):
+        return np.frombuffer(bytes.fromhex(elements[3:-1]), BFLOAT16)
+    numbers = [
+        np.uint16(int(word, 16)).view(BFLOAT16) if word.startswith("0x") else float(word)
+        for word in re.findall(r"[^][, ]+", elements)
+    ]
+    return np.array(numbers, BFLOAT16)
 
 
 _SIMPLE: dict[object, Codec] = {

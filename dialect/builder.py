@@ -41,6 +41,7 @@ from netkiln.support import (
     require,
     require_all,
 )
+from netkiln.support.dtypes import BFLOAT16
 from netkiln.support.limits import MOST_OPS, check_computed, check_limit, check_tensor
 from netkiln.support.sizes import (
     KNOWLEDGE,
@@ -67,6 +68,9 @@ def compute(op: Op, arguments: Mapping[str, object], specs: list[TensorSpec]) ->
     with np.errstate(all="ignore"):
         given = op.evaluate(**arguments)
     arrays = list(map(np.asarray, given if isinstance(given, list) else [given]))
+    for at, spec in enumerate(specs):
+        if spec.dtype == BFLOAT16:  # NumPy widens it wherever it meets a Python float
+            arrays[at] = arrays[at].astype(BFLOAT16, copy=False)
     assert (found := list(map(TensorSpec.of, arrays))) == specs, f"{op} gave {found}, not {specs}"
     return arrays
 

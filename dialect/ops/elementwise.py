@@ -20,6 +20,7 @@ from netkiln.support import (
     kind_of,
     require,
 )
+from netkiln.support.dtypes import float_info
 
 
 class Elementwise(Op, abstract=True):
@@ -201,8 +202,8 @@ class Bitcast(Unary):
 def saturation(source: DType, target: DType) -> tuple[DType, float, float]:
     """The integer type through which a float is cast, and the extreme floats that fit in it."""
     wide: DType = np.dtype("int32" if np.can_cast(target, np.int32) else "int64")
-    limit = min(-float(np.iinfo(wide).min), float(np.finfo(source).max))
-    if limit == float(np.finfo(source).max):
+    limit = min(-float(np.iinfo(wide).min), float(float_info(source).max))
+    if limit == float(float_info(source).max):
         return wide, -limit, limit
     return wide, -limit, float(np.nextafter(source.type(limit), source.type(0)))
 

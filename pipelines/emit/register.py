@@ -11,7 +11,7 @@ from netkiln.dialect.bindings import arith, ir, math, vector
 from netkiln.dialect.types import element_type
 from netkiln.pipelines.emit.symbols import computed_size
 from netkiln.support import Array, DType, Kind, bits_of, is_fixed, is_float, kind_of
-from netkiln.support.dtypes import DTYPES, signed_dtype
+from netkiln.support.dtypes import BFLOAT16, DTYPES, signed_dtype
 from netkiln.support.sizes import least, most
 
 BOOL, I16, I32, I64 = (DTYPES[name] for name in ("i1", "i16", "i32", "i64"))
@@ -19,8 +19,11 @@ F32, F64 = DTYPES["f32"], DTYPES["f64"]
 
 
 def signless(dtype: DType) -> DType:
-    """Below the dialect, signedness belongs to operations and not to types."""
-    return signed_dtype(dtype) if kind_of(dtype) is Kind.UNSIGNED else dtype
+    """Below the dialect, signedness belongs to operations and not to types.
+
+    A bfloat16 is its bits there too, so that it rounds alike on every device and needs no feature.
+    """
+    return signed_dtype(dtype) if kind_of(dtype) is Kind.UNSIGNED or dtype == BFLOAT16 else dtype
 
 
 class Register:
@@ -61,6 +64,9 @@ class Register:
 
     def apply(self, create: Callable[..., ir.Value], *others: Number) -> Register:
         """Creates an op whose result has this value's type."""
+        if self.dtype == BFLOAT16:
+            wide = (self.like(other).convert(F32) for other in others)
+            return self.convert(F32).apply(create, *wide).convert(BFLOAT16)
         return Register(create(self.handle, *(self.like(o).handle for o in others)), self.dtype)
 
     def _by_kind(self, other: Number, *, f: Any = None, i: Any, u: Any = None) -> Register:
@@ -130,6 +136,8 @@ class Register:
 
     def compare(self, predicate: str, other: Number) -> Register:
         """`predicate` is one of eq, ne, lt, le, gt and ge."""
+        if self.dtype == BFLOAT16:
+            return self.convert(F32).compare(predicate, self.like(other).convert(F32))
         operands = self.handle, self.like(other).handle
         if self.kind is Kind.FLOAT:
             name = "UNE" if predicate == "ne" else f"O{predicate.upper()}"
@@ -174,6 +182,10 @@ class Register:
             result = ir.IndexType.get() if dtype is None else element_type(signless(dtype))
             cast = arith.index_castui if self.kind is Kind.UNSIGNED else arith.index_cast
             return Register(cast(result, self.handle), dtype)
+        if self.dtype == BFLOAT16 and dtype != BFLOAT16:
+            return (self.bitcast(I16).convert(I32) << 16).bitcast(F32).convert(dtype)
+        if dtype == BFLOAT16 and self.dtype != BFLOAT16:
+            return _rounded_to_bfloat16(self.convert(F32))
         if signless(dtype) == signless(self.dtype):
             return Register(self.handle, dtype)
         widens = bits_of(dtype) > bits_of(self.dtype)
@@ -208,6 +220,14 @@ class Register:
 
 Number: TypeAlias = Register | float
 Index: TypeAlias = Register | int
+
+
+def _rounded_to_bfloat16(x: Register) -> Register:
+    """To the nearest, and a tie to the even one. The carry could turn a NaN into a number."""
+    bits = x.bitcast(I32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    is_nan = (bits & 0x7FFF_FFFF) > 0x7F80_0000
+    return where(is_nan, 0x7FC0, rounded).convert(I16).bitcast(BFLOAT16)
 
 
 def index(position: Index) -> Register:

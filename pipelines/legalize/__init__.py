@@ -61,4 +61,5 @@ def legalize(program: Program, device: Device = "cpu", *, external_weights: bool
 
 def _has_halves(function: func.FuncOp) -> bool:
     operands = (operand for operation in operations(function) for operand in operation.operands)
-    return any(isinstance(getattr(x.type, "element_type", None), ir.F16Type) for x in operands)
+    elements = (getattr(x.type, "element_type", None) for x in operands)
+    return any(isinstance(element, ir.F16Type | ir.BF16Type) for element in elements)

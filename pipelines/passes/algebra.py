@@ -9,6 +9,7 @@ from numpy.polynomial import Polynomial
 
 from netkiln.dialect import Value, ops
 from netkiln.support import is_float
+from netkiln.support.dtypes import float_info
 
 # These keep a long chain of products from taking quadratic time.
 _MOST_STEPS, _MOST_FACTORS = 8, 3
@@ -24,7 +25,7 @@ def number(value: Value) -> float | None:
 
 def is_near(actual: object, expected: object, like: Value) -> bool:
     """As near as constants of this value's type can be expected to be."""
-    tolerance = max(_LEAST_PRECISION, 2 * float(np.finfo(like.dtype).eps))
+    tolerance = max(_LEAST_PRECISION, 2 * float(float_info(like.dtype).eps))
     ours, theirs = np.asarray(actual), np.asarray(expected)
     return ours.shape == theirs.shape and np.allclose(ours, theirs, tolerance, 0)
 

@@ -15,6 +15,7 @@ from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.pipelines.passes.folding import FOLDING
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Shape, is_fixed
+from netkiln.support.dtypes import float_info
 
 FUSION = Patterns(FOLDING)
 
@@ -160,7 +161,7 @@ def _folds_safely(weights: Value, scale: Value) -> bool:
     """Both must be known, and no product may overflow, or lose digits by becoming subnormal."""
     if weights.constant is None or scale.constant is None:
         return False
-    limits = np.finfo(weights.dtype)
+    limits = float_info(weights.dtype)
     sizes = np.abs(weights.constant)
     factors = np.abs(scale.constant)
     largest = float(sizes.max(initial=0)) * float(factors.max(initial=0))

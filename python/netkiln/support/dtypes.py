@@ -33,7 +33,7 @@ class ElementType(NamedTuple):
 
 _TABLE = (
     ElementType("i1", np.bool_, Kind.BOOLEAN, 1, "i1"),
-    ElementType("bf16", ml_dtypes.bfloat16, Kind.FLOAT, 16, "f32", in_tensors=False),
+    ElementType("bf16", ml_dtypes.bfloat16, Kind.FLOAT, 16, "f32"),
     ElementType("f16", np.float16, Kind.FLOAT, 16, "f32"),
     ElementType("f32", np.float32, Kind.FLOAT, 32, "f32"),
     ElementType("f64", np.float64, Kind.FLOAT, 64, "f64"),
@@ -45,6 +45,7 @@ _TABLE = (
 ELEMENT_TYPES: Final[dict[DType, ElementType]] = {np.dtype(row.numpy): row for row in _TABLE}
 ALL_DTYPES: Final = {row.mlir: dtype for dtype, row in ELEMENT_TYPES.items()}
 DTYPES: Final = {name: t for name, t in ALL_DTYPES.items() if ELEMENT_TYPES[t].in_tensors}
+BFLOAT16: Final = DTYPES["bf16"]
 
 
 def kind_of(dtype: DType) -> Kind:
@@ -57,12 +58,36 @@ def is_float(dtype: DType) -> bool:
     return kind_of(dtype) is Kind.FLOAT
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return is_float(dtype) and dtype.itemsize == 2
+
+
 def is_integer(dtype: DType) -> bool:
     return kind_of(dtype) in (Kind.SIGNED, Kind.UNSIGNED)
 
 
 def bits_of(dtype: DType) -> int:
     return ELEMENT_TYPES[dtype].bits
+
+
+def float_info(dtype: DType) -> "np.finfo[Any]":
+    """As `np.finfo`, which does not know bfloat16."""
+    return ml_dtypes.finfo(dtype)
+
+
+def promote_types(first: DTypeLike, second: DTypeLike) -> DType:
+    """As `np.promote_types`. With any other type, bfloat16 counts as float32."""
+    pair = np.dtype(first), np.dtype(second)
+    if pair[0] == pair[1]:
+        return pair[0]
+    return np.promote_types(*(DTYPES["f32"] if dtype == BFLOAT16 else dtype for dtype in pair))
+
+
+def buffer_of(array: Array) -> Array:
+    """Laid out in order. Python's buffers have no format for bfloat16, which becomes its bits."""
+    laid_out = np.asarray(array, order="C")
+    return laid_out.view(np.int16) if array.dtype == BFLOAT16 else laid_out
 
 
 def accumulator_dtype(dtype: DType) -> DType:
