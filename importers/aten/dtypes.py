@@ -14,6 +14,7 @@ _SCALAR_TYPES = {
     6: ("Float", "float32"),
     7: ("Double", "float64"),
     11: ("Bool", "bool"),
+    15: ("BFloat16", "bfloat16"),
     27: ("UInt16", "uint16"),
     28: ("UInt32", "uint32"),
     29: ("UInt64", "uint64"),

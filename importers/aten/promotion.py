@@ -8,6 +8,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.support import DType, Kind, NetkilnError, is_float, kind_of
+from netkiln.support.dtypes import promote_types
 from netkiln.support.sizes import Expression
 
 _FLOAT = np.dtype(np.float32)
@@ -31,7 +32,7 @@ def result_type(*operands: object) -> DType:
         (_CATEGORIES[kind_of(dtype)], weight, dtype) for weight, dtype in map(_type, operands)
     ]
     top = max(entry[:2] for entry in ranked)
-    return functools.reduce(np.promote_types, (entry[2] for entry in ranked if entry[:2] == top))
+    return functools.reduce(promote_types, (entry[2] for entry in ranked if entry[:2] == top))
 
 
 def promoted(b: Builder, *operands: object, to_float: bool = False) -> list[Value]:

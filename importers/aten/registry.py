@@ -18,7 +18,7 @@ from netkiln.importers.aten.tensors import Tensor
 from netkiln.importers.compositions import in_float32
 from netkiln.importers.compositions.selection import integers, measured
 from netkiln.importers.registry import F, Handler
-from netkiln.support import NetkilnError, is_float, is_integer, require
+from netkiln.support import NetkilnError, is_float, is_half, is_integer, require
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,9 @@ def _emit(b: AtenBuilder, handler: Overload, arguments: Sequence[Any]) -> Any:
     items = list(leaves(arguments))
     floats = [x for x in items if isinstance(x, Value) and is_float(x.dtype)]
     names_type = any(isinstance(x, np.dtype) for x in items)
-    if not (floats and handler.widens_halves) or names_type or result_type(*floats) != np.float16:
+    if not (floats and handler.widens_halves) or names_type or not is_half(result_type(*floats)):
         return handler.emit(b, *arguments)
-    return in_float32(b, partial(handler.emit, b), arguments)
+    return in_float32(b, partial(handler.emit, b), arguments, result_type(*floats))
 
 
 def _as_data(result: Any, is_dense: bool) -> Any:

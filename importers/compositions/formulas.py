@@ -12,7 +12,7 @@ from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import is_one
 from netkiln.importers.compositions.precision import widening_halves
 from netkiln.support import is_float, provably, require
-from netkiln.support.dtypes import signed_dtype
+from netkiln.support.dtypes import float_info, signed_dtype
 
 Unary: TypeAlias = Callable[[Builder, Value], Value]
 Binary: TypeAlias = Callable[[Builder, Value, Value], Value]
@@ -50,7 +50,7 @@ def rsqrt(b: Builder, x: Value) -> Value:
 def log2(b: Builder, x: Value) -> Value:
     """Exact for powers of two."""
     quotient = b.log(x) / math.log(2)
-    fraction = b.bitcast(x, signed_dtype(x.dtype)) & (2 ** np.finfo(x.dtype).nmant - 1)
+    fraction = b.bitcast(x, signed_dtype(x.dtype)) & (2 ** float_info(x.dtype).nmant - 1)
     return b.select(b.equal(fraction, 0), b.round(quotient), quotient)
 
 

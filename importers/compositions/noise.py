@@ -18,6 +18,7 @@ from netkiln.importers.compositions.indexing import top_k
 from netkiln.importers.compositions.statistics import extreme_position
 from netkiln.importers.looping import enclosing_steps
 from netkiln.support import DType, Shape, is_float, require
+from netkiln.support.dtypes import float_info
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _KEYS_BY_NODE = WeakKeyDictionary[Builder, Counter[str]]()
@@ -63,7 +64,7 @@ def _float(dtype: DTypeLike) -> DType:
 
 def _fraction(b: Builder, bits: Value, dtype: DTypeLike = np.float32) -> Value:
     """From the highest bits, as many as the type holds. It is never 0 or 1."""
-    digits = np.finfo(_float(dtype)).nmant
+    digits = float_info(_float(dtype)).nmant
     whole = b.cast(bits / 2 ** (64 - digits), np.int64 if digits > 31 else np.int32)
     return (b.cast(whole, dtype) + 0.5) * 2.0**-digits
 

@@ -13,6 +13,7 @@ from netkiln.importers.compositions.formulas import product, total
 from netkiln.importers.compositions.resampling import cubic_weight
 from netkiln.importers.compositions.shapes import pick
 from netkiln.support import Kind, maximum, require, require_all
+from netkiln.support.dtypes import promote_types
 from netkiln.support.sizes import indicator
 
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
@@ -50,7 +51,7 @@ class Sampler:
         require(x.rank == grid.rank > 2, problem)
         common_shape((grid.shape[0], grid.shape[-1]), (x.shape[0], len(image)), problem)
         require_all((extent > 0 for extent in image), f"{x} has no cells")
-        grid = b.cast(grid, np.promote_types(common_dtype(grid, kinds=Kind.FLOAT), np.float32))
+        grid = b.cast(grid, promote_types(common_dtype(grid, kinds=Kind.FLOAT), np.float32))
         shifted = (pick(b, grid, -1, at) + 1 for at in reversed(range(len(image))))
         return [
             each / 2 * (extent - 1) if self.aligns_corners else (each * extent - 1) / 2

@@ -246,7 +246,7 @@ def dtype_of(element: str) -> DType:
 
 
 def how_to_avoid(element: str) -> str:
-    remedy = "; export module.float(), outside torch.autocast" * ("float" in element)
+    remedy = "; export module.float()" * ("float" in element)
     return f"tensors of {element} are not supported{remedy}"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value
 from netkiln.support import Array, DType, Kind, NetkilnError, is_float, kind_of, require
-from netkiln.support.dtypes import DTYPES
+from netkiln.support.dtypes import DTYPES, promote_types
 
 # What an expression evaluates to. Arrays and tuples are both lists.
 Datum: TypeAlias = "Value | bool | int | float | str | list[Datum]"
@@ -61,14 +61,14 @@ class NnefBuilder(Builder):
         if len({value.dtype for value in values}) <= 1:
             return list(values)
         leaders = [v for v in values if v.constant is None] or [v for v in values if v.size > 1]
-        dtype = functools.reduce(np.promote_types, (v.dtype for v in leaders or values))
+        dtype = functools.reduce(promote_types, (v.dtype for v in leaders or values))
         if not all(_converts(value, dtype) for value in values):
             # Constants alone have no type to defend.
             require(
                 all(value.constant is not None for value in values),
                 f"the types differ: {' and '.join(map(str, values))}",
             )
-            dtype = functools.reduce(np.promote_types, (value.dtype for value in values))
+            dtype = functools.reduce(promote_types, (value.dtype for value in values))
         if dtype == np.float64 and all(value.dtype != dtype for value in values):
             dtype = np.dtype(np.float32)
         return [self.cast(value, dtype) for value in values]

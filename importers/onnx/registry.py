@@ -6,8 +6,6 @@ from functools import partial
 from types import NoneType
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from netkiln.dialect import Value
 from netkiln.importers.arguments import MisfitError, bind, choices_of, parameters_of
 from netkiln.importers.compositions import in_float32
@@ -16,7 +14,7 @@ from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.data import Datum
 from netkiln.importers.onnx.tensors import element_type
 from netkiln.importers.registry import Handler, Registry
-from netkiln.support import Array, DType, is_float, is_integer, require
+from netkiln.support import Array, DType, is_float, is_half, is_integer, require
 
 Ints: TypeAlias = list[int]
 
@@ -51,8 +49,8 @@ class OnnxHandler(Handler):
         given = [absent[at] if x is None and at < len(absent) else x for at, x in enumerate(inputs)]
         bound = bind(self.emit, given, named, partial(_adapted, b))
         emit, arguments = partial(self.emit, b, **bound.kwargs), bound.args
-        is_half = self.widens_halves and _computes_on_halves(arguments)
-        result = in_float32(b, emit, arguments) if is_half else emit(*arguments)
+        half = _half_computed_on(arguments) if self.widens_halves else None
+        result = emit(*arguments) if half is None else in_float32(b, emit, arguments, half)
         return result if isinstance(result, tuple) else [result]
 
 
@@ -61,14 +59,14 @@ HANDLERS = Registry(OnnxHandler)
 handles, handles_each = HANDLERS.handles, HANDLERS.handles_each
 
 
-def _computes_on_halves(arguments: Sequence[Any]) -> bool:
-    """A look-up in a stored table does not, and the table had better stay narrow."""
+def _half_computed_on(arguments: Sequence[Any]) -> DType | None:
+    """A look-up in a stored table computes nothing, and the table had better stay narrow."""
     tensors = [x for x in arguments if isinstance(x, Value)]
     floats = [x for x in tensors if is_float(x.dtype)]
-    if not floats or floats[0].dtype != np.float16:
-        return False
+    if not floats or not is_half(floats[0].dtype):
+        return None
     varying = [x for x in tensors if x.constant is None]
-    return not varying or any(is_float(x.dtype) for x in varying)
+    return floats[0].dtype if not varying or any(is_float(x.dtype) for x in varying) else None
 
 
 def _adapted(b: OnnxBuilder, given: Any, annotation: Any) -> Any:

@@ -17,6 +17,7 @@ from netkiln.importers.torchscript.script import Script
 from netkiln.importers.torchscript.vetting import vetted
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, concerning
+from netkiln.support.torch_tensors import from_torch
 
 
 def read_archive(path: Path, contents: bytes | None) -> Script:
@@ -84,7 +85,7 @@ def _plain(torch: Any, arrays: dict[object, Any], item: Any) -> Any:
             return stored_codes(torch, item)
         case torch.Tensor():
             try:
-                array = item.numpy(force=True)
+                array = from_torch(item)
             except (TypeError, RuntimeError):
                 return Unavailable(f"stored tensors of {item.dtype} are not supported")
             key = item.data_ptr(), array.shape, array.strides, array.dtype

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.aten.arguments import Operand, Scalar
@@ -12,7 +10,7 @@ from netkiln.importers.aten.promotion import converted, floating, promoted
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
 from netkiln.support import is_float, provably, require
-from netkiln.support.dtypes import signed_dtype
+from netkiln.support.dtypes import float_info, signed_dtype
 
 
 def _atan2(b: Builder, y: Value, x: Value) -> Value:
@@ -208,7 +206,7 @@ def nan_to_num(
 ) -> Value:
     if not is_float((y := x.value).dtype):
         return y
-    largest = float(np.finfo(y.dtype).max)
+    largest = float(float_info(y.dtype).max)
     y = b.select(b.equal(x.value, math.inf), largest if high is None else high, y)
     y = b.select(b.equal(x.value, -math.inf), -largest if low is None else low, y)
     return b.select(b.not_equal(x.value, x.value), nan or 0, y)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.ops.checks import common_dtype
 from netkiln.importers import compositions as c
@@ -11,6 +9,7 @@ from netkiln.importers.aten.arguments import Ints
 from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.registry import handles
 from netkiln.support import Kind, Shape, require
+from netkiln.support.dtypes import float_info
 
 
 @handles("batch_norm instance_norm")
@@ -157,7 +156,9 @@ def native_layer_norm(
 def rms_norm(
     b: Builder, x: Value, shape: Ints, gain: Value | None = None, epsilon: float | None = None
 ) -> Value:
-    epsilon = float(np.finfo(common_dtype(x, kinds=Kind.FLOAT)).eps) if epsilon is None else epsilon
+    epsilon = (
+        float(float_info(common_dtype(x, kinds=Kind.FLOAT)).eps) if epsilon is None else epsilon
+    )
     y = x / c.root_mean_square(b, x, last_axes(x, shape), epsilon)
     return y if gain is None else y * gain
 

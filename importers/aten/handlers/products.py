@@ -13,7 +13,7 @@ from netkiln.importers.aten.handlers.arithmetic import scaled
 from netkiln.importers.aten.promotion import promoted, result_type
 from netkiln.importers.aten.registry import handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import is_float, provably, require
+from netkiln.support import is_float, is_half, provably, require
 
 
 @handles("bmm")
@@ -87,6 +87,6 @@ def einsum(b: Builder, equation: str, operands: list[Tensor], path: Ints | None 
     require(operands and not any(x.encoding for x in operands), "expected unquantized operands")
     dtype = result_type(*(x.value for x in operands))
     require(is_float(dtype) or dtype == np.int64, f"expected floats or int64, not {dtype}")
-    wide = np.float32 if dtype == np.float16 else dtype
+    wide = np.float32 if is_half(dtype) else dtype
     y = b.cast(c.einsum(b, equation, [b.cast(x.value, wide) for x in operands]), dtype)
     return Tensor.possible_view(y, operands if len(operands) == 1 else [])

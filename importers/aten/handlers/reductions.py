@@ -14,7 +14,7 @@ from netkiln.importers.aten.builder import AtenBuilder
 from netkiln.importers.aten.promotion import floating, promoted
 from netkiln.importers.aten.registry import call, handles
 from netkiln.importers.aten.tensors import Tensor
-from netkiln.support import DType, is_float, require
+from netkiln.support import DType, is_float, is_half, require
 from netkiln.support.limits import unrolled
 
 Axes: TypeAlias = int | Ints | None
@@ -115,8 +115,8 @@ def norm(
 ) -> Value:
     sizes, axes = b.abs(x if dtype is None else b.cast(x, dtype)), _axes(x, axes)
     order = 2 if order is None else order
-    if sizes.dtype == np.float16:
-        return b.cast(norm(b, sizes, order, axes, keep, np.dtype(np.float32)), np.float16)
+    if is_half(sizes.dtype):
+        return b.cast(norm(b, sizes, order, axes, keep, np.dtype(np.float32)), sizes.dtype)
     if math.isinf(order):
         return b.reduce("max" if order > 0 else "min", sizes, axes, keep=keep)
     if not order:

@@ -12,6 +12,7 @@ from netkiln.importers.caffe2.indices import checked_lengths
 from netkiln.importers.caffe2.node import Node
 from netkiln.importers.caffe2.registry import handles, handles_each
 from netkiln.support import is_float, maximum, minimum, possibly, provably, require
+from netkiln.support.dtypes import float_info
 from netkiln.support.sizes import indicator
 
 _OF_NOTHING = {"ReduceMean": 0, "ReduceMax": -1, "ReduceMin": 1}  # times the largest float
@@ -26,7 +27,7 @@ def along_axes(reducer: c.Reducer, b: Builder, node: Node) -> Value:
         reducer = c.REDUCTIONS["ReduceSum"]
     reduced = reducer(b, x, sorted(axes))
     if possibly(is_empty) and node.type in _OF_NOTHING and is_float(x.dtype):
-        nothing = _OF_NOTHING[node.type] * float(np.finfo(x.dtype).max)
+        nothing = _OF_NOTHING[node.type] * float(float_info(x.dtype).max)
         reduced = b.select(b.constant(indicator(is_empty), bool), nothing, reduced)
     return reduced if node.flag("keepdims", True) else c.squeeze(b, reduced, axes)
 

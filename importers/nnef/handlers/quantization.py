@@ -9,6 +9,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.nnef.builder import Datum, NnefBuilder
 from netkiln.importers.nnef.registry import HANDLERS, operation
 from netkiln.support import NetkilnError, bits_of, require
+from netkiln.support.dtypes import float_info
 
 _WHOLE_ZERO_POINT = 1e-4  # ranges that are meant to hold 0 exactly miss it by their own rounding
 
@@ -108,7 +109,7 @@ def logarithmic_quantize(b: NnefBuilder, x: Value, max: Value, bits: int) -> Val
 
 def _power_of_two(b: NnefBuilder, exponent: Value) -> Value:
     """Exact, for a whole exponent."""
-    limits = np.finfo(exponent.dtype)
+    limits = float_info(exponent.dtype)
     exponents = np.arange(limits.minexp - limits.nmant - 1, limits.maxexp + 1)
     with np.errstate(over="ignore"):
         powers = b.constant(np.exp2(exponents), exponent.dtype)

@@ -13,6 +13,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles, handles_each
 from netkiln.support import DType, Kind, bits_of, is_float
+from netkiln.support.dtypes import float_info
 
 _UNARY: dict[str, c.Unary] = {
     "Abs": Builder.abs,
@@ -123,7 +124,7 @@ def clip(
 ) -> Value:
     """A bound that is left out is the type's largest finite number."""
     if is_float(x.dtype):
-        largest = float(np.finfo(x.dtype).max)
+        largest = float(float_info(x.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else b.maximum(x, min)
     return x if max is None else b.minimum(x, max)

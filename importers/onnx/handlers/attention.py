@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.checks import common_shape, is_one
 from netkiln.importers import compositions as c
@@ -13,6 +11,7 @@ from netkiln.importers.compositions.heads import join_heads, split_heads
 from netkiln.importers.onnx.handlers.microsoft import scaled_matmul
 from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import provably, require
+from netkiln.support.dtypes import float_info
 
 _NO_SHARED_BUFFER = "a past that shares its buffer with the present is not supported"
 
@@ -40,7 +39,7 @@ class Scoring(Pack):
         if self.unidirectional and not is_one(length):
             require(total == past + length, "causal attention needs as many new keys as queries")
             is_future = b.iota(total) > b.along(b.iota(length), 2, 4) + past
-            lowest = b.constant(np.finfo(query.dtype).min)
+            lowest = b.constant(float_info(query.dtype).min)
             mask = b.select(is_future, lowest, 0 if mask is None else mask)
         return mask
 

@@ -9,6 +9,7 @@ from netkiln.importers.compositions import selection
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import is_float, minimum, provably, require
+from netkiln.support.dtypes import promote_types
 
 _COMBINATIONS: dict[str, ops.Combination] = {
     "none": "replace",
@@ -56,7 +57,7 @@ def scatter(
     if reduction != "mean":
         require(reduction in _COMBINATIONS, f"unknown reduction {reduction!r}")
         return put(x, updates, _COMBINATIONS[reduction])
-    wide = np.promote_types(x.dtype, np.float32) if is_float(x.dtype) else np.dtype(np.int64)
+    wide = promote_types(x.dtype, np.float32) if is_float(x.dtype) else np.dtype(np.int64)
     sums = put(b.cast(x, wide), b.cast(updates, wide), "sum")
     counts = put(b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide), "sum")
     return b.cast(sums / counts if is_float(wide) else c.floor_divide(b, sums, counts), x.dtype)

@@ -8,6 +8,7 @@ from netkiln.importers import compositions as c
 from netkiln.importers.onnx.builder import OnnxBuilder
 from netkiln.importers.onnx.registry import Ints, handles
 from netkiln.support import require
+from netkiln.support.dtypes import promote_types
 
 
 @handles("BatchNormalization")
@@ -54,7 +55,7 @@ def layer_norm(
     b: Builder, x: Value, gain: Value, bias: Value | None = None, *, axis: int, epsilon: float
 ) -> tuple[Value, Value, Value]:
     """The statistics are float32, whatever the input is."""
-    wide, axes = np.promote_types(x.dtype, np.float32), range(normalize_axis(axis, x.rank), x.rank)
+    wide, axes = promote_types(x.dtype, np.float32), range(normalize_axis(axis, x.rank), x.rank)
     y, center, deviation = c.standardize(b, b.cast(x, wide), axes, epsilon)
     y = y * b.cast(gain, wide)
     y = y if bias is None else y + b.cast(bias, wide)

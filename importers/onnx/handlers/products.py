@@ -6,6 +6,7 @@ from netkiln.dialect import Builder, Value
 from netkiln.importers import compositions as c
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import is_float
+from netkiln.support.dtypes import promote_types
 
 
 @handles("MatMul")
@@ -33,9 +34,7 @@ def gemm(
     product = scaled(matmul(b, transposed(b, lhs, transA), transposed(b, rhs, transB)), alpha)
     if addend is not None and beta:
         terms = product, scaled(addend, beta)
-        product = c.total(
-            b.cast(x, np.promote_types(terms[0].dtype, terms[1].dtype)) for x in terms
-        )
+        product = c.total(b.cast(x, promote_types(terms[0].dtype, terms[1].dtype)) for x in terms)
     return b.cast(product, lhs.dtype)
 
 

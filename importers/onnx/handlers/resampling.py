@@ -23,6 +23,7 @@ from netkiln.support import (
     require,
     require_all,
 )
+from netkiln.support.dtypes import promote_types
 from netkiln.support.sizes import refuse
 
 _PAD_MODES: dict[str, c.PadMode] = {
@@ -115,7 +116,7 @@ def resize(
     with concerning("the region of interest"):
         region = b.known(first) if crops and first is not None else np.repeat([0, 1], len(axes))
     require(region.size == 2 * len(axes), "the region must have two ends for each axis")
-    y = b.cast(x, np.promote_types(x.dtype, np.float32)) if blends_integers else x
+    y = b.cast(x, promote_types(x.dtype, np.float32)) if blends_integers else x
     is_outside = b.constant(False)
     for axis, (scale, count), ends in zip(axes, targets, region.reshape(2, -1).T, strict=True):
         extent = x.shape[axis]

@@ -10,6 +10,7 @@ from netkiln.importers.onnx.handlers.normalization import layer_norm
 from netkiln.importers.onnx.handlers.quantized import dequantize
 from netkiln.importers.onnx.registry import handles
 from netkiln.support import NetkilnError, require
+from netkiln.support.dtypes import promote_types
 
 
 @handles("com.microsoft.EmbedLayerNormalization", widens_halves=False)
@@ -32,7 +33,7 @@ def embed(
 
     def rows(table: Value, indices: Value) -> Value:
         found = b.gather(table, c.checked_indices(b, indices, table.shape[0], wrap=False))
-        return b.cast(found, np.promote_types(table.dtype, np.float32))
+        return b.cast(found, promote_types(table.dtype, np.float32))
 
     require(ids.rank == words.rank == positions.rank == 2, f"cannot embed {ids} by {words}")
     if position_ids is None:

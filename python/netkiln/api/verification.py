@@ -19,6 +19,7 @@ from netkiln.pipelines import Options, Precision, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
 from netkiln.support import Array, NetkilnError, TensorSpec, is_float, require
+from netkiln.support.dtypes import float_info
 from netkiln.support.errors import printable
 
 TOLERANCES: dict[Precision, float] = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
@@ -37,7 +38,7 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
         return Comparison(False, f"is {TensorSpec.of(actual)}, not of shape {expected.shape}")
     if is_float(actual.dtype):
         largest = np.abs(expected[np.isfinite(expected)], dtype=np.float64).max(initial=0)
-        bound = largest * max(tolerance, 4 * float(np.finfo(actual.dtype).eps))
+        bound = largest * max(tolerance, 4 * float(float_info(actual.dtype).eps))
         close = np.isclose(actual.astype(np.float64), expected, 0, bound, equal_nan=True)
     else:
         close = actual == expected

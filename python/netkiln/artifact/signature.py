@@ -31,6 +31,7 @@ from netkiln.support.sizes import (
     name_of,
     symbols_in,
 )
+from netkiln.support.torch_tensors import from_torch, is_torch_bfloat16
 
 ENTRY_POINT = "main"
 RESET = "reset"  # the function that empties tied state
@@ -162,6 +163,8 @@ def listed(specs: Mapping[str, TensorSpec]) -> str:
 
 def as_array(name: str, feed: ArrayLike) -> Array:
     try:
+        if is_torch_bfloat16(feed):
+            return from_torch(feed)
         is_exported = hasattr(feed, "__dlpack__") and not hasattr(feed, "__array__")
         return np.from_dlpack(cast(Any, feed)) if is_exported else np.asarray(feed)
     except (ValueError, TypeError, RuntimeError, OverflowError, BufferError) as error:

@@ -15,6 +15,7 @@ from netkiln.dialect import Program
 from netkiln.pipelines import Options, compile_program
 from netkiln.runtime.session import Session
 from netkiln.support import NetkilnError
+from netkiln.support.dtypes import buffer_of
 
 _MOST_BYTES = 8 << 30
 
@@ -42,7 +43,7 @@ def session_for(program: Program, options: Options, threads: int) -> Session:
 def _digest(program: Program, options: Options) -> str:
     digest = hashlib.sha256(repr((_compiler(), options)).encode() + program.bytecode())
     for name in sorted(program.weights):
-        digest.update(np.ascontiguousarray(program.weights[name]).data)
+        digest.update(buffer_of(program.weights[name]).data)
     return digest.hexdigest()
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from netkiln.support.torch_tensors import to_torch
+
 NOTHING = "nothing"  # an input for a graph without any, which PyTorch could not save
 
 
@@ -94,7 +96,7 @@ class Notes:
 
     def rebuilt(self, operands: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
         """The graph's results. Its changes are written to the operands."""
-        tensors = map(torch.from_numpy, arrays)
+        tensors = map(to_torch, arrays)
         results: list[Any] = [x if x is None else next(tensors) for x in self.kinds]
         for at in self.changed:
             operands[at].detach().copy_(next(tensors))

@@ -18,6 +18,7 @@ from netkiln.live.running import pytorch_failing, results_of
 from netkiln.live.tensors import as_tensor, by_name, plain
 from netkiln.live.tracing import trace
 from netkiln.support import Array, NetkilnError, TensorSpec, concerning, quoted, require
+from netkiln.support.torch_tensors import from_torch
 
 _WITHOUT_MODE = "torch.fx.", "torch.export."
 
@@ -122,7 +123,7 @@ def _spec(name: str, given: Any) -> TensorSpec:
     with concerning(f"input {name!r}"):
         if torch.is_tensor(given):
             with pytorch_failing("give it to NumPy"):
-                return TensorSpec(tuple(given.shape), given.new_empty(0).numpy(force=True).dtype)
+                return TensorSpec(tuple(given.shape), from_torch(given.new_empty(0)).dtype)
         if _is_shape(given):
             return given if isinstance(given, TensorSpec) else TensorSpec(tuple(given))
         return TensorSpec.of(np.asarray(given))

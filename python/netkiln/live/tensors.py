@@ -9,17 +9,18 @@ import torch
 from torch.utils import _pytree as pytree
 
 from netkiln.support import Array, require
+from netkiln.support.torch_tensors import from_torch, to_torch
 
 
 def as_tensor(array: Array) -> Any:
     """A copy, since the module may change it."""
-    return torch.from_numpy(np.array(array, order="C"))
+    return to_torch(np.array(array, order="C"))
 
 
 def as_array(x: Any) -> Array:
     """Of a tensor or a number. A quantized tensor counts as its codes."""
     if torch.is_tensor(x):
-        x = (x.int_repr() if x.is_quantized else x).numpy(force=True)
+        x = from_torch(x.int_repr() if x.is_quantized else x)
     return np.asarray(x)
 
 

@@ -15,6 +15,7 @@ from netkiln.runtime.heap import keep_room_for
 from netkiln.runtime.staging import Staging, element_type, host_buffer, list_of
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, is_fixed, require
+from netkiln.support.dtypes import buffer_of
 from netkiln.support.sizes import evaluated
 
 _ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
@@ -165,7 +166,7 @@ class Executor:
     def _upload(self, array: Array) -> rt.HalBufferView:
         allocate, element = self._device.allocator.allocate_buffer_copy, element_type(array.dtype)
         if not self._gpu:
-            return allocate(*_ON_DEVICE, self._device, array, element)
+            return allocate(*_ON_DEVICE, self._device, buffer_of(array), element)
         padded = np.concatenate([array.ravel().view(np.uint8), np.zeros(SPARE_BYTES, np.uint8)])
         return rt.HalBufferView(allocate(*_ON_DEVICE, self._device, padded), array.shape, element)
 

@@ -21,6 +21,7 @@ from netkiln.runtime.devices import check_machine
 from netkiln.runtime.session import Session
 from netkiln.runtime.workers import worker_count, worker_flags
 from netkiln.support import Array, NetkilnError, require
+from netkiln.support.dtypes import buffer_of
 
 _CUPTI_BUFFER_BYTES = 8 << 20
 
@@ -71,7 +72,7 @@ def _iree_dispatches(
     with tempfile.TemporaryDirectory(prefix="netkiln-") as name:
         folder, bundle = Path(name), Path(name, "run.ireeprof")
         for number, array in enumerate(record.entry_points[function].arguments(feeds)):
-            np.save(folder / f"input{number}.npy", array)
+            np.save(folder / f"input{number}.npy", buffer_of(array))
         _run(
             "iree-benchmark-module",
             *input_arguments(artifact, record, function, folder, device),

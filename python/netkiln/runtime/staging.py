@@ -8,12 +8,17 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact.record import SPARE_BYTES
-from netkiln.support import Array, TensorSpec
+from netkiln.support import Array, DType, TensorSpec
+from netkiln.support.dtypes import BFLOAT16
 
 _HOST = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING_SCOPED
 
-element_type = functools.cache(map_dtype_to_hal_element_type)
+
+@functools.cache
+def element_type(dtype: DType) -> rt.HalElementType:
+    """An artifact takes a bfloat16 as its bits."""
+    return map_dtype_to_hal_element_type(np.dtype(np.int16) if dtype == BFLOAT16 else dtype)
 
 
 def host_buffer(device: rt.HalDevice, size: int) -> rt.HalBuffer:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from netkiln.support.dtypes import Array
+from netkiln.support.dtypes import BFLOAT16, Array
 from netkiln.support.errors import NetkilnError, concerning, require
 from netkiln.support.files import accessing, replacing
 from netkiln.support.limits import MOST_UNPACKED_BYTES, check_limit, within_means
@@ -26,11 +26,16 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 def _load_arrays(file: BinaryIO) -> Array | dict[str, Array]:
     loaded = np.load(file)
     if isinstance(loaded, np.ndarray):
-        return loaded
+        return _typed(loaded)
     check_unpacked_size(loaded.zip)
     arrays = dict(loaded)
     require(all(isinstance(x, np.ndarray) for x in arrays.values()), "it holds more than arrays")
-    return arrays
+    return {name: _typed(array) for name, array in arrays.items()}
+
+
+def _typed(array: Array) -> Array:
+    """NumPy saves a bfloat16 as two opaque bytes."""
+    return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array
 
 
 def check_unpacked_size(archive: zipfile.ZipFile) -> None:
