@@ -199,14 +199,17 @@ def test_random_numbers_follow_pytorchs_seed_and_never_repeat(torch):
     assert torch.equal(draws(), draws()) and len(draws().unique()) == 16
 
 
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
 @pytest.mark.parametrize("is_inside", [False, True])
-def test_autocast_is_followed(is_inside, torch):
+def test_autocast_is_followed(is_inside, half, torch):
+    dtype = getattr(torch, half)
+
     def function(x):
-        with torch.autocast("cpu", torch.float16) if is_inside else contextlib.nullcontext():
+        with torch.autocast("cpu", dtype) if is_inside else contextlib.nullcontext():
             return layer(x)
 
     layer, x = torch.nn.Linear(2, 2), torch.ones(2)
-    with torch.autocast("cpu", torch.float16, enabled=not is_inside):
+    with torch.autocast("cpu", dtype, enabled=not is_inside):
         torch.testing.assert_close(compiled(torch, function)(x), function(x))
 
 

@@ -28,9 +28,9 @@ func.func @dynamic_shape(%a: tensor<?xf32>) {
 }
 
 // -----
-// CHECK: kiln.exp: the element type bf16 is not supported
-func.func @element_type(%a: tensor<2xbf16>) {
-  %0 = "kiln.exp"(%a) : (tensor<2xbf16>) -> tensor<2xbf16>
+// CHECK: kiln.exp: the element type f8E5M2 is not supported
+func.func @element_type(%a: tensor<2xf8E5M2>) {
+  %0 = "kiln.exp"(%a) : (tensor<2xf8E5M2>) -> tensor<2xf8E5M2>
   return
 }
 

@@ -13,6 +13,8 @@ import netkiln
 from netkiln.api.model import Model
 from netkiln.dialect import Program, ops
 from netkiln.runtime.devices import find_gpus
+from netkiln.support import is_float
+from netkiln.support.dtypes import BFLOAT16
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
@@ -60,7 +62,8 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     for name, want in expected.items():
         got = actual[name]
         assert (got.shape, got.dtype) == (want.shape, want.dtype), name
-        if want.dtype.kind == "f":
+        if is_float(want.dtype):
+            got, want = (x.astype(np.float32) if x.dtype == BFLOAT16 else x for x in (got, want))
             np.testing.assert_allclose(got, want, rtol, atol, equal_nan=True, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)

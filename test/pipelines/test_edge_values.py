@@ -6,6 +6,7 @@ import pytest
 import netkiln
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions as c
+from netkiln.support import is_float
 from netkiln.support.dtypes import DTYPES
 from support import PATHS, assert_same, build_model, runner, slow
 
@@ -17,7 +18,7 @@ FLOATS += [0, 1e-30, 1e-6, 0.5, 1, 1.5, 2, 9.9, 88.5, 300, 1e5, 3e9, 3e38, INF]
 def extremes(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
+    if is_float(dtype):
         with np.errstate(over="ignore"):
             return np.array(FLOATS).astype(dtype)
     limits = np.iinfo(dtype)
@@ -33,7 +34,7 @@ def assert_paths_agree(feeds, define, **tolerances):
     assert_same(runner(model, "linalg")(feeds), model.evaluate(feeds), **tolerances)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_functions(dtype):
     def define(b, x):
         exact = b.abs, b.neg, b.floor, b.ceil, b.round, b.sqrt, lambda x: b.clamp(x, -1, 6)
@@ -41,7 +42,7 @@ def test_functions(dtype):
         yield from (f(x) for f in (b.sin, b.cos))
         yield b.pow(b.unsqueeze(x, 1), x)
 
-    rtol = 1e-4 if dtype == "float32" else 2e-3
+    rtol = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 8e-3}[dtype]
     assert_paths_agree({"x": extremes(np.dtype(dtype))}, define, rtol=rtol, atol=1e-6)
 
 
@@ -61,7 +62,7 @@ def test_arithmetic_and_casts(dtype):
         functions = [b.equal, b.not_equal, b.less, b.less_equal]
         if dtype.kind != "b":
             functions += [b.add, b.sub, b.mul, unchecked(ops.Div), b.maximum, b.minimum]
-        if dtype.kind != "f":
+        if not is_float(dtype):
             functions += [b.bitwise_and, b.bitwise_or, b.bitwise_xor]
         if dtype.kind in "iu":
             functions += [unchecked(ops.Rem)]

@@ -8,7 +8,7 @@ import netkiln
 from netkiln.dialect import Program
 from netkiln.dialect.bindings import ir
 from netkiln.support import Kind, bits_of, is_float, is_integer, kind_of
-from netkiln.support.dtypes import ELEMENT_TYPES, accumulator_dtype
+from netkiln.support.dtypes import ELEMENT_TYPES, accumulator_dtype, promote_types
 
 
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES, ids=str)
@@ -30,5 +30,12 @@ def test_kinds_do_not_depend_on_numpy_knowing_the_type():
 
 
 def test_a_tensor_cannot_have_a_type_that_no_op_computes_in():
-    with pytest.raises(netkiln.NetkilnError, match="tensors of bfloat16 are not supported"):
-        netkiln.TensorSpec((2,), ml_dtypes.bfloat16)
+    with pytest.raises(netkiln.NetkilnError, match="tensors of int4 are not supported"):
+        netkiln.TensorSpec((2,), ml_dtypes.int4)
+
+
+@pytest.mark.parametrize(
+    ("other", "promoted"), [("bfloat16", "bfloat16"), ("float16", "float32"), ("f8", "float64")]
+)
+def test_bfloat16_meets_another_float_in_a_type_that_holds_both(other, promoted):
+    assert promote_types("bfloat16", other) == promote_types(other, "bfloat16") == promoted

@@ -186,7 +186,7 @@ def test_nothing_is_unpickled(tmp_path):
     [
         ({"storage_offset": {"as_int": 1}}, "beyond its storage"),
         ({"strides": [{"as_int": -1}]}, "malformed"),
-        ({"dtype": 13}, r"bfloat16 are not supported; export module\.float\(\)"),
+        ({"dtype": 29}, r"float8 are not supported; export module\.float\(\)"),
     ],
 )
 def test_an_unusable_weight_is_named(change, problem, tmp_path):

@@ -218,7 +218,7 @@ def test_a_refusal_names_the_override_that_mends_it(load, text, weights, message
         ("y = LINEAR(x) 3", {}, "1 fields, not 3"),
         ("y = RESHAPE(x) x; 2", {}, "expected an integer, not the tensor"),
         ("y = GETITEM(x) 2", {}, "outside a length of 2"),
-        ("y = TO(x) torch.bfloat16", {}, "expected one of torch.bool"),
+        ("y = TO(x) torch.complex64", {}, "expected one of torch.bool"),
         ("x, , 2050\nadd, x:, 2041\noutput, add:, 2051", {}, "r20.12 omits the second"),
         ("a = FOO(x)\nb = FOO(a)\ntopk = TO(b) 2", {}, r"(?s)FOO x2.*topk \(which FlexFlow"),
         (NET, {"inputs": {}}, "no shape for 'x'; give its shape"),

@@ -107,7 +107,7 @@ def test_a_report_and_a_cut_avoid_unsupported_operators(load, tmp_path):
         ("y = Add(x, x)", 6, "Add version 6"),
         ("y = Gelu(x)", 17, "Gelu in opset 17"),
         ("y = Relu(x)", 999, "upgrade `onnx`"),
-        ("y = Cast<to = 16>(x)", 17, "BFLOAT16 are not supported"),
+        ("y = Cast<to = 17>(x)", 19, "FLOAT8E4M3FN are not supported"),
         ("s = Cast<to = 7>(x) y = Unsqueeze(x, s)", 17, "depends on a tensor's values"),
         ("t = Constant<value = bool {1}>() y = Dropout(x, , t)", 17, "training mode"),
     ],
