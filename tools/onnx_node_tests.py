@@ -18,7 +18,8 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import netkiln
-from netkiln.support import Array
+from netkiln.support import Array, is_float
+from netkiln.support.dtypes import float_info
 
 # Their recorded results are one draw from NumPy's generator, so only shapes and types can match.
 _RANDOM = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -116,9 +117,9 @@ def _differences(case: Case, outputs: Mapping[str, Array], roundings: int) -> It
             yield f"{name} is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
             continue
         differs = actual != expected
-        if expected.dtype.kind == "f":
+        if is_float(expected.dtype):
             largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            atol = max(case.atol, float(roundings * np.finfo(expected.dtype).eps * largest))
+            atol = max(case.atol, float(roundings * float_info(expected.dtype).eps * largest))
             differs = ~np.isclose(actual, expected, case.rtol, atol, equal_nan=True)
         if differs.any() and not case.operators & _RANDOM:
             yield f"{name} has {actual[differs][:3]}, not {expected[differs][:3]}"

@@ -73,7 +73,7 @@ def bits_of(dtype: DType) -> int:
 
 def float_info(dtype: DType) -> "np.finfo[Any]":
     """As `np.finfo`, which does not know bfloat16."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def promote_types(first: DTypeLike, second: DTypeLike) -> DType:
