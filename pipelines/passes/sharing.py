@@ -6,6 +6,7 @@ from netkiln.dialect import Builder, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import TensorSpec
+from netkiln.support.dtypes import accumulator_dtype
 
 SHARING: Patterns[Builder] = Patterns()
 _MOST_MOVEMENTS = 8
@@ -66,12 +67,16 @@ def _tie_embeddings(b: Builder, function: func.FuncOp) -> None:
     for operation, op in described:
         if not isinstance(op, ops.Gather) or op.axis or (table := op.table.constant) is None:
             continue
-        alike = (x for x in matrices if x.spec == TensorSpec.of(table.T) and x.constant is not None)
+        # Products of halves have been widened, and look-ups have not.
+        dtypes = table.dtype, accumulator_dtype(table.dtype)
+        specs = [TensorSpec(table.T.shape, dtype) for dtype in dtypes]
+        alike = (x for x in matrices if x.spec in specs and x.constant is not None)
         for matrix in alike:
             if np.array_equal(table.T, np.asarray(matrix.constant)):
                 if (first := function.entry_block.operations[0]) != matrix.handle.owner:
                     matrix.handle.owner.move_before(first)
                 with ir.InsertionPoint(operation), operation.location:
                     rows = b.move_axis(b.gather(matrix, op.indices, 1), 0, -1)
+                    rows = b.cast(rows, table.dtype)
                 operation.result.replace_all_uses_with(rows.handle)
                 break
