@@ -203,9 +203,15 @@ def _wrapped(sums: Array) -> Array:
 
 
 class QuantizedConv(Convolving, Accumulating):
-    """`conv` of `code - zero_point`, summed in int32. Padding stands for zero."""
+    """`conv` of `code - zero_point`, summed in int32. Padding stands for zero.
+
+    The input's codes and zero point must be among the lowest `2**input_bits` of their type.
+    """
+
+    input_bits: int = field(default=8, kw_only=True)
 
     def infer(self) -> TensorSpec:
+        require(0 < self.input_bits <= 8, "`input_bits` must be from 1 to 8")
         return self.sums_spec(self.convolved_shape(), self.channel_axis)
 
     def evaluate(self, input: Array, filter: Array) -> Array:

@@ -92,6 +92,7 @@ def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
             zero += 128 if wanted == "uint8" else -128
     else:
         input, zero = b.cast(input, np.int16) - zero, 0
+        op = op.replace(input_bits=8) if isinstance(op, ops.QuantizedConv) else op
     op = in_whole_steps(b, op, input, weights, zero, dot.kr)
     op = op.replace(weight_zero_points=weight_zeros)
     if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:

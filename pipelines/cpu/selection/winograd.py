@@ -10,6 +10,7 @@ from netkiln.dialect.strides import Strided
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.matmul import MatmulKernel
+from netkiln.pipelines.cpu.selection.byte_winograd import byte_axes, plane_offsets, plane_shifts
 from netkiln.pipelines.cpu.selection.packing import Packed, dot_for, pack
 from netkiln.pipelines.cpu.selection.products import call_conv
 from netkiln.pipelines.cpu.tiling import Tiling
@@ -28,7 +29,6 @@ from netkiln.pipelines.cpu.winograd.planning import (
     streams_images,
     streams_weights,
 )
-from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS
 from netkiln.pipelines.cpu.winograd.transforms import InputTransform, OutputTransform
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
@@ -37,31 +37,37 @@ from netkiln.support import DType, TensorSpec
 from netkiln.support.sizes import indicator
 
 _LEAST_CHANNELS = 8
+_MOST_GAIN = 4  # by which integer sums are scaled up on their way
 
 
 def _layer(b: CpuBackEnd, op: Convolution) -> Layer:
     y, x, *_ = *op.window.axes, WindowAxis(1, 1, 1, 0, 0)
     images, itemsize = (*op.input.shape[:-1], 1)[:3], op.input.dtype.itemsize
-    return Layer((y, x), images, *op.filter_channels(), itemsize, dot_for(b.vectors, op))
+    dot = dot_for(b.vectors, op)
+    return Layer((y, x), images, *op.filter_channels(), itemsize, dot, byte_axes(b, op))
 
 
-def _keeps_range(op: Convolution) -> bool:
+def _keeps_range(b: CpuBackEnd, op: Convolution) -> bool:
     """Integers may wrap around on the way, as long as the scaled result does not."""
     assert op.filter.constant is not None
     if isinstance(op, ops.Conv):
         return is_float32(op) and bool(np.abs(op.filter.constant).max() < LARGEST_WEIGHT)
     centered = op.filter.constant - np.array(op.weight_zero_points)
     largest = 255 * np.abs(centered).reshape(-1, centered.shape[-1]).sum(0).max()
-    return op.input.dtype == np.int16 and bool(largest << INTEGER_GAIN_BITS < 2**31)
+    has_room = op.input.dtype == np.int16 or byte_axes(b, op)
+    return bool(has_room and largest * _MOST_GAIN < 2**31)
 
 
 def _plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
     is_plain = op.window.rank <= 2 and op.groups == 1 and math.prod(op.window.size) > 1
     if not b.options.winograd or not is_plain or op.filter.constant is None:
         return None
-    if op.input.shape[-1] < _LEAST_CHANNELS or not _keeps_range(op):
+    if op.input.shape[-1] < _LEAST_CHANNELS or not _keeps_range(b, op):
         return None
-    return b.once_per_node((op.filter.spec, op.window), lambda: cheapest(b.vectors, _layer(b, op)))
+    layer = _layer(b, op)
+    return b.once_per_node(
+        (op.filter.spec, op.window, layer.byte_axes), lambda: cheapest(b.vectors, layer)
+    )
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_plan, benefit=1)
@@ -70,17 +76,21 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
     assert plan is not None
     is_used = indicator(layer.pixels >= plan.least_pixels) if plan.least_pixels else 1
     winograd = replace(layer.tiled(plan), batch=layer.images[0] * is_used)
-    inputs = InputTransform(winograd, layer.inputs, b.vectors.lanes * 4 // dtype.itemsize)
+    shifts = plane_shifts(op, winograd) if layer.byte_axes else ()
+    inputs = InputTransform(winograd, layer.inputs, b.vectors.lanes * 4 // dtype.itemsize, shifts)
     outputs = OutputTransform(winograd, layer.outputs, b.vectors.lanes)
     taps = b.reshape(op.filter, (-1, layer.inputs, layer.outputs))
     depth = winograd.pieces * layer.inputs
     plane_bytes = winograd.tiles * depth * dtype.itemsize
     packed = pack(b, op, taps, winograd.tiles, taps.shape[0] * plane_bytes, are_taps=True)
+    zero = op.input_zero_point if isinstance(op, ops.QuantizedConv) else 0
+    offsets = b.constant(plane_offsets(op, winograd, packed.tiling.nr)) if shifts else None
+    packed.operands.pop("offsets", None)  # those of a direct convolution
     image = {
         "input": b.view(op.input, (*layer.images, layer.inputs)),
-        "padding": View.whole(b.constant(np.zeros(layer.inputs, dtype))),
+        "padding": View.whole(b.constant(np.full(layer.inputs, zero, dtype))),
     }
-    transformed = _transformed_filter(b, inputs, packed, dtype)
+    transformed = _transformed_filter(b, inputs, packed, op.filter.dtype if shifts else dtype)
     multiply_adds = winograd.planes * winograd.tiles * depth * layer.outputs
     if fused := fused_tiling(plan, layer, packed.tiling):
         tiling, capacity = fused
@@ -88,7 +98,7 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
         kernel = FusedKernel(inputs, outputs, packed.dot, tiling, capacity, *streams)
         operands = image | packed.operands
         written = b.dispatch(
-            kernel, destination, multiply_adds, transformed=transformed, **operands
+            kernel, destination, multiply_adds, transformed=transformed, offsets=offsets, **operands
         )
     else:
         is_exact, rows = dtype != np.float32, (winograd.planes, winograd.tiles)
@@ -106,6 +116,7 @@ def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> V
             multiply_adds,
             input=patches,
             weights=transformed,
+            offsets=offsets,
         )
         flags = Strided((winograd.tiles, inputs.blocks.count), (depth, 1), math.prod(rows) * depth)
         direct = {} if is_exact else {"outliers": View(patches, flags), **image, **packed.operands}

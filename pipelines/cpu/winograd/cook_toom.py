@@ -70,6 +70,18 @@ class Transform:
             inputs[rows, cells], weights[rows, cells], outputs[rows] = _dense(self.tile, taps)
         return Matrices(inputs, weights, outputs.T)
 
+    @property
+    def gain_bits(self) -> int:
+        """By how many bits `whole_matrices` scale the result up."""
+        return int(self.points == INTEGER_POINTS)
+
+    @property
+    def whole_matrices(self) -> Matrices:
+        """For integers. Only those rows of G that hold halves are doubled."""
+        inputs, weights, outputs = self.matrices
+        gains = np.where((weights % 1).any(1), 2, 1)
+        return Matrices(inputs, weights * gains[:, None], outputs * 2**self.gain_bits / gains)
+
 
 def _dense(tile: int, taps: int) -> tuple[Array, Array, Array]:
     count = tile + taps - 1
@@ -88,3 +100,6 @@ def _dense(tile: int, taps: int) -> tuple[Array, Array, Array]:
     scales = [polynomial.polyval(point, basis) for point, basis in zip(points, bases, strict=True)]
     inputs = np.vstack([np.pad(bases, [(0, 0), (0, 1)]), polynomial.polyfromroots(points)])
     return inputs, powers(taps) / np.array([*scales, 1])[:, None], powers(tile)
+
+
+TWO_OF_THREE = Transform(2, 3, 1)  # F(2, 3), the largest whose matrices hold only 0 and ±1

@@ -33,7 +33,7 @@ class FusedKernel(Kernel):
             for each plane, panel and MR tiles:  M[plane] = the microkernel over V[plane] U[plane]
             for each tile:  store epilogue(the output transform of M[:, tile])
 
-    A plane of M takes the place of the plane of V before it, which is still in L1.
+    For floats, a plane of M takes the place of the plane of V before it, which is still in L1.
     """
 
     inputs: InputTransform
@@ -50,30 +50,37 @@ class FusedKernel(Kernel):
     def jobs(self) -> Grid:
         return (self.tiling.row_blocks,)
 
-    def emit(self, job: Index, *, transformed: Buffer, output: Output, **original: Buffer) -> None:
+    def emit(
+        self,
+        job: Index,
+        *,
+        transformed: Buffer,
+        output: Output,
+        offsets: Buffer | None = None,
+        **original: Buffer,
+    ) -> None:
         input = original["input"]
         padding = original["padding"]
         start, stop = self.tiling.rows_of(job)
         patches, products = self._planes(input.start.dtype)
-        outliers = Buffer.scratch((self.capacity,), F32)
+        outliers = Buffer.scratch((self.capacity,), F32) if self.dot.sums == F32 else None
         for tile in loop(stop - start):
             count = [Register.constant(0, F32)]
             for block in loop(self.inputs.blocks.count, carrying=count):
                 found = self.inputs.emit(start + tile, block, input, padding, patches.across(tile))
-                assert found is not None
-                count[0] += found.convert(F32)
-            outliers[tile].set_element(count[0])
+                count[0] = count[0] if found is None else count[0] + found.convert(F32)
+            if outliers:
+                outliers[tile].set_element(count[0])
         winograd = self.inputs.winograd
         ahead = BlockPrefetcher(winograd, self.capacity)
         for plane in loop(winograd.planes):
             if self.streams_images:
                 ahead.fetch_inputs(plane, stop, input)
                 ahead.fetch_outputs(plane, start, output, self.outputs.channels)
-            self._multiply(
-                job, start, *(x.within([plane]) for x in (patches, transformed, products))
-            )
+            operands = (x.within([plane]) for x in (patches, transformed, products))
+            self._multiply(job, start, offsets and offsets.within([plane]), *operands)
         for tile in loop(stop - start):
-            has_outlier = outliers[tile].element() > 0
+            has_outlier = outliers[tile].element() > 0 if outliers else None
             for block in loop(self.outputs.blocks.count):
                 planes = products.across(tile)
                 self.outputs.emit(start + tile, block, planes, output, has_outlier, **original)
@@ -81,6 +88,8 @@ class FusedKernel(Kernel):
     def _planes(self, dtype: DType) -> tuple[Buffer, Buffer]:
         winograd = self.inputs.winograd
         depth, channels = winograd.pieces * self.inputs.channels, self.outputs.channels
+        if dtype != self.dot.sums:
+            return self._planes_apart(depth, dtype), self._planes_apart(channels, self.dot.sums)
         pitch = spread_out(self.capacity * max(depth, channels), dtype)
         first, second = (held := Buffer.scratch((winograd.planes + 1, pitch), dtype))[0], held[1]
         shape = winograd.planes, self.capacity
@@ -89,8 +98,19 @@ class FusedKernel(Kernel):
             Buffer(first, (*shape, channels), (pitch, channels, 1)),
         )
 
+    def _planes_apart(self, channels: int, dtype: DType) -> Buffer:
+        planes, pitch = self.inputs.winograd.planes, spread_out(self.capacity * channels, dtype)
+        start = Buffer.scratch((planes, pitch), dtype).start
+        return Buffer(start, (planes, self.capacity, channels), (pitch, channels, 1))
+
     def _multiply(
-        self, job: Index, start: Index, patches: Buffer, weights: Buffer, products: Buffer
+        self,
+        job: Index,
+        start: Index,
+        offsets: Buffer | None,
+        patches: Buffer,
+        weights: Buffer,
+        products: Buffer,
     ) -> None:
         tiling, (_, steps, pitch) = self.tiling, weights.shape
         into_scratch = Output(Epilogue(), [], products.row)
@@ -102,7 +122,9 @@ class FusedKernel(Kernel):
                         ahead = Prefetcher.over(
                             weights[panel], steps, pitch, number, self.capacity // tiling.mr
                         )
-                    tile = Microkernel(self.dot, height, lanes)
+                    tile = Microkernel(
+                        self.dot, height, lanes, offsets=offsets[panel] if offsets else None
+                    )
                     rows = [patches[first - start + row] for row in range(height)]
                     tile.accumulate(rows, weights[panel], steps, pitch, ahead)
                     tile.store(into_scratch, first - start, panel * tiling.nr)

@@ -25,7 +25,7 @@ from netkiln.support import Shape
 from netkiln.support.sizes import evaluated, symbols_in, typical
 
 # Costs are in vector multiply-adds of floats.
-_INTEGER_STEP_COST = 1.3
+_WORD_STEP_COST = 1.3
 _SHARED_CACHE_COST = 0.15  # for each byte of weights that comes from L3
 _PLANE_COST = 0.35  # for each byte of a plane that goes from one kernel to the next
 _VECTOR_COST = 3  # of each axis's transform, for each vector of a plane that stays in the cache
@@ -62,6 +62,7 @@ class Layer:
     outputs: int
     itemsize: int
     dot: Dot
+    byte_axes: int = 0  # for a `ByteDot`: along how many the transforms fit in bytes
 
     @property
     def pixels(self) -> int:
@@ -93,7 +94,7 @@ def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
     best = int((2 * excess[:, 0] + excess.max(1) + excess.mean(1)).argmin())
     if not pays[best].any():
         return None
-    if pays[best, 0]:
+    if pays[best, 0] or layer.byte_axes:
         return plans[best]
     return plans[best]._replace(least_pixels=sized[pays[best].argmax()].pixels)
 
@@ -111,15 +112,24 @@ def _at_tried_sizes(layer: Layer) -> Iterator[Layer]:
 
 
 def _plans(unit: VectorUnit, layer: Layer) -> Iterator[Plan]:
+    for plan in _byte_plans(layer) if layer.byte_axes else _tiles(layer):
+        yield plan
+        if layer.itemsize != 2 and (rows := _block_rows(unit, layer, layer.tiled(plan))):
+            yield plan._replace(block_rows=rows)
+
+
+def _byte_plans(layer: Layer) -> list[Plan]:
+    """Along one axis, the filter's three lines are pieces, and so add up within the product."""
+    return [Plan(1, 3, 2, 1), Plan(2, 1, 2, 1)][: layer.byte_axes]
+
+
+def _tiles(layer: Layer) -> Iterator[Plan]:
     is_exact = layer.dot != Dot()
     for y, x in itertools.product(*map(_tilings, layer.axes)):
         fewer, more = sorted([y.transform.points, x.transform.points])
         most = INTEGER_POINTS if is_exact else MOST_POINTS_ON_BOTH_AXES if fewer else MOST_POINTS
-        if not 0 < more <= most or y.pieces * x.pieces > (1 if is_exact else _MOST_PIECES):
-            continue
-        yield (plan := Plan(y.tile, y.pieces, x.tile, x.pieces))
-        if not is_exact and (rows := _block_rows(unit, layer, layer.tiled(plan))):
-            yield plan._replace(block_rows=rows)
+        if 0 < more <= most and y.pieces * x.pieces <= (1 if is_exact else _MOST_PIECES):
+            yield Plan(y.tile, y.pieces, x.tile, x.pieces)
 
 
 def _tilings(window: WindowAxis) -> Iterator[TiledAxis]:
@@ -147,8 +157,10 @@ def _block_rows(unit: VectorUnit, layer: Layer, winograd: Winograd) -> int:
 
 
 def _rows_within(scratch_bytes: int, layer: Layer, winograd: Winograd) -> int:
-    channels = max(winograd.pieces * layer.inputs, layer.outputs)
-    per_row = (winograd.planes + 1) * channels * layer.itemsize
+    patch, products = winograd.pieces * layer.inputs * layer.itemsize, layer.outputs * 4
+    per_row = (winograd.planes + 1) * (
+        patch + products if layer.byte_axes else max(patch, products)
+    )
     return (scratch_bytes - _OTHER_SCRATCH_BYTES) // per_row
 
 
@@ -177,7 +189,9 @@ def _product_cost(
     unit: VectorUnit, layer: Layer, rows: int, depth: int, rereading: float = 0
 ) -> float:
     dot, channels, fetching = layer.dot, layer.outputs, unit.byte_cost + rereading
-    step = best_tile(rows, channels, unit, dot).cost * (1 if dot == Dot() else _INTEGER_STEP_COST)
+    step = best_tile(rows, channels, unit, dot).cost * (
+        _WORD_STEP_COST if layer.itemsize == 2 else 1
+    )
     sums = rows * ceil_div(channels, unit.lanes) * _SUM_COST
     return depth * max(step / dot.kr, channels * layer.itemsize * fetching) + sums
 
@@ -191,7 +205,7 @@ def _cost(unit: VectorUnit, layer: Layer, plan: Plan) -> float:
         return winograd.planes * per_plane + tiles * _TILE_COST + 2 * _DISPATCH_COST
     blocks, axes = ceil_div(tiles, plan.block_rows), 1 + (winograd.x_axis.transform.patch > 1)
     again = blocks * _SHARED_CACHE_COST if streams_weights(unit, layer, winograd) else 0
-    vectors = winograd.pieces * ceil_div(layer.inputs, unit.lanes) + ceil_div(
+    vectors = winograd.pieces * ceil_div(layer.inputs * layer.itemsize, 4 * unit.lanes) + ceil_div(
         layer.outputs, unit.lanes
     )
     products = _product_cost(unit, layer, tiles, depth, again)

@@ -11,12 +11,10 @@ import numpy as np
 
 from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.memory import Buffer, Pointer
-from netkiln.pipelines.cpu.winograd.cook_toom import Transform
+from netkiln.pipelines.cpu.winograd.cook_toom import Matrices, Transform
 from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.register import I16, Index, Register, index
 from netkiln.support import Array, Shape, possibly
-
-INTEGER_GAIN_BITS = 2  # integer weights are scaled up, so that they stay whole
 
 
 @dataclass(frozen=True)
@@ -35,10 +33,12 @@ class TiledAxis:
     def transform(self) -> Transform:
         return Transform(self.tile, ceil_div(self.window.size, self.pieces), self.window.stride)
 
-    @property
-    def filter_factors(self) -> Array:
+    def matrices(self, *, in_integers: bool) -> Matrices:
+        return self.transform.whole_matrices if in_integers else self.transform.matrices
+
+    def filter_factors(self, *, in_integers: bool) -> Array:
         """As [product, piece, tap]. Those of the other pieces' taps are 0."""
-        own = self.transform.matrices.weights[:, None]
+        own = self.matrices(in_integers=in_integers).weights[:, None]
         return np.kron(np.eye(self.pieces)[None], own)[..., : self.window.size]
 
     @property
@@ -116,8 +116,17 @@ class Winograd:
 
     def filter_factors(self, *, in_integers: bool) -> Array:
         """As [plane, piece, tap]."""
-        factors = np.kron(*(axis.filter_factors for axis in self.axes))
-        return np.rint(factors * 2**INTEGER_GAIN_BITS).astype(I16) if in_integers else factors
+        factors = np.kron(*(axis.filter_factors(in_integers=in_integers) for axis in self.axes))
+        return np.rint(factors).astype(I16) if in_integers else factors
+
+    @property
+    def input_factors(self) -> Array:
+        """As [plane, cell of a patch]."""
+        return np.kron(*(axis.transform.matrices.inputs for axis in self.axes))
+
+    @property
+    def gain_bits(self) -> int:
+        return sum(axis.transform.gain_bits for axis in self.axes)
 
     def place(self, tile: Index) -> list[Index]:
         """A tile's image, row and column."""

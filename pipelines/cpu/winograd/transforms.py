@@ -11,7 +11,7 @@ from netkiln.pipelines.cpu.output import Output, joined
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
 from netkiln.pipelines.cpu.winograd.combinations import times
 from netkiln.pipelines.cpu.winograd.outliers import PatchPeaks
-from netkiln.pipelines.cpu.winograd.tiles import INTEGER_GAIN_BITS, Winograd
+from netkiln.pipelines.cpu.winograd.tiles import Winograd
 from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div, ravel, unravel
 from netkiln.pipelines.emit.register import F32, Index, Register, index, where
@@ -44,7 +44,11 @@ class InputTransform(TileTransform):
 
     for each column of the patch:  partial[:, column] = Bᵀ d[:, column]
     for each row of partial:  store partial[row] B, one value in each plane
+
+    Bytes wrap around on the way. A shift for each plane then brings its range into theirs.
     """
+
+    shifts: tuple[int, ...] = ()
 
     def emit(
         self, tile: Index, block: Index, input: Buffer, padding: Buffer, planes: Buffer
@@ -79,11 +83,13 @@ class InputTransform(TileTransform):
 
     def _transform_rows(self, block: Index, partial: Buffer, planes: Buffer) -> None:
         x_axis = self.winograd.x_axis.transform
-        for y in loop(partial.shape[0]):
+        for y in range(partial.shape[0]) if self.shifts else loop(partial.shape[0]):
             for at, lanes in self.blocks.vectors_of(block):
                 row = [partial[y, x, at].load(lanes.whole()) for x in range(x_axis.patch)]
                 for x, value in enumerate(times(x_axis.matrices.inputs, row)):
-                    planes[y * x_axis.products + x, at].store(lanes, value)
+                    plane = y * x_axis.products + x
+                    shift = self.shifts[plane] if self.shifts and isinstance(plane, int) else 0
+                    planes[plane, at].store(lanes, value + shift if shift else value)
 
 
 @dataclass(frozen=True)
@@ -113,12 +119,13 @@ class OutputTransform(TileTransform):
         if has_outlier is not None:
             with when(has_outlier):
                 self._convolve_directly(place, block, partial, **original)
+        down_outputs = winograd.y_axis.matrices(in_integers=has_outlier is None).outputs
         with when(None if has_outlier is None else ~has_outlier):
             for x in loop(x_axis.products):
                 cells = [planes[y * x_axis.products + x, first] for y in range(y_axis.products)]
                 for at, lanes in self.blocks.vectors_of(block):
                     column = [(cell + at).load(lanes) for cell in cells]
-                    for y, value in enumerate(times(y_axis.matrices.outputs, column)):
+                    for y, value in enumerate(times(down_outputs, column)):
                         partial[y, x, at].store(lanes.whole(), value)
         (down, across), (lines, columns) = winograd.axes, self._outputs_within(place)
         for line in loop(
@@ -183,7 +190,8 @@ class OutputTransform(TileTransform):
         x_axis = self.winograd.x_axis.transform
         held = [line[x, channel].load(Lanes.full(self.width)) for x in range(x_axis.products)]
         if is_direct is None:
-            return [value >> INTEGER_GAIN_BITS for value in times(x_axis.matrices.outputs, held)]
+            scaled = times(x_axis.whole_matrices.outputs, held)
+            return [value >> self.winograd.gain_bits for value in scaled]
         values = held[: x_axis.tile]
         with when(~is_direct, carrying=values):
             values[:] = times(x_axis.matrices.outputs, held)

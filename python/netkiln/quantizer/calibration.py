@@ -5,13 +5,16 @@ strength and zero point. The next layer takes the scales into its weights, so th
 at run time, and a larger strength moves more of a channel's outliers there (as SmoothQuant does).
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dialect import Program
+from netkiln.dialect import Program, Value
 from netkiln.dialect.interface import set_outputs
+from netkiln.quantizer.correlation import Correlations
+from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Layer, Network
 from netkiln.quantizer.samples import Runner, Samples
 from netkiln.support import Array
@@ -26,44 +29,81 @@ _KEPT_SHARES = np.geomspace(1, 1 / 8, 49)  # of a range, where it is clipped
 _CLIPPING_PENALTY = 4  # since other inputs reach further than the samples
 
 
+class InputCodes(NamedTuple):
+    """How one tensor is encoded. The arrays are by channel."""
+
+    scales: Array
+    zero_point: int
+    means: Array
+    bits: int = FULL_BITS
+
+    def narrowed(self, bits: int) -> "InputCodes":
+        """The same range in fewer steps."""
+        ratio = (2**self.bits - 1) / (2**bits - 1)
+        return InputCodes(self.scales * ratio, round(self.zero_point / ratio), self.means, bits)
+
+
 @dataclass(frozen=True)
-class Encoding:
+class Calibration:
     """By channel. Where the samples showed nothing but zeros, or no finite range, a scale is 0."""
 
     scales: Array
     zero_points: Array
     means: Array
+    correlations: dict[int, Correlations]  # by layer
+
+    def codes_of(self, channels: Array) -> InputCodes:
+        zero_point = int(self.zero_points[channels[0]])
+        return InputCodes(self.scales[channels], zero_point, self.means[channels])
 
 
-def calibrate(program: Program, network: Network, samples: Samples) -> Encoding:
-    probe = Runner(_returning_sources(program), samples, "compiling the float model")
+def calibrate(program: Program, network: Network, samples: Samples) -> Calibration:
+    probe = Runner(_returning_watched(program), samples, "compiling the float model")
+    numbers, pools = samples.calibrating, _pools(network.joined)
 
-    def observed(activity: str) -> Iterator[tuple[Array, Array]]:
-        """Each source of each sample, as its channels and the rows of them."""
-        with counting(
-            activity, probe.outputs(samples.calibrating), len(samples.calibrating)
-        ) as runs:
+    def observed(activity: str, tensors: list[Value]) -> Iterator[tuple[Value, Array]]:
+        with counting(activity, probe.outputs(numbers), len(numbers)) as runs:
             for outputs in runs:
-                for source, array in zip(network.sources, outputs.values(), strict=True):
-                    if array.size:
-                        yield network.channels[source.handle], array.reshape(-1, array.shape[-1])
+                pairs = zip(tensors, outputs.values(), strict=False)
+                yield from ((tensor, array) for tensor, array in pairs if array.size)
 
-    pools = _pools(network.joined)
+    moments, factors = _Moments(len(pools)), np.zeros(len(pools))
     with np.errstate(all="ignore"):
-        moments = _Moments(len(pools), observed("finding ranges"))
-        factors = np.zeros(len(pools))
+        for source, array in observed("finding ranges", network.sources):
+            moments.observe(network.channels[source.handle], array)
         for pool in np.unique(pools):
             factors[pools == pool] = _smoothing(network, moments, pools == pool)[pools == pool]
-        scales, zero_points = _clipped(pools, moments, factors, observed("choosing scales"))
-    return Encoding(scales.astype(np.float32), zero_points, moments.means)
+        histograms = _Histograms(pools, factors)
+        correlations = dict(_correlations(network, moments.means, factors))
+        for tensor, array in observed("choosing scales", _watched(network)):
+            if network.is_source(tensor.handle):
+                histograms.observe(network.channels[tensor.handle], array)
+            for number in network.readers[tensor.handle] & correlations.keys():
+                if network.layers[number].input.handle == tensor.handle:
+                    correlations[number].observe(array)
+    return Calibration(*histograms.encoding(moments), moments.means, correlations)
 
 
-def _returning_sources(program: Program) -> Program:
+def _correlations(
+    network: Network, means: Array, factors: Array
+) -> Iterator[tuple[int, Correlations]]:
+    for number, layer in enumerate(network.layers):
+        if layer.is_integer and factors[at := network.channels[layer.input.handle]].all():
+            yield number, Correlations(layer, means[at], factors[at])
+
+
+def _watched(network: Network) -> list[Value]:
+    """The sources, and then the layers' other inputs."""
+    inputs = (layer.input for layer in network.layers if layer.is_integer)
+    return list({x.handle: x for x in (*network.sources, *inputs)}.values())
+
+
+def _returning_watched(program: Program) -> Program:
     copy = program.clone()
     with copy.editing() as b:
         for function in copy.functions:
-            sources = Network(b, function, calibrated=True).sources
-            set_outputs(function, {str(at): x.handle for at, x in enumerate(sources)})
+            watched = _watched(Network(b, function, calibrated=True))
+            set_outputs(function, {str(at): x.handle for at, x in enumerate(watched)})
     copy.erase_unused_measures()
     return copy
 
@@ -79,15 +119,24 @@ def _pools(joined: list[Array]) -> Array:
 class _Moments:
     """By channel. A range always includes 0, which padding needs a code for."""
 
-    def __init__(self, count: int, observed: Iterable[tuple[Array, Array]]) -> None:
-        self.lows, self.highs, sums, squares, seen = np.zeros((5, count))
-        for channels, rows in observed:
-            self.lows[channels] = np.minimum(self.lows[channels], rows.min(0))
-            self.highs[channels] = np.maximum(self.highs[channels], rows.max(0))
-            sums[channels] += rows.sum(0)
-            squares[channels] += np.einsum("ij,ij->j", rows, rows)
-            seen[channels] += len(rows)
-        self.means, self.mean_squares = np.stack([sums, squares]) / np.maximum(seen, 1)
+    def __init__(self, count: int) -> None:
+        self.lows, self.highs, self._sums, self._squares, self._rows = np.zeros((5, count))
+
+    def observe(self, channels: Array, tensor: Array) -> None:
+        rows = tensor.reshape(-1, len(channels))
+        self.lows[channels] = np.minimum(self.lows[channels], rows.min(0))
+        self.highs[channels] = np.maximum(self.highs[channels], rows.max(0))
+        self._sums[channels] += rows.sum(0)
+        self._squares[channels] += np.einsum("ij,ij->j", rows, rows)
+        self._rows[channels] += len(rows)
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self._sums / np.maximum(self._rows, 1))
+
+    @property
+    def mean_squares(self) -> Array:
+        return np.asarray(self._squares / np.maximum(self._rows, 1))
 
 
 def _smoothing(network: Network, moments: _Moments, in_pool: Array) -> Array:
@@ -99,10 +148,12 @@ def _smoothing(network: Network, moments: _Moments, in_pool: Array) -> Array:
     inputs = ((x, network.channels[x.input.handle]) for x in network.layers if x.is_integer)
     readers = [(layer, channels) for layer, channels in inputs if in_pool[channels[0]]]
 
+    powers = moments.mean_squares
+
     def noise(factors: Array) -> float:
         high, low = ((ends / factors)[in_pool] for ends in (moments.highs, moments.lows))
         step = (high.max() - low.min()) / LARGEST_CODE
-        return sum(_noise(x, factors[at], step, moments.mean_squares[at]) for x, at in readers)
+        return sum(_noise(x, factors[at], step, powers[at]) for x, at in readers)
 
     shares: Array = np.maximum(ranges / widest, _QUIETEST)
     choices: list[Array] = [widest * shares**strength for strength in reversed(_STRENGTHS)]
@@ -121,25 +172,33 @@ def _noise(layer: Layer, factors: Array, step: float, mean_squares: Array) -> fl
     return float((of_inputs + of_weights) / max((energies * powers).sum(), np.finfo(float).tiny))
 
 
-def _clipped(
-    pools: Array, moments: _Moments, factors: Array, observed: Iterable[tuple[Array, Array]]
-) -> tuple[Array, Array]:
-    """The scales and zero points. Each pool has a histogram of its smoothed values, within ±1."""
-    histograms = {pool: np.zeros(2 * _BINS + 1) for pool in np.unique(pools[factors > 0])}
-    for channels, rows in observed:
-        if (histogram := histograms.get(pools[channels[0]])) is not None:
-            bins = rows * (_BINS / factors[channels]).astype(np.float32) + np.float32(_BINS + 0.5)
-            histogram += np.bincount(
-                bins.clip(0, 2 * _BINS).astype(np.intp).ravel(), None, len(histogram)
+class _Histograms:
+    """For each pool, of its values over their channels' factors. Those lie within ±1."""
+
+    def __init__(self, pools: Array, factors: Array) -> None:
+        self._pools, self._factors = pools, factors
+        self._counts = {pool: np.zeros(2 * _BINS + 1) for pool in np.unique(pools[factors > 0])}
+
+    def observe(self, channels: Array, tensor: Array) -> None:
+        if (counts := self._counts.get(self._pools[channels[0]])) is not None:
+            bins = tensor * (_BINS / self._factors[channels]).astype(np.float32) + (_BINS + 0.5)
+            counts += np.bincount(
+                bins.clip(0, 2 * _BINS).astype(np.intp).ravel(), None, len(counts)
             )
-    scales, zero_points = np.zeros(len(pools)), np.zeros(len(pools), np.uint8)
-    for pool, histogram in histograms.items():
-        members = pools == pool
-        lowest, highest = ((ends / factors)[members] for ends in (moments.lows, moments.highs))
-        low, high = _best_range(histogram, lowest.min(), highest.max())
-        step = (high - low) / LARGEST_CODE
-        scales[members], zero_points[members] = step * factors[members], round(-low / step)
-    return scales, zero_points
+
+    def encoding(self, moments: _Moments) -> tuple[Array, Array]:
+        """The scales and the zero points."""
+        scales, zero_points = (
+            np.zeros(len(self._pools), np.float32),
+            np.zeros(len(self._pools), int),
+        )
+        for pool, counts in self._counts.items():
+            factors = self._factors[members := self._pools == pool]
+            lows, highs = (ends[members] / factors for ends in (moments.lows, moments.highs))
+            low, high = _best_range(counts, lows.min(), highs.max())
+            step = (high - low) / LARGEST_CODE
+            scales[members], zero_points[members] = step * factors, round(-low / step)
+        return scales, zero_points
 
 
 def _best_range(histogram: Array, lowest: float, highest: float) -> tuple[float, float]:

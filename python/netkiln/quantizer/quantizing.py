@@ -10,7 +10,8 @@ from netkiln.pipelines.passes.blocks import with_weights_on_the_right
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.pipeline import STAGES, named_passes
 from netkiln.quantizer import report
-from netkiln.quantizer.calibration import Encoding, calibrate
+from netkiln.quantizer.calibration import Calibration, calibrate
+from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Network
 from netkiln.quantizer.rewriting import Scheme
 from netkiln.quantizer.samples import Samples
@@ -48,13 +49,13 @@ def quantize(
             not samples or all(other.outline == network.outline for other in others),
             "its layers differ between the input shapes; load and quantize one shape at a time",
         )
-        encoding = calibrate(program, network, samples) if samples and network.sources else None
-        scheme = Scheme(program, bits or 8, encoding)
+        calibration = calibrate(program, network, samples) if samples and network.sources else None
+        scheme = Scheme(program, bits or 8, calibration)
         forms = [
             "int8" if x.is_integer else f"{scheme.bits_of(x)}-bit weights" for x in network.layers
         ]
         nodes = [layer.node for layer in network.layers]
-        usable = _calibrated_layers(network, encoding)
+        usable = _calibrated_layers(network, calibration)
     if samples is None:
         with showing("rounding the weights"):
             layers = tuple(map(report.Layer, nodes, forms, [None] * len(nodes)))
@@ -62,9 +63,11 @@ def quantize(
     require(usable, "on these samples, every layer's input is always zero, or is not finite")
     outcome = (search := Search(scheme, network, usable, samples)).run(tolerance)
     _check(outcome, nodes, tolerance)
+    for number, input_bits in outcome.plan.items():
+        forms[number] += f" with {input_bits}-bit inputs" * (input_bits < FULL_BITS)
     costs = {n: math.inf for n in range(len(nodes)) if n not in usable} | search.costs
     layers = tuple(
-        report.Layer(nodes[n], forms[n] if n in outcome.chosen else report.FLOAT, cost)
+        report.Layer(nodes[n], forms[n] if n in outcome.plan else report.FLOAT, cost)
         for n, cost in costs.items()
     )
     return outcome.program, report.Quantization(
@@ -83,18 +86,18 @@ def _prepared(floats: Program) -> Program:
     return program
 
 
-def _calibrated_layers(network: Network, encoding: Encoding | None) -> set[int]:
+def _calibrated_layers(network: Network, calibration: Calibration | None) -> set[int]:
     usable = set(range(len(network.layers)))
     for tensor, channels in network.channels.items():
-        if encoding and not encoding.scales[channels].all():
+        if calibration and not calibration.scales[channels].all():
             usable -= network.readers[tensor]
     return usable
 
 
 def _check(outcome: Outcome, nodes: list[str], tolerance: float) -> None:
-    if outcome.meets(tolerance):
+    if outcome.error <= tolerance:
         return
-    (layer,), (output, error) = outcome.chosen, max(outcome.errors.items(), key=lambda x: x[1])
+    (layer,), (output, error) = outcome.plan, max(outcome.errors.items(), key=lambda x: x[1])
     remedy = "Allow a larger tolerance"
     if error == math.inf:
         remedy = "Its length or its finite values change, so cut the model before it with outputs="

@@ -1,6 +1,6 @@
 """Rewrites the chosen layers of a float program in codes."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Hashable, Mapping, Set
 from typing import TypeAlias
 
 import numpy as np
@@ -10,12 +10,16 @@ from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.blocks import Blocks
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.passes.integers import integer_op
-from netkiln.quantizer.calibration import Encoding
+from netkiln.quantizer.blocks import in_blocks
+from netkiln.quantizer.calibration import Calibration, InputCodes
+from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Layer, Network
 from netkiln.quantizer.requantizing import REQUANTIZING
-from netkiln.quantizer.weights import by_channel, in_blocks
+from netkiln.quantizer.weights import IntegerWeights, rounded
 from netkiln.support import Array
 
+# The layers to quantize, by their numbers. Each has the bits of its input's codes, if it has any.
+Plan: TypeAlias = Mapping[int, int]
 # From the layers that a tensor's quantization is for, its quantized form and its float one.
 Choice: TypeAlias = Callable[[frozenset[int], Value, Value], Value]
 Chooser: TypeAlias = Callable[[Builder, func.FuncOp], Choice]
@@ -25,21 +29,22 @@ _TABLE_BITS = 8  # since a look-up has no sum over which errors average out
 
 
 class Scheme:
-    """Without an encoding, only weights are quantized."""
+    """Without a calibration, only weights are quantized. It keeps those that it has rounded."""
 
-    def __init__(self, program: Program, bits: int, encoding: Encoding | None) -> None:
-        self._program, self._bits, self.encoding = program, bits, encoding
-        self._blocks: dict[tuple[int, int], tuple[Array, Blocks]] = {}
+    def __init__(self, program: Program, bits: int, calibration: Calibration | None) -> None:
+        self._program, self._bits, self.calibration = program, bits, calibration
+        self._blocks: dict[Hashable, Blocks] = {}
+        self._integers: dict[Hashable, IntegerWeights] = {}
 
-    def applied(self, chosen: Set[int] | None = None, chooser: Chooser | None = None) -> Program:
-        """A copy of the program, with these layers or all of them quantized."""
+    def applied(self, plan: Plan | None = None, chooser: Chooser | None = None) -> Program:
+        """A quantized copy of the program. Without a plan, all its layers are."""
         copy = self._program.clone()
         with copy.editing() as b:
             for function in copy.functions:
                 choose = chooser(b, function) if chooser else lambda _, quantized, floats: quantized
-                network = Network(b, function, calibrated=self.encoding is not None)
-                layers = frozenset(range(len(network.layers)) if chosen is None else chosen)
-                _Rewriter(b, self, network, layers, choose).run()
+                network = Network(b, function, calibrated=self.calibration is not None)
+                everything = dict.fromkeys(range(len(network.layers)), FULL_BITS)
+                _Rewriter(b, self, network, plan or everything, choose).run()
         copy.erase_dead_code()
         REQUANTIZING.apply_once(copy)
         return copy
@@ -50,25 +55,36 @@ class Scheme:
 
     def blocks_of(self, layer: Layer) -> Blocks:
         weights = np.asarray(layer.weights.constant)
-        if (key := (id(weights), layer.depth_axis)) not in self._blocks:
-            self._blocks[key] = weights, in_blocks(weights, layer.depth_axis, self.bits_of(layer))
-        return self._blocks[key][1]
+        if (key := (_identity(layer.weights), layer.depth_axis)) not in self._blocks:
+            self._blocks[key] = in_blocks(weights, layer.depth_axis, self.bits_of(layer))
+        return self._blocks[key]
+
+    def integers_of(
+        self, number: int, layer: Layer, bias: Array, input: InputCodes
+    ) -> IntegerWeights:
+        assert self.calibration is not None
+        if (
+            key := (_identity(layer.weights), bias.tobytes(), number, input.bits)
+        ) not in self._integers:
+            seen = self.calibration.correlations[number]
+            self._integers[key] = rounded(layer.matrices, bias, input, seen)
+        return self._integers[key]
 
 
 class _Rewriter:
     """It erases nothing, so that the network's handles stay valid."""
 
     def __init__(
-        self, b: Builder, scheme: Scheme, network: Network, chosen: frozenset[int], choose: Choice
+        self, b: Builder, scheme: Scheme, network: Network, plan: Plan, choose: Choice
     ) -> None:
         self._b, self._scheme, self._network = b, scheme, network
-        self._chosen, self._choose = chosen, choose
+        self._plan, self._choose = plan, choose
         self._codes: dict[ir.Value, Value] = {}
         self._weights: dict[tuple[ir.Value, int], Value] = {}
 
     def run(self) -> None:
         function, layers = self._network.function, self._network.layers
-        numbers = {layers[number].result.handle: number for number in self._chosen}
+        numbers = {layers[number].result.handle: number for number in self._plan}
         described = [(operation, self._b.read(operation)) for operation in operations(function)]
         with ir.InsertionPoint.at_block_begin(function.entry_block):
             for argument in function.arguments:
@@ -78,7 +94,7 @@ class _Rewriter:
                 with ir.InsertionPoint.after(operation), operation.location:
                     value = Value(result, self._b)
                     if (number := numbers.get(result)) is not None:
-                        quantized = self._quantized(layers[number], value)
+                        quantized = self._quantized(number, value)
                         value = self._redirect(value, {number}, quantized, _places(result))
                     self._encode(result, value, op)
 
@@ -91,36 +107,46 @@ class _Rewriter:
     def _encode(self, tensor: ir.Value, value: Value, op: Op | None) -> None:
         """If a chosen layer needs its codes. `value` and `op` are its new and old forms."""
         b, network = self._b, self._network
-        if not (layers := network.readers.get(tensor, frozenset()) & self._chosen):
+        if not (layers := network.readers.get(tensor, frozenset()).intersection(self._plan)):
             return
-        uses = [use for use in _places(value.handle) if network.may_decode(tensor, use[0])]
-        scales, zero_point, _ = self._encoding_of(tensor)
-        parameters = b.along(b.constant(scales), -1, value.rank), b.constant(zero_point, np.uint8)
+        places, encoding = _places(value.handle), self._encoding_of(tensor)
         if network.is_source(tensor):
-            codes = b.emit(ops.Quantize(value, *parameters, by_inverse=True))
+            codes = self._quantize(value, encoding)
         else:
             assert op is not None
             parts = {
                 k: self._codes[x.handle] for k, x in op.operands.items() if x.dtype == value.dtype
             }
-            fill = {"fill": float(zero_point)} if isinstance(op, ops.Pad) else {}
+            fill = {"fill": float(encoding.zero_point)} if isinstance(op, ops.Pad) else {}
             codes = b.emit(op.replace(**parts, **fill))
         self._codes[tensor] = codes
-        if uses:
-            self._redirect(value, layers, b.emit(ops.Dequantize(codes, *parameters)), uses)
+        # A sole reader takes these codes, or else makes narrower ones from the floats.
+        is_decoded = len(places) > 1 or not network.is_source(tensor) or places[0][1] > 0
+        if is_decoded and (places := [x for x in places if network.may_decode(tensor, x[0])]):
+            decoded = b.emit(ops.Dequantize(codes, *self._parameters(encoding, value.rank)))
+            self._redirect(value, layers, decoded, places)
 
-    def _encoding_of(self, tensor: ir.Value) -> tuple[Array, int, Array]:
-        encoding, at = self._scheme.encoding, self._network.channels[tensor]
-        assert encoding is not None
-        return encoding.scales[at], int(encoding.zero_points[at[0]]), encoding.means[at]
+    def _encoding_of(self, tensor: ir.Value) -> InputCodes:
+        assert self._scheme.calibration is not None
+        return self._scheme.calibration.codes_of(self._network.channels[tensor])
 
-    def _quantized(self, layer: Layer, result: Value) -> Value:
-        op = result.producer  # with the operands that it has by now
+    def _parameters(self, encoding: InputCodes, rank: int) -> tuple[Value, Value]:
+        b = self._b
+        return b.along(b.constant(encoding.scales), -1, rank), b.constant(
+            encoding.zero_point, np.uint8
+        )
+
+    def _quantize(self, x: Value, encoding: InputCodes) -> Value:
+        codes = self._b.emit(ops.Quantize(x, *self._parameters(encoding, x.rank), by_inverse=True))
+        return codes if encoding.bits == FULL_BITS else self._b.minimum(codes, 2**encoding.bits - 1)
+
+    def _quantized(self, number: int, result: Value) -> Value:
+        layer, op = self._network.layers[number], result.producer  # with its operands of now
         if isinstance(op, ops.Gather):
             return self._b.emit(op.replace(table=self._in_blocks(layer)))
         assert isinstance(op, ops.Conv | ops.Matmul)
         if layer.is_integer:
-            return self._in_integers(layer, op)
+            return self._in_integers(number, op)
         return self._b.emit(op.with_factors(op.factors[0], self._in_blocks(layer)))
 
     def _in_blocks(self, layer: Layer) -> Value:
@@ -130,19 +156,24 @@ class _Rewriter:
                 self._weights[key] = self._scheme.blocks_of(layer).emit(self._b)
         return self._weights[key]
 
-    def _in_integers(self, layer: Layer, op: ops.Conv | ops.Matmul) -> Value:
-        b, rank = self._b, layer.result.rank
-        scales, zero_point, means = self._encoding_of(layer.input.handle)
+    def _in_integers(self, number: int, op: ops.Conv | ops.Matmul) -> Value:
+        b, layer, bits = self._b, self._network.layers[number], self._plan[number]
+        input = self._encoding_of(layer.input.handle).narrowed(bits)
         known = None if op.bias is None else op.bias.constant
         is_folded = known is not None and np.isfinite(known).all()
         bias = np.asarray(known) if is_folded else np.zeros(layer.weights.shape[-1])
-        weights = by_channel(layer.matrices, bias, scales, means)
+        weights = self._scheme.integers_of(number, layer, bias, input)
         codes = (
             self._codes[layer.input.handle],
             b.constant(weights.codes.reshape(layer.weights.shape)),
         )
-        sums = b.emit(integer_op(op, *codes, zero_point, (0,))) + weights.bias
-        steps = b.along(b.constant(weights.scales), -1, rank)
+        product = integer_op(op, *codes, input.zero_point, (0,))
+        if bits < FULL_BITS:
+            product = product.replace(input=self._quantize(op.factors[0], input), input_bits=bits)
+        sums, steps = (
+            b.emit(product) + weights.bias,
+            b.along(b.constant(weights.scales), -1, layer.result.rank),
+        )
         y = b.emit(ops.Dequantize(sums, steps, b.constant(0, np.int32)))
         y = y if op.bias is None or is_folded else y + op.bias
         return b.clamp(y if op.residual is None else y + op.residual, *op.clamp)
@@ -150,3 +181,13 @@ class _Rewriter:
 
 def _places(value: ir.Value) -> list[Place]:
     return [(use.owner, use.operand_number) for use in value.uses]
+
+
+def _identity(weights: Value) -> Hashable:
+    """The same in each copy of the program."""
+    op = weights.producer
+    return (
+        op.name
+        if isinstance(op, ops.Weight)
+        else (weights.shape, np.asarray(weights.constant).tobytes())
+    )

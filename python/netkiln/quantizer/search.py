@@ -1,27 +1,30 @@
 """Measures a scheme, and leaves in float the fewest layers with which it meets a tolerance."""
 
 import bisect
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from netkiln.dialect import Program
 from netkiln.quantizer.errors import output_errors
+from netkiln.quantizer.headroom import FULL_BITS, input_bits
 from netkiln.quantizer.layers import Network
-from netkiln.quantizer.rewriting import Scheme
+from netkiln.quantizer.rewriting import Plan, Scheme
 from netkiln.quantizer.samples import Runner, Samples
 from netkiln.quantizer.simulation import Simulator
 from netkiln.support.progress import counting, showing
 
 _FEW_TRIALS, _MANY_TRIALS = 4, 16  # samples for a layer's cost: to report it, and to choose by it
+_HEADROOM_GROWTH = 1.5  # the most by which narrower inputs may multiply the error
 
 
 class Outcome(NamedTuple):
     program: Program
-    chosen: Set[int]
+    plan: Plan
     errors: dict[str, float]
 
-    def meets(self, tolerance: float) -> bool:
-        return max(self.errors.values()) <= tolerance
+    @property
+    def error(self) -> float:
+        return max(self.errors.values())
 
 
 class Search:
@@ -29,29 +32,36 @@ class Search:
         self, scheme: Scheme, network: Network, layers: Set[int], samples: Samples
     ) -> None:
         self._scheme, self._layers, self._samples = scheme, layers, samples
+        self._network = network
         self._simulator = Simulator(scheme, network, layers, samples)
         self._expected = list(self._simulator.outputs(set(), samples.held_out))
         self.costs: dict[int, float] = {}  # the highest first
 
     def run(self, tolerance: float) -> Outcome:
         """If no choice is within the tolerance, the outcome is that of the cheapest layer alone."""
-        outcome = self._measured(self._layers)
-        self._find_costs(_FEW_TRIALS if outcome.meets(tolerance) else _MANY_TRIALS)
-        if outcome.meets(tolerance):
-            return outcome
+        error = self._error(self._layers)
+        self._find_costs(_FEW_TRIALS if error <= tolerance else _MANY_TRIALS)
         with showing("choosing the layers that stay in float"):
-            chosen = self._most_layers(tolerance)
+            chosen = list(self.costs) if error <= tolerance else self._most_layers(tolerance)
+            error = self._error(chosen)
+        allowed = min(error * _HEADROOM_GROWTH, tolerance)
+        costs = {layer: self.costs[layer] for layer in chosen}
+        if narrow := input_bits(self._network.layers, costs, allowed**2 - error**2):
+            outcome = self._measured(dict.fromkeys(chosen, FULL_BITS) | narrow)
+            if outcome.error <= allowed:
+                return outcome
         # Kernels that are fused otherwise round a little differently from the simulator's.
-        while not (outcome := self._measured({*chosen})).meets(tolerance) and chosen[1:]:
-            chosen = chosen[1:]
+        while (outcome := self._measured(dict.fromkeys(chosen, FULL_BITS))).error > tolerance:
+            if not (chosen := chosen[1:]):
+                break
         return outcome
 
-    def _measured(self, chosen: Set[int]) -> Outcome:
-        program = self._scheme.applied(chosen)
+    def _measured(self, plan: Plan) -> Outcome:
+        with showing("rounding the weights"):
+            program = self._scheme.applied(plan)
         runner = Runner(program, self._samples, "compiling the quantized model")
-        return Outcome(
-            program, chosen, output_errors(runner.outputs(self._samples.held_out), self._expected)
-        )
+        errors = output_errors(runner.outputs(self._samples.held_out), self._expected)
+        return Outcome(program, plan, errors)
 
     def _find_costs(self, trials: int) -> None:
         numbers = self._samples.calibrating
@@ -78,6 +88,6 @@ class Search:
                 chosen.insert(0, layer)
         return chosen
 
-    def _error(self, chosen: Sequence[int]) -> float:
+    def _error(self, chosen: Iterable[int]) -> float:
         outputs = self._simulator.outputs({*chosen}, self._samples.held_out)
         return max(output_errors(outputs, self._expected).values())

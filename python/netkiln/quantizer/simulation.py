@@ -7,6 +7,7 @@ import numpy as np
 from netkiln.dialect import Builder, Value
 from netkiln.dialect.bindings import func
 from netkiln.dialect.interface import add_input
+from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Network
 from netkiln.quantizer.rewriting import Choice, Scheme
 from netkiln.quantizer.samples import Arrays, Runner, Samples
@@ -21,7 +22,7 @@ class Simulator:
     ) -> None:
         sets = *(frozenset([x]) for x in layers), *(x & layers for x in network.readers.values())
         self._switches = {x: f"#switch{at}" for at, x in enumerate(dict.fromkeys(sets))}
-        program = scheme.applied(layers, self._add_switches)
+        program = scheme.applied(dict.fromkeys(layers, FULL_BITS), self._add_switches)
         self._runner = Runner(program, samples, "compiling the layers in both forms")
 
     def outputs(self, chosen: Set[int], numbers: Sequence[int]) -> Iterator[Arrays]:

@@ -1,88 +1,64 @@
-"""Rounds weights to codes."""
+"""Rounds the weights of an integer layer, with a scale for each output channel."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dialect.blocks import Blocks, block_for
-from netkiln.quantizer.calibration import LARGEST_WEIGHT
+from netkiln.quantizer.calibration import LARGEST_WEIGHT, InputCodes
+from netkiln.quantizer.correlation import Correlations
+from netkiln.quantizer.headroom import weight_sums
 from netkiln.support import Array
 
-_BLOCK = 32
-_STRETCHES = {8: (1.0,), 4: (1.0, 0.93, 1.07, 1.14)}  # of a block's codes, over the range they have
-_WEIGHTS_AT_ONCE = 2**17  # so that they stay in the cache
-_LEAST_HALF = 2.0**-17  # a smaller scale has too few digits in float16
 _LARGEST_BIAS = 2**30  # in steps, so that it fits in int32 beside the sum
+_ROUNDING_ROOM = 4  # steps that the roundings in a sum of taps seldom exceed
 
 
-class ChannelWeights(NamedTuple):
+class IntegerWeights(NamedTuple):
     codes: Array
-    scales: Array  # of the int32 sums, by output channel
+    scales: Array  # of the int32 sums
     bias: Array  # in those steps
 
 
-def by_channel(
-    matrices: Array, bias: Array, input_scales: Array, input_means: Array
-) -> ChannelWeights:
-    """For inputs in codes. `matrices` are [tap, input channel, group, output channel].
+def rounded(matrices: Array, bias: Array, input: InputCodes, seen: Correlations) -> IntegerWeights:
+    """`matrices` are [tap, input channel, group, output channel]. They take in the input's scales.
 
-    The bias also takes back what rounding the weights adds to the mean result.
+    The bias also takes back what the rounding adds to the mean result.
     """
-    _, depth, groups, _ = matrices.shape
-    scales, means = (x.reshape(groups, depth).T for x in (input_scales, input_means))
-    weights = matrices * scales[..., None]
+    taps, depth, groups, _ = matrices.shape
+    scales, means = (x.reshape(groups, depth).T for x in (input.scales, input.means))
+    weights, sums = matrices * scales[..., None], weight_sums(taps, input.bits)
+    largest = LARGEST_WEIGHT - _ROUNDING_ROOM * (len(sums) > taps)
     least = np.maximum(np.abs(bias).reshape(groups, -1) / _LARGEST_BIAS, np.finfo(np.float32).tiny)
-    steps = np.maximum(np.abs(weights).max((0, 1)) / LARGEST_WEIGHT, least).astype(np.float32)
-    codes = np.rint(exact := weights / steps)
+    steps = np.maximum(_peaks(sums, weights).max(0) / largest, least).astype(np.float32)
+    codes = _with_feedback(exact := weights / steps, seen, input.scales)
+    if (peaks := _peaks(sums, codes)).max() > LARGEST_WEIGHT:
+        shrunk = codes * (LARGEST_WEIGHT - taps / 2) / np.maximum(peaks, 1)
+        codes = np.where(peaks > LARGEST_WEIGHT, np.rint(shrunk), codes)
     drift = np.einsum("igo,ig->go", (codes - exact).sum(0), means / scales)
     corrected = np.rint(bias / steps.ravel() - drift.ravel())
-    return ChannelWeights(codes.astype(np.int8), steps.ravel(), corrected.astype(np.int32))
+    return IntegerWeights(codes.astype(np.int8), steps.ravel(), corrected.astype(np.int32))
 
 
-def in_blocks(weights: Array, axis: int, bits: int) -> Blocks:
-    """A scale has the sign that gives a block's largest weight the most negative code."""
-    lines = np.moveaxis(weights, axis, 0)
-    depth, *others = lines.shape
-    block = block_for(depth, _BLOCK)
-    padded = np.pad(lines.reshape(depth, -1), [(0, -depth % block), (0, 0)])
-    blocks = padded.reshape(-1, block, padded.shape[1])
-    codes, scales = np.empty(blocks.shape, np.uint8), np.empty(blocks[:, 0].shape, np.float32)
-    peaks = np.abs(padded).max(0) / 2 ** (bits - 1)
-    fits_halves = (
-        peaks.max() < np.finfo(np.float16).max / 2 and (peaks[peaks > 0] > _LEAST_HALF).all()
-    )
-    width = max(_WEIGHTS_AT_ONCE // len(padded), 64)
-    for start in range(0, padded.shape[1], width):
-        columns = np.s_[..., start : start + width]
-        codes[columns], scales[columns] = _rounded(
-            blocks[columns], bits, "f2" if fits_halves else "f4"
-        )
-    restored = (
-        np.moveaxis(x.reshape(-1, *others), 0, axis)
-        for x in (codes.reshape(padded.shape)[:depth], scales)
-    )
-    return Blocks(next(restored), next(restored), None, axis, block, bits)
+def _peaks(sums: Array, weights: Array) -> Array:
+    return np.asarray(np.abs(np.tensordot(sums, weights, 1)).max(0))
 
 
-def _rounded(blocks: Array, bits: int, scale_dtype: str) -> tuple[Array, Array]:
-    """The best of a few roundings of [block, weight, column], each with its least-squares scale."""
-    half, highs, lows = 2 ** (bits - 1), blocks.max(1), blocks.min(1)
-    peaks = np.where(highs > -lows, highs, lows)
-    units = _ratio(blocks, peaks[:, None]) * -half
-
-    def nearest(steps: Array) -> Array:
-        return np.asarray(np.rint(steps).clip(-half, half - 1))
-
-    factors, gains = np.zeros_like(peaks), np.zeros_like(peaks)
-    for stretch in _STRETCHES[bits]:
-        codes = nearest(units * stretch)
-        along, norms = (np.einsum("bwc,bwc->bc", codes, x) for x in (units, codes))
-        gain = (factor := _ratio(along, norms)) * along
-        factors, gains = np.where(gain > gains, factor, factors), np.maximum(gain, gains)
-    scales = (factors * (peaks / -half)).astype(scale_dtype).astype(np.float32)
-    return nearest(_ratio(blocks, scales[:, None])) + half, scales
+def _with_feedback(exact: Array, seen: Correlations, input_scales: Array) -> Array:
+    """Each weight is rounded so as to make up for the errors of those before it, as in GPTQ."""
+    across_taps, across_channels = map(_feedback, (seen.of_taps(), seen.of_channels(input_scales)))
+    _, depth, groups, outputs = exact.shape
+    wanted = np.stack([seen.in_runs(tap.swapaxes(0, 1)) for tap in exact])
+    errors = np.zeros_like(wanted)
+    for tap, (weights, own) in enumerate(zip(wanted, errors, strict=True)):
+        aims = weights - across_channels @ np.tensordot(across_taps[tap, :tap], errors[:tap], 1)
+        for at in range(weights.shape[2]):
+            aim = aims[:, :, at] - (across_channels[:, :, at, None, :at] @ own[:, :, :at])[:, :, 0]
+            own[:, :, at] = np.rint(aim).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT) - weights[:, :, at]
+    codes = np.rint(wanted + errors).reshape(len(exact), groups, -1, outputs)
+    return np.asarray(codes[:, :, :depth].swapaxes(1, 2))
 
 
-def _ratio(dividends: Array, divisors: Array) -> Array:
-    """It is 0 where both are."""
-    return np.asarray(dividends / np.where(divisors == 0, np.inf, divisors))
+def _feedback(covariance: Array) -> Array:
+    """The unit lower triangular M for which the covariance is Mᵀ D M, with D diagonal."""
+    lower = np.linalg.cholesky(covariance[..., ::-1, ::-1])[..., ::-1, ::-1].swapaxes(-1, -2)
+    return np.asarray(lower / np.einsum("...ii->...i", lower)[..., None], np.float32)
