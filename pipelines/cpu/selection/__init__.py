@@ -10,5 +10,6 @@ from netkiln.pipelines.cpu.selection import (
     products,
     recurrence,
     reductions,
+    stems,
     winograd,
 )

@@ -11,9 +11,11 @@ from netkiln.pipelines.cpu.dots import ByteDot
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise, slides
 from netkiln.pipelines.cpu.selection.packing import dot_for
 from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
+from netkiln.pipelines.cpu.selection.stems import has_short_lines
 from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
 from netkiln.pipelines.fusion.selection import Quantized
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import provably
 
 FLOATING: Patterns[CpuBackEnd] = Patterns()  # must see the products before they are encoded
 ENCODING: Patterns[CpuBackEnd] = Patterns()
@@ -64,6 +66,8 @@ def skip_codes(b: CpuBackEnd, op: ops.Dequantize) -> Value | None:
     zero = op.zero_point.constant
     if zero is None or zero.size > 1 or not isinstance(op.input.producer, ops.Requantize):
         return None
+    if op.scale.size > 1 and not op.input.has_one_use:  # an epilogue takes it as it is
+        return None
     return _centered_floats(b, op.input, zero.item()) * op.scale
 
 
@@ -93,9 +97,33 @@ def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
     else:
         input, zero = b.cast(input, np.int16) - zero, 0
         op = op.replace(input_bits=8) if isinstance(op, ops.QuantizedConv) else op
+    if isinstance(op, ops.QuantizedConv) and isinstance(dot, ByteDot) and has_short_lines(op):
+        return b.emit(
+            op.replace(input=input, filter=weights, input_zero_point=zero, weight_zero_points=(0,))
+        )
     op = in_whole_steps(b, op, input, weights, zero, dot.kr)
     op = op.replace(weight_zero_points=weight_zeros)
     if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:
         # A padded copy is cheap, and makes the inner loop a row of the window long.
         op = op.replace(input=b.pad(op.input, op.window.padding, zero), window=op.window.unpadded())
     return b.emit(op)
+
+
+@ENCODING.on(ops.Quantize)
+def encode_before_interleaving(b: CpuBackEnd, op: ops.Quantize) -> Value | None:
+    """A few channels fill no vector, and their codes are fewer bytes to move."""
+    image = op.input.producer
+    if (
+        not isinstance(image, ops.LayoutTransform)
+        or not image.permutation
+        or not op.input.has_one_use
+    ):
+        return None
+    if not provably(op.input.shape[-1] <= FEW_CHANNELS):
+        return None
+    operands = {
+        k: b.layout_transform(x, image.target, image.source)
+        for k, x in op.operands.items()
+        if x.rank
+    }
+    return b.emit(image.replace(input=b.emit(op.replace(**operands))))

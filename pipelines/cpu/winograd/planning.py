@@ -30,6 +30,8 @@ _SHARED_CACHE_COST = 0.15  # for each byte of weights that comes from L3
 _PLANE_COST = 0.35  # for each byte of a plane that goes from one kernel to the next
 _VECTOR_COST = 3  # of each axis's transform, for each vector of a plane that stays in the cache
 _TILE_COST = 150  # for a tile's addresses and its test for outliers
+# Planes of bytes fit in L2 where those of floats do not, and hold no outliers.
+_BYTE_PLANE_SHARE = 0.4  # of the plane's and the tile's costs
 _SUM_COST = 2  # to start and store a vector of sums
 _DISPATCH_COST = 30_000
 _LEAST_GAIN = 0.9
@@ -199,17 +201,17 @@ def _product_cost(
 def _cost(unit: VectorUnit, layer: Layer, plan: Plan) -> float:
     winograd = layer.tiled(plan)
     tiles, depth = winograd.tiles, winograd.pieces * layer.inputs
+    share = _BYTE_PLANE_SHARE if layer.byte_axes else 1
+    of_tiles = tiles * _TILE_COST * share
     if not plan.block_rows:
-        transforms = tiles * (depth * layer.itemsize + layer.outputs * 4) * _PLANE_COST
+        transforms = tiles * (depth * layer.itemsize + layer.outputs * 4) * _PLANE_COST * share
         per_plane = _product_cost(unit, layer, tiles, depth) + transforms
-        return winograd.planes * per_plane + tiles * _TILE_COST + 2 * _DISPATCH_COST
+        return winograd.planes * per_plane + of_tiles + 2 * _DISPATCH_COST
     blocks, axes = ceil_div(tiles, plan.block_rows), 1 + (winograd.x_axis.transform.patch > 1)
     again = blocks * _SHARED_CACHE_COST if streams_weights(unit, layer, winograd) else 0
     vectors = winograd.pieces * ceil_div(layer.inputs * layer.itemsize, 4 * unit.lanes) + ceil_div(
         layer.outputs, unit.lanes
     )
     products = _product_cost(unit, layer, tiles, depth, again)
-    total = (
-        winograd.planes * (products + tiles * vectors * axes * _VECTOR_COST) + tiles * _TILE_COST
-    )
+    total = winograd.planes * (products + tiles * vectors * axes * _VECTOR_COST) + of_tiles
     return total * (1 + 0.5 / blocks)  # a thread waits for the last block

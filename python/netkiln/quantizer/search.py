@@ -14,7 +14,8 @@ from netkiln.quantizer.simulation import Simulator
 from netkiln.support.progress import counting, showing
 
 _FEW_TRIALS, _MANY_TRIALS = 4, 16  # samples for a layer's cost: to report it, and to choose by it
-_HEADROOM_GROWTH = 1.5  # the most by which narrower inputs may multiply the error
+_HEADROOM_GROWTH = 1.75  # the most by which narrower inputs may multiply the error
+_HEADROOM_AIM, _HEADROOM_TRIES = 0.7, 2
 
 
 class Outcome(NamedTuple):
@@ -44,17 +45,26 @@ class Search:
         with showing("choosing the layers that stay in float"):
             chosen = list(self.costs) if error <= tolerance else self._most_layers(tolerance)
             error = self._error(chosen)
-        allowed = min(error * _HEADROOM_GROWTH, tolerance)
-        costs = {layer: self.costs[layer] for layer in chosen}
-        if narrow := input_bits(self._network.layers, costs, allowed**2 - error**2):
-            outcome = self._measured(dict.fromkeys(chosen, FULL_BITS) | narrow)
-            if outcome.error <= allowed:
-                return outcome
+        if outcome := self._with_headroom(chosen, error, min(error * _HEADROOM_GROWTH, tolerance)):
+            return outcome
         # Kernels that are fused otherwise round a little differently from the simulator's.
         while (outcome := self._measured(dict.fromkeys(chosen, FULL_BITS))).error > tolerance:
             if not (chosen := chosen[1:]):
                 break
         return outcome
+
+    def _with_headroom(self, chosen: list[int], error: float, allowed: float) -> Outcome | None:
+        """Narrower inputs may raise the error to `allowed`. Their noise can only be estimated."""
+        costs = {layer: self.costs[layer] for layer in chosen}
+        room = budget = allowed**2 - error**2
+        for _ in range(_HEADROOM_TRIES):
+            if not (narrow := input_bits(self._network.layers, costs, budget * _HEADROOM_AIM)):
+                return None
+            outcome = self._measured(dict.fromkeys(chosen, FULL_BITS) | narrow)
+            if outcome.error <= allowed:
+                return outcome
+            budget *= room / (outcome.error**2 - error**2) * _HEADROOM_AIM
+        return None
 
     def _measured(self, plan: Plan) -> Outcome:
         with showing("rounding the weights"):
