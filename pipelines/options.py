@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from netkiln.pipelines.targets import Precision, Target
-from netkiln.support.errors import require, require_choice
+from netkiln.support.errors import require_choice
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,11 @@ class Options:
 
     def __post_init__(self) -> None:
         require_choice(self.precision, get_args(Precision), "precision")
-        has_tensor_cores = self.tuned and self.target.gpu and self.target.gpu.has_tensor_cores
-        require(
-            self.precision == "f32" or has_tensor_cores,
-            f"precision {self.precision!r} needs the generated kernels of the target 'cuda', or of "
-            "'cuda:sm_80' or later",
-        )
+
+    @property
+    def multiplies_halves(self) -> bool:
+        """Whether the kernels have an instruction for products in this precision."""
+        unit, gpu = self.target.vectors, self.target.gpu
+        on_cpu = unit is not None and self.precision in dict(unit.half_products)
+        on_gpu = gpu is not None and gpu.has_tensor_cores and self.precision != "f32"
+        return bool(self.tuned and (on_cpu or on_gpu))

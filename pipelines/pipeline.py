@@ -34,6 +34,7 @@ from netkiln.pipelines.passes import (
 from netkiln.pipelines.passes.assembly import assemble_rows
 from netkiln.pipelines.passes.caches import reserve_caches
 from netkiln.pipelines.passes.invariants import hoist_invariants
+from netkiln.pipelines.passes.precision import round_weights
 from netkiln.pipelines.passes.scheduling import gather_measures
 from netkiln.pipelines.passes.sharing import share_tensors
 from netkiln.pipelines.vulkan import (
@@ -61,6 +62,7 @@ _OPTIMIZE = (
     "share-tensors",
     "assign-layouts",
     "cse",
+    "round-weights",
     "gather-measures",
 )
 _KERNELS = {
@@ -96,11 +98,15 @@ def named_passes(options: Options) -> dict[str, Callable[[Program], None]]:
         "fuse": fuse,
         "share-tensors": share_tensors,
         "assign-layouts": assign_layouts,
+        "round-weights": partial(round_weights, options=options),
         "gather-measures": gather_measures,
         **{name: partial(_with_back_end, options, [run]) for name, run in _KERNELS.items()},
         "select-kernels": partial(_with_back_end, options, [*_KERNELS.values()]),
         "legalize": partial(
-            legalize, device=options.target.device, external_weights=options.external_weights
+            legalize,
+            device=options.target.device,
+            external_weights=options.external_weights,
+            has_halves=options.precision != "f32",
         ),
         "emulate-subnormals": emulate_subnormals,
         "refine-divisions": refine_divisions,

@@ -16,6 +16,7 @@ class VectorUnit(NamedTuple):
     pair_product: str | None = None  # LLVM's intrinsic that sums two int16 products a lane
     byte_product: str | None = None  # and the one that adds four byte products to a lane
     byte_inputs: str = "int8"  # what that one multiplies with int8 weights
+    half_products: tuple[tuple[Precision, str], ...] = ()  # those that add halves' to float32
     permute: str | None = None  # the one that looks each lane up in a vector of floats
     streams: int = 1  # in how many a core reads memory fastest: eight on a Zen 3, one on a Zen 4
     byte_cost: float = 0.45  # the vector multiply-adds that it does while a byte comes from memory
@@ -27,8 +28,12 @@ AVX512 = VectorUnit(
     16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512", permute="llvm.x86.avx512.permvar.sf.512"
 )
 VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
+BF16 = VNNI._replace(half_products=(("bf16", "llvm.x86.avx512bf16.dpbf16ps.512"),))
 NEON = VectorUnit(4, 32, 256 * 1024)
 NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
+NEON_HALVES = NEON_DOT._replace(
+    half_products=(("bf16", "llvm.aarch64.neon.bfdot"), ("f16", "llvm.aarch64.neon.fmlal"))
+)
 
 _AMD_AVX512_BYTE_COST = 0.2  # measured on a Zen 4
 
@@ -64,9 +69,9 @@ class Target:
         return "cpu" if self.vectors else "gpu" if self.gpu else None
 
     @staticmethod
-    def named(name: str) -> "Target":
+    def named(name: str, precision: Precision = "f32") -> "Target":
         if name == "cpu":
-            return _this_machine()
+            return _this_machine(precision)
         if name not in TARGETS:
             family = f"{str(name).partition(':')[0]}:"
             models = [known for known in TARGETS if f"{known}:".startswith(family)]
@@ -95,14 +100,17 @@ def _cpu(
 
 
 def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
-    added = (f"+{feature}" for feature in features if feature.endswith("vnni"))
+    added = (f"+{feature}" for feature in features if feature.endswith(("vnni", "bf16")))
     changes = *(f"-{feature}" for feature in _UNDETECTED), *added
-    options = f"cpu={name.removesuffix('-vnni')}", f"cpu-features={','.join(changes)}"
+    options = (
+        f"cpu={name.removesuffix('-vnni').removesuffix('-bf16')}",
+        f"cpu-features={','.join(changes)}",
+    )
     return _cpu(name, about, "x86_64", *options, features=features, vectors=vectors)
 
 
 def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Target:
-    vectors = NEON_DOT if "dotprod" in features else NEON
+    vectors = NEON_HALVES if "bf16" in features else NEON_DOT if "dotprod" in features else NEON
     return _cpu(name, about, "aarch64", f"cpu={cpu}", features=features, vectors=vectors)
 
 
@@ -138,6 +146,7 @@ _ARMV8_2 = ("dotprod", "fullfp16", "lse")
 _ARM_CORES = {
     **dict.fromkeys(("cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"), ()),
     **dict.fromkeys(("cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1"), _ARMV8_2),
+    "neoverse-v1": (*_ARMV8_2, "bf16", "fp16fml"),
 }
 _RV64GC = "cpu=generic-rv64", "abi=lp64d", "cpu-features=+m,+a,+f,+d,+c"
 _NVIDIA_GPUS = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 120)]  # IREE's
@@ -146,6 +155,12 @@ _NVIDIA_GPUS = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 120)
 TARGETS = {
     target.name: target
     for target in (
+        _x86(
+            "x86-64-v4-bf16",
+            "x86-64 with AVX-512, VNNI and BF16 kernels",
+            (*_V4, "avx512bf16", "avx512vnni"),
+            BF16,
+        ),
         _x86("x86-64-v4-vnni", "x86-64 with AVX-512 and VNNI kernels", (*_V4, "avx512vnni"), VNNI),
         _x86("x86-64-v4", "x86-64 with AVX-512 kernels", _V4, AVX512),
         _x86(
@@ -175,9 +190,11 @@ def describe_targets() -> dict[str, str]:
     return rows
 
 
-def _this_machine() -> Target:
+def _this_machine(precision: Precision) -> Target:
     """LLVM's `host` could use features that nothing checks for."""
     architecture, features = host.architecture(), host.cpu_features()
+    if precision != "bf16":  # the artifact would demand what it does not use
+        features -= {"avx512bf16"}
     fitting = [
         target
         for target in TARGETS.values()

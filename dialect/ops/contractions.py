@@ -13,17 +13,31 @@ from netkiln.dialect.ops.checks import common_dtype, common_shape
 from netkiln.dialect.ops.reductions import exact_dtype
 from netkiln.dialect.ops.windowed import Windowed
 from netkiln.dialect.value import Value
-from netkiln.support import Array, Kind, Shape, TensorSpec, possibly, require, require_all
+from netkiln.support import (
+    Array,
+    DType,
+    Kind,
+    Shape,
+    TensorSpec,
+    is_half,
+    possibly,
+    require,
+    require_all,
+)
 
 UNBOUNDED = (-math.inf, math.inf)
 
 
 class Fusing(Op, abstract=True):
-    """A sum of products that goes on to add a bias per channel, add a residual, and clamp."""
+    """A sum of products that goes on to add a bias per channel, add a residual, and clamp.
+
+    If it is `widening`, its factors are halves, and all else is float32.
+    """
 
     bias: Value | None = field(default=None, kw_only=True)
     residual: Value | None = field(default=None, kw_only=True)
     clamp: Floats = field(default=UNBOUNDED, kw_only=True)
+    widening: bool = field(default=False, kw_only=True)
 
     @property
     def channel_axis(self) -> int:
@@ -47,7 +61,15 @@ class Fusing(Op, abstract=True):
             problem = f"the residual must have the shape {shape}, but is {self.residual}"
             common_shape(self.residual.shape, shape, problem)
         require(len(self.clamp) == 2 and self.clamp[0] <= self.clamp[1], "clamp must be a range")
-        return TensorSpec(shape, common_dtype(*self.operands.values(), kinds=Kind.FLOAT))
+        return TensorSpec(shape, self._result_dtype())
+
+    def _result_dtype(self) -> DType:
+        if not self.widening:
+            return common_dtype(*self.operands.values(), kinds=Kind.FLOAT)
+        require(is_half(common_dtype(*self.factors)), "only halves can be widened")
+        addends = (x for x in (self.bias, self.residual) if x is not None)
+        require(all(x.dtype == np.float32 for x in addends), "only float32 can be added")
+        return np.dtype(np.float32)
 
     def finish(
         self, sums: Array, bias: Array | None = None, residual: Array | None = None
@@ -57,7 +79,7 @@ class Fusing(Op, abstract=True):
         if residual is not None:
             sums = sums + residual
         low, high = self.clamp
-        return np.clip(sums, low, high).astype(common_dtype(*self.operands.values()))
+        return np.clip(sums, low, high).astype(self._result_dtype())
 
 
 class Filtered(Windowed, abstract=True):

@@ -9,15 +9,17 @@ from netkiln.pipelines.cpu import launch
 from netkiln.pipelines.cpu.functions import vector_formula
 from netkiln.pipelines.emit.epilogue import Formula
 from netkiln.pipelines.emit.kernel import Executable
-from netkiln.pipelines.fusion.back_end import BackEnd
+from netkiln.pipelines.fusion.back_end import STORED_DTYPES, BackEnd
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.options import Options
+from netkiln.support.dtypes import DTYPES
 
 T = TypeVar("T")
 
 
 class CpuBackEnd(BackEnd):
     selection = Selection()
+    stored_dtypes = STORED_DTYPES | {DTYPES["f16"], DTYPES["bf16"]}
     writes_at_any_offset = True
 
     def __init__(self, program: Program, options: Options) -> None:

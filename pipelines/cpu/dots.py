@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from netkiln.dialect.bindings import arith, llvm, vector
+from netkiln.dialect.bindings import arith, ir, llvm, vector
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
 from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma
-from netkiln.support import DType, Kind
+from netkiln.support import DType
+from netkiln.support.dtypes import BFLOAT16
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,35 @@ class HalfDot(Dot):
     """Of float32 weights that fit in 16 bits, and so come from memory in half the time."""
 
     def weights(self, at: Pointer, lanes: Lanes) -> Register:
-        halves = super().weights(at, lanes)
-        if halves.kind is Kind.FLOAT:
-            return halves.convert(F32)
-        return (halves.convert(I32) << 16).bitcast(F32)  # the high halves, as bfloat16 has them
+        return super().weights(at, lanes).convert(F32)
+
+
+@dataclass(frozen=True)
+class BfloatDot(Dot):
+    """Of bfloat16 inputs and weights, in pairs."""
+
+    intrinsic: str
+    kr = 2
+
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
+        typed = ir.VectorType.get(inputs.handle.type.shape, ir.BF16Type.get())
+        factors = (Register(llvm.bitcast(typed, x.handle), BFLOAT16) for x in (inputs, weights))
+        return call_intrinsic(self.intrinsic, sums, sums, *factors)
+
+
+@dataclass(frozen=True)
+class LongFloatDot(Dot):
+    """Of float16 inputs and weights. Arm's instruction reads the lower half of each register."""
+
+    intrinsic: str
+
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
+        (lanes,) = sums.handle.type.shape
+        order = [*range(lanes), *[-1] * lanes]
+        factors = (
+            Register(vector.shuffle(x.handle, x.handle, order), x.dtype) for x in (inputs, weights)
+        )
+        return call_intrinsic(self.intrinsic, sums, sums, *factors)
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,13 @@ _GAUSS_REACH = 5.4
 
 
 def vector_formula(op: ops.Elementwise) -> Callable[..., Register]:
-    match op:
+    match op if op.infer().dtype == F32 else None:
         case ops.Exp():
             return exp
         case ops.Sigmoid():
             return lambda x: 1 / _one_plus_exp(x, -1)
-        case ops.Gelu():
-            return _tanh_gelu if op.tanh else _gelu
+        case ops.Gelu(tanh=is_tanh):
+            return _tanh_gelu if is_tanh else _gelu
     return formula_of(op)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
+import numpy as np
+
 from netkiln.artifact.notes import KernelNote
 from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.bindings import flow, func, ir
@@ -17,7 +19,7 @@ from netkiln.pipelines.emit.views import View, views_of
 from netkiln.pipelines.fusion.selection import Selection
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.lowering import signless_type, unwrap, wrap
-from netkiln.support import Shape, TensorSpec, is_fixed, possibly
+from netkiln.support import DType, Shape, TensorSpec, is_fixed, possibly
 from netkiln.support.sizes import symbol
 
 
@@ -41,10 +43,14 @@ class Destination:
         return replace(self, epilogue=epilogue, epilogue_operands=(*self.epilogue_operands, addend))
 
 
+STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
+
+
 class BackEnd(Builder, ABC):
     """A subclass brings its kernels, and the way in which they become executables."""
 
     selection: ClassVar[Selection]
+    stored_dtypes: ClassVar[frozenset[DType]] = STORED_DTYPES  # that its kernels read and write
     writes_at_any_offset: ClassVar[bool] = False  # with the same code, whatever the alignment
 
     def __init__(self, program: Program) -> None:

@@ -11,7 +11,6 @@ from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES
 from netkiln.pipelines.fusion.movements import copy_movements
 from netkiln.pipelines.fusion.placement import Concatenations
 from netkiln.pipelines.fusion.tables import read_packed_tables
@@ -48,7 +47,7 @@ def _units(b: BackEnd, function: func.FuncOp, joins: Concatenations) -> list[lis
     units: list[list[ir.OpView]] = []
     lone: list[ir.OpView] = []  # the last loop
     for operation in operations(function):
-        is_written = operation.name == ops.Insert.mnemonic and _is_stored(operation.result)
+        is_written = operation.name == ops.Insert.mnemonic and _is_stored(b, operation.result)
         if not b.runs_whole(operation):
             units += [[operation]] * (is_written or joins.is_from_kernels(operation))
         elif lone and _are_side_by_side(lone[0], operation):
@@ -70,8 +69,8 @@ def _are_side_by_side(first: ir.OpView, second: ir.OpView) -> bool:
     )
 
 
-def _is_stored(value: ir.Value) -> bool:
-    return spec_of(value.type).dtype in STORED_DTYPES
+def _is_stored(b: BackEnd, value: ir.Value) -> bool:
+    return spec_of(value.type).dtype in b.stored_dtypes
 
 
 def _emit(b: BackEnd, joins: Concatenations, *unit: ir.OpView) -> Sequence[Value]:

@@ -16,7 +16,6 @@ from netkiln.dialect.walking import in_dataflow_order, is_beside, is_kiln, opera
 from netkiln.pipelines.fusion.back_end import BackEnd
 from netkiln.support import TensorSpec, bits_of, possibly, provably
 
-STORED_DTYPES = frozenset(map(np.dtype, ("float32", "int32", "int16", "int8", "uint8")))
 _LONGEST_EPILOGUE = 16
 _MOST_READ = 10  # by an epilogue. On CUDA, IREE binds at most 16 tensors to a kernel.
 _LEAST_MAPPED_CHANNELS = 8
@@ -32,8 +31,8 @@ def form_groups(program: Program, b: BackEnd) -> None:
     program.erase_dead_code()
 
 
-def is_worth_a_kernel(moved: TensorSpec) -> bool:
-    return moved.dtype in STORED_DTYPES and possibly(moved.size >= _LEAST_MAPPED_ELEMENTS)
+def is_worth_a_kernel(b: BackEnd, moved: TensorSpec) -> bool:
+    return moved.dtype in b.stored_dtypes and possibly(moved.size >= _LEAST_MAPPED_ELEMENTS)
 
 
 def _enclose(b: Builder, members: list[ir.Value]) -> None:
@@ -118,14 +117,14 @@ class _Grouping:
         match list(self._readers(result)):
             case [ir.Value() as reader] if isinstance(op := self._op(reader), ops.Transpose):
                 keeps_rows = op.permutation[-1] == op.input.rank - 1
-                return [reader] if keeps_rows and op.input.dtype in STORED_DTYPES else []
+                return [reader] if keeps_rows and op.input.dtype in self._b.stored_dtypes else []
         return []
 
     def _followers(self, first: ir.Value) -> list[ir.Value]:
         """The longest run from `first` on, of which nothing else reads any but the last value."""
         model = self._values[first]
         run, waiting = [first], list(self._readers(first))
-        best = int(model.dtype in STORED_DTYPES or first in self._anchors)
+        best = int(model.dtype in self._b.stored_dtypes or first in self._anchors)
         takes_epilogue = not isinstance(model.producer, ops.Attention)  # which stores by element
         while takes_epilogue and waiting and len(run) <= _LONGEST_EPILOGUE:
             reader = min(waiting, key=lambda handle: self._order.get(handle, len(self._order)))
@@ -157,7 +156,7 @@ class _Grouping:
         if isinstance(op, ops.Fmod):  # it has a loop, which lanes cannot share
             return False
         dtypes = {value.dtype, *(x.dtype for x in op.operands.values())}
-        return value.shape == like.shape and dtypes <= {*STORED_DTYPES, np.dtype(bool)}
+        return value.shape == like.shape and dtypes <= {*self._b.stored_dtypes, np.dtype(bool)}
 
     def _feeders(self, handle: ir.Value) -> Iterator[ir.Value]:
         """What is decoded or scaled for this op alone."""
@@ -198,7 +197,7 @@ class _Grouping:
         op = value.producer
         decodes = isinstance(op, ops.Dequantize) and bits_of(op.input.dtype) == 8
         feeds_epilogue = all(self._is_free(reader, value) for reader in self._readers(handle))
-        return value.dtype in STORED_DTYPES and not (decodes and feeds_epilogue)
+        return value.dtype in self._b.stored_dtypes and not (decodes and feeds_epilogue)
 
     def _is_worth_mapping(self, handle: ir.Value) -> bool:
         value = self._values[handle]

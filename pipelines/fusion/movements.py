@@ -24,7 +24,7 @@ def copy_movements(program: Program, b: BackEnd) -> None:
 
 
 def _copy(b: BackEnd, value: Value) -> None:
-    if not is_worth_a_kernel(value.spec):
+    if not is_worth_a_kernel(b, value.spec):
         return
     storage, layout = b.view(value, by_element=True)
     readers = [b.read(use.owner) for use in value.handle.uses]

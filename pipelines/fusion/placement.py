@@ -10,7 +10,7 @@ from netkiln.dialect.strides import Strided
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import in_dataflow_order, is_beside
 from netkiln.pipelines.fusion.back_end import BackEnd, Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES, is_worth_a_kernel
+from netkiln.pipelines.fusion.grouping import is_worth_a_kernel
 from netkiln.support import Shape, TensorSpec
 from netkiln.support.sizes import measured_in
 
@@ -56,10 +56,10 @@ class Concatenations:
         parts = op.lhs.shape[op.axis], op.rhs.shape[op.axis]
         if measured_in(*parts):  # the whole's size may be unknown when the first part is written
             return False
-        if self._b.selection.call_copy and is_worth_a_kernel(op.infer()):
+        if self._b.selection.call_copy and is_worth_a_kernel(self._b, op.infer()):
             return True
         has_group = any(self._is_placeable(x, operation) for x in operation.operands)
-        return has_group and op.axis == op.lhs.rank - 1 and op.lhs.dtype in STORED_DTYPES
+        return has_group and op.axis == op.lhs.rank - 1 and op.lhs.dtype in self._b.stored_dtypes
 
     def is_from_kernels(self, operation: ir.OpView) -> bool:
         is_joined = any(result in self._copies for result in operation.results)

@@ -1,7 +1,7 @@
 """A back end's kernels, by the ops that they suit."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -72,6 +72,10 @@ def _is_regular(op: Op) -> bool:
 
 def is_float32(op: Op) -> bool:
     return all(x.dtype == np.float32 for x in op.operands.values())
+
+
+def is_widening(op: Op) -> TypeGuard[ops.Fusing]:
+    return isinstance(op, ops.Fusing) and op.widening
 
 
 def is_pointwise(op: Convolution) -> bool:

@@ -23,8 +23,6 @@ def shared_with_lookups(b: BackEnd, matrix: Value, packed: View, width: int) -> 
     def columns_at(column: Value) -> Value:
         first = column + column / width * ((rows - 1) * width)
         found = b.gather(b.constant(contents), b.unsqueeze(first, -1) + np.arange(rows) * width)
-        if found.dtype == np.int16 and dtype == np.float32:  # the high halves
-            found = b.bitcast(b.cast(found, np.int32) * 2**16, np.float32)
         return b.cast(found, dtype)
 
     b.packings[matrix.handle] = columns_at

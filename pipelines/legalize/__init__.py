@@ -38,9 +38,16 @@ _LOWERINGS_FOR = {
 }
 
 
-def legalize(program: Program, device: Device = "cpu", *, external_weights: bool = False) -> None:
+def legalize(
+    program: Program,
+    device: Device = "cpu",
+    *,
+    external_weights: bool = False,
+    has_halves: bool = False,
+) -> None:
+    """Where a model `has_halves`, float32 weights that are exact in 16 bits are stored so."""
     lowerings = _LOWERINGS_FOR[device]
-    has_halves = any(map(_has_halves, program.functions))
+    has_halves = has_halves or any(map(_has_halves, program.functions))
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)

@@ -9,12 +9,13 @@ from netkiln.pipelines.emit.register import F32, signless
 from netkiln.pipelines.legalize.hoisting import AT_LOAD
 from netkiln.pipelines.legalize.loops import loop_variables, map_over
 from netkiln.pipelines.legalize.lowering import signless_type, wrap
+from netkiln.pipelines.passes.precision import LEAST_NARROWED
 from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, NetkilnError, TensorSpec
+from netkiln.support.dtypes import BFLOAT16
 
 _MOST_INLINED_BYTES = 256  # by IREE into a dispatch, which then needs the contents
-_LOST_BITS = 2**13 - 1
-_LEAST_NARROWED = 16_384  # elements: each shape takes a kernel to widen it
+_LOST_IN_FLOAT16, _LOST_IN_BFLOAT16 = 2**13 - 1, 2**16 - 1
 
 
 class Embedder(Builder):
@@ -63,7 +64,7 @@ def embed_weight(b: Embedder, op: ops.Weight) -> Value:
     if op.name not in b.weights:
         raise NetkilnError("a kiln.weight has no contents; write it as a kiln.constant")
     contents = b.weights[op.name]
-    if not b.has_halves or (halves := as_float16(contents)) is None:
+    if not b.has_halves or (halves := as_halves(contents)) is None:
         return wrap(b, b.stored(contents), op.infer())
     stored = wrap(b, b.stored(halves), TensorSpec.of(halves))
     read = stored, loop_variables(stored.rank)
@@ -72,11 +73,14 @@ def embed_weight(b: Embedder, op: ops.Weight) -> Value:
     return widened
 
 
-def as_float16(contents: Array) -> Array | None:
-    """Weights that were widened for their arithmetic are stored as they came."""
-    if contents.dtype != F32 or contents.size < _LEAST_NARROWED:
+def as_halves(contents: Array) -> Array | None:
+    """If that is exact, as it is for weights that were trained, saved or rounded in 16 bits."""
+    if contents.dtype != F32 or contents.size < LEAST_NARROWED:
         return None
-    if (contents.view(np.int32) & _LOST_BITS).any():  # a much faster test, which most fail
+    used_bits = np.bitwise_or.reduce(contents.view(np.int32), None)
+    if not used_bits & _LOST_IN_BFLOAT16:
+        return contents.astype(BFLOAT16)
+    if used_bits & _LOST_IN_FLOAT16:  # a much faster test, which most fail
         return None
     with np.errstate(over="ignore"):
         halves = contents.astype(np.float16)

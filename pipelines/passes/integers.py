@@ -146,7 +146,7 @@ def integer_op(
 ) -> Accumulating:
     """The same product of codes, with the input's zero point and those of the weights."""
     attributes = {field.name: getattr(op, field.name) for field in op.attribute_fields}
-    attributes.pop("clamp", None)
+    attributes = {k: x for k, x in attributes.items() if k not in ("clamp", "widening")}
     attributes |= {"input_zero_point": zero, "weight_zero_points": zeros}
     match op:
         case ops.Conv():

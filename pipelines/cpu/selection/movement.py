@@ -13,8 +13,7 @@ from netkiln.pipelines.cpu.resampling import GatherKernel
 from netkiln.pipelines.cpu.selection.channelwise import lanes_for
 from netkiln.pipelines.cpu.selection.preparation import FORMS
 from netkiln.pipelines.emit.views import View
-from netkiln.pipelines.fusion.back_end import Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.pipelines.fusion.back_end import STORED_DTYPES, Destination
 from netkiln.support import possibly
 
 Reading: TypeAlias = ops.Gather | ops.Resample

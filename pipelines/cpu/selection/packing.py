@@ -6,7 +6,16 @@ import numpy as np
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-from netkiln.pipelines.cpu.dots import ByteDot, DepthDot, Dot, HalfDot, PairDot, WideningDot
+from netkiln.pipelines.cpu.dots import (
+    BfloatDot,
+    ByteDot,
+    DepthDot,
+    Dot,
+    HalfDot,
+    LongFloatDot,
+    PairDot,
+    WideningDot,
+)
 from netkiln.pipelines.cpu.tiling import (
     MOST_VECTORS,
     ChannelBlocks,
@@ -16,10 +25,11 @@ from netkiln.pipelines.cpu.tiling import (
 )
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
-from netkiln.pipelines.fusion.selection import is_float32
-from netkiln.pipelines.legalize.weights import as_float16
+from netkiln.pipelines.fusion.selection import is_float32, is_widening
+from netkiln.pipelines.legalize.weights import as_halves
 from netkiln.pipelines.targets import VectorUnit
-from netkiln.support import Array, TensorSpec, bits_of, is_fixed
+from netkiln.support import Array, TensorSpec, bits_of, is_fixed, possibly
+from netkiln.support.dtypes import BFLOAT16
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 
@@ -37,12 +47,21 @@ class Packed:
 
 
 def dot_for(unit: VectorUnit, op: Op) -> Dot:
+    if is_widening(op):
+        intrinsics, is_paired = dict(unit.half_products), op.factors[0].dtype == BFLOAT16
+        return BfloatDot(intrinsics["bf16"]) if is_paired else LongFloatDot(intrinsics["f16"])
     if not isinstance(op, QUANTIZED):
         return Dot()
     has_bytes = bits_of(next(iter(op.operands.values())).dtype) == 8
     if unit.byte_product and has_bytes and centered_bytes(op) is not None:
         return ByteDot(unit.byte_product)
     return PairDot(unit.pair_product) if unit.pair_product else WideningDot()
+
+
+def speedup_in_halves(b: CpuBackEnd, op: Op) -> int:
+    """Of a direct product in the precision that was asked for, over one in float32."""
+    has_pairs = b.options.precision == "bf16" and b.options.multiplies_halves
+    return BfloatDot.kr if has_pairs and is_float32(op) else 1
 
 
 def has_few_outputs(unit: VectorUnit, op: Op, run: int, depth: int, channels: int) -> bool:
@@ -58,7 +77,8 @@ def pack_directly(b: CpuBackEnd, op: Op, matrices: Value, rows: int, run: int) -
     if has_few_outputs(b.vectors, op, run, depth, channels):
         dot = DepthDot(b.vectors.lanes)
     elif b.once_per_node((matrices.spec, HalfDot), lambda: _waits_for_weights(op, rows)):
-        halves = _as_halves(matrices)
+        known = matrices.constant if possibly(matrices.size >= _LEAST_HALVED) else None
+        halves = None if known is None else as_halves(known)
         dot, matrices = (None, matrices) if halves is None else (HalfDot(), b.constant(halves))
     return pack(b, op, matrices, rows, input.spec.nbytes, dot=dot)
 
@@ -66,17 +86,6 @@ def pack_directly(b: CpuBackEnd, op: Op, matrices: Value, rows: int, run: int) -
 def _waits_for_weights(op: Op, rows: int) -> bool:
     """A matrix product whose rows are in symbols may be a decoder's."""
     return rows <= _FEW_ROWS if is_fixed(rows) else isinstance(op, ops.Matmul)
-
-
-def _as_halves(matrices: Value) -> Array | None:
-    """If that is exact, as it is for a model that was trained or saved in 16 bits."""
-    weights = matrices.constant
-    if weights is None or weights.dtype != np.float32 or weights.size < _LEAST_HALVED:
-        return None
-    bits = weights.view(np.int32)
-    if not (bits & 0xFFFF).any():
-        return (bits >> 16).astype(np.int16)
-    return as_float16(weights)
 
 
 def pack(

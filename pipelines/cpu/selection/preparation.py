@@ -7,6 +7,7 @@ from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.selection.blocks import WHOLE_BLOCKS
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
+from netkiln.pipelines.cpu.selection.halves import HALVING
 from netkiln.pipelines.cpu.selection.products import picked_channels
 from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.fusion.selection import is_pointwise
@@ -19,7 +20,7 @@ _LEAST_GATED = 4  # elements of an image, for each weight
 
 SINKING = Patterns(FLOATING, WHOLE_BLOCKS)
 FORMS = Patterns(ENCODING, UNFUSING)
-CpuBackEnd.selection.preparation = SINKING, FORMS
+CpuBackEnd.selection.preparation = SINKING, HALVING, FORMS
 
 
 @SINKING.on(ops.Conv)

@@ -15,7 +15,13 @@ from netkiln.pipelines.cpu.selection.channelwise import slides
 from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack, pack_directly
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
-from netkiln.pipelines.fusion.selection import Convolution, is_float32, is_pointwise, matrices_of
+from netkiln.pipelines.fusion.selection import (
+    Convolution,
+    is_float32,
+    is_pointwise,
+    is_widening,
+    matrices_of,
+)
 from netkiln.pipelines.fusion.tables import shared_with_lookups
 from netkiln.support import is_fixed
 
@@ -30,7 +36,7 @@ _MATMUL_KC = 128
 def _has_dot(_: CpuBackEnd, op: Op) -> bool:
     if isinstance(op, QUANTIZED):
         return is_fixed(*[*op.operands.values()][1].shape)
-    return is_float32(op)
+    return is_float32(op) or is_widening(op)
 
 
 @selects(ops.Matmul, ops.QuantizedMatmul, when=_has_dot)
@@ -110,13 +116,13 @@ def _pack_gated(b: CpuBackEnd, op: Convolution, rows: int) -> Packed | None:
     return replace(packed, operands={"weights": View.whole(weights)})
 
 
-def _is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
+def is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
     """The general kernel would spend more time finding a tap's inputs than multiplying them."""
     most = FEW_CHANNELS if op.groups == 1 else 0 if is_pointwise(op) else _FEW_GROUPED_CHANNELS
     return is_float32(op) and slides(op) and op.filter_channels()[0] <= most
 
 
-@selects(ops.Conv, when=_is_narrow, benefit=2)
+@selects(ops.Conv, when=is_narrow, benefit=2)
 def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
     blocks = packed.tiling.blocks

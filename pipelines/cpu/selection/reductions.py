@@ -17,8 +17,7 @@ from netkiln.pipelines.cpu.rows import (
     SoftmaxKernel,
 )
 from netkiln.pipelines.cpu.tiling import ChannelBlocks
-from netkiln.pipelines.fusion.back_end import Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.pipelines.fusion.back_end import STORED_DTYPES, Destination
 from netkiln.pipelines.fusion.selection import is_float32
 from netkiln.support import Shape, TensorSpec, is_fixed, possibly
 

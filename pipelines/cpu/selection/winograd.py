@@ -11,7 +11,7 @@ from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.selection.byte_winograd import byte_axes, plane_offsets, plane_shifts
-from netkiln.pipelines.cpu.selection.packing import Packed, dot_for, pack
+from netkiln.pipelines.cpu.selection.packing import Packed, dot_for, pack, speedup_in_halves
 from netkiln.pipelines.cpu.selection.products import call_conv
 from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.cpu.winograd.kernels import (
@@ -43,8 +43,8 @@ _MOST_GAIN = 4  # by which integer sums are scaled up on their way
 def _layer(b: CpuBackEnd, op: Convolution) -> Layer:
     y, x, *_ = *op.window.axes, WindowAxis(1, 1, 1, 0, 0)
     images, itemsize = (*op.input.shape[:-1], 1)[:3], op.input.dtype.itemsize
-    dot = dot_for(b.vectors, op)
-    return Layer((y, x), images, *op.filter_channels(), itemsize, dot, byte_axes(b, op))
+    dot, share = dot_for(b.vectors, op), 1 / speedup_in_halves(b, op)
+    return Layer((y, x), images, *op.filter_channels(), itemsize, dot, byte_axes(b, op), share)
 
 
 def _keeps_range(b: CpuBackEnd, op: Convolution) -> bool:
@@ -58,7 +58,7 @@ def _keeps_range(b: CpuBackEnd, op: Convolution) -> bool:
     return bool(has_room and largest * _MOST_GAIN < 2**31)
 
 
-def _plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
+def winograd_plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
     is_plain = op.window.rank <= 2 and op.groups == 1 and math.prod(op.window.size) > 1
     if not b.options.winograd or not is_plain or op.filter.constant is None:
         return None
@@ -70,9 +70,9 @@ def _plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
     )
 
 
-@selects(ops.Conv, ops.QuantizedConv, when=_plan, benefit=1)
+@selects(ops.Conv, ops.QuantizedConv, when=winograd_plan, benefit=1)
 def winograd_conv(b: CpuBackEnd, op: Convolution, destination: Destination) -> Value:
-    plan, layer, dtype = _plan(b, op), _layer(b, op), op.input.dtype
+    plan, layer, dtype = winograd_plan(b, op), _layer(b, op), op.input.dtype
     assert plan is not None
     is_used = indicator(layer.pixels >= plan.least_pixels) if plan.least_pixels else 1
     winograd = replace(layer.tiled(plan), batch=layer.images[0] * is_used)

@@ -65,6 +65,7 @@ class Layer:
     itemsize: int
     dot: Dot
     byte_axes: int = 0  # for a `ByteDot`: along how many the transforms fit in bytes
+    direct_share: float = 1  # of a direct convolution's cost, if that has a faster `Dot`
 
     @property
     def pixels(self) -> int:
@@ -85,8 +86,8 @@ def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
         return None
     depth = layer.inputs * math.prod(axis.size for axis in layer.axes)
     direct = np.array([_product_cost(unit, each, each.pixels, depth) for each in sized])
-    if layer.dot == Dot() and layer.inputs % unit.lanes == 0:  # as with a `DepthDot`
-        direct *= min(layer.outputs / unit.lanes, 1)
+    has_depth_dot = layer.dot == Dot() and layer.inputs % unit.lanes == 0
+    direct *= min(layer.outputs / unit.lanes if has_depth_dot else 1, layer.direct_share)
     costs = np.array([[_cost(unit, each, plan) for each in sized] for plan in plans])
     if not (pays := costs < direct * _LEAST_GAIN).any():
         return None

@@ -3,8 +3,7 @@
 import numpy as np
 
 from netkiln.dialect import Value, ops
-from netkiln.pipelines.fusion.back_end import Destination
-from netkiln.pipelines.fusion.grouping import STORED_DTYPES
+from netkiln.pipelines.fusion.back_end import STORED_DTYPES, Destination
 from netkiln.pipelines.fusion.selection import Convolution, is_float32
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
 from netkiln.pipelines.gpu.sliding import DepthwiseKernel, MapKernel, PoolKernel

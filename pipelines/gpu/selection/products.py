@@ -25,6 +25,7 @@ from netkiln.pipelines.gpu.memory import LANES
 from netkiln.pipelines.gpu.selection.lines import call_reduce
 from netkiln.pipelines.gpu.tensor_cores import TensorCoreDot
 from netkiln.pipelines.gpu.tuning import choices_for
+from netkiln.pipelines.passes.precision import fit_in
 from netkiln.support import TensorSpec, bits_of, is_fixed
 from netkiln.support.dtypes import ALL_DTYPES
 from netkiln.support.sizes import typical
@@ -105,10 +106,13 @@ def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:
         return ByteDot(
             b.options.target.device, next(iter(op.operands.values())).dtype, op.input_zero_point
         )
-    if (precision := b.options.precision) != "f32" and matrices.constant is not None:
-        with np.errstate(over="ignore"):
-            if np.isfinite(matrices.constant.astype(ALL_DTYPES[precision])).all():
-                return TensorCoreDot(precision)
+    precision = b.options.precision
+    if (
+        precision != "f32"
+        and b.options.multiplies_halves
+        and fit_in(matrices, ALL_DTYPES[precision])
+    ):
+        return TensorCoreDot(precision)
     return Dot()
 
 

@@ -188,7 +188,9 @@ def _options(
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
     )
     layouts = inputs or {}, outputs or {}
-    return Options(Target.named(target), tuned, external_weights, winograd, *layouts, precision)
+    return Options(
+        Target.named(target, precision), tuned, external_weights, winograd, *layouts, precision
+    )
 
 
 def load(

@@ -86,7 +86,7 @@ def verify(
     program = with_integer_products(program)
     feeds = placeholder_feeds(signature_of(program.main).inputs, given, values)
     options = Options(
-        Target.named(target), not untuned, winograd=not no_winograd, precision=precision
+        Target.named(target, precision), not untuned, winograd=not no_winograd, precision=precision
     )
     tolerance = TOLERANCES[precision] if tolerance is None else tolerance
     verifier = Verifier(program, options, feeds, tolerance)

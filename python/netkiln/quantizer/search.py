@@ -45,8 +45,8 @@ class Search:
         with showing("choosing the layers that stay in float"):
             chosen = list(self.costs) if error <= tolerance else self._most_layers(tolerance)
             error = self._error(chosen)
-        if outcome := self._with_headroom(chosen, error, min(error * _HEADROOM_GROWTH, tolerance)):
-            return outcome
+        if faster := self._with_headroom(chosen, error, min(error * _HEADROOM_GROWTH, tolerance)):
+            return faster
         # Kernels that are fused otherwise round a little differently from the simulator's.
         while (outcome := self._measured(dict.fromkeys(chosen, FULL_BITS))).error > tolerance:
             if not (chosen := chosen[1:]):
