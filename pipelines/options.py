@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import get_args
 
 from netkiln.pipelines.targets import Precision, Target
-from netkiln.support.errors import require_choice
 
 
 @dataclass(frozen=True)
@@ -18,9 +16,6 @@ class Options:
     output_layouts: Mapping[str, str] = field(default_factory=dict)
     precision: Precision = "f32"  # of the factors of float32 products with weights
     misaligned: frozenset[str] = frozenset()  # kernels whose tensors IREE puts at odd offsets
-
-    def __post_init__(self) -> None:
-        require_choice(self.precision, get_args(Precision), "precision")
 
     @property
     def multiplies_halves(self) -> bool:

@@ -10,6 +10,7 @@ from netkiln.artifact.vmfb import Artifact
 from netkiln.runtime.session import Session
 from netkiln.support.assumptions import Assumption
 from netkiln.support.errors import NetkilnError
+from netkiln.support.quantization import Quantization
 from netkiln.support.report import Report
 from netkiln.support.specs import SEEDED, TensorSpec
 
@@ -23,6 +24,7 @@ __all__ = [
     "Assumption",
     "Model",
     "NetkilnError",
+    "Quantization",
     "Report",
     "Session",
     "TensorSpec",

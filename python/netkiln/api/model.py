@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln.api.requests import Bounds, Examples, Overrides, Source, State, requests_for
-from netkiln.api.verification import TOLERANCES, Verifier, with_integer_products
+from netkiln.api.verification import Verifier, default_tolerance, with_integer_products
 from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Program, evaluate
@@ -17,11 +17,13 @@ from netkiln.dialect.merging import merged
 from netkiln.importers import import_model
 from netkiln.live.objects import Original
 from netkiln.pipelines import Options, Precision, Target, compile_program, lower
-from netkiln.quantizer import Quantization, quantize
+from netkiln.quantizer import quantize
 from netkiln.support import Array, TensorSpec, concerning, require
 from netkiln.support.assumptions import Assumption
+from netkiln.support.errors import require_choice
 from netkiln.support.files import PathLike
 from netkiln.support.limits import within_means
+from netkiln.support.quantization import Quantization
 from netkiln.support.specs import Seeded
 
 Layouts: TypeAlias = Mapping[str, str] | None
@@ -132,7 +134,7 @@ class Model:
             tuned: False leaves every op to IREE's own code generator.
             winograd: False makes every convolution direct: slower, but in less memory.
             precision: "f16" or "bf16" rounds the factors of float32 products with weights to that
-                type, for a CUDA GPU's tensor cores. The sums, and all else, stay float32.
+                type. The sums, and all else, stay float32.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
@@ -157,10 +159,13 @@ class Model:
 
         The reference is the PyTorch object that was loaded, or else `evaluate`. If a float is off
         by more than `tolerance` times its output's largest value, the error names the node. The
-        default is 1e-4 in float32, 1e-2 with "f16" and 5e-2 with "bf16".
+        default is 1e-4 in float32, 1e-2 with "f16" and 5e-2 with "bf16" or in a model of
+        bfloat16. After `quantize` to int8, it is at least twice the error that was measured.
         """
         options = _options(target, tuned, winograd, precision, None, None)
-        tolerance = TOLERANCES[precision] if tolerance is None else tolerance
+        if tolerance is None:
+            noise = self._quantization.rounding_noise if self._quantization else 0
+            tolerance = max(default_tolerance(self._program, precision), noise)
         require(isinstance(tolerance, Real) and tolerance >= 0, "tolerance must be 0 or more")
         entry_point = choose_entry_point(signatures := self._program.entry_points, feeds)
         signature, original = signatures[entry_point], self._originals.get(entry_point)
@@ -180,6 +185,7 @@ def _options(
     external_weights: bool = False,
 ) -> Options:
     require(isinstance(target, str), f"target must be a name, such as 'cpu', not {target!r:.40}")
+    require_choice(precision, get_args(Precision), "precision")
     flags = {"tuned": tuned, "winograd": winograd, "external_weights": external_weights}
     for name, flag in flags.items():
         require(isinstance(flag, Integral | np.bool_), f"{name} must be True or False")

@@ -14,15 +14,16 @@ from netkiln.dialect import Program, evaluate
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_node
-from netkiln.dialect.walking import reads
+from netkiln.dialect.types import spec_of
+from netkiln.dialect.walking import operations, reads
 from netkiln.pipelines import Options, Precision, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
 from netkiln.support import Array, NetkilnError, TensorSpec, is_float, require
-from netkiln.support.dtypes import float_info
+from netkiln.support.dtypes import BFLOAT16, float_info
 from netkiln.support.errors import printable
 
-TOLERANCES: dict[Precision, float] = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
+_TOLERANCES: dict[Precision, float] = {"f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
 
 
 @dataclass(frozen=True)
@@ -30,29 +31,39 @@ class Comparison:
     agrees: bool
     summary: str
     error: float = math.inf  # the largest, if they agree
+    share: float = math.inf  # the largest finite error, over the largest expected value
 
 
 def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
     """Floats may differ by `tolerance` times the largest expected one. The rest must be equal."""
     if actual.shape != expected.shape:
         return Comparison(False, f"is {TensorSpec.of(actual)}, not of shape {expected.shape}")
+    largest = float(np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0))
     if is_float(actual.dtype):
-        largest = np.abs(expected[np.isfinite(expected)], dtype=np.float64).max(initial=0)
         bound = largest * max(tolerance, 4 * float(float_info(actual.dtype).eps))
         close = np.isclose(actual.astype(np.float64), expected, 0, bound, equal_nan=True)
     else:
         close = actual == expected
     with np.errstate(invalid="ignore"):
         errors = np.abs(actual.astype(np.float64) - expected)
+    error = float(errors[np.isfinite(errors)].max(initial=0))
+    share = error / largest if largest else math.inf if error else 0
     if close.all():
-        error = float(errors[np.isfinite(errors)].max(initial=0))
-        return Comparison(True, f"agrees to {error:.2g}", error)
+        return Comparison(True, f"agrees to {error:.2g}", error, share)
     worst = np.unravel_index(np.where(close, -1, errors).argmax(), actual.shape)
     return Comparison(
         False,
         f"differs in {np.count_nonzero(~close)} of {actual.size} values; "
         f"at {list(map(int, worst))} it is {actual[worst]!s}, not {expected[worst]!s}",
+        share=share,
     )
+
+
+def default_tolerance(program: Program, precision: Precision) -> float:
+    """In a model that computes in bfloat16, one rounding that falls the other way spreads."""
+    values = (x for f in program.functions for op in operations(f) for x in op.operands)
+    has_bfloat16 = any(spec_of(x.type).dtype == BFLOAT16 for x in values)
+    return _TOLERANCES["bf16" if has_bfloat16 else precision]
 
 
 def with_integer_products(program: Program) -> Program:

@@ -35,17 +35,9 @@ def compile_model(
     state: sources.State = None,
     bounds: sources.Bounds = None,
     target: sources.Target = "cpu",
-    input_layouts: Annotated[
-        list[str] | None,
-        typer.Option("--input-layout", metavar="NAME=NHWC", help="Take an input in this layout."),
-    ] = None,
-    output_layouts: Annotated[
-        list[str] | None,
-        typer.Option("--output-layout", metavar="NAME=NHWC", help="Give an output in this layout."),
-    ] = None,
-    external_weights: Annotated[
-        bool, typer.Option("--external-weights", help="Keep the weights in an .irpa beside it.")
-    ] = False,
+    input_layouts: sources.InputLayouts = None,
+    output_layouts: sources.OutputLayouts = None,
+    external_weights: sources.ExternalWeights = False,
     untuned: sources.Untuned = False,
     no_winograd: sources.NoWinograd = False,
     precision: sources.Precision = "f32",
@@ -57,8 +49,39 @@ def compile_model(
 ) -> None:
     """Compiles a model to a .vmfb."""
     require(out or emit, "say where to write the artifact, as in -o net.vmfb")
-    require(not out or out.parent.is_dir(), f"cannot write {out}: its folder does not exist")
-    options: dict[str, Any] = {
+    if out is not None:
+        check_destination(out)
+    options = compile_options(
+        target, untuned, no_winograd, precision, input_layouts, output_layouts
+    )
+    loaded = loaded_model(model, weights, seeded, inputs, outputs, format, overrides, state, bounds)
+    if emit is None:
+        assert out is not None
+        write_artifact(loaded, out, **options, external_weights=external_weights)
+        return
+    with showing("compiling"):
+        text = loaded.mlir(emit, **options)
+    sources.print_assumptions(loaded.assumptions)
+    if out is None:
+        print(text)
+    else:
+        with replacing(out) as file:
+            file.write(text.encode())
+
+
+def check_destination(out: Path) -> None:
+    require(out.parent.is_dir(), f"cannot write {out}: its folder does not exist")
+
+
+def compile_options(
+    target: str,
+    untuned: bool,
+    no_winograd: bool,
+    precision: str,
+    input_layouts: list[str] | None,
+    output_layouts: list[str] | None,
+) -> dict[str, Any]:
+    return {
         "target": target,
         "tuned": not untuned,
         "winograd": not no_winograd,
@@ -66,8 +89,21 @@ def compile_model(
         "input_layouts": assignments("--input-layout", input_layouts, "NHWC"),
         "output_layouts": assignments("--output-layout", output_layouts, "NHWC"),
     }
+
+
+def loaded_model(
+    model: Path,
+    weights: Path | None,
+    seeded: bool,
+    inputs: list[str] | None,
+    outputs: list[str] | None,
+    format: str | None,
+    overrides: list[str] | None,
+    state: list[str] | None,
+    bounds: list[str] | None,
+) -> "netkiln.Model":
     with showing("reading the model"):
-        loaded = netkiln.load(
+        return netkiln.load(
             model,
             sources.weights(weights, seeded),
             inputs=sources.input_choices(inputs),
@@ -77,18 +113,12 @@ def compile_model(
             state=sources.state(state),
             sizes=one_size_choice(bounds),
         )
+
+
+def write_artifact(model: "netkiln.Model", out: Path, **options: Any) -> None:
     with showing("compiling"):
-        if emit is not None:
-            text = loaded.mlir(emit, **options)
-        elif out is not None:
-            artifact = loaded.compile(**options, external_weights=external_weights)
-            artifact.save(out)
-    sources.print_assumptions(loaded.assumptions)
-    if emit is None:
-        for signature in read_record(artifact).entry_points.values():
-            print_signature(signature)
-    elif out is None:
-        print(text)
-    else:
-        with replacing(out) as file:
-            file.write(text.encode())
+        artifact = model.compile(**options)
+        artifact.save(out)
+    sources.print_assumptions(model.assumptions)
+    for signature in read_record(artifact).entry_points.values():
+        print_signature(signature)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from netkiln.cli import compiling, describing, inspecting, running, verifying
+from netkiln.cli import compiling, describing, inspecting, quantizing, running, verifying
 from netkiln.support import NetkilnError
 from netkiln.support.limits import within_means
 
@@ -17,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in compiling.app, running.app, inspecting.app, verifying.app, describing.app:
-    app.add_typer(commands)
+for commands in compiling, quantizing, running, inspecting, verifying, describing:
+    app.add_typer(commands.app)
 
 
 def _unwind(number: int, _: object) -> None:

@@ -55,11 +55,23 @@ Format: TypeAlias = Annotated[
 Target: TypeAlias = Annotated[
     str, typer.Option(help="cpu (this machine), or see `netkiln targets`.")
 ]
+InputLayouts: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--input-layout", metavar="NAME=NHWC", help="Take an input in this layout."),
+]
+OutputLayouts: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--output-layout", metavar="NAME=NHWC", help="Give an output in this layout."),
+]
+ExternalWeights: TypeAlias = Annotated[
+    bool, typer.Option("--external-weights", help="Keep the weights in an .irpa beside it.")
+]
 NoWinograd: TypeAlias = Annotated[
     bool, typer.Option("--no-winograd", help="Only direct convolutions: slower, in less memory.")
 ]
 Precision: TypeAlias = Annotated[
-    Literal["f32", "f16", "bf16"], typer.Option(help="Of products, on CUDA's tensor cores.")
+    Literal["f32", "f16", "bf16"],
+    typer.Option(help="Of the factors of products. Sums stay in float32."),
 ]
 Untuned: TypeAlias = Annotated[
     bool, typer.Option("--untuned", help="Use IREE's code generator for every op.")

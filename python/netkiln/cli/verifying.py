@@ -55,7 +55,7 @@ def verify(
 ) -> None:
     """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
     from netkiln.api.requests import requests_for
-    from netkiln.api.verification import TOLERANCES, Verifier, compare, with_integer_products
+    from netkiln.api.verification import Verifier, compare, default_tolerance, with_integer_products
     from netkiln.dialect import evaluate
     from netkiln.dialect.interface import signature_of
     from netkiln.importers import Imported, import_model
@@ -88,7 +88,7 @@ def verify(
     options = Options(
         Target.named(target, precision), not untuned, winograd=not no_winograd, precision=precision
     )
-    tolerance = TOLERANCES[precision] if tolerance is None else tolerance
+    tolerance = default_tolerance(program, precision) if tolerance is None else tolerance
     verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):
         with showing("compiling"):
@@ -97,7 +97,8 @@ def verify(
             wanted = reference or evaluate(program, feeds)
         results = {name: compare(actual[name], array, tolerance) for name, array in wanted.items()}
         for name, result in results.items():
-            print(f"output {name!r} {result.summary}")
+            cost = f"; {precision} costs {result.share:.2%} of its largest value"
+            print(f"output {name!r} {result.summary}{cost * (precision != 'f32')}")
         if not (wrong := [name for name, result in results.items() if not result.agrees]):
             return
         with showing("tracing the difference"):

@@ -9,7 +9,6 @@ from netkiln.pipelines import Options, Target
 from netkiln.pipelines.passes.blocks import with_weights_on_the_right
 from netkiln.pipelines.patterns import Patterns
 from netkiln.pipelines.pipeline import STAGES, named_passes
-from netkiln.quantizer import report
 from netkiln.quantizer.calibration import Calibration, calibrate
 from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Network
@@ -18,6 +17,7 @@ from netkiln.quantizer.samples import Samples
 from netkiln.quantizer.search import Outcome, Search
 from netkiln.support import NetkilnError, require
 from netkiln.support.progress import showing
+from netkiln.support.quantization import FLOAT, INT8, Quantization, QuantizedLayer
 
 DEFAULT_TOLERANCE = 0.1
 
@@ -31,7 +31,7 @@ def _weights_on_the_right(b: Builder, op: ops.Matmul) -> Value | None:
 
 def quantize(
     floats: Program, given: Iterable[Any] | None, bits: int | None, tolerance: float | None
-) -> tuple[Program, report.Quantization]:
+) -> tuple[Program, Quantization]:
     """To int8, unless there are `bits` for the weights alone."""
     samples = None if given is None else Samples(given, floats)
     if tolerance is None:
@@ -52,14 +52,14 @@ def quantize(
         calibration = calibrate(program, network, samples) if samples and network.sources else None
         scheme = Scheme(program, bits or 8, calibration)
         forms = [
-            "int8" if x.is_integer else f"{scheme.bits_of(x)}-bit weights" for x in network.layers
+            INT8 if x.is_integer else f"{scheme.bits_of(x)}-bit weights" for x in network.layers
         ]
         nodes = [layer.node for layer in network.layers]
         usable = _calibrated_layers(network, calibration)
     if samples is None:
         with showing("rounding the weights"):
-            layers = tuple(map(report.Layer, nodes, forms, [None] * len(nodes)))
-            return scheme.applied(), report.Quantization(layers, {}, 0, tolerance)
+            layers = tuple(map(QuantizedLayer, nodes, forms, [None] * len(nodes)))
+            return scheme.applied(), Quantization(layers, {}, 0, tolerance)
     require(usable, "on these samples, every layer's input is always zero, or is not finite")
     outcome = (search := Search(scheme, network, usable, samples)).run(tolerance)
     _check(outcome, nodes, tolerance)
@@ -67,12 +67,10 @@ def quantize(
         forms[number] += f" with {input_bits}-bit inputs" * (input_bits < FULL_BITS)
     costs = {n: math.inf for n in range(len(nodes)) if n not in usable} | search.costs
     layers = tuple(
-        report.Layer(nodes[n], forms[n] if n in outcome.plan else report.FLOAT, cost)
+        QuantizedLayer(nodes[n], forms[n] if n in outcome.plan else FLOAT, cost)
         for n, cost in costs.items()
     )
-    return outcome.program, report.Quantization(
-        layers, outcome.errors, len(samples.held_out), tolerance
-    )
+    return outcome.program, Quantization(layers, outcome.errors, len(samples.held_out), tolerance)
 
 
 def _prepared(floats: Program) -> Program:

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FLOAT = "float"
+FLOAT, INT8 = "float", "int8"
 _COSTLIEST = 5
 
 
-class Layer(NamedTuple):
+class QuantizedLayer(NamedTuple):
     node: str
-    form: str  # "int8", "8-bit weights", "4-bit weights" or "float"
+    form: str  # such as "int8", "4-bit weights" or "float"
     cost: float | None  # the largest output error if this layer alone is quantized
 
 
@@ -18,10 +18,16 @@ class Layer(NamedTuple):
 class Quantization:
     """An error is a root mean square, as a share of the float output's standard deviation."""
 
-    layers: tuple[Layer, ...]  # the costliest first, if they were measured
+    layers: tuple[QuantizedLayer, ...]  # the costliest first, if they were measured
     errors: dict[str, float]  # by output, on the samples that were held out
     held_out: int
     tolerance: float
+
+    @property
+    def rounding_noise(self) -> float:
+        """About how far two right computations differ, once a code has rounded the other way."""
+        has_codes = any(layer.form.startswith(INT8) for layer in self.layers)
+        return 2 * max(self.errors.values()) if has_codes else 0
 
     def __str__(self) -> str:
         forms = Counter(layer.form for layer in self.layers).most_common()
