@@ -33,7 +33,7 @@ print(before, peak())
 
 
 def write_gguf(path: Path) -> None:
-    """Without a tokenizer, and with the heads' features in Hugging Face's order: it is only timed."""
+    """It is only timed, so it has no tokenizer, and its heads' features are not reordered."""
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")

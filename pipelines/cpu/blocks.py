@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from netkiln.pipelines.cpu.dots import Dot, call_intrinsic
-from netkiln.pipelines.cpu.memory import Lanes, Pointer
+from netkiln.pipelines.cpu.memory import CACHE_LINE, Lanes, Pointer
 from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.register import F32, I32, Register, fma, vector_of
 from netkiln.support import DType
 
 WORD_BITS = 32
 _SUMS_IN_FLIGHT = 6
+_PREFETCHED_BYTES = 8192  # how far ahead a lone row fetches, which has to wait for memory
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class BlockDot(Dot):
         # A few sums would wait for each other, so neighbouring codes get sums of their own.
         partial = [sums[0].like(0)] * (count * (1 + (count < _SUMS_IN_FLIGHT)))
         for word in loop(self.words, carrying=partial):
+            for line in range(0, self.nr * I32.itemsize, CACHE_LINE) if len(inputs) == 1 else ():
+                (weights + word * (self.nr * I32.itemsize) + line + _PREFETCHED_BYTES).prefetch()
             packed = row(word * I32.itemsize, I32)
             for field in range(per_word):
                 codes = (self._centered(each, field) for each in packed)

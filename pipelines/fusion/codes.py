@@ -33,11 +33,3 @@ def padded_channels(b: Builder, op: Op, input: Value, count: int, fill: int = 0)
     grouped = b.reshape(input, (*input.shape[:-1], groups, input.shape[-1] // groups))
     padded = b.pad_axis(grouped, -1, 0, count, fill)
     return b.reshape(padded, (*input.shape[:-1], groups * padded.shape[-1]))
-
-
-def stored_blocks(op: Op) -> ops.DequantizeBlocks | None:
-    """What gives a product its weights, if they are known, and in blocks along the depth."""
-    blocks = op.factors[1].producer if isinstance(op, ops.Conv | ops.Matmul) else None
-    if not isinstance(blocks, ops.DequantizeBlocks) or blocks.axis != blocks.codes.rank - 2:
-        return None
-    return blocks if all(x.constant is not None for x in blocks.operands.values()) else None

@@ -14,6 +14,7 @@ from netkiln.pipelines.emit.indexing import ceil_div, unravel
 from netkiln.pipelines.emit.kernel import Grid
 from netkiln.pipelines.emit.register import Index, Register, index
 from netkiln.pipelines.emit.summation import summing
+from netkiln.pipelines.gpu.blocks import BlockFormat, BlockReader
 from netkiln.pipelines.gpu.dots import Dot
 from netkiln.pipelines.gpu.memory import LANES, Buffer, all_of, below, clamped, guarded, lanes_for
 from netkiln.pipelines.gpu.output import Output, Run
@@ -75,6 +76,7 @@ class GemmKernel(GpuKernel):
     product: Product
     dot: Dot
     tiling: Tiling
+    blocks: BlockFormat | None = None  # of the weights
 
     @property
     def name(self) -> str:
@@ -87,12 +89,15 @@ class GemmKernel(GpuKernel):
         tiles = ceil_div(product.rows, tiling.rows), ceil_div(product.columns, tiling.columns)
         return product.count, tiling.splits, *tiles
 
-    def emit(self, *job: Index, input: Buffer, weights: Buffer, output: Output) -> None:
+    def emit(
+        self, *job: Index, input: Buffer, weights: Buffer, output: Output, **parameters: Buffer
+    ) -> None:
+        reader = BlockReader(self.blocks, weights, **parameters) if self.blocks else weights
         (number, split, row_tile, column_tile), dot, tiling = job, self.dot, self.tiling
         corner = row_tile * tiling.rows, column_tile * tiling.columns
         steps, stage = self.product.steps(dot, tiling), stage_granules(dot, tiling)
         shared = Shared.allocate(shared_granules(dot, tiling), dot.word)
-        fetch = partial(self._fetch, input, weights, number, *corner)
+        fetch = partial(self._fetch, input, reader, number, *corner)
         first, ahead = fetch(split * steps), fetch(split * steps + 1) if possibly(steps > 1) else []
         self._stash(shared, first)
         barrier()
@@ -116,7 +121,13 @@ class GemmKernel(GpuKernel):
         output.store(*(run for found in granules for run in self._runs(job, *found)))
 
     def _fetch(
-        self, input: Buffer, weights: Buffer, number: Index, row: Index, column: Index, step: Index
+        self,
+        input: Buffer,
+        weights: Buffer | BlockReader,
+        number: Index,
+        row: Index,
+        column: Index,
+        step: Index,
     ) -> list[Register]:
         """The thread's part of a step's tiles. Past the end of the depth, it is zeros."""
         first, fetched = step * self.tiling.depth, list[Register]()
@@ -169,15 +180,28 @@ class GemmKernel(GpuKernel):
         return read
 
     def _weights(
-        self, weights: Buffer, number: Index, word: Index, first_column: Index, cell: Cell
+        self,
+        weights: Buffer | BlockReader,
+        number: Index,
+        word: Index,
+        first_column: Index,
+        cell: Cell,
     ) -> list[Register]:
         columns, words = self.product.columns, list[Register]()
         lanes = lanes_for(columns)
-        conditions = (cell.exists, below(word, weights.shape[1], self._round))
+        conditions = (
+            cell.exists,
+            below(word, ceil_div(self.product.depth, self.dot.packed), self._round),
+        )
         for start in range(0, LANES, lanes):
             column = first_column + cell.column * LANES + start
             column = clamped(column, columns, self.tiling.columns, lanes)
-            load = partial(weights.words, weights[number, word, column * self.dot.packed], lanes)
+            if isinstance(weights, BlockReader):
+                load = partial(weights.weights, number, word, column, lanes)
+            else:
+                load = partial(
+                    weights.words, weights[number, word, column * self.dot.packed], lanes
+                )
             words += guarded(conditions, load, [Register.constant(0, self.dot.word)] * lanes)
         return words
 

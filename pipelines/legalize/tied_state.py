@@ -58,8 +58,9 @@ class _Globals:
         self._cleared = []
         with initializing():
             for (storage, x), tied in zip(self.tensors, signature.state, strict=True):
-                if is_fixed(x.size) and x.spec != tied.type:  # a cache, whose length is enough
-                    storage.store(_zeros(x.spec, []))
+                if is_fixed(x.size) and x.spec != tied.type:
+                    # A cache. Nothing reads beyond its length, so its pages can stay untouched.
+                    storage.store(flow.tensor_alloca(signless_type(x.spec), []))
                 else:
                     self._cleared.append((storage, x.spec))
         with _function(RESET, []):

@@ -20,10 +20,9 @@ from netkiln.runtime import devices
 from netkiln.support import host
 from onnx_models import model_of
 from random_layers import RandomLayers
-from support import DIGITS, ROOT, build_model, needs, slow, tool
+from support import ARM_RUNTIME, DIGITS, ROOT, build_model, needs, slow, tool
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
-ARM_RUNTIME = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
 
 
 @pytest.mark.parametrize("name", [slow(name) if ":" in name else name for name in TARGETS])
@@ -51,7 +50,9 @@ def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, 
         netkiln.Session(artifact)
 
 
-@pytest.mark.parametrize("target", ["x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"])
+@pytest.mark.parametrize(
+    "target", ["x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni", "x86-64-v4-bf16"]
+)
 def test_llvm_knows_the_int8_instructions(target):
     model = RandomLayers(0).model(["quantized_expanded"], 1)
     unit = TARGETS[target].vectors

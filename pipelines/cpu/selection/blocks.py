@@ -12,31 +12,18 @@ from netkiln.pipelines.cpu.blocks import WORD_BITS, BlockDot
 from netkiln.pipelines.cpu.selection.packing import Packed, tiling_for
 from netkiln.pipelines.cpu.tiling import MOST_VECTORS
 from netkiln.pipelines.emit.views import View
-from netkiln.pipelines.fusion.codes import padded_channels, stored_blocks
+from netkiln.pipelines.fusion.blocks import stored_blocks
 from netkiln.pipelines.fusion.tables import is_looked_up
-from netkiln.pipelines.patterns import Patterns
 from netkiln.support import Array, DType, TensorSpec
 
-WHOLE_BLOCKS: Patterns[CpuBackEnd] = Patterns()
-
 _LONGEST_BLOCK = 256  # of a sum that runs on without starting afresh
-
-
-@WHOLE_BLOCKS.on(ops.Conv, ops.Matmul)
-def pad_to_whole_blocks(b: CpuBackEnd, op: ops.Conv | ops.Matmul) -> Value | None:
-    blocks = stored_blocks(op)
-    if blocks is None or blocks.length == blocks.whole_length or not b.has_kernel(op):
-        return None
-    input = padded_channels(b, op, op.factors[0], blocks.whole_length - blocks.length)
-    return b.emit(op.with_factors(input, b.emit(blocks.replace(length=blocks.whole_length))))
 
 
 def pack_blocks(
     b: CpuBackEnd, op: Op, rows: int, most_vectors: int = MOST_VECTORS
 ) -> Packed | None:
     """None if the op's weights are in no blocks that the kernel takes."""
-    blocks = stored_blocks(op)
-    if blocks is None or blocks.length % blocks.block:
+    if (blocks := stored_blocks(op)) is None:
         return None
     assert isinstance(op, ops.Fusing)
     per_word = WORD_BITS // blocks.bits

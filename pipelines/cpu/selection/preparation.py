@@ -4,11 +4,11 @@ import numpy as np
 
 from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-from netkiln.pipelines.cpu.selection.blocks import WHOLE_BLOCKS
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.encoding import ENCODING, FLOATING
 from netkiln.pipelines.cpu.selection.halves import HALVING
 from netkiln.pipelines.cpu.selection.products import picked_channels
+from netkiln.pipelines.fusion.blocks import WHOLE_BLOCKS
 from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.fusion.selection import is_pointwise
 from netkiln.pipelines.passes.algebra import either_way

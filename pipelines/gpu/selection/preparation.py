@@ -3,6 +3,7 @@
 import numpy as np
 
 from netkiln.dialect import Value, ops
+from netkiln.pipelines.fusion.blocks import WHOLE_BLOCKS
 from netkiln.pipelines.fusion.codes import centered_bytes, in_whole_steps
 from netkiln.pipelines.fusion.preparation import UNFUSING
 from netkiln.pipelines.fusion.selection import Quantized
@@ -15,7 +16,7 @@ from netkiln.pipelines.patterns import Patterns
 
 FORMS: Patterns[GpuBackEnd] = Patterns(UNFUSING)
 FORMS.on(ops.Pool)(pool_of_a_whole_image)
-GpuBackEnd.selection.preparation = [FORMS]
+GpuBackEnd.selection.preparation = WHOLE_BLOCKS, FORMS
 
 
 @FORMS.on(ops.LayerNorm)

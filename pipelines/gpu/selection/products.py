@@ -9,6 +9,7 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.dialect.attributes import with_sizes
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
+from netkiln.pipelines.fusion.blocks import stored_blocks
 from netkiln.pipelines.fusion.selection import (
     Convolution,
     Quantized,
@@ -18,6 +19,7 @@ from netkiln.pipelines.fusion.selection import (
 )
 from netkiln.pipelines.fusion.tables import shared_with_lookups
 from netkiln.pipelines.gpu.back_end import GpuBackEnd, selects
+from netkiln.pipelines.gpu.blocks import BlockFormat
 from netkiln.pipelines.gpu.costs import register_room
 from netkiln.pipelines.gpu.dots import ByteDot, ColorDot, Dot
 from netkiln.pipelines.gpu.gemm import NO_WINDOW, GemmKernel, Product
@@ -78,27 +80,44 @@ def _multiply(
     matrices: Value,
     destination: Destination,
 ) -> Value:
-    weights, result = _packed(b, dot, matrices), op.infer()
-    if isinstance(op, ops.Matmul) and dot.packed == 1:
-        weights = shared_with_lookups(b, op.rhs, weights, product.columns)
+    result, blocks = op.infer(), stored_blocks(op) if dot == Dot() else None
+    if blocks:
+        operands = {name: _by_product(b, product, x) for name, x in blocks.operands.items()}
+        operands["weights"] = operands.pop("codes")
+    else:
+        operands = {"weights": _packed(b, dot, matrices)}
+    if isinstance(op, ops.Matmul) and dot.packed == 1 and not blocks:
+        operands["weights"] = shared_with_lookups(b, op.rhs, operands["weights"], product.columns)
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))
     # Of two choices, one has nothing to do. A branch would cost a wait for the device.
     for tiling, is_used in choices_for(b.gpu, dot, product):
         resident = register_room(dot, with_sizes(product, typical), tiling)
         kernel = GemmKernel(
-            tiling.threads, product, dot, tiling, resident=resident, is_used=is_used
+            tiling.threads,
+            product,
+            dot,
+            tiling,
+            BlockFormat(blocks.bits, blocks.block) if blocks else None,
+            resident=resident,
+            is_used=is_used,
         )
         if tiling.splits == 1:
-            written = b.dispatch(
-                kernel, destination, op.multiply_adds, input=input, weights=weights
-            )
+            written = b.dispatch(kernel, destination, op.multiply_adds, input=input, **operands)
         else:
             parts = Destination.new(TensorSpec((tiling.splits, *result.shape), result.dtype))
-            sums = b.dispatch(kernel, parts, op.multiply_adds, input=input, weights=weights)
+            sums = b.dispatch(kernel, parts, op.multiply_adds, input=input, **operands)
             written = call_reduce(b, "sum", sums, (1, tiling.splits, result.size), destination)
         destination = replace(destination, partly_written=written)
     return written
+
+
+def _by_product(b: GpuBackEnd, product: Product, operand: Value) -> View:
+    """As [product, row, column], where it lies, so that a look-up can read the same copy."""
+    if not product.side_by_side:
+        return b.view(operand, (product.count, -1, product.columns))
+    storage, layout = b.view(operand, (-1, product.count, product.columns))
+    return View(storage, layout.transposed((1, 0, 2)))
 
 
 def _dot_for(b: GpuBackEnd, op: Op, matrices: Value) -> Dot:

@@ -1,5 +1,6 @@
 """graph.quant, stored codes, and the integer ops that they become."""
 
+import re
 import struct
 
 import numpy as np
@@ -94,14 +95,33 @@ def test_ambiguous_codes_are_refused(algorithm, message, tmp_path):
         load_model(tmp_path, "y = x + w;", feeds, variables, quant={"w": algorithm})
 
 
+def write_blocks(path, shape, item_type):
+    count = shape[0] * shape[1] // 32
+    blocks = b"".join(
+        np.float16(random.normal()).tobytes() + random.bytes(16) for _ in range(count)
+    )
+    header = struct.pack("<12I", len(blocks), 2, *shape, *[0] * 6, 2**32 - 1, item_type)
+    path.write_bytes((b"\x4e\xef\x01\x00" + header).ljust(128, b"\0") + blocks)
+
+
 @pytest.mark.parametrize("item_type", [0x54522040, 0x54523040])
 def test_four_bit_blocks_are_read_as_tract_reads_them(item_type, tmp_path):
     x, w = random.standard_normal((2, 64), np.float32), np.zeros((3, 64), np.float32)
     write_model(
         tmp_path, "y = matmul(x, w, transposeB = true);", {"x": x}, {"w": w}, preamble=TRACT
     )
-    blocks = b"".join(np.float16(random.normal()).tobytes() + random.bytes(16) for _ in range(6))
-    header = struct.pack("<12I", len(blocks), 2, *w.shape, *[0] * 6, 2**32 - 1, item_type)
-    (tmp_path / "w.dat").write_bytes((b"\x4e\xef\x01\x00" + header).ljust(128, b"\0") + blocks)
+    write_blocks(tmp_path / "w.dat", w.shape, item_type)
     (y,) = tract.nnef().with_tract_transformers().load(tmp_path).into_runnable().run([x])
     assert_same(netkiln.load(tmp_path).evaluate({"x": x}), {"y": y.to_numpy()}, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "product", ["matmul(x, w, transposeB = true)", "matmul(w, x, transposeB = true)"]
+)
+def test_four_bit_blocks_reach_the_kernel_packed(product, tmp_path):
+    feeds, w = {"x": random.standard_normal((2, 64), np.float32)}, np.zeros((96, 64), np.float32)
+    write_model(tmp_path, f"y = {product};", feeds, {"w": w}, preamble=TRACT)
+    write_blocks(tmp_path / "w.dat", w.shape, 0x54522040)
+    model = netkiln.load(tmp_path)
+    assert not re.search("<(96x64|64x96)xf32>", model.mlir("kernels", target="x86-64-v3"))
+    assert_same(netkiln.Session(model.compile()).run(feeds), model.evaluate(feeds), atol=1e-4)

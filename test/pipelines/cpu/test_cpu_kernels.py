@@ -12,19 +12,14 @@ import netkiln
 from netkiln.artifact.notes import read_notes
 from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect import Window, ops
-from netkiln.dialect.bindings import vector
-from netkiln.pipelines import Options, Target, compile_program
-from netkiln.pipelines.cpu import dots, launch
-from netkiln.pipelines.emit.register import I32, Register
-from netkiln.pipelines.targets import AVX2, AVX512, AVX_VNNI, NEON, NEON_DOT, VNNI
+from netkiln.pipelines import Options, compile_program
+from netkiln.pipelines.cpu import launch
+from netkiln.pipelines.targets import AVX2, AVX512
 from onnx_models import model_of
 from random_boxes import RandomBoxes
 from random_layers import RandomLayers, convolve
 from support import SEED, assert_same, build_model, slow
-
-HOST = Target.named("cpu")
-UNITS = {"avx2": AVX2, "avx512": AVX512, "neon": NEON, "vnni": VNNI, "neon_dot": NEON_DOT}
-UNITS["avx_vnni"] = AVX_VNNI
+from vector_units import HOST, UNITS, check
 
 # By name: what is drawn, how many of each, and the kernels that this must reach.
 FLOATS = {
@@ -57,33 +52,6 @@ CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "qu
 CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
 
 
-def spelled_out(name, like, *operands):
-    """What the instructions' manuals say that they compute."""
-    *terms, inputs, weights = operands
-    (lanes,), (count,) = like.handle.type.shape, inputs.handle.type.shape
-    for first in range(depth := count // lanes):
-        # Picking comes first, since IREE extends the result of a `vector.bitcast` without its sign.
-        x, w = (
-            Register(vector.shuffle(v.handle, v.handle, range(first, count, depth)), v.dtype)
-            for v in (inputs, weights)
-        )
-        terms.append(x.convert(I32) * w.convert(I32))
-    return sum(terms[1:], terms[0])
-
-
-def check(model, feeds, unit, monkeypatch):
-    """LLVM maps any vector width to this machine. Returns the names of the kernels."""
-    native = dots.call_intrinsic
-    monkeypatch.setattr(
-        dots,
-        "call_intrinsic",
-        lambda name, *rest: (native if name in (HOST.vectors or ()) else spelled_out)(name, *rest),
-    )
-    artifact = compile_program(model._program, Options(replace(HOST, vectors=unit)))
-    assert_same(netkiln.Session(artifact).run(feeds), model.evaluate(feeds), atol=1e-4)
-    return " ".join(read_notes(io.BytesIO(artifact._vmfb)))
-
-
 @pytest.mark.parametrize("unit", ["avx2", slow("avx512"), slow("neon")])
 @pytest.mark.parametrize("family", [slow(x) if x in SLOW else x for x in FLOATS])
 def test_floats(family, unit, monkeypatch):
@@ -93,7 +61,7 @@ def test_floats(family, unit, monkeypatch):
     assert [name for name in expected.split() if not re.search(name, kernels)] == []
 
 
-@pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:])])
+@pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:6])])
 def test_codes(unit, monkeypatch):
     drawn = RandomLayers(SEED + list(UNITS).index(unit))
     kernels = check(drawn.model(CODES, 2), drawn.feeds, UNITS[unit], monkeypatch)

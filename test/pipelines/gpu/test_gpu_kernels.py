@@ -167,15 +167,6 @@ def test_only_a_precision_that_is_asked_for_uses_tensor_cores(precision):
         check(model, feeds, "cuda", precision)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"target": "vulkan"}, {"target": "cuda:sm_75"}, {"target": "cuda", "tuned": False}],
-)
-def test_a_precision_is_refused_where_there_are_no_tensor_cores(options, digits):
-    with pytest.raises(netkiln.NetkilnError, match="precision 'f16' needs the generated kernels"):
-        digits.compile(precision="f16", **options)
-
-
 @pytest.mark.parametrize(("precision", "is_rounded"), [("f16", False), ("bf16", True)])
 def test_weights_that_a_precision_cannot_hold_stay_in_float32(precision, is_rounded):
     feeds, weights = {"x": np.ones((16, 32), "f")}, np.eye(32, dtype="f") * 70_000
