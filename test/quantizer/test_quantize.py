@@ -159,7 +159,8 @@ def test_outlier_channels_move_into_the_weights():
     stored = {"w": weights(32, 64).T / sizes[:, None] ** 0.5}
     samples = [{"x": random.standard_normal((n, 64), "f") * sizes} for n in range(20, 40)]
     proto, _ = model_of(18, "y = MatMul(x, w)", samples[0], stored)
-    model = netkiln.load(proto, inputs={"x": ("tokens", 64)})
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "tokens"
+    model = netkiln.load(proto)
     # With one scale for all channels, the others would have a step of about 2.
     assert model.quantize(samples).quantization.errors["y"] < 0.05
 
@@ -186,7 +187,7 @@ def test_state_and_several_shapes():
     assert 0 < error_of(*([run(x)["out"] for x in samples] for run in runs)) < 0.05
 
     digits = netkiln.load(DIGITS, inputs=[{"image": (1, 1, 8, 8)}, {"image": (5, 1, 8, 8)}])
-    pictures = np.load(DIGITS / "held_out.npz")["images"]
+    pictures = np.load(DIGITS / "held_out.npz")["images"].astype("f")
     quantized, batch = digits.quantize(pictures[:50, None]), {"image": pictures[50:55]}
     assert_same(quantized.evaluate(batch), digits.evaluate(batch), atol=0.05)
 
@@ -249,7 +250,7 @@ def test_a_quantized_model_is_not_quantized_again(network):
 
 @pytest.mark.slow
 def test_the_command(tmp_path):
-    pictures = np.load(DIGITS / "held_out.npz")["images"]
+    pictures = np.load(DIGITS / "held_out.npz")["images"].astype("f")
     np.savez(tmp_path / "stack.npz", image=pictures[:30])
     (tmp_path / "each").mkdir()
     for number, picture in enumerate(pictures[:30]):

@@ -5,8 +5,10 @@ strength and zero point. The next layer takes the scales into its weights, so th
 at run time, and a larger strength moves more of a channel's outliers there (as SmoothQuant does).
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ _STRENGTHS = 0, 0.25, 0.5, 0.75  # below 1, a quiet channel keeps room for what 
 _QUIETEST = 1 / 64  # of a pool's range: the least that a channel's is taken to be
 _BINS = 2048
 _KEPT_SHARES = np.geomspace(1, 1 / 8, 49)  # of a range, where it is clipped
-_CLIPPING_PENALTY = 4  # since other inputs reach further than the samples
+_TAIL_LENGTHS = 2  # beyond the samples' peak, of an exponential tail
 
 
 class InputCodes(NamedTuple):
@@ -67,13 +69,13 @@ def calibrate(program: Program, network: Network, samples: Samples) -> Calibrati
                 pairs = zip(tensors, outputs.values(), strict=False)
                 yield from ((tensor, array) for tensor, array in pairs if array.size)
 
-    moments, factors = _Moments(len(pools)), np.zeros(len(pools))
+    moments, factors = _Moments(len(pools), len(numbers)), np.zeros(len(pools))
     with np.errstate(all="ignore"):
         for source, array in observed("finding ranges", network.sources):
             moments.observe(network.channels[source.handle], array)
         for pool in np.unique(pools):
             factors[pools == pool] = _smoothing(network, moments, pools == pool)[pools == pool]
-        histograms = _Histograms(pools, factors)
+        histograms = _Histograms(pools, factors, moments)
         correlations = dict(_correlations(network, moments.means, factors))
         for tensor, array in observed("choosing scales", _watched(network)):
             if network.is_source(tensor.handle):
@@ -81,7 +83,7 @@ def calibrate(program: Program, network: Network, samples: Samples) -> Calibrati
             for number in network.readers[tensor.handle] & correlations.keys():
                 if network.layers[number].input.handle == tensor.handle:
                     correlations[number].observe(array)
-    return Calibration(*histograms.encoding(moments), moments.means, correlations)
+    return Calibration(*histograms.encoding(), moments.means, correlations)
 
 
 def _correlations(
@@ -119,16 +121,36 @@ def _pools(joined: list[Array]) -> Array:
 class _Moments:
     """By channel. A range always includes 0, which padding needs a code for."""
 
-    def __init__(self, count: int) -> None:
-        self.lows, self.highs, self._sums, self._squares, self._rows = np.zeros((5, count))
+    def __init__(self, count: int, samples: int) -> None:
+        self._lows, self._highs, self._sums, self._squares, self._rows = np.zeros((5, count))
+        self._peaks = np.zeros(
+            (1 + math.isqrt(samples - 1), count)
+        )  # of the samples that reach furthest
 
     def observe(self, channels: Array, tensor: Array) -> None:
         rows = tensor.reshape(-1, len(channels))
-        self.lows[channels] = np.minimum(self.lows[channels], rows.min(0))
-        self.highs[channels] = np.maximum(self.highs[channels], rows.max(0))
+        lows, highs = rows.min(0), rows.max(0)
+        self._lows[channels] = np.minimum(self._lows[channels], lows)
+        self._highs[channels] = np.maximum(self._highs[channels], highs)
+        peaks = np.vstack([self._peaks[:, channels], np.maximum(highs, -lows)])
+        self._peaks[:, channels] = np.sort(peaks, 0)[1:]
         self._sums[channels] += rows.sum(0)
         self._squares[channels] += np.einsum("ij,ij->j", rows, rows)
         self._rows[channels] += len(rows)
+
+    @cached_property
+    def stretches(self) -> Array:
+        """How much further other inputs will reach, to judge by how the samples' peaks thin out."""
+        excess = (self._peaks - self._peaks[0]).sum(0) / max(len(self._peaks) - 1, 1)
+        return np.asarray(1 + _TAIL_LENGTHS * np.nan_to_num(excess / self._peaks[-1]))
+
+    @property
+    def lows(self) -> Array:
+        return np.asarray(self._lows * self.stretches)
+
+    @property
+    def highs(self) -> Array:
+        return np.asarray(self._highs * self.stretches)
 
     @property
     def means(self) -> Array:
@@ -173,20 +195,21 @@ def _noise(layer: Layer, factors: Array, step: float, mean_squares: Array) -> fl
 
 
 class _Histograms:
-    """For each pool, of its values over their channels' factors. Those lie within ±1."""
+    """For each pool, of its stretched values over their channels' factors. Those lie within ±1."""
 
-    def __init__(self, pools: Array, factors: Array) -> None:
-        self._pools, self._factors = pools, factors
+    def __init__(self, pools: Array, factors: Array, moments: _Moments) -> None:
+        self._pools, self._factors, self._moments = pools, factors, moments
         self._counts = {pool: np.zeros(2 * _BINS + 1) for pool in np.unique(pools[factors > 0])}
 
     def observe(self, channels: Array, tensor: Array) -> None:
         if (counts := self._counts.get(self._pools[channels[0]])) is not None:
-            bins = tensor * (_BINS / self._factors[channels]).astype(np.float32) + (_BINS + 0.5)
+            gains = _BINS * self._moments.stretches[channels] / self._factors[channels]
+            bins = tensor * gains.astype(np.float32) + (_BINS + 0.5)
             counts += np.bincount(
                 bins.clip(0, 2 * _BINS).astype(np.intp).ravel(), None, len(counts)
             )
 
-    def encoding(self, moments: _Moments) -> tuple[Array, Array]:
+    def encoding(self) -> tuple[Array, Array]:
         """The scales and the zero points."""
         scales, zero_points = (
             np.zeros(len(self._pools), np.float32),
@@ -194,7 +217,7 @@ class _Histograms:
         )
         for pool, counts in self._counts.items():
             factors = self._factors[members := self._pools == pool]
-            lows, highs = (ends[members] / factors for ends in (moments.lows, moments.highs))
+            lows, highs = (x[members] / factors for x in (self._moments.lows, self._moments.highs))
             low, high = _best_range(counts, lows.min(), highs.max())
             step = (high - low) / LARGEST_CODE
             scales[members], zero_points[members] = step * factors, round(-low / step)
@@ -212,6 +235,6 @@ def _best_range(histogram: Array, lowest: float, highest: float) -> tuple[float,
     above = np.maximum(values - highs[:, None], 0) ** 2 @ histogram
     rounded = histogram.sum() - histogram[_BINS]  # zeros are exact
     rounding = rounded * ((highs - lows[:, None]) / LARGEST_CODE) ** 2 / 12
-    errors = rounding + _CLIPPING_PENALTY * (below[:, None] + above)
+    errors = rounding + below[:, None] + above
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[low]), float(highs[high])
