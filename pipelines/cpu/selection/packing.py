@@ -6,6 +6,7 @@ import numpy as np
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
+from netkiln.pipelines.cpu.blocks import BlockDot
 from netkiln.pipelines.cpu.dots import (
     BfloatDot,
     ByteDot,
@@ -35,6 +36,7 @@ QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 
 _LANE_SUM_STEPS = 12  # what it costs to add up a register's lanes, and to store one number
 _LEAST_GAIN = 0.8
+_MOST_PADDING = 0.03  # of the channels, to fill the last panel
 _FEW_ROWS = 24  # up to here, a product waits for its weights
 _LEAST_HALVED = 2**16  # fewer weights stay in the cache
 
@@ -128,7 +130,10 @@ def tiling_for(
     products, depth, channels = matrices.shape
     unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors
     cached = widest_cached_panel(rows, depth * unit.lanes * matrices.dtype.itemsize)
-    widths = range(1, min(most_vectors, cached) + 1)
+    widths = tuple(range(1, min(most_vectors, cached) + 1))
+    if isinstance(dot, BlockDot):  # which is there to save memory
+        spare = -channels % unit.lanes + channels * _MOST_PADDING
+        widths = tuple(n for n in widths if -channels % (n * unit.lanes) <= spare)
     vectors = b.once_per_node(
         (matrices, dot), lambda: best_tile(rows, channels, unit, dot, widths).vectors
     )

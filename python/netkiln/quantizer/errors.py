@@ -20,17 +20,24 @@ def output_errors(actual: Iterable[Arrays], expected: Sequence[Arrays]) -> dict[
 def _error(actual: list[Array], expected: list[Array]) -> float:
     """For floats, the root mean square of the differences over the expected standard deviation.
 
-    For other types, the share of the values that differ. Another length is an infinite error.
+    For other types, the share of the values that differ. Bytes may be labels or pixels, and count
+    by the milder of the two. Another length is an infinite error.
     """
     if [x.shape for x in actual] != [x.shape for x in expected]:
         return math.inf
     got, wanted = (np.concatenate([x.ravel() for x in arrays]) for arrays in (actual, expected))
-    if not is_float(wanted.dtype):
-        return float((got != wanted).sum() / max(wanted.size, 1))
+    if is_float(wanted.dtype):
+        return _relative_error(got, wanted)
+    share = float((got != wanted).sum() / max(wanted.size, 1))
+    return min(share, _relative_error(got, wanted)) if wanted.dtype == np.uint8 else share
+
+
+def _relative_error(got: Array, wanted: Array) -> float:
+    got, wanted = got.astype(np.float64), wanted.astype(np.float64)
     is_finite = np.isfinite(wanted)
     if not np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True):
         return math.inf
-    got, wanted = (x[is_finite].astype(np.float64) for x in (got, wanted))
+    got, wanted = got[is_finite], wanted[is_finite]
     if np.array_equal(got, wanted):
         return 0.0
     spread = float(wanted.std() or np.abs(wanted).max())

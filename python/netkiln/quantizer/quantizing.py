@@ -98,7 +98,10 @@ def _check(outcome: Outcome, nodes: list[str], tolerance: float) -> None:
     (layer,), (output, error) = outcome.plan, max(outcome.errors.items(), key=lambda x: x[1])
     remedy = "Allow a larger tolerance"
     if error == math.inf:
-        remedy = "Its length or its finite values change, so cut the model before it with outputs="
+        remedy = (
+            "Its length changes, or which of its values are finite. Cut the model before it, or "
+            "give an infinite tolerance and judge the result yourself"
+        )
     raise NetkilnError(
         f"the tolerance of {tolerance:g} cannot be met: with only {nodes[layer]!r} quantized, "
         f"output {output!r} has an error of {error:.2g}. {remedy}"
