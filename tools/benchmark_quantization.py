@@ -1,6 +1,7 @@
 """Quantizes pretrained models to int8, beside ONNX Runtime's quantizer on the same samples.
 
-Errors are on other samples than those, as a share of the float output's standard deviation.
+Errors are on other samples than those, as a share of the float output's standard deviation. Each peer
+is timed on the model that its own quantizer makes.
 """
 
 import argparse
@@ -14,8 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import nncf
 import numpy as np
 import onnxruntime
+import openvino
 import skimage
 import timm
 import torch
@@ -27,7 +30,12 @@ from netkiln.support import Array
 from peers import race
 from quantizing import quantize_statically
 
-CLASSIFIERS = "resnet18.a1_in1k", "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k"
+CLASSIFIERS = (
+    "resnet18.a1_in1k",
+    "resnet50.a1_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+)
 PHOTOGRAPHS = "astronaut chelsea coffee hubble_deep_field immunohistochemistry retina rocket"
 SAMPLES, UNSEEN = 100, 100
 SIDE, MEAN, DEVIATION = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -54,6 +62,8 @@ def classifier(name: str, feeds: list[dict[str, Array]], folder: Path, seconds: 
     module, example = timm.create_model(name, pretrained=True).eval(), torch.tensor(feeds[0]["x"])
     torch.onnx.export(module, example, floats, input_names=["x"], output_names=["y"], dynamo=False)
     quantize_statically(floats, theirs, samples)
+    openvinos, dataset = folder / "int8.xml", nncf.Dataset(samples)
+    openvino.save_model(nncf.quantize(openvino.Core().read_model(floats), dataset), openvinos)
     start = time.perf_counter()
     quantized = netkiln.load(floats).quantize(samples)
     quantized.compile().save(ours)
@@ -69,12 +79,12 @@ def classifier(name: str, feeds: list[dict[str, Array]], folder: Path, seconds: 
         errors.append(np.sqrt(np.mean((y - expected) ** 2)) / expected.std())
         agreement = np.mean(y.argmax(-1) == expected.argmax(-1))
         print(f"  {who}: error {errors[-1]:.3f}, the same top class in {agreement:.0%}")
-    race(ours, theirs.read_bytes(), feeds[0], [1, 2], seconds)
+    race(ours, theirs.read_bytes(), feeds[0], [1, 2], seconds, openvinos)
     return bool(errors[0] < errors[1])
 
 
 def minilm() -> bool:
-    """On sentences of Python's reference manual. An embedding is the mean of a sentence's tokens."""
+    """On sentences of Python's reference manual. An embedding is the mean of its tokens'."""
     found = {s for text in topics.values() for s in re.findall(r"[A-Z][^.]{40,400}\.", text)}
     sentences = np.random.default_rng(0).permutation(sorted(found))[: SAMPLES + UNSEEN]
     tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")

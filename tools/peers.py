@@ -23,12 +23,17 @@ class Result(NamedTuple):
 
 
 def race(
-    artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: list[int], seconds: float
+    artifact: Path,
+    twin: bytes,
+    feeds: Mapping[str, Array],
+    threads: list[int],
+    seconds: float,
+    openvinos: Path | None = None,
 ) -> dict[int, Result]:
-    """Prints a line per thread count."""
+    """Prints a line per thread count. OpenVINO runs the twin too, unless it has its own."""
     results = {}
     for count in threads:
-        runs = _contenders(artifact, twin, feeds, count)
+        runs = _contenders(artifact, twin, openvinos or twin, feeds, count)
         error, medians = _error_against_peers(runs), interleaved_medians(runs, seconds)
         ours, *theirs = medians.values()
         results[count] = Result(ours / min(theirs), error)
@@ -38,7 +43,9 @@ def race(
     return results
 
 
-def _contenders(artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads: int) -> Runs:
+def _contenders(
+    artifact: Path, twin: bytes, openvinos: Path | bytes, feeds: Mapping[str, Array], threads: int
+) -> Runs:
     session = netkiln.Session(artifact, threads=threads)
 
     options = onnxruntime.SessionOptions()
@@ -50,7 +57,7 @@ def _contenders(artifact: Path, twin: bytes, feeds: Mapping[str, Array], threads
     theirs = {name: x.astype(np.int64) if name in wide else x for name, x in feeds.items()}
 
     core = openvino.Core()
-    model = core.read_model(twin)
+    model = core.read_model(openvinos)
     model.reshape({name: x.shape for name, x in feeds.items()})
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(model, "CPU", config).create_infer_request()

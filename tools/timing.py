@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 _CALLS_PER_TURN = 3
+_WARMING_SECONDS = 0.02
 
 
 def interleaved_medians(
@@ -15,7 +16,9 @@ def interleaved_medians(
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or not all(samples.values()):
         for name, call in contenders.items():
-            call()  # takes the caches back, while the last contender's threads go to sleep
+            warm = time.perf_counter() + _WARMING_SECONDS
+            while time.perf_counter() < warm:
+                call()  # takes the caches back, while the last contender's threads go to sleep
             for _ in range(_CALLS_PER_TURN):
                 start = time.perf_counter()
                 call()

@@ -16,7 +16,6 @@ import numpy as np
 from netkiln.dialect import Program, Value
 from netkiln.dialect.interface import set_outputs
 from netkiln.quantizer.correlation import Correlations
-from netkiln.quantizer.headroom import FULL_BITS
 from netkiln.quantizer.layers import Layer, Network
 from netkiln.quantizer.samples import Runner, Samples
 from netkiln.support import Array
@@ -37,26 +36,25 @@ class InputCodes(NamedTuple):
     scales: Array
     zero_point: int
     means: Array
-    bits: int = FULL_BITS
-
-    def narrowed(self, bits: int) -> "InputCodes":
-        """The same range in fewer steps."""
-        ratio = (2**self.bits - 1) / (2**bits - 1)
-        return InputCodes(self.scales * ratio, round(self.zero_point / ratio), self.means, bits)
+    bits: int
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """By channel. Where the samples showed nothing but zeros, or no finite range, a scale is 0."""
+    """By channel. Where the samples showed nothing but zeros, or no finite range, a span is 0."""
 
-    scales: Array
-    zero_points: Array
+    spans: Array  # from the lowest code's value to the highest's
+    origins: Array  # where 0 lies in the span, from 0 to 1
     means: Array
+    pools: Array
     correlations: dict[int, Correlations]  # by layer
 
-    def codes_of(self, channels: Array) -> InputCodes:
-        zero_point = int(self.zero_points[channels[0]])
-        return InputCodes(self.scales[channels], zero_point, self.means[channels])
+    def codes_of(self, channels: Array, bits: int) -> InputCodes:
+        largest = 2**bits - 1
+        scales = (self.spans[channels] / largest).astype(np.float32)
+        return InputCodes(
+            scales, round(self.origins[channels[0]] * largest), self.means[channels], bits
+        )
 
 
 def calibrate(program: Program, network: Network, samples: Samples) -> Calibration:
@@ -83,7 +81,7 @@ def calibrate(program: Program, network: Network, samples: Samples) -> Calibrati
             for number in network.readers[tensor.handle] & correlations.keys():
                 if network.layers[number].input.handle == tensor.handle:
                     correlations[number].observe(array)
-    return Calibration(*histograms.encoding(), moments.means, correlations)
+    return Calibration(*histograms.encoding(), moments.means, pools, correlations)
 
 
 def _correlations(
@@ -210,18 +208,14 @@ class _Histograms:
             )
 
     def encoding(self) -> tuple[Array, Array]:
-        """The scales and the zero points."""
-        scales, zero_points = (
-            np.zeros(len(self._pools), np.float32),
-            np.zeros(len(self._pools), int),
-        )
+        """The spans and the origins."""
+        spans, origins = np.zeros((2, len(self._pools)))
         for pool, counts in self._counts.items():
             factors = self._factors[members := self._pools == pool]
             lows, highs = (x[members] / factors for x in (self._moments.lows, self._moments.highs))
             low, high = _best_range(counts, lows.min(), highs.max())
-            step = (high - low) / LARGEST_CODE
-            scales[members], zero_points[members] = step * factors, round(-low / step)
-        return scales, zero_points
+            spans[members], origins[members] = (high - low) * factors, -low / (high - low)
+        return spans, origins
 
 
 def _best_range(histogram: Array, lowest: float, highest: float) -> tuple[float, float]:

@@ -87,7 +87,7 @@ def _prepared(floats: Program) -> Program:
 def _calibrated_layers(network: Network, calibration: Calibration | None) -> set[int]:
     usable = set(range(len(network.layers)))
     for tensor, channels in network.channels.items():
-        if calibration and not calibration.scales[channels].all():
+        if calibration and not calibration.spans[channels].all():
             usable -= network.readers[tensor]
     return usable
 

@@ -18,7 +18,7 @@ from netkiln.quantizer.requantizing import REQUANTIZING
 from netkiln.quantizer.weights import IntegerWeights, rounded
 from netkiln.support import Array
 
-# The layers to quantize, by their numbers. Each has the bits of its input's codes, if it has any.
+# The layers to quantize, by their numbers. Each has the most bits that its input's codes may take.
 Plan: TypeAlias = Mapping[int, int]
 # From the layers that a tensor's quantization is for, its quantized form and its float one.
 Choice: TypeAlias = Callable[[frozenset[int], Value, Value], Value]
@@ -60,14 +60,14 @@ class Scheme:
         return self._blocks[key]
 
     def integers_of(
-        self, number: int, layer: Layer, bias: Array, input: InputCodes
+        self, number: int, layer: Layer, bias: Array, input: InputCodes, bits: int
     ) -> IntegerWeights:
         assert self.calibration is not None
         if (
-            key := (_identity(layer.weights), bias.tobytes(), number, input.bits)
+            key := (_identity(layer.weights), bias.tobytes(), number, input.bits, bits)
         ) not in self._integers:
             seen = self.calibration.correlations[number]
-            self._integers[key] = rounded(layer.matrices, bias, input, seen)
+            self._integers[key] = rounded(layer.matrices, bias, input, seen, bits)
         return self._integers[key]
 
 
@@ -120,15 +120,22 @@ class _Rewriter:
             fill = {"fill": float(encoding.zero_point)} if isinstance(op, ops.Pad) else {}
             codes = b.emit(op.replace(**parts, **fill))
         self._codes[tensor] = codes
-        # A sole reader takes these codes, or else makes narrower ones from the floats.
-        is_decoded = len(places) > 1 or not network.is_source(tensor) or places[0][1] > 0
-        if is_decoded and (places := [x for x in places if network.may_decode(tensor, x[0])]):
+        if places := [x for x in places if network.may_decode(tensor, x[0])]:
             decoded = b.emit(ops.Dequantize(codes, *self._parameters(encoding, value.rank)))
             self._redirect(value, layers, decoded, places)
 
     def _encoding_of(self, tensor: ir.Value) -> InputCodes:
-        assert self._scheme.calibration is not None
-        return self._scheme.calibration.codes_of(self._network.channels[tensor])
+        """In the fewest bits that a reader of its pool asks for, since two roundings are biased."""
+        calibration, network = self._scheme.calibration, self._network
+        assert calibration is not None
+        channels = network.channels[tensor]
+
+        def is_in_pool(layer: int) -> bool:
+            read = network.channels[network.layers[layer].input.handle]
+            return bool(calibration.pools[read[0]] == calibration.pools[channels[0]])
+
+        asked = (n for layer, n in self._plan.items() if n < FULL_BITS and is_in_pool(layer))
+        return calibration.codes_of(channels, min(asked, default=FULL_BITS))
 
     def _parameters(self, encoding: InputCodes, rank: int) -> tuple[Value, Value]:
         b = self._b
@@ -158,18 +165,18 @@ class _Rewriter:
 
     def _in_integers(self, number: int, op: ops.Conv | ops.Matmul) -> Value:
         b, layer, bits = self._b, self._network.layers[number], self._plan[number]
-        input = self._encoding_of(layer.input.handle).narrowed(bits)
+        input = self._encoding_of(layer.input.handle)
         known = None if op.bias is None else op.bias.constant
         is_folded = known is not None and np.isfinite(known).all()
         bias = np.asarray(known) if is_folded else np.zeros(layer.weights.shape[-1])
-        weights = self._scheme.integers_of(number, layer, bias, input)
+        weights = self._scheme.integers_of(number, layer, bias, input, bits)
         codes = (
             self._codes[layer.input.handle],
             b.constant(weights.codes.reshape(layer.weights.shape)),
         )
         product = integer_op(op, *codes, input.zero_point, (0,))
         if bits < FULL_BITS:
-            product = product.replace(input=self._quantize(op.factors[0], input), input_bits=bits)
+            product = product.replace(input_bits=bits)
         sums, steps = (
             b.emit(product) + weights.bias,
             b.along(b.constant(weights.scales), -1, layer.result.rank),

@@ -14,8 +14,8 @@ from netkiln.quantizer.simulation import Simulator
 from netkiln.support.progress import counting, showing
 
 _FEW_TRIALS, _MANY_TRIALS = 4, 16  # samples for a layer's cost: to report it, and to choose by it
-_HEADROOM_GROWTH = 1.75  # the most by which narrower inputs may multiply the error
-_HEADROOM_AIM, _HEADROOM_TRIES = 0.7, 2
+_HEADROOM_GROWTH = 2  # the most by which narrower inputs may multiply the error
+_HEADROOM_AIM, _HEADROOM_TRIES = 0.8, 2
 
 
 class Outcome(NamedTuple):

@@ -19,14 +19,17 @@ class IntegerWeights(NamedTuple):
     bias: Array  # in those steps
 
 
-def rounded(matrices: Array, bias: Array, input: InputCodes, seen: Correlations) -> IntegerWeights:
+def rounded(
+    matrices: Array, bias: Array, input: InputCodes, seen: Correlations, bits: int
+) -> IntegerWeights:
     """`matrices` are [tap, input channel, group, output channel]. They take in the input's scales.
 
-    The bias also takes back what the rounding adds to the mean result.
+    The bias also takes back what the rounding adds to the mean result. The weights leave room for
+    the transforms that an input of so many `bits` allows.
     """
     taps, depth, groups, _ = matrices.shape
     scales, means = (x.reshape(groups, depth).T for x in (input.scales, input.means))
-    weights, sums = matrices * scales[..., None], weight_sums(taps, input.bits)
+    weights, sums = matrices * scales[..., None], weight_sums(taps, bits)
     largest = LARGEST_WEIGHT - _ROUNDING_ROOM * (len(sums) > taps)
     least = np.maximum(np.abs(bias).reshape(groups, -1) / _LARGEST_BIAS, np.finfo(np.float32).tiny)
     steps = np.maximum(_peaks(sums, weights).max(0) / largest, least).astype(np.float32)
