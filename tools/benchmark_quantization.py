@@ -1,7 +1,7 @@
 """Quantizes pretrained models to int8, beside ONNX Runtime's quantizer on the same samples.
 
-Errors are on other samples than those, as a share of the float output's standard deviation. Each peer
-is timed on the model that its own quantizer makes.
+Errors are on other samples than those, as a share of the float output's standard deviation.
+Each peer is timed on the model that its own quantizer makes.
 """
 
 import argparse

@@ -4,7 +4,6 @@ A weight's key is a digest of its contents. So equal weights are stored once, an
 IREE tool can run an artifact with the weights of another.
 """
 
-import hashlib
 import tempfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -24,13 +23,20 @@ _MISMATCH = "it is damaged, or holds the weights of another artifact; copy both 
 
 
 def key_of(weight: Array) -> str:
-    digest = hashlib.sha256(str(TensorSpec.of(weight)).encode())
-    digest.update(np.ascontiguousarray(weight).data)
-    return digest.hexdigest()[:_DIGITS]
+    return _digest(str(TensorSpec.of(weight)).encode(), np.ascontiguousarray(weight).data)
 
 
 def fingerprint(keys: Iterable[str]) -> str:
-    return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:_DIGITS]
+    return _digest("".join(sorted(keys)).encode())
+
+
+def _digest(*parts: bytes | memoryview) -> str:
+    import hashlib  # OpenSSL takes 4 MB, which most sessions can do without
+
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:_DIGITS]
 
 
 def archive_beside(artifact: Path) -> Path:

@@ -4,11 +4,11 @@ import bisect
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from typing import NamedTuple
 
 import iree.runtime as rt
 from iree.runtime._binding import create_hal_driver
+from iree.runtime.version import VERSION
 
 from netkiln.artifact.record import LONG_LOOPS, MOST_SHORT_STEPS, Device, Record
 from netkiln.runtime.workers import after_fork, confining_workers, worker_flags
@@ -59,7 +59,7 @@ def find_gpus(device: Device) -> list[Gpu]:
 
 def check_machine(record: Record, gpu: int = 0) -> Gpu | None:
     """Raises unless the artifact can run here. Returns the GPU, if it runs on one."""
-    runtime = version("iree-base-runtime")
+    runtime = VERSION.partition("rc")[0]
     require(
         runtime.split(".")[:2] == record.iree_version.split(".")[:2],
         f"it is for IREE {record.iree_version}, and this machine has {runtime}; "
