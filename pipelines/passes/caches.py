@@ -1,7 +1,6 @@
 """Gives a state that grows by concatenation all its room at once, so that it is never copied."""
 
-from collections.abc import Mapping
-
+from netkiln.artifact.signature import Signature
 from netkiln.dialect import Program, Value, ops
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.interface import (
@@ -21,11 +20,11 @@ from netkiln.support.sizes import name_of
 def reserve_caches(program: Program) -> None:
     with program.editing() as b:
         for function in program.functions:
-            bounds, terminator = signature_of(function).bounds, terminator_of(function.entry_block)
+            signature, terminator = signature_of(function), terminator_of(function.entry_block)
             for argument, result in zip(
                 state_arguments(function), state_results(function), strict=True
             ):
-                storage = _reserved(Value(argument, b), Value(result, b), bounds)
+                storage = _reserved(Value(argument, b), Value(result, b), signature)
                 if storage is not None:
                     place = len(terminator.operands) - len(function.arguments) + argument.arg_number
                     terminator.operands[place] = storage.handle
@@ -33,7 +32,7 @@ def reserve_caches(program: Program) -> None:
     program.erase_dead_code()
 
 
-def _reserved(state: Value, grown: Value, bounds: Mapping[str, int]) -> Value | None:
+def _reserved(state: Value, grown: Value, signature: Signature) -> Value | None:
     """The storage with the new part in it, if that is how the state grows.
 
     Its readers take slices of it, which kernels read where they lie.
@@ -42,10 +41,10 @@ def _reserved(state: Value, grown: Value, bounds: Mapping[str, int]) -> Value | 
     if not isinstance(join, ops.Concat) or not is_same(join.lhs, state):
         return None
     length, axis = state.shape[join.axis], join.axis
-    if name_of(length) not in bounds:
+    if not name_of(length) or (longest := signature.largest(grown.shape[axis])) is None:
         return None
     readers = [(use.owner, use.operand_number) for use in state.handle.uses]
-    room = with_size(state.shape, axis, bounds[name_of(length)])
+    room = with_size(state.shape, axis, longest)
     state.handle.set_type(tensor_type(TensorSpec(room, state.dtype)))
     storage = Value(state.handle, b)
     with ir.InsertionPoint.at_block_begin(state.handle.owner), grown.location:

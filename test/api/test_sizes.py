@@ -322,3 +322,14 @@ def test_arithmetic_on_sizes_that_would_wrap_is_refused(save):
     assert model.evaluate({"x": normal(2, 1)})["y"] == 2000000014
     with pytest.raises(NetkilnError, match="overflows int32"):
         model.evaluate({"x": normal(3, 1)})
+
+
+@pytest.mark.parametrize(("rows", "extra"), [("1", 0), ("3", 0), ("n", 0), ("n", 1)])
+def test_a_cache_has_room_for_its_whole_bound(rows, extra):
+    joined = "new = Concat<axis = 0>(x, row)" if extra else "new = Identity(x)"
+    header = f'<ir_version: 10, opset_import: ["": 18]> g (float[{rows}, 2] x, float[t, 2] past)'
+    body = f"""row = Constant<value = float[1, 2] {{5, 5}}>() {joined}
+        present = Concat<axis = 0>(past, new) y = ReduceSum(present)"""
+    proto = onnx.parser.parse_model(f"{header} => (float[1, 1] y, float[m, 2] present) {{{body}}}")
+    model = netkiln.load(proto, state={"past": "present"}, sizes={"t": 12})
+    assert re.search(r"@main\(.*tensor<12x2xf32>", model.mlir("optimized"))

@@ -217,6 +217,18 @@ def test_weights_stay_packed_in_the_artifact(bits):
     assert_same(netkiln.Session(artifact).run(feeds), quantized.evaluate(feeds))
 
 
+@pytest.mark.slow
+def test_a_mask_of_infinities_and_samples_in_other_forms():
+    text = "a = MatMul(x, w) masked = Add(a, mask) y = Softmax(masked)"
+    stored = {"w": weights(8, 32).T, "mask": np.float32([0] * 7 + [-np.inf])}
+    proto, _ = model_of(18, text, {"x": normal(2, 32)}, stored)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    model, doubles = netkiln.load(proto), random.standard_normal((20, 4, 32))
+    assert 0 < model.quantize([x] for x in doubles).quantization.errors["y"] < 0.05
+    with pytest.raises(netkiln.NetkilnError, match="sample 20: it is empty"):
+        model.quantize([*doubles, np.zeros((0, 32))])
+
+
 IMAGE = normal(1, 1, 8, 8)
 
 
@@ -231,6 +243,8 @@ IMAGE = normal(1, 1, 8, 8)
         ({"samples": [IMAGE, IMAGE[0]]}, "sample 1: input 'image'"),
         ({"samples": [{"picture": IMAGE}]}, "sample 0: the inputs are 'image'"),
         ({"samples": {"image": IMAGE}}, "an iterable of feeds"),
+        ({"samples": np.array(3.0)}, "an iterable of feeds"),
+        ({"samples": [(IMAGE, 7)]}, r"sample 0: it has 2 array\(s\), but the inputs are 'image'"),
         ({"samples": 4}, "an iterable of feeds"),
         ({}, "give samples for int8"),
         ({"weights": 3}, "4 or 8 bits"),

@@ -28,6 +28,7 @@ from netkiln.support.sizes import (
     Expression,
     evaluated,
     measured_in,
+    most,
     name_of,
     symbols_in,
 )
@@ -88,6 +89,12 @@ class Signature:
         return {
             name_of(r.lhs): r.rhs for r in sorted(limits, key=lambda r: -r.rhs) if name_of(r.lhs)
         }
+
+    def largest(self, size: int) -> int | None:
+        """The most that one of the requirements lets a size be, if any bounds it."""
+        slacks = (r.slack for r in self.requirements if r.relation in ("<=", ">="))
+        bound = min((most(size + slack) for slack in slacks), default=LARGEST_SYMBOL)
+        return bound if bound < LARGEST_SYMBOL else None
 
     def bind(self, arguments: Sequence[Array], kept: Mapping[str, int] = {}) -> dict[str, int]:
         """The symbols' values, checked. `kept` has the state's, after a first run."""

@@ -40,6 +40,6 @@ def _relative_error(got: Array, wanted: Array) -> float:
     got, wanted = got[is_finite], wanted[is_finite]
     if np.array_equal(got, wanted):
         return 0.0
-    spread = float(wanted.std() or np.abs(wanted).max())
-    error = math.sqrt(np.square(got - wanted).mean()) / spread if spread else math.inf
+    spread = float(wanted.std() or np.abs(wanted).max() or np.abs(got).max())
+    error = math.sqrt(np.square(got - wanted).mean()) / spread
     return math.inf if math.isnan(error) else error

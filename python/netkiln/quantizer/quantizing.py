@@ -60,7 +60,10 @@ def quantize(
         with showing("rounding the weights"):
             layers = tuple(map(QuantizedLayer, nodes, forms, [None] * len(nodes)))
             return scheme.applied(), Quantization(layers, {}, 0, tolerance)
-    require(usable, "on these samples, every layer's input is always zero, or is not finite")
+    require(
+        usable,
+        "on these samples, every layer's input is always zero, or else is huge or not finite",
+    )
     outcome = (search := Search(scheme, network, usable, samples)).run(tolerance)
     _check(outcome, nodes, tolerance)
     for number, input_bits in outcome.plan.items():

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netkiln.artifact.signature import ENTRY_POINT, choose_entry_point
+from netkiln.artifact.signature import ENTRY_POINT, Signature, as_array, choose_entry_point
 from netkiln.artifact.vmfb import read_record
 from netkiln.dialect import Program
 from netkiln.pipelines import Options, Target, compile_program
 from netkiln.runtime.session import Session
-from netkiln.support import Array, concerning, is_float, require
+from netkiln.support import Array, TensorSpec, concerning, is_float, quoted, require
 from netkiln.support.progress import showing
 
 Arrays: TypeAlias = dict[str, Array]
@@ -23,34 +23,53 @@ class Samples:
 
     def __init__(self, given: Iterable[Any], program: Program) -> None:
         is_series = isinstance(given, Iterable) and not isinstance(given, Mapping | str | bytes)
-        require(is_series, "samples must be an iterable of feeds, such as a list of dicts")
+        has_items = is_series and getattr(given, "ndim", None) != 0
+        require(has_items, "samples must be an iterable of feeds, such as a list of dicts")
         self.feeds: list[Arrays] = []
         signatures = program.entry_points
         for number, sample in enumerate(given):
-            names = list(signatures[ENTRY_POINT].inputs)
-            is_bare = len(names) == 1 and hasattr(sample, "__array__")
-            feeds = {names[0]: sample} if is_bare else sample
             with concerning(f"sample {number}"):
-                signature = signatures[choose_entry_point(signatures, feeds)]
-                # A copy, since a generator may fill one array again and again.
-                arrays = dict(
-                    zip(signature.inputs, map(np.array, signature.arguments(feeds)), strict=True)
-                )
-                for name, array in arrays.items():
-                    is_finite = not is_float(array.dtype) or np.isfinite(array).all()
-                    require(is_finite, f"input {name!r} holds NaN or infinity")
-            self.feeds.append(arrays)
+                self.feeds.append(_checked(sample, signatures))
         _check_variety(self.feeds)
         numbers = range(len(self.feeds))
         self.held_out = list(numbers[_HELD_OUT - 1 :: _HELD_OUT] or numbers[-1:])
         self.calibrating = sorted({*numbers} - {*self.held_out})
 
 
+def _checked(sample: Any, signatures: Mapping[str, Signature]) -> Arrays:
+    """A copy, since a generator may fill one array again and again."""
+    inputs = signatures[ENTRY_POINT].inputs
+    listed = [sample] if hasattr(sample, "__array__") else sample
+    if isinstance(listed, list | tuple):
+        require(
+            len(listed) == len(inputs),
+            f"it has {len(listed)} array(s), but the inputs are {quoted(inputs)}",
+        )
+        sample = dict(zip(inputs, listed, strict=True))
+    if isinstance(sample, Mapping):
+        sample = {name: _in_type(name, x, inputs.get(name)) for name, x in sample.items()}
+    signature = signatures[choose_entry_point(signatures, sample)]
+    arrays = dict(zip(signature.inputs, map(np.array, signature.arguments(sample)), strict=True))
+    require(not arrays or any(x.size for x in arrays.values()), "it is empty")
+    for name, array in arrays.items():
+        is_finite = not is_float(array.dtype) or np.isfinite(array).all()
+        require(is_finite, f"input {name!r} holds NaN or infinity")
+    return arrays
+
+
+def _in_type(name: str, feed: Any, spec: TensorSpec | None) -> Any:
+    """Only a sample's range matters, so any floats will do for any others."""
+    if not hasattr(feed, "__array__") or spec is None:
+        return feed
+    array = as_array(name, feed.detach() if hasattr(feed, "detach") else feed)
+    with np.errstate(over="ignore"):
+        return array.astype(spec.dtype) if is_float(array.dtype) and is_float(spec.dtype) else array
+
+
 def _check_variety(samples: list[Arrays]) -> None:
     advice = "give 100 or so inputs like those that the model will meet"
     require(samples, f"there are no samples; {advice}")
     arrays = [array for sample in samples for array in sample.values()]
-    require(any(array.size for array in arrays), f"the samples are empty; {advice}")
     is_flat = all(x.size > 1 and (x == x.flat[0]).all() for x in arrays if x.size)
     require(not is_flat, f"the samples are constant; {advice}")
     require(len(samples) > 1, f"one sample is too few, since some are held out; {advice}")

@@ -15,7 +15,9 @@ from netkiln.support import TensorSpec
 
 
 class Simulator:
-    """Each set of layers that reads a tensor has a switch: an input that is 1 if any is chosen."""
+    """Each set of layers that reads a tensor has a switch: an input that is ∞ if any is chosen,
+    and otherwise -∞.
+    """
 
     def __init__(
         self, scheme: Scheme, network: Network, layers: Set[int], samples: Samples
@@ -27,7 +29,8 @@ class Simulator:
 
     def outputs(self, chosen: Set[int], numbers: Sequence[int]) -> Iterator[Arrays]:
         settings = {
-            name: np.array(bool(x & chosen), np.float32) for x, name in self._switches.items()
+            name: np.array(np.inf if x & chosen else -np.inf, np.float32)
+            for x, name in self._switches.items()
         }
         return self._runner.outputs(numbers, settings)
 
@@ -39,6 +42,6 @@ class Simulator:
         def choose(layers: frozenset[int], quantized: Value, floats: Value) -> Value:
             """Unlike a selection, this joins a kernel's epilogue."""
             switch = Value(inputs[layers], b)
-            return floats * (1 - switch) + quantized * switch
+            return b.maximum(b.minimum(floats, -switch), b.minimum(quantized, switch))
 
         return choose

@@ -1,5 +1,6 @@
 """What a quantization did, and what it cost."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,7 +28,7 @@ class Quantization:
     def rounding_noise(self) -> float:
         """About how far two right computations differ, once a code has rounded the other way."""
         has_codes = any(layer.form.startswith(INT8) for layer in self.layers)
-        return 2 * max(self.errors.values()) if has_codes else 0
+        return 2 * max(filter(math.isfinite, [0, *self.errors.values()])) if has_codes else 0
 
     def __str__(self) -> str:
         forms = Counter(layer.form for layer in self.layers).most_common()
