@@ -35,10 +35,8 @@ def reshape_codes(b: Builder, op: ops.Reshape) -> Value | None:
         return None
     stride = math.prod(op.input.shape[blocks.axis + 1 :])
     for axis, length in enumerate(op.shape):
-        keeps_blocks = (
-            length == blocks.length or not length % blocks.block + blocks.length % blocks.block
-        )
-        if keeps_blocks and math.prod(op.shape[axis + 1 :]) == stride:
+        are_whole = length % blocks.block == blocks.length % blocks.block == 0
+        if (are_whole or length == blocks.length) and math.prod(op.shape[axis + 1 :]) == stride:
             shape = with_size(op.shape, axis, -1)
             return _moved(b, blocks, lambda x, to=shape: b.reshape(x, to), axis=axis, length=length)
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from netkiln.dialect import Program, Value, ops
 from netkiln.dialect.walking import operations
 from netkiln.pipelines.options import Options
-from netkiln.support import DType
+from netkiln.support import DType, possibly
 from netkiln.support.dtypes import DTYPES, float_info
 
 LEAST_NARROWED = 16_384  # elements: each shape may take a kernel to widen it
@@ -26,18 +26,12 @@ def round_weights(program: Program, options: Options) -> None:
     rounded = ops.Matmul if options.multiplies_halves else ops.Conv | ops.Matmul
     half, table = DTYPES[options.precision], program.weights
     with program.editing() as b:
-        described = (b.read(op) for function in program.functions for op in operations(function))
-        for weights in (
-            op.factors[1]
-            for op in described
-            if isinstance(op, ops.Fusing) and isinstance(op, rounded)
-        ):
-            stored = weights.producer
-            if (
-                isinstance(stored, ops.Weight)
-                and weights.size >= LEAST_NARROWED
-                and fit_in(weights, half)
-            ):
+        for op in (b.read(op) for function in program.functions for op in operations(function)):
+            if not isinstance(op, ops.Fusing) or not isinstance(op, rounded):
+                continue
+            stored = (weights := op.factors[1]).producer
+            is_large = possibly(weights.size >= LEAST_NARROWED)
+            if isinstance(stored, ops.Weight) and is_large and fit_in(weights, half):
                 table[stored.name] = table[stored.name].astype(half).astype(np.float32)
 
 

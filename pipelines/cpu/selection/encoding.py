@@ -97,12 +97,10 @@ def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
     else:
         input, zero = b.cast(input, np.int16) - zero, 0
         op = op.replace(input_bits=8) if isinstance(op, ops.QuantizedConv) else op
-    if isinstance(op, ops.QuantizedConv) and isinstance(dot, ByteDot) and has_short_lines(op):
-        return b.emit(
-            op.replace(input=input, filter=weights, input_zero_point=zero, weight_zero_points=(0,))
-        )
-    op = in_whole_steps(b, op, input, weights, zero, dot.kr)
     op = op.replace(weight_zero_points=weight_zeros)
+    if isinstance(op, ops.QuantizedConv) and isinstance(dot, ByteDot) and has_short_lines(op):
+        return b.emit(op.replace(input=input, filter=weights, input_zero_point=zero))
+    op = in_whole_steps(b, op, input, weights, zero, dot.kr)
     if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:
         # A padded copy is cheap, and makes the inner loop a row of the window long.
         op = op.replace(input=b.pad(op.input, op.window.padding, zero), window=op.window.unpadded())
@@ -113,17 +111,10 @@ def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
 def encode_before_interleaving(b: CpuBackEnd, op: ops.Quantize) -> Value | None:
     """A few channels fill no vector, and their codes are fewer bytes to move."""
     image = op.input.producer
-    if (
-        not isinstance(image, ops.LayoutTransform)
-        or not image.permutation
-        or not op.input.has_one_use
-    ):
+    if not isinstance(image, ops.LayoutTransform) or not image.permutation:
         return None
-    if not provably(op.input.shape[-1] <= FEW_CHANNELS):
+    if not op.input.has_one_use or not provably(op.input.shape[-1] <= FEW_CHANNELS):
         return None
-    operands = {
-        k: b.layout_transform(x, image.target, image.source)
-        for k, x in op.operands.items()
-        if x.rank
-    }
+    tensors = {name: x for name, x in op.operands.items() if x.rank}
+    operands = {k: b.layout_transform(x, image.target, image.source) for k, x in tensors.items()}
     return b.emit(image.replace(input=b.emit(op.replace(**operands))))

@@ -1,6 +1,7 @@
 """Rounds weights to codes in blocks, for which no samples are needed."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netkiln.dialect.blocks import Blocks, block_for
 from netkiln.support import Array
@@ -19,24 +20,24 @@ def in_blocks(weights: Array, axis: int, bits: int) -> Blocks:
     padded = np.pad(lines.reshape(depth, -1), [(0, -depth % block), (0, 0)])
     blocks = padded.reshape(-1, block, padded.shape[1])
     codes, scales = np.empty(blocks.shape, np.uint8), np.empty(blocks[:, 0].shape, np.float32)
-    peaks = np.abs(padded).max(0) / 2 ** (bits - 1)
-    fits_halves = (
-        peaks.max() < np.finfo(np.float16).max / 2 and (peaks[peaks > 0] > _LEAST_HALF).all()
-    )
-    width = max(_WEIGHTS_AT_ONCE // len(padded), 64)
+    dtype, width = _scale_dtype(padded, bits), max(_WEIGHTS_AT_ONCE // len(padded), 64)
     for start in range(0, padded.shape[1], width):
         columns = np.s_[..., start : start + width]
-        codes[columns], scales[columns] = _rounded(
-            blocks[columns], bits, "f2" if fits_halves else "f4"
-        )
-    restored = (
-        np.moveaxis(x.reshape(-1, *others), 0, axis)
-        for x in (codes.reshape(padded.shape)[:depth], scales)
-    )
-    return Blocks(next(restored), next(restored), None, axis, block, bits)
+        codes[columns], scales[columns] = _rounded(blocks[columns], bits, dtype)
+
+    def restored(x: Array) -> Array:
+        return np.moveaxis(x.reshape(-1, *others)[:depth], 0, axis)
+
+    return Blocks(restored(codes), restored(scales), None, axis, block, bits)
 
 
-def _rounded(blocks: Array, bits: int, scale_dtype: str) -> tuple[Array, Array]:
+def _scale_dtype(columns: Array, bits: int) -> DTypeLike:
+    scales = np.abs(columns).max(0) / 2 ** (bits - 1)
+    fits = ((scales == 0) | (scales > _LEAST_HALF)) & (scales < np.finfo(np.float16).max / 2)
+    return np.float16 if fits.all() else np.float32
+
+
+def _rounded(blocks: Array, bits: int, scale_dtype: DTypeLike) -> tuple[Array, Array]:
     """The best of a few roundings of [block, weight, column], each with its least-squares scale."""
     half, highs, lows = 2 ** (bits - 1), blocks.max(1), blocks.min(1)
     peaks = np.where(highs > -lows, highs, lows)

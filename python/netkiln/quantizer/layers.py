@@ -83,10 +83,9 @@ def _is_table(op: ops.Gather) -> bool:
 def _gains_from_integers(op: ops.Conv | ops.Matmul) -> bool:
     """A depthwise convolution does not: it has few weights, and is no faster in codes."""
     weights = op.factors[1]
-    is_dense = (
-        weights.rank == 2 if isinstance(op, ops.Matmul) else op.groups == 1 or weights.shape[-2] > 1
-    )
-    return is_dense and math.prod(weights.shape[:-1]) <= _MOST_TERMS
+    is_depthwise = isinstance(op, ops.Conv) and op.groups > 1 and weights.shape[-2] == 1
+    is_batched = isinstance(op, ops.Matmul) and weights.rank > 2
+    return not (is_depthwise or is_batched) and math.prod(weights.shape[:-1]) <= _MOST_TERMS
 
 
 class Network:

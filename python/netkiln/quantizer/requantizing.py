@@ -6,7 +6,7 @@ import numpy as np
 
 from netkiln.dialect import Builder, Op, Value, ops
 from netkiln.pipelines.patterns import Patterns
-from netkiln.quantizer.calibration import LARGEST_CODE
+from netkiln.quantizer.ranges import LARGEST_CODE
 from netkiln.support import Array
 
 REQUANTIZING: Patterns[Builder] = Patterns()

@@ -63,9 +63,8 @@ class Scheme:
         self, number: int, layer: Layer, bias: Array, input: InputCodes, bits: int
     ) -> IntegerWeights:
         assert self.calibration is not None
-        if (
-            key := (_identity(layer.weights), bias.tobytes(), number, input.bits, bits)
-        ) not in self._integers:
+        key = _identity(layer.weights), bias.tobytes(), number, input.bits, bits
+        if key not in self._integers:
             seen = self.calibration.correlations[number]
             self._integers[key] = rounded(layer.matrices, bias, input, seen, bits)
         return self._integers[key]
@@ -114,9 +113,8 @@ class _Rewriter:
             codes = self._quantize(value, encoding)
         else:
             assert op is not None
-            parts = {
-                k: self._codes[x.handle] for k, x in op.operands.items() if x.dtype == value.dtype
-            }
+            moved = (name for name, x in op.operands.items() if x.dtype == value.dtype)
+            parts = {name: self._codes[op.operands[name].handle] for name in moved}
             fill = {"fill": float(encoding.zero_point)} if isinstance(op, ops.Pad) else {}
             codes = b.emit(op.replace(**parts, **fill))
         self._codes[tensor] = codes
@@ -138,17 +136,15 @@ class _Rewriter:
         return calibration.codes_of(channels, min(asked, default=FULL_BITS))
 
     def _parameters(self, encoding: InputCodes, rank: int) -> tuple[Value, Value]:
-        b = self._b
-        return b.along(b.constant(encoding.scales), -1, rank), b.constant(
-            encoding.zero_point, np.uint8
-        )
+        scales = self._b.along(self._b.constant(encoding.scales), -1, rank)
+        return scales, self._b.constant(encoding.zero_point, np.uint8)
 
     def _quantize(self, x: Value, encoding: InputCodes) -> Value:
         codes = self._b.emit(ops.Quantize(x, *self._parameters(encoding, x.rank), by_inverse=True))
         return codes if encoding.bits == FULL_BITS else self._b.minimum(codes, 2**encoding.bits - 1)
 
     def _quantized(self, number: int, result: Value) -> Value:
-        layer, op = self._network.layers[number], result.producer  # with its operands of now
+        layer, op = self._network.layers[number], result.producer  # with its rewritten operands
         if isinstance(op, ops.Gather):
             return self._b.emit(op.replace(table=self._in_blocks(layer)))
         assert isinstance(op, ops.Conv | ops.Matmul)
@@ -170,18 +166,11 @@ class _Rewriter:
         is_folded = known is not None and np.isfinite(known).all()
         bias = np.asarray(known) if is_folded else np.zeros(layer.weights.shape[-1])
         weights = self._scheme.integers_of(number, layer, bias, input, bits)
-        codes = (
-            self._codes[layer.input.handle],
-            b.constant(weights.codes.reshape(layer.weights.shape)),
-        )
-        product = integer_op(op, *codes, input.zero_point, (0,))
-        if bits < FULL_BITS:
-            product = product.replace(input_bits=bits)
-        sums, steps = (
-            b.emit(product) + weights.bias,
-            b.along(b.constant(weights.scales), -1, layer.result.rank),
-        )
-        y = b.emit(ops.Dequantize(sums, steps, b.constant(0, np.int32)))
+        codes = b.constant(weights.codes.reshape(layer.weights.shape))
+        product = integer_op(op, self._codes[layer.input.handle], codes, input.zero_point, (0,))
+        sums = b.emit(product.replace(input_bits=bits) if bits < FULL_BITS else product)
+        steps = b.along(b.constant(weights.scales), -1, sums.rank)
+        y = b.emit(ops.Dequantize(sums + weights.bias, steps, b.constant(0, np.int32)))
         y = y if op.bias is None or is_folded else y + op.bias
         return b.clamp(y if op.residual is None else y + op.residual, *op.clamp)
 
@@ -192,9 +181,6 @@ def _places(value: ir.Value) -> list[Place]:
 
 def _identity(weights: Value) -> Hashable:
     """The same in each copy of the program."""
-    op = weights.producer
-    return (
-        op.name
-        if isinstance(op, ops.Weight)
-        else (weights.shape, np.asarray(weights.constant).tobytes())
-    )
+    if isinstance(op := weights.producer, ops.Weight):
+        return op.name
+    return weights.shape, np.asarray(weights.constant).tobytes()

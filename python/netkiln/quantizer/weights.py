@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.quantizer.calibration import LARGEST_WEIGHT, InputCodes
+from netkiln.quantizer.calibration import InputCodes
 from netkiln.quantizer.correlation import Correlations
 from netkiln.quantizer.headroom import weight_sums
+from netkiln.quantizer.ranges import LARGEST_WEIGHT
 from netkiln.support import Array
 
 _LARGEST_BIAS = 2**30  # in steps, so that it fits in int32 beside the sum
