@@ -22,7 +22,7 @@ func.func @invariant(%n: tensor<i64>, %x: tensor<?xf32, ["batch"]>) -> tensor<?x
 func.func @cache(%x: tensor<?xf32, ["n"]>, %past: tensor<?xf32, ["past"]>) -> (tensor<?xf32, ["n + past"]>, tensor<?xf32, ["n + past"]>)
     attributes {
       kiln.inputs = ["x"], kiln.outputs = ["y"],
-      kiln.requirements = [{lhs = "past", relation = "<=", rhs = 16, reason = ""}],
+      kiln.requirements = [{lhs = "n + past", relation = "<=", rhs = 16, reason = ""}],
       kiln.state = [{name = "past", type = tensor<?xf32, ["past"]>, next_shape = ["n + past"]}]
     } {
   %0 = "kiln.concat"(%past, %x) {axis = 0} : (tensor<?xf32, ["past"]>, tensor<?xf32, ["n"]>) -> tensor<?xf32, ["n + past"]>
