@@ -165,6 +165,7 @@ def test_the_public_names():
         "Assumption",
         "Model",
         "NetkilnError",
+        "Quantization",
         "Report",
         "Session",
         "TensorSpec",
