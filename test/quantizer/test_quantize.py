@@ -15,9 +15,14 @@ import pytest
 import netkiln
 from onnx_models import model_of, normal, run_onnxruntime
 from quantizing import quantize_statically
-from support import DIGITS, assert_same, tool
+from support import DIGITS, SEED, assert_same, tool
 
-random = np.random.default_rng(0)
+random = np.random.RandomState()
+
+
+@pytest.fixture(autouse=True)
+def _same_samples_in_any_order():
+    random.seed(SEED + 1)
 
 
 def weights(*shape):
@@ -26,7 +31,7 @@ def weights(*shape):
 
 def images(count, shape=(1, 3, 16, 16)):
     """Neighbouring pixels are alike, as in a photograph."""
-    noise = random.standard_normal((count, *shape), "f")
+    noise = random.standard_normal((count, *shape)).astype("f")
     return [{"x": x} for x in noise.cumsum(-1).cumsum(-2) / 8]
 
 
@@ -59,6 +64,7 @@ STORED = {
 
 @pytest.fixture(scope="module")
 def network():
+    random.seed(SEED)
     proto, _ = model_of(18, NETWORK, images(1)[0], STORED)
     model, samples = netkiln.load(proto), images(20)
     return proto, model, samples, model.quantize(iter(samples))
@@ -124,9 +130,9 @@ def fragile_model():
     }
 
     def sample():
-        spike = random.standard_normal((4, 16), "f") * 100
+        spike = random.standard_normal((4, 16)).astype("f") * 100
         return {
-            "x": random.standard_normal((4, 16), "f"),
+            "x": random.standard_normal((4, 16)).astype("f"),
             "spike": spike,
             "echo": np.pad(spike, [(0, 0), (0, 16)]),
         }
@@ -157,7 +163,7 @@ def test_a_tolerance_that_cannot_be_met():
 def test_outlier_channels_move_into_the_weights():
     sizes = np.where(np.arange(64) % 20, 1, 60).astype("f")
     stored = {"w": weights(32, 64).T / sizes[:, None] ** 0.5}
-    samples = [{"x": random.standard_normal((n, 64), "f") * sizes} for n in range(20, 40)]
+    samples = [{"x": random.standard_normal((n, 64)).astype("f") * sizes} for n in range(20, 40)]
     proto, _ = model_of(18, "y = MatMul(x, w)", samples[0], stored)
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "tokens"
     model = netkiln.load(proto)
@@ -181,7 +187,7 @@ def test_state_and_several_shapes():
     text = "sum = Add(x, h) product = MatMul(sum, w) y = Tanh(product) next = Neg(y) out = Abs(y)"
     feeds = {"x": normal(2, 32), "h": normal(2, 32)}
     proto, _ = model_of(18, text, feeds, {"w": weights(32, 32)})
-    samples = [{"x": random.standard_normal((2, 32), "f")} for _ in range(20)]
+    samples = [{"x": random.standard_normal((2, 32)).astype("f")} for _ in range(20)]
     model = netkiln.load(proto, state={"h": "next"})
     runs = (netkiln.Session(m.compile()).run for m in (model.quantize(samples), model))
     assert 0 < error_of(*([run(x)["out"] for x in samples] for run in runs)) < 0.05

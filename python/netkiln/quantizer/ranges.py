@@ -34,10 +34,19 @@ class Moments:
         self._rows[channels] += len(rows)
 
     @cached_property
+    def _tails(self) -> Array:
+        """The length of an exponential tail that thins out as the samples' peaks do."""
+        return np.asarray((self._peaks - self._peaks[0]).sum(0) / max(len(self._peaks) - 1, 1))
+
+    @cached_property
     def stretches(self) -> Array:
-        """How much further other inputs will reach, to judge by how the samples' peaks thin out."""
-        excess = (self._peaks - self._peaks[0]).sum(0) / max(len(self._peaks) - 1, 1)
-        return np.asarray(1 + _TAIL_LENGTHS * np.nan_to_num(excess / self._peaks[-1]))
+        """How much further than the samples other inputs will reach."""
+        return np.asarray(1 + _TAIL_LENGTHS * np.nan_to_num(self._tails / self._peaks[-1]))
+
+    def clipping(self, limits: Array) -> Array:
+        """The mean squared error of clipping other inputs at limits beyond the samples' peaks."""
+        beyond = np.exp(-np.maximum(limits - self._peaks[-1], 0) / self._tails)
+        return np.nan_to_num(2 * self._tails**2 * beyond / self._rows)
 
     @property
     def lows(self) -> Array:

@@ -28,20 +28,23 @@ def smoothing(network: Network, moments: Moments, in_pool: Array) -> Array:
     def noise(factors: Array) -> float:
         high, low = ((ends / factors)[in_pool] for ends in (moments.highs, moments.lows))
         step = (high.max() - low.min()) / LARGEST_CODE
-        return sum(_noise(x, factors[at], step, powers[at]) for x, at in readers)
+        limits = factors * max(high.max(), -low.min())
+        errors = (step * factors) ** 2 / 12 + moments.clipping(limits)
+        return sum(_noise(x, factors[at], errors[at], powers[at]) for x, at in readers)
 
     shares: Array = np.maximum(ranges / widest, _QUIETEST)
     choices: list[Array] = [widest * shares**strength for strength in reversed(_STRENGTHS)]
     return min(choices, key=noise)
 
 
-def _noise(layer: Layer, factors: Array, step: float, mean_squares: Array) -> float:
-    """The power that rounding adds to a layer's result, as a share of that result's own."""
+def _noise(layer: Layer, factors: Array, errors: Array, mean_squares: Array) -> float:
+    """The share of a result's power that its input's `errors` and its weights' rounding add."""
     taps, depth, groups, _ = (weights := layer.matrices).shape
-    factors, powers = (x.reshape(groups, depth).T for x in (factors, mean_squares))
+    by_channel = factors, errors, mean_squares
+    factors, errors, powers = (x.reshape(groups, depth).T for x in by_channel)
     energies = np.einsum("tigo,tigo->ig", weights, weights)
     peaks = (np.abs(weights).max(0) * factors[..., None].astype(np.float32)).max(0)
     weight_steps = np.square(peaks / LARGEST_WEIGHT, dtype=np.float64).sum(-1)
-    of_inputs = step**2 * (energies * factors**2).sum()
-    of_weights = taps * (weight_steps * (powers / factors**2).sum(0)).sum()
+    of_inputs = (energies * errors).sum()
+    of_weights = taps / 12 * (weight_steps * (powers / factors**2).sum(0)).sum()
     return float((of_inputs + of_weights) / max((energies * powers).sum(), np.finfo(float).tiny))
