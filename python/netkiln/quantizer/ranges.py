@@ -46,7 +46,7 @@ class Moments:
     def clipping(self, limits: Array) -> Array:
         """The mean squared error of clipping other inputs at limits beyond the samples' peaks."""
         beyond = np.exp(-np.maximum(limits - self._peaks[-1], 0) / self._tails)
-        return np.nan_to_num(2 * self._tails**2 * beyond / self._rows)
+        return np.asarray(np.nan_to_num(2 * self._tails**2 * beyond / self._rows))
 
     @property
     def lows(self) -> Array:
