@@ -4,7 +4,7 @@ Its arguments are the inputs, and then the tied states. Its results are the outp
 and then the tied states' successors.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netkiln.artifact.signature import Signature, TiedState
@@ -45,14 +45,19 @@ def signature_of(function: func.FuncOp) -> Signature:
 def add_input(function: func.FuncOp, name: str, spec: TensorSpec) -> ir.Value:
     """The last input. It comes before the tied states."""
     block, names = function.entry_block, read_attribute(function, INPUTS)
+    states = range(len(names), len(block.arguments))
     added = block.add_argument(tensor_type(spec), ir.Location.unknown())
-    for _ in read_attribute(function, STATE):
-        state = block.arguments[len(names)]
-        state.replace_all_uses_with(block.add_argument(state.type, state.location))
-        block.erase_argument(len(names))
+    move_arguments_last(block, states)
     write_attribute(function, INPUTS, (*names, name))
     update_function_type(function)
     return added
+
+
+def move_arguments_last(block: ir.Block, positions: Sequence[int]) -> None:
+    for old in [block.arguments[at] for at in positions]:
+        old.replace_all_uses_with(block.add_argument(old.type, ir.Location.unknown()))
+    for at in sorted(positions, reverse=True):
+        block.erase_argument(at)
 
 
 def state_arguments(function: func.FuncOp) -> list[ir.Value]:

@@ -14,6 +14,7 @@ from netkiln.dialect.interface import (
     OUTPUTS,
     REQUIREMENTS,
     STATE,
+    move_arguments_last,
     signature_of,
     update_function_type,
     write_attribute,
@@ -141,11 +142,7 @@ class _Successors:
 
 
 def _move_last(function: func.FuncOp, arguments: list[int], results: list[int]) -> None:
-    block = function.entry_block
-    for old in [block.arguments[at] for at in arguments]:
-        old.replace_all_uses_with(block.add_argument(old.type, ir.Location.unknown()))
-    for at in sorted(arguments, reverse=True):
-        block.erase_argument(at)
+    move_arguments_last(block := function.entry_block, arguments)
     values = list((terminator := terminator_of(block)).operands)
     others = (value for at, value in enumerate(values) if at not in results)
     with ir.InsertionPoint(terminator):

@@ -82,6 +82,11 @@ def as_halves(contents: Array) -> Array | None:
         return contents.astype(BFLOAT16)
     if used_bits & _LOST_IN_FLOAT16:  # a much faster test, which most fail
         return None
+    return as_float16(contents)
+
+
+def as_float16(contents: Array) -> Array | None:
+    """If that is exact."""
     with np.errstate(over="ignore"):
         halves = contents.astype(np.float16)
     return halves if (halves == contents).all() else None

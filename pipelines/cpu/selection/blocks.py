@@ -11,12 +11,12 @@ from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.blocks import WORD_BITS, BlockDot
 from netkiln.pipelines.cpu.selection.packing import Packed, tiling_for
 from netkiln.pipelines.cpu.tiling import MOST_VECTORS
+from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.blocks import stored_blocks
 from netkiln.pipelines.fusion.tables import is_looked_up
+from netkiln.pipelines.legalize.weights import as_float16
 from netkiln.support import Array, DType, TensorSpec
-
-_LONGEST_BLOCK = 256  # of a sum that runs on without starting afresh
 
 
 def pack_blocks(
@@ -26,8 +26,9 @@ def pack_blocks(
     if (blocks := stored_blocks(op)) is None:
         return None
     assert isinstance(op, ops.Fusing)
+    # A step is one running sum, and so no longer than any other.
     per_word = WORD_BITS // blocks.bits
-    steps = (n for n in range(_LONGEST_BLOCK, 0, -per_word) if blocks.block % n == 0)
+    steps = (n for n in range(BLOCK, 0, -per_word) if blocks.block % n == 0)
     if (step := next(steps, None)) is None:
         return None
     codes, *parameters = (_matrices(op, np.asarray(x.constant)) for x in blocks.operands.values())
@@ -57,9 +58,7 @@ def _matrices(op: ops.Fusing, operand: Array) -> Array:
 
 
 def _narrowed(parameters: Array) -> Array:
-    with np.errstate(over="ignore"):
-        halves = parameters.astype(np.float16)
-    return halves if (halves == parameters).all() else parameters
+    return parameters if (halves := as_float16(parameters)) is None else halves
 
 
 def _in_panels(field: Array, nr: int) -> Array:

@@ -10,6 +10,7 @@ from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.dots import ByteDot
 from netkiln.pipelines.cpu.selection.packing import dot_for, pack
 from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
+from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.support import TensorSpec, is_fixed
@@ -38,7 +39,7 @@ def stem(b: CpuBackEnd, op: ops.QuantizedConv, destination: Destination) -> Valu
     pixels = op.infer().shape[:-1]
     matrices = b.reshape(lines, (1, -1, outputs))
     packed = pack(b, op, matrices, math.prod(pixels), op.input.spec.nbytes)
-    padded = _padded(b, op, -(-spare // channels))
+    padded = _padded(b, op, ceil_div(spare, channels))
     *strides, pitch, _ = Strided.dense(padded.shape).strides
     shape = *padded.shape[:-2], pixels[-1], lines.shape[-2]
     overlapping = Strided(shape, (*strides, pitch * last.stride, 1))

@@ -47,14 +47,14 @@ def _layer(b: CpuBackEnd, op: Convolution) -> Layer:
     return Layer((y, x), images, *op.filter_channels(), itemsize, dot, byte_axes(b, op), share)
 
 
-def _keeps_range(b: CpuBackEnd, op: Convolution) -> bool:
+def _keeps_range(op: Convolution, layer: Layer) -> bool:
     """Integers may wrap around on the way, as long as the scaled result does not."""
     assert op.filter.constant is not None
     if isinstance(op, ops.Conv):
         return is_float32(op) and bool(np.abs(op.filter.constant).max() < LARGEST_WEIGHT)
     centered = op.filter.constant - np.array(op.weight_zero_points)
     largest = 255 * np.abs(centered).reshape(-1, centered.shape[-1]).sum(0).max()
-    has_room = op.input.dtype == np.int16 or byte_axes(b, op)
+    has_room = op.input.dtype == np.int16 or layer.byte_axes
     return bool(has_room and largest * _MOST_GAIN < 2**31)
 
 
@@ -62,9 +62,8 @@ def winograd_plan(b: CpuBackEnd, op: Convolution) -> Plan | None:
     is_plain = op.window.rank <= 2 and op.groups == 1 and math.prod(op.window.size) > 1
     if not b.options.winograd or not is_plain or op.filter.constant is None:
         return None
-    if op.input.shape[-1] < _LEAST_CHANNELS or not _keeps_range(b, op):
+    if op.input.shape[-1] < _LEAST_CHANNELS or not _keeps_range(op, layer := _layer(b, op)):
         return None
-    layer = _layer(b, op)
     return b.once_per_node(
         (op.filter.spec, op.window, layer.byte_axes), lambda: cheapest(b.vectors, layer)
     )

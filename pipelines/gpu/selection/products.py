@@ -85,9 +85,10 @@ def _multiply(
         operands = {name: _by_product(b, product, x) for name, x in blocks.operands.items()}
         operands["weights"] = operands.pop("codes")
     else:
-        operands = {"weights": _packed(b, dot, matrices)}
-    if isinstance(op, ops.Matmul) and dot.packed == 1 and not blocks:
-        operands["weights"] = shared_with_lookups(b, op.rhs, operands["weights"], product.columns)
+        weights = _packed(b, dot, matrices)
+        if isinstance(op, ops.Matmul) and dot.packed == 1:
+            weights = shared_with_lookups(b, op.rhs, weights, product.columns)
+        operands = {"weights": weights}
     if isinstance(op, Quantized) and op.input_zero_point:
         destination = destination.after_adding(_offsets(b, op))
     # Of two choices, one has nothing to do. A branch would cost a wait for the device.

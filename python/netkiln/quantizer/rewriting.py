@@ -9,6 +9,7 @@ from netkiln.dialect import Builder, Op, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
 from netkiln.dialect.blocks import Blocks
 from netkiln.dialect.walking import operations
+from netkiln.pipelines.fusion.tables import is_looked_up
 from netkiln.pipelines.passes.integers import integer_op
 from netkiln.quantizer.blocks import in_blocks
 from netkiln.quantizer.calibration import Calibration, InputCodes
@@ -50,8 +51,7 @@ class Scheme:
         return copy
 
     def bits_of(self, layer: Layer) -> int:
-        is_table = any(use.owner.name == ops.Gather.mnemonic for use in layer.weights.handle.uses)
-        return _TABLE_BITS if is_table else self._bits
+        return _TABLE_BITS if is_looked_up(layer.weights) else self._bits
 
     def blocks_of(self, layer: Layer) -> Blocks:
         weights = np.asarray(layer.weights.constant)

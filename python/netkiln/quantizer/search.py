@@ -42,9 +42,10 @@ class Search:
         """If no choice is within the tolerance, the outcome is that of the cheapest layer alone."""
         error = self._error(self._layers)
         self._find_costs(_FEW_TRIALS if error <= tolerance else _MANY_TRIALS)
-        with showing("choosing the layers that stay in float"):
-            chosen = list(self.costs) if error <= tolerance else self._most_layers(tolerance)
-            error = self._error(chosen)
+        chosen = list(self.costs)
+        if error > tolerance:
+            with showing("choosing the layers that stay in float"):
+                error = self._error(chosen := self._most_layers(tolerance))
         if faster := self._with_headroom(chosen, error, min(error * _HEADROOM_GROWTH, tolerance)):
             return faster
         # Kernels that are fused otherwise round a little differently from the simulator's.
