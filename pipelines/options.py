@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from netkiln.pipelines.targets import Precision, Target
+from netkiln.pipelines.targets import Target
+from netkiln.pipelines.vector_units import Precision
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,22 @@
 """The machines that netkiln compiles for."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from netkiln.artifact.record import LOCAL_MEMORY, Device
-from netkiln.support import NetkilnError, host, quoted, require
-
-Precision: TypeAlias = Literal["f32", "f16", "bf16"]
-
-
-class VectorUnit(NamedTuple):
-    lanes: int  # float32 elements in a register
-    registers: int
-    cache_bytes: int  # of a core's L2: the least that such processors have
-    pair_product: str | None = None  # LLVM's intrinsic that sums two int16 products a lane
-    byte_product: str | None = None  # and the one that adds four byte products to a lane
-    byte_inputs: str = "int8"  # what that one multiplies with int8 weights
-    half_products: tuple[tuple[Precision, str], ...] = ()  # those that add halves' to float32
-    permute: str | None = None  # the one that looks each lane up in a vector of floats
-    streams: int = 1  # in how many a core reads memory fastest: eight on a Zen 3, one on a Zen 4
-    byte_cost: float = 0.45  # the vector multiply-adds that it does while a byte comes from memory
-
-
-AVX2 = VectorUnit(8, 16, 256 * 1024, "llvm.x86.avx2.pmadd.wd", streams=8)
-AVX_VNNI = AVX2._replace(byte_product="llvm.x86.avx512.vpdpbusd.256", byte_inputs="uint8")
-AVX512 = VectorUnit(
-    16, 32, 512 * 1024, "llvm.x86.avx512.pmaddw.d.512", permute="llvm.x86.avx512.permvar.sf.512"
+from netkiln.pipelines.vector_units import (
+    AVX2,
+    AVX512,
+    AVX_VNNI,
+    BF16,
+    RVV,
+    RVV_256,
+    VNNI,
+    Precision,
+    VectorUnit,
+    neon,
 )
-VNNI = AVX512._replace(byte_product="llvm.x86.avx512.vpdpbusd.512", byte_inputs="uint8")
-BF16 = VNNI._replace(half_products=(("bf16", "llvm.x86.avx512bf16.dpbf16ps.512"),))
-NEON = VectorUnit(4, 32, 256 * 1024)
-NEON_DOT = NEON._replace(byte_product="llvm.aarch64.neon.sdot")
-NEON_HALVES = NEON_DOT._replace(
-    half_products=(("bf16", "llvm.aarch64.neon.bfdot"), ("f16", "llvm.aarch64.neon.fmlal"))
-)
+from netkiln.support import NetkilnError, host, quoted
 
 _AMD_AVX512_BYTE_COST = 0.2  # measured on a Zen 4
 
@@ -110,8 +93,21 @@ def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit |
 
 
 def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Target:
-    vectors = NEON_HALVES if "bf16" in features else NEON_DOT if "dotprod" in features else NEON
-    return _cpu(name, about, "aarch64", f"cpu={cpu}", features=features, vectors=vectors)
+    changes = *(f"-{feature}" for feature in _UNUSED_ON_ARM), *(f"+{x}" for x in features)
+    options = f"cpu={cpu}", f"cpu-features={','.join(changes)}"
+    return _cpu(name, about, "aarch64", *options, features=features, vectors=neon(features))
+
+
+def _board(name: str, about: str, core: str, cache_kib: int) -> Target:
+    target = _arm(name, f"{about}, as aarch64:{core}", core, _ARM_CORES[core])
+    assert target.vectors is not None
+    return replace(target, vectors=target.vectors._replace(cache_bytes=cache_kib * 1024))
+
+
+def _riscv(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit | None) -> Target:
+    extensions = ",".join(f"+{extension}" for extension in (*"mafdc", *features))
+    options = "cpu=generic-rv64", "abi=lp64d", f"cpu-features={extensions}"
+    return _cpu(name, about, "riscv64", *options, features=features, vectors=vectors)
 
 
 def _cuda(name: str, about: str, gpu: str) -> Target:
@@ -142,16 +138,23 @@ _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv"
 _UNDETECTED = "bmi", "bmi2", "cx16", "lzcnt", "movbe", "popcnt", "sahf"
 _V3 = ("avx", "avx2", "f16c", "fma")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+# LLVM gives these to some cores, but a board or its system may leave them out.
+_UNUSED_ON_ARM = "aes", "complxnum", "sha2", "sha3", "sm4", "sve", "sve2", "sve-bitperm"
 _ARMV8_2 = ("dotprod", "fullfp16", "lse")
+_ARMV8_6 = (*_ARMV8_2, "bf16", "fp16fml", "i8mm")
 _ARM_CORES = {
-    **dict.fromkeys(("cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"), ()),
-    **dict.fromkeys(("cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1"), _ARMV8_2),
-    "neoverse-v1": (*_ARMV8_2, "bf16", "fp16fml"),
+    **{f"cortex-a{n}": () for n in (53, 57, 72, 73)},
+    **{f"cortex-{model}": _ARMV8_2 for model in ("a55", "a76", "a77", "a78", "a78ae", "x1")},
+    **{f"cortex-a{n}": _ARMV8_6 for n in (510, 520, 710, 715, 720, 725)},
+    **{f"cortex-x{n}": _ARMV8_6 for n in (2, 3, 4, 925)},
+    "neoverse-n1": _ARMV8_2,
+    **{f"neoverse-{model}": _ARMV8_6 for model in ("n2", "n3", "v1", "v2", "v3")},
 }
-_RV64GC = "cpu=generic-rv64", "abi=lp64d", "cpu-features=+m,+a,+f,+d,+c"
+# An artifact for this machine demands these only if its precision uses them.
+_FOR_PRECISION = {"avx512bf16": "bf16", "bf16": "bf16", "fp16fml": "f16"}
 _NVIDIA_GPUS = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 120)]  # IREE's
 
-# Within an architecture, `cpu` takes the first that the machine runs.
+# Except on Arm, `cpu` takes the first that the machine runs.
 TARGETS = {
     target.name: target
     for target in (
@@ -170,7 +173,15 @@ TARGETS = {
         _x86("x86-64", "Any x86-64, without kernels", (), None),
         _arm("aarch64", "Any 64-bit Arm, with NEON kernels", "generic"),
         *(_arm(f"aarch64:{core}", "For one core", core, f) for core, f in _ARM_CORES.items()),
-        _cpu("riscv64", "RV64GC, without kernels", "riscv64", *_RV64GC),
+        _board("raspberry-pi-4", "Also the Pi 400 and CM4", "cortex-a72", 256),
+        _board("raspberry-pi-5", "Also the Pi 500 and CM5", "cortex-a76", 512),
+        _board("jetson-orin", "Its CPU", "cortex-a78ae", 256),
+        _board("graviton2", "AWS", "neoverse-n1", 1024),
+        _board("graviton3", "AWS", "neoverse-v1", 1024),
+        _board("graviton4", "AWS", "neoverse-v2", 1024),
+        _riscv("riscv64-v256", "RV64GCV with vectors of 256 bits", ("v", "zvl256b"), RVV_256),
+        _riscv("riscv64-v", "RV64GCV, with vector kernels", ("v",), RVV),
+        _riscv("riscv64", "RV64GC, without kernels", (), None),
         _vulkan("vulkan", "Any Vulkan 1.3 device", PORTABLE),
         _vulkan("vulkan:desktop", "With tiles for a large GPU", DESKTOP),
         _cuda("cuda", "NVIDIA GPUs from sm_80 (Ampere) on", "sm_80"),
@@ -181,7 +192,7 @@ TARGETS = {
 
 def describe_targets() -> dict[str, str]:
     """A family's models share a row."""
-    rows = {"cpu": "The best of these that this machine runs"}
+    rows = {"cpu": "This machine, with all of its features that the kernels use"}
     for name, target in TARGETS.items():
         family, _, model = name.partition(":")
         label = f"{family}:NAME" if model else name
@@ -192,18 +203,20 @@ def describe_targets() -> dict[str, str]:
 
 def _this_machine(precision: Precision) -> Target:
     """LLVM's `host` could use features that nothing checks for."""
-    architecture, features = host.architecture(), host.cpu_features()
-    if precision != "bf16":  # the artifact would demand what it does not use
-        features -= {"avx512bf16"}
-    fitting = [
-        target
-        for target in TARGETS.values()
-        if target.architecture == architecture and features.issuperset(target.features)
-    ]
-    require(fitting, f"netkiln cannot compile for {architecture}; name a target")
-    if unit := fitting[0].vectors:
+    features = {x for x in host.cpu_features() if _FOR_PRECISION.get(x, precision) == precision}
+    target = _best_for(host.architecture(), features)
+    if unit := target.vectors:
         own = min(host.core_cache_bytes(), LOCAL_MEMORY)
         unit = unit._replace(cache_bytes=max(own, unit.cache_bytes))
         if unit.lanes == AVX512.lanes and host.is_amd():
             unit = unit._replace(byte_cost=_AMD_AVX512_BYTE_COST)
-    return replace(fitting[0], name="cpu", vectors=unit)
+    return replace(target, name="cpu", vectors=unit)
+
+
+def _best_for(architecture: str, features: set[str]) -> Target:
+    if architecture == "aarch64":  # whose cores have the extensions in any combination
+        return _arm("aarch64", "", "generic", tuple(x for x in _ARMV8_6 if x in features))
+    for target in TARGETS.values():
+        if target.architecture == architecture and features.issuperset(target.features):
+            return target
+    raise NetkilnError(f"netkiln cannot compile for {architecture}; name a target")

@@ -50,6 +50,7 @@ class AttentionKernel(Kernel):
     A few queries that fill no panel, as in a decoder's step, go one by one in a last job.
     """
 
+    dot: Dot
     heads: Shape
     queries: ChannelBlocks
     panels_per_job: int
@@ -187,7 +188,7 @@ class AttentionKernel(Kernel):
         """Returns the new largest scores. A mask that differs by query is in `scores` already."""
         maxima = [panel.softmax[0].load(lanes) for lanes in self._lanes]
         for key, height in pieces(count, self.mr, carrying=maxima):
-            tile = Microkernel(Dot(), height, self._lanes)
+            tile = Microkernel(self.dot, height, self._lanes)
             rows = [keys[key + row] for row in range(height)]
             tile.accumulate(rows, panel.queries.start, panel.queries.shape[0], self.queries.size)
             for number, product in enumerate(tile.sums):
@@ -224,7 +225,7 @@ class AttentionKernel(Kernel):
         self, values: Buffer, count: Index, powers: Buffer, rescale: list[Register], sums: Buffer
     ) -> None:
         for feature, height in pieces(sums.shape[0], self.mr):
-            tile = Microkernel(Dot(), height, self._lanes)
+            tile = Microkernel(self.dot, height, self._lanes)
             columns = [values[0, feature + n] for n in range(height)]
             most_keys, size = powers.shape
             tile.accumulate(

@@ -1,26 +1,47 @@
 """One step of a sum of products, for each kind of number and instruction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from netkiln.dialect.bindings import arith, ir, llvm, vector
+import numpy as np
+
+from netkiln.dialect.bindings import ir, llvm
 from netkiln.pipelines.cpu.memory import Lanes, Pointer
-from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma
+from netkiln.pipelines.emit.register import F32, I16, I32, Register, fma, shuffled
 from netkiln.support import DType
 from netkiln.support.dtypes import BFLOAT16
+
+_WORDS = 4  # in one of Arm's registers
+_PASSING = 3  # registers for weights that are loaded ahead; with fewer, LLVM spills
 
 
 @dataclass(frozen=True)
 class Dot:
-    """Adds KR products to each lane. A lane's KR weights are packed side by side."""
+    """Adds KR products to each lane. A lane's KR weights are packed side by side.
+
+    Arm's instructions multiply `by_element` of a register, so one load serves several steps.
+    """
+
+    by_element: bool = field(default=False, kw_only=True)
 
     kr: ClassVar[int] = 1
+    rows: ClassVar[int] = 1  # that one instruction serves
     sums: ClassVar[DType] = F32
     temporaries: ClassVar[int] = 1  # registers, beside the sums and the weights
     weight_registers: ClassVar[int] = 1  # for each vector of channels
     decoding_cost: ClassVar[int] = 0  # of a vector of weights, in multiply-adds
     is_long: ClassVar[bool] = False  # a step is a loop itself, and gains nothing by unrolling
+
+    @property
+    def joint_steps(self) -> int:
+        """How many consecutive steps `steps` takes together."""
+        return _WORDS if self.by_element else 1
+
+    def registers(self, mr: int, vectors: int) -> int:
+        """That a tile needs. Either its weights or its inputs stay, and the others pass through."""
+        staying = mr + _PASSING if self.by_element else self.weight_registers * vectors
+        return mr * vectors + staying + self.temporaries
 
     def step(
         self,
@@ -31,36 +52,76 @@ class Dot:
         zero_points: Pointer | None,
     ) -> None:
         """Adds to the sums of each row that has an input."""
-        factors = [self.weights(weights, lanes) for lanes in block]
-        if zero_points:
-            factors = [
-                x - self.weights(zero_points, n) for x, n in zip(factors, block, strict=True)
-            ]
+        factors = [self._factor(weights, lanes, zero_points) for lanes in block]
         for row, input in enumerate(inputs):
             if input is not None:
                 x = self.inputs(input, block[0].width)
                 for at, factor in enumerate(factors, row * len(factors)):
                     sums[at] = self.add(sums[at], x, factor)
 
+    def steps(
+        self,
+        sums: list[Register],
+        inputs: Sequence[Pointer],
+        weights: Sequence[Pointer],
+        block: list[Lanes],
+        zero_points: Pointer | None,
+    ) -> None:
+        """Adds consecutive steps, which have those `weights`: two, or `joint_steps`."""
+        loaded = [row.load(Lanes.full(len(weights) * self.kr)) for row in inputs]
+        for step, of_step in enumerate(weights):
+            for column, lanes in enumerate(block):
+                factor = self._factor(of_step, lanes, zero_points)
+                for row, run in enumerate(loaded):
+                    at = row * len(block) + column
+                    sums[at] = self.add(sums[at], self.repeated(run, step, lanes.width), factor)
+
     def inputs(self, at: Pointer, width: int) -> Register:
         """The same KR inputs in every lane."""
         if self.kr == 1:
             return at.element().splat(width)
-        word = at.load(Lanes.full(self.kr)).reinterpret(I32).handle
-        return Register(vector.shuffle(word, word, [0] * width), I32).reinterpret(at.dtype)
+        return self.repeated(at.load(Lanes.full(self.kr)), 0, width)
+
+    def repeated(self, run: Register, step: int, width: int) -> Register:
+        """The KR inputs of one step in a run, in every lane."""
+        if self.kr == 1:
+            return shuffled(run, run, [step] * width)
+        assert run.dtype is not None
+        words = run.reinterpret(np.dtype(f"i{self.kr * run.dtype.itemsize}"))
+        return shuffled(words, words, [step] * width).reinterpret(run.dtype)
 
     def weights(self, at: Pointer, lanes: Lanes) -> Register:
         width = lanes.width * self.kr
         return at.load(Lanes(lanes.offset * self.kr, width, width))
 
+    def _factor(self, weights: Pointer, lanes: Lanes, zero_points: Pointer | None) -> Register:
+        loaded = self.weights(weights, lanes)
+        return loaded - self.weights(zero_points, lanes) if zero_points else loaded
+
     def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return fma(inputs, weights, sums)
 
-    def started(self, initial: Register) -> Register:
-        return initial
+    def started(self, initial: list[Register], mr: int) -> list[Register]:
+        """A tile's sums, from what each row starts with."""
+        return initial * mr
 
-    def finished(self, sums: Register) -> Register:
+    def finished(self, sums: list[Register], mr: int) -> list[Register]:
+        """The results, row by row."""
         return sums
+
+
+@dataclass(frozen=True)
+class IntrinsicDot(Dot):
+    """One instruction adds the products to the sums."""
+
+    intrinsic: str
+
+    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
+        factors = (weights, inputs) if self.by_element else (inputs, weights)  # the element is last
+        return call_intrinsic(self.intrinsic, sums, sums, *map(self.operand, factors))
+
+    def operand(self, factor: Register) -> Register:
+        return factor
 
 
 @dataclass(frozen=True)
@@ -72,31 +133,14 @@ class HalfDot(Dot):
 
 
 @dataclass(frozen=True)
-class BfloatDot(Dot):
+class BfloatDot(IntrinsicDot):
     """Of bfloat16 inputs and weights, in pairs."""
 
-    intrinsic: str
     kr = 2
 
-    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
-        typed = ir.VectorType.get(inputs.handle.type.shape, ir.BF16Type.get())
-        factors = (Register(llvm.bitcast(typed, x.handle), BFLOAT16) for x in (inputs, weights))
-        return call_intrinsic(self.intrinsic, sums, sums, *factors)
-
-
-@dataclass(frozen=True)
-class LongFloatDot(Dot):
-    """Of float16 inputs and weights. Arm's instruction reads the lower half of each register."""
-
-    intrinsic: str
-
-    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
-        (lanes,) = sums.handle.type.shape
-        order = [*range(lanes), *[-1] * lanes]
-        factors = (
-            Register(vector.shuffle(x.handle, x.handle, order), x.dtype) for x in (inputs, weights)
-        )
-        return call_intrinsic(self.intrinsic, sums, sums, *factors)
+    def operand(self, factor: Register) -> Register:
+        typed = ir.VectorType.get(factor.handle.type.shape, ir.BF16Type.get())
+        return Register(llvm.bitcast(typed, factor.handle), BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -112,17 +156,17 @@ class DepthDot(Dot):
     def inputs(self, at: Pointer, width: int) -> Register:
         return at.load(Lanes.full(self.lanes))
 
-    def started(self, initial: Register) -> Register:
-        lanes = vector.shuffle(initial.handle, initial.like(0).handle, [0, *[1] * (self.lanes - 1)])
-        return Register(lanes, initial.dtype)
+    def started(self, initial: list[Register], mr: int) -> list[Register]:
+        return [shuffled(x, x.like(0), [0, *[1] * (self.lanes - 1)]) for x in initial] * mr
 
-    def finished(self, sums: Register) -> Register:
-        held = sums.handle
-        while half := held.type.shape[0] // 2:
-            held = arith.addf(
-                *(vector.shuffle(held, held, range(at, at + half)) for at in (0, half))
-            )
-        return Register(held, sums.dtype)
+    def finished(self, sums: list[Register], mr: int) -> list[Register]:
+        return [*map(self._total, sums)]
+
+    def _total(self, sums: Register) -> Register:
+        while half := sums.handle.type.shape[0] // 2:
+            low, high = (shuffled(sums, sums, range(at, at + half)) for at in (0, half))
+            sums = low + high
+        return sums
 
 
 @dataclass(frozen=True)
@@ -151,14 +195,10 @@ class PairDot(WideningDot):
 
 
 @dataclass(frozen=True)
-class ByteDot(Dot):
+class ByteDot(IntrinsicDot):
     """Of 8-bit inputs and int8 weights, as they are."""
 
-    intrinsic: str
     kr, sums = 4, I32
-
-    def add(self, sums: Register, inputs: Register, weights: Register) -> Register:
-        return call_intrinsic(self.intrinsic, sums, sums, inputs, weights)
 
 
 def call_intrinsic(name: str, like: Register, *operands: Register) -> Register:

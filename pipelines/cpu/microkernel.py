@@ -13,6 +13,7 @@ from netkiln.pipelines.emit.control_flow import loop
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.register import F32, Index, Register
 from netkiln.pipelines.emit.summation import BLOCK, summing
+from netkiln.support import is_fixed
 from netkiln.support.sizes import most, typical
 
 _SUMS_IN_FLIGHT = 8
@@ -69,12 +70,12 @@ class Microkernel:
 
         The sums start from `bias + offsets`. `zero_points` lie like one step's weights.
         """
-        self._dot, self._block, self._zero_points = dot, block, zero_points
-        self.sums = [self._initial(lanes, bias, offsets) for lanes in block] * mr
+        self._dot, self._mr, self._block, self._zero_points = dot, mr, block, zero_points
+        self.sums = dot.started([self._initial(lanes, bias, offsets) for lanes in block], mr)
 
     def _initial(self, lanes: Lanes, bias: Pointer | None, offsets: Pointer | None) -> Register:
         sums = bias.load(lanes) if bias else Register.constant(0, self._dot.sums).splat(lanes.width)
-        return self._dot.started(sums + offsets.load(lanes.whole()) if offsets else sums)
+        return sums + offsets.load(lanes.whole()) if offsets else sums
 
     def step(self, inputs: Sequence[Pointer | None], weights: Pointer) -> None:
         """Adds one step for each row that has an input."""
@@ -99,9 +100,14 @@ class Microkernel:
         `streams`, it takes one from each of up to so many parts of K.
         """
 
-        def add_step(tile: Microkernel, step: Index) -> None:
-            offset = step * (stride * self._dot.kr)
-            tile.step([row + offset for row in inputs], weights + step * pitch)
+        def add_steps(tile: Microkernel, first: Index, count: int = 1) -> None:
+            offset = first * (stride * self._dot.kr)
+            rows, start = [row + offset for row in inputs], weights + first * pitch
+            if count == 1:
+                tile.step(rows, start)
+            else:
+                each = [start + step * pitch for step in range(count)]
+                self._dot.steps(tile.sums, rows, each, self._block, self._zero_points)
 
         count, unrolls = len(self.sums), self._dot.sums == F32 and not self._dot.is_long
         # One narrow row would wait for each sum, so neighbouring steps get sums of their own.
@@ -110,23 +116,29 @@ class Microkernel:
         if in_streams := streams > 1 and not (isinstance(steps, Register) or self._dot.is_long):
             room = typical(steps) * pitch * weights.dtype.itemsize // _LEAST_STREAM_BYTES
             parts = max(min(streams, room) // ways, 1) * ways
+        joint = self._dot.joint_steps if stride == ways == 1 and not in_streams else 1
+        parts = max(parts, joint)
         way = Microkernel(self._dot, len(inputs), self._block, zero_points=self._zero_points)
         held, turns = self.sums + way.sums * (ways - 1), steps // parts
         most_turns = most and ceil_div(most, parts)
         for turn in summing(turns, held, most=most_turns, terms=parts // ways, block=kc):
             if prefetcher:
                 (prefetcher + turn * parts).fetch(parts)
-            for part in range(parts):
+            for part in range(0, parts, joint):
                 own = slice(part % ways * count, (part % ways + 1) * count)
                 way.sums = held[own]
-                add_step(way, part * turns + turn if in_streams else turn * parts + part)
+                add_steps(way, part * turns + turn if in_streams else turn * parts + part, joint)
                 held[own] = way.sums
         self.sums[:] = (functools.reduce(operator.add, held[at::count]) for at in range(count))
-        for step in loop(steps, start=turns * parts, carrying=self.sums) if parts > 1 else ():
-            add_step(self, step)
+        done = turns * parts
+        if joint > 1 and isinstance(steps, int) and is_fixed(steps) and steps - done >= 2:
+            add_steps(self, done, 2)
+            done += 2
+        for step in loop(steps, start=done, carrying=self.sums) if parts > 1 else ():
+            add_steps(self, step)
 
     def store(self, output: Output, first_row: Index, channel: Index) -> None:
-        store_rows(output, first_row, channel, self._block, [*map(self._dot.finished, self.sums)])
+        store_rows(output, first_row, channel, self._block, self._dot.finished(self.sums, self._mr))
 
 
 def store_rows(

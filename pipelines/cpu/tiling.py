@@ -12,7 +12,7 @@ from netkiln.pipelines.emit.control_flow import loop, when
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid
 from netkiln.pipelines.emit.register import Index, Register, index, where
-from netkiln.pipelines.targets import VectorUnit
+from netkiln.pipelines.vector_units import VectorUnit
 from netkiln.support import is_fixed, maximum, minimum, possibly
 from netkiln.support.sizes import indicator, typical
 
@@ -101,7 +101,7 @@ def best_tile(
         TileShape(_cost(rows, channels, unit.lanes, dot, height, width), height, width)
         for height in heights
         for width in widths
-        if (height + dot.weight_registers) * width + dot.temporaries <= unit.registers
+        if dot.registers(height, width) <= unit.registers
     )
 
 
@@ -110,8 +110,9 @@ def _cost(rows: int, channels: int, lanes: int, dot: Dot, height: int, width: in
 
     def step(height: int, width: int) -> float:
         loads = height + 2 * width  # weights come from L2, and inputs from L1
-        arithmetic = (height + dot.decoding_cost) * width
-        return max(arithmetic, loads, _FMAS_IN_FLIGHT) + loads / 8 if width else 0
+        arithmetic = (height + -height % dot.rows + dot.decoding_cost) * width
+        # The cores that multiply matrices have twice the pipelines, so loads weigh more there.
+        return max(arithmetic, loads, _FMAS_IN_FLIGHT) + loads * dot.rows / 8 if width else 0
 
     def across(height: int) -> float:
         return vectors // width * step(height, width) + step(height, vectors % width)

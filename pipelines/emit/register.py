@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -238,6 +238,11 @@ def vector_of(numbers: Array) -> Register:
     lanes = ir.VectorType.get(numbers.shape, element_type(numbers.dtype))
     contents = ir.DenseElementsAttr.get(numbers, type=lanes)
     return Register(arith.constant(lanes, contents), numbers.dtype)
+
+
+def shuffled(first: Register, second: Register, lanes: Sequence[int]) -> Register:
+    """Picks from the lanes of both vectors, which are numbered through. Lane -1 is undefined."""
+    return Register(vector.shuffle(first.handle, second.handle, lanes), first.dtype)
 
 
 def integer_for(*sizes: int) -> DType:

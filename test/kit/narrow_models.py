@@ -4,6 +4,7 @@ import numpy as np
 
 from netkiln.dialect import Window, ops
 from netkiln.dialect.blocks import Blocks
+from netkiln.pipelines.passes.precision import LEAST_NARROWED
 from random_layers import convolve
 from support import SEED, build_model
 
@@ -79,11 +80,11 @@ def convolutions_with_spare_bits():
     return build_model(feeds, define), feeds
 
 
-def products_of_halves(half):
+def products_of_halves(half, channels=37, *, rounds_inputs=True):
     """The model, its feeds, and the outputs that rounding each product's factors must give."""
     random = np.random.default_rng(SEED)
-    feeds = {"x": random.standard_normal((1, 9, 7, 37), "f")}
-    shapes = (3, 3, 74, 50), (37, 520), (1, 1, 37, 33)
+    feeds = {"x": random.standard_normal((1, 9, 7, channels), "f")}
+    shapes = (3, 3, 2 * channels, 50), (channels, 520), (1, 1, channels, 33)
     weights = [random.standard_normal(shape, "f") / 8 for shape in shapes]
 
     def model(rounded):
@@ -96,5 +97,8 @@ def products_of_halves(half):
 
         return build_model(feeds, define)
 
-    expected = model(lambda b, x: b.cast(b.cast(x, half), "f")).evaluate(feeds)
-    return model(lambda b, x: x), feeds, expected
+    def to_half(b, x):
+        is_stored_narrow = x.constant is not None and x.size >= LEAST_NARROWED
+        return b.cast(b.cast(x, half), "f") if rounds_inputs or is_stored_narrow else x
+
+    return model(lambda b, x: x), feeds, model(to_half).evaluate(feeds)

@@ -6,6 +6,9 @@ from netkiln.dialect import Window, ops
 from netkiln.dialect.layout import channels_last, spatial_axes
 from random_ops import CHANNELS, RandomOps
 
+CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
+CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
+
 
 def convolve(b, x, filter, window=None, groups=1):
     window = window or Window(filter.shape[:2])

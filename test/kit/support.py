@@ -18,7 +18,6 @@ from netkiln.support.dtypes import BFLOAT16
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
-ARM_RUNTIME = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
 SEED = int(os.environ.get("NETKILN_SEED", "0"))  # others serve a longer search than CI's
 PATHS = ["evaluator", "linalg", "kernels"]
 

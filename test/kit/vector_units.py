@@ -6,15 +6,21 @@ from dataclasses import replace
 import netkiln
 from netkiln.artifact.notes import read_notes
 from netkiln.dialect.bindings import ir, llvm, vector
-from netkiln.pipelines import Options, Target, compile_program, targets
-from netkiln.pipelines.cpu import blocks, dots
+from netkiln.pipelines import Options, Target, compile_program, vector_units
+from netkiln.pipelines.cpu import arm_dots, blocks, dots
 from netkiln.pipelines.emit.register import I16, Register
 from support import assert_same
 
 HOST = Target.named("cpu")
 UNITS = {
-    name: getattr(targets, name.upper())
-    for name in ("avx2", "avx512", "neon", "vnni", "neon_dot", "avx_vnni", "bf16", "neon_halves")
+    "avx2": vector_units.AVX2,
+    "avx512": vector_units.AVX512,
+    "neon": vector_units.neon([]),
+    "vnni": vector_units.VNNI,
+    "neon_dot": vector_units.neon(["dotprod"]),
+    "avx_vnni": vector_units.AVX_VNNI,
+    "rvv": vector_units.RVV,
+    "bf16": vector_units.BF16,
 }
 _NATIVE = dots.call_intrinsic
 
@@ -29,9 +35,14 @@ def spelled_out(name, like, *operands):
         dynamic = [ir.ShapedType.get_dynamic_size()]
         found = [vector.extract(table.handle, [at], dynamic) for at in picked]
         return Register(vector.from_elements(like.handle.type, found), like.dtype)
+    if "saddlp" in name:
+        even, odd = (_picked(*operands, range(at, 2 * lanes, 2)) for at in (0, 1))
+        return even.convert(like.dtype) + odd.convert(like.dtype)
+    if "smull" in name:  # backwards, since picking all lanes in order would be folded away
+        x, w = (_picked(v, range(lanes)[::-1]).convert(like.dtype) for v in operands)
+        return _picked(x * w, range(lanes)[::-1])
     *terms, inputs, weights = operands
     (count,) = inputs.handle.type.shape
-    count = lanes if "fmlal" in name else count
     for first in range(depth := count // lanes):
         # Picking comes first, since IREE extends the result of a `vector.bitcast` without its sign.
         x, w = (_picked(v, range(first, count, depth)) for v in (inputs, weights))
@@ -51,7 +62,7 @@ def compiled_for(model, unit, monkeypatch, precision="f32"):
     def call(name, *rest):
         return (_NATIVE if name in (HOST.vectors or ()) else spelled_out)(name, *rest)
 
-    for module in dots, blocks:
+    for module in arm_dots, blocks, dots:
         monkeypatch.setattr(module, "call_intrinsic", call)
     options = Options(replace(HOST, vectors=unit), precision=precision)
     return compile_program(model._program, options)

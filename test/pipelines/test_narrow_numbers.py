@@ -1,8 +1,6 @@
 """Weights in blocks, Winograd in bytes and products of halves, on each kind of machine."""
 
 import re
-import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -10,12 +8,11 @@ import pytest
 
 import netkiln
 from narrow_models import convolutions_with_spare_bits, products_in_blocks, products_of_halves
-from netkiln.artifact.stock import stock_arguments
 from netkiln.artifact.vmfb import read_record
 from netkiln.support import host
 from random_layers import RandomLayers
-from support import ARM_RUNTIME, assert_same, build_model, needs, runner, slow
-from vector_units import UNITS, check, compiled_for, kernel_names
+from support import assert_same, build_model, runner, slow
+from vector_units import UNITS, check, compiled_for
 
 HALVES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16}
 
@@ -48,13 +45,9 @@ def test_winograd_in_bytes_is_exact(unit, monkeypatch):
         assert len(re.findall(r"winograd_(output_)?\d", kernels)) == 3
 
 
-@pytest.mark.parametrize(
-    ("unit", "precision"),
-    [("bf16", "bf16"), slow("neon_halves", "bf16"), slow("neon_halves", "f16")],
-)
-def test_products_of_halves_with_the_instruction_spelled_out(unit, precision, monkeypatch):
-    model, feeds, expected = products_of_halves(HALVES[precision])
-    artifact = compiled_for(model, UNITS[unit], monkeypatch, precision)
+def test_products_of_bfloat16_with_the_instruction_spelled_out(monkeypatch):
+    model, feeds, expected = products_of_halves(HALVES["bf16"])
+    artifact = compiled_for(model, UNITS["bf16"], monkeypatch, "bf16")
     assert_same(netkiln.Session(artifact).run(feeds), expected)
 
 
@@ -88,29 +81,3 @@ def test_weights_beyond_the_range_of_float16_stay_in_float32(size):
     weights, feeds = drawn.array((128, 128)) * np.float32(size), {"x": drawn.array((8, 128))}
     model = build_model(feeds, lambda b, x: [b.matmul(x, b.constant(weights))])
     assert model.verify(feeds, precision="f16", tolerance=1e-5)["y0"] < size * 1e-3
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", ["bf16", "f16", "blocks", "winograd"])
-def test_arms_instructions_under_emulation(case, tmp_path):
-    needs(
-        shutil.which("qemu-aarch64") and ARM_RUNTIME.exists(), "qemu-user, and `make arm-runtime`"
-    )
-    if case in HALVES:
-        model, feeds, expected = products_of_halves(HALVES[case])
-    else:
-        model, feeds, *_ = (
-            products_in_blocks() if case == "blocks" else convolutions_with_spare_bits()
-        )
-        expected = model.evaluate(feeds)
-    options = {"target": "aarch64:neoverse-v1", "precision": case if case in HALVES else "f32"}
-    instruction = {"bf16": "bfdot", "f16": "fmlal", "blocks": "shrsi", "winograd": "sdot"}[case]
-    assert instruction in model.mlir("kernels", **options)
-    (artifact := model.compile(**options)).save(tmp_path / "m.vmfb")
-    assert ("winograd" in kernel_names(artifact)) == (case == "winograd")
-    for number, array in enumerate(feeds.values()):
-        np.save(tmp_path / f"input{number}", array.view("i1") if array.dtype == "u1" else array)
-    emulator = "qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu", ARM_RUNTIME
-    arguments = stock_arguments(tmp_path / "m.vmfb", read_record(artifact), "main", tmp_path)
-    subprocess.run([*emulator, *arguments], check=True)
-    assert_same({y: np.load(tmp_path / f"output{n}.npy") for n, y in enumerate(expected)}, expected)

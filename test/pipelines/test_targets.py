@@ -2,7 +2,7 @@
 
 import json
 import re
-import shutil
+import shlex
 import struct
 import subprocess
 import sys
@@ -14,18 +14,20 @@ import pytest
 import netkiln
 import onnx_cases
 from caffe2_cases import CASES
+from emulation import emulator
 from netkiln import NetkilnError
 from netkiln.pipelines.targets import TARGETS, Target
 from netkiln.runtime import devices
 from netkiln.support import host
 from onnx_models import model_of
 from random_layers import RandomLayers
-from support import ARM_RUNTIME, DIGITS, ROOT, build_model, needs, slow, tool
+from support import DIGITS, ROOT, build_model, slow, tool
 
+PLAIN = "x86-64-v3", "x86-64", "aarch64", "raspberry-pi-5", "riscv64-v", "vulkan", "cuda"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
 
 
-@pytest.mark.parametrize("name", [slow(name) if ":" in name else name for name in TARGETS])
+@pytest.mark.parametrize("name", [name if name in PLAIN else slow(name) for name in TARGETS])
 def test_the_code_is_for_the_target(name):
     target, x = TARGETS[name], np.ones((4, 8), np.float32)
     model = build_model({"x": x}, lambda b, x: [b.tanh(b.matmul(x, b.constant(np.eye(8), "f")))])
@@ -40,7 +42,7 @@ def test_the_code_is_for_the_target(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["cuda", "riscv64"])
+@pytest.mark.parametrize("target", ["cuda", "riscv64", "riscv64-v", "riscv64-v256"])
 @pytest.mark.parametrize("family", ["int8_products", "reductions"])
 def test_what_cannot_run_here_compiles_and_is_refused(family, target, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "find_gpus", lambda device: [])
@@ -146,11 +148,8 @@ def test_a_pack_makes_all_runs_of_a_case_and_expects_its_error(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a76"])
-def test_arm_under_emulation(core, tmp_path):
-    needs(
-        shutil.which("qemu-aarch64") and ARM_RUNTIME.exists(), "qemu-user, and `make arm-runtime`"
-    )
+@pytest.mark.parametrize("target", ["aarch64", "raspberry-pi-5", "graviton3"])
+def test_a_pack_runs_under_emulation(target, tmp_path):
     for family in "convolution", "int8_products":
         case = CASES[family]()
         write_case(tmp_path / family, case.write(tmp_path / family), case.feeds)
@@ -159,18 +158,28 @@ def test_arm_under_emulation(core, tmp_path):
     )
     write_case(tmp_path / "signed_weights", tmp_path / "signed_weights/model.onnx", feeds)
     onnx.save(proto, tmp_path / "signed_weights/model.onnx")
-    emulator = f"qemu-aarch64 -cpu {core} -L /usr/aarch64-linux-gnu '{ARM_RUNTIME}'"
-    target = "aarch64" if core == "cortex-a53" else f"aarch64:{core}"
-    assert pack(tmp_path, target, "--run-module", emulator).stdout == "3 of 3 pass\n"
+    command = shlex.join(emulator(target))
+    assert pack(tmp_path, target, "--run-module", command).stdout == "3 of 3 pass\n"
 
 
-@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v3-vnni", "x86-64-v4-vnni"])
-def test_x86_code_needs_only_features_that_a_session_checks(target):
+def features_that_llvm_may_use(target):
     source = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
     flags = *TARGETS[target].iree_flags, "--compile-to=preprocessing"
     printed = tool("iree-compile", "-", *flags, input=source, check=True).stdout
     listed = re.search('cpu_features = "(.*?)"', printed)[1].split(",")
-    used = {name[1:] for name in listed if name[0] == "+" and f"-{name[1:]}" not in listed}
+    return {name[1:] for name in listed if name[0] == "+" and f"-{name[1:]}" not in listed}
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v3-vnni", "x86-64-v4-vnni"])
+def test_x86_code_needs_only_features_that_a_session_checks(target):
+    used = features_that_llvm_may_use(target)
     baseline = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2", "x87"}
     before_avx = {"crc32", "sse3", "sse4.1", "sse4.2", "ssse3", "xsave"}
     assert used - baseline - before_avx == set(TARGETS[target].features)
+
+
+@pytest.mark.parametrize("target", ["raspberry-pi-4", "graviton3", "aarch64:cortex-x925"])
+def test_arm_code_needs_no_vector_extension_that_a_session_does_not_check(target):
+    used = features_that_llvm_may_use(target)
+    assert used >= set(TARGETS[target].features)
+    assert not any(re.match("sve|sme|sha|aes|sm4|complxnum", feature) for feature in used)

@@ -48,7 +48,8 @@ def _has_dense_rows(b: CpuBackEnd, op: ops.Attention) -> bool:
 def attention(b: CpuBackEnd, op: ops.Attention, destination: Destination) -> Value:
     *heads, queries, _ = op.query.shape
     blocks = ChannelBlocks(queries, 1 if queries == b.vectors.lanes else _VECTORS, b.vectors.lanes)
-    tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, Dot(), (blocks.vectors,))
+    dot = Dot(by_element=b.vectors.by_element)
+    tile = best_tile(KEYS_AT_ONCE, blocks.size, b.vectors, dot, (blocks.vectors,))
     scoring = Scoring(op.scale, op.zeroes_nan, op.mask_replaces)
     panels = min(
         ceil_div(typical(blocks.count) * typical(math.prod(heads)), _LEAST_JOBS),
@@ -56,6 +57,6 @@ def attention(b: CpuBackEnd, op: ops.Attention, destination: Destination) -> Val
     )
     strides = destination.layout.strides
     kernel = AttentionKernel(
-        tuple(heads), blocks, panels, tile.mr, scoring, strides, _has_dense_rows(b, op)
+        dot, tuple(heads), blocks, panels, tile.mr, scoring, strides, _has_dense_rows(b, op)
     )
     return b.dispatch(kernel, destination, op.multiply_adds, **b.attention_views(op))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
+from netkiln.pipelines.cpu.arm_dots import BfloatMatrixDot, ByteMatrixDot, LongByteDot, LongFloatDot
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.blocks import BlockDot
 from netkiln.pipelines.cpu.dots import (
@@ -13,7 +14,6 @@ from netkiln.pipelines.cpu.dots import (
     DepthDot,
     Dot,
     HalfDot,
-    LongFloatDot,
     PairDot,
     WideningDot,
 )
@@ -28,8 +28,8 @@ from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.fusion.selection import is_float32, is_widening
 from netkiln.pipelines.legalize.weights import as_halves
-from netkiln.pipelines.targets import VectorUnit
-from netkiln.support import Array, TensorSpec, bits_of, is_fixed, possibly
+from netkiln.pipelines.vector_units import VectorUnit
+from netkiln.support import Array, DType, TensorSpec, bits_of, is_fixed, possibly
 from netkiln.support.dtypes import BFLOAT16
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
@@ -48,22 +48,45 @@ class Packed:
     operands: dict[str, View]
 
 
-def dot_for(unit: VectorUnit, op: Op) -> Dot:
+def dot_for(unit: VectorUnit, op: Op, run: int | None = None) -> Dot:
+    """`run` is how many terms lie side by side, if that is not the number of input channels."""
+    input, weights, *_ = op.operands.values()
+    run = run or weights.shape[-2]
     if is_widening(op):
-        intrinsics, is_paired = dict(unit.half_products), op.factors[0].dtype == BFLOAT16
-        return BfloatDot(intrinsics["bf16"]) if is_paired else LongFloatDot(intrinsics["f16"])
+        return _half_dot(unit, input.dtype, run)
     if not isinstance(op, QUANTIZED):
-        return Dot()
-    has_bytes = bits_of(next(iter(op.operands.values())).dtype) == 8
-    if unit.byte_product and has_bytes and centered_bytes(op) is not None:
-        return ByteDot(unit.byte_product)
+        return Dot(by_element=unit.by_element)
+    if bits_of(input.dtype) == 8 and (dot := _byte_dot(unit, centered_bytes(op), run)):
+        return dot
     return PairDot(unit.pair_product) if unit.pair_product else WideningDot()
+
+
+def _half_dot(unit: VectorUnit, dtype: DType, run: int) -> Dot:
+    intrinsics = dict(unit.half_products)
+    if dtype != BFLOAT16:
+        return LongFloatDot(intrinsics["f16"], by_element=unit.by_element)
+    if unit.bfloat_matrix_product and run % BfloatMatrixDot.kr == 0:
+        return BfloatMatrixDot(unit.bfloat_matrix_product)
+    return BfloatDot(intrinsics["bf16"], by_element=unit.by_element)
+
+
+def _byte_dot(unit: VectorUnit, weights: Array | None, run: int) -> ByteDot | None:
+    if weights is None:
+        return None
+    if unit.byte_matrix_product and run % ByteMatrixDot.kr == 0:
+        return ByteMatrixDot(unit.byte_matrix_product)
+    if unit.byte_product:
+        return ByteDot(unit.byte_product, by_element=unit.by_element)
+    if unit.long_byte_product and weights.min(initial=0) > np.iinfo(np.int8).min:
+        return LongByteDot(*unit.long_byte_product, by_element=True)
+    return None
 
 
 def speedup_in_halves(b: CpuBackEnd, op: Op) -> int:
     """Of a direct product in the precision that was asked for, over one in float32."""
-    has_pairs = b.options.precision == "bf16" and b.options.multiplies_halves
-    return BfloatDot.kr if has_pairs and is_float32(op) else 1
+    if not (b.options.precision == "bf16" and b.options.multiplies_halves and is_float32(op)):
+        return 1
+    return _half_dot(b.vectors, BFLOAT16, [*op.operands.values()][1].shape[-2]).kr
 
 
 def has_few_outputs(unit: VectorUnit, op: Op, run: int, depth: int, channels: int) -> bool:

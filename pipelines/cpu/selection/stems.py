@@ -34,11 +34,12 @@ def stem(b: CpuBackEnd, op: ops.QuantizedConv, destination: Destination) -> Valu
     Its last step reads on into the next pixel, where the weights are 0.
     """
     (*taps, length, channels, outputs), (*axes, last) = op.filter.shape, op.window.axes
-    spare = -length * channels % ByteDot.kr
+    dot = dot_for(b.vectors, op, length * channels + -length * channels % ByteDot.kr)
+    spare = -length * channels % dot.kr
     lines = b.pad_axis(b.reshape(op.filter, (*taps, length * channels, outputs)), -2, 0, spare)
     pixels = op.infer().shape[:-1]
     matrices = b.reshape(lines, (1, -1, outputs))
-    packed = pack(b, op, matrices, math.prod(pixels), op.input.spec.nbytes)
+    packed = pack(b, op, matrices, math.prod(pixels), op.input.spec.nbytes, dot=dot)
     padded = _padded(b, op, ceil_div(spare, channels))
     *strides, pitch, _ = Strided.dense(padded.shape).strides
     shape = *padded.shape[:-2], pixels[-1], lines.shape[-2]

@@ -20,7 +20,8 @@ from netkiln.pipelines.cpu.winograd.cook_toom import (
 )
 from netkiln.pipelines.cpu.winograd.tiles import TiledAxis, Winograd
 from netkiln.pipelines.emit.indexing import ceil_div
-from netkiln.pipelines.targets import VectorUnit
+from netkiln.pipelines.emit.register import F32
+from netkiln.pipelines.vector_units import VectorUnit
 from netkiln.support import Shape
 from netkiln.support.sizes import evaluated, symbols_in, typical
 
@@ -86,7 +87,7 @@ def cheapest(unit: VectorUnit, layer: Layer) -> Plan | None:
         return None
     depth = layer.inputs * math.prod(axis.size for axis in layer.axes)
     direct = np.array([_product_cost(unit, each, each.pixels, depth) for each in sized])
-    has_depth_dot = layer.dot == Dot() and layer.inputs % unit.lanes == 0
+    has_depth_dot = layer.dot.sums == F32 and layer.inputs % unit.lanes == 0
     direct *= min(layer.outputs / unit.lanes if has_depth_dot else 1, layer.direct_share)
     costs = np.array([[_cost(unit, each, plan) for each in sized] for plan in plans])
     if not (pays := costs < direct * _LEAST_GAIN).any():
@@ -127,7 +128,7 @@ def _byte_plans(layer: Layer) -> list[Plan]:
 
 
 def _tiles(layer: Layer) -> Iterator[Plan]:
-    is_exact = layer.dot != Dot()
+    is_exact = layer.dot.sums != F32
     for y, x in itertools.product(*map(_tilings, layer.axes)):
         fewer, more = sorted([y.transform.points, x.transform.points])
         most = INTEGER_POINTS if is_exact else MOST_POINTS_ON_BOTH_AXES if fewer else MOST_POINTS

@@ -14,10 +14,10 @@ from netkiln.artifact.record import LOCAL_MEMORY
 from netkiln.dialect import Window, ops
 from netkiln.pipelines import Options, compile_program
 from netkiln.pipelines.cpu import launch
-from netkiln.pipelines.targets import AVX2, AVX512
+from netkiln.pipelines.vector_units import AVX2, AVX512
 from onnx_models import model_of
 from random_boxes import RandomBoxes
-from random_layers import RandomLayers, convolve
+from random_layers import CODES, RandomLayers, convolve
 from support import SEED, assert_same, build_model, slow
 from vector_units import HOST, UNITS, check
 
@@ -48,8 +48,6 @@ FLOATS = {
     "attention": (["attention"], 5, "attention"),
 }
 SLOW = "winograd", "norms", "ranking", "detection", "thin"
-CODES = ["requantized", "requantized", "quantized_conv", "quantized_matmul", "quantized_pool"]
-CODES += ["quantized_winograd", "quantized_expanded", "quantized_stem"]
 
 
 @pytest.mark.parametrize("unit", ["avx2", slow("avx512"), slow("neon")])
@@ -61,7 +59,7 @@ def test_floats(family, unit, monkeypatch):
     assert [name for name in expected.split() if not re.search(name, kernels)] == []
 
 
-@pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:6])])
+@pytest.mark.parametrize("unit", ["avx2", *map(slow, list(UNITS)[1:-1])])
 def test_codes(unit, monkeypatch):
     drawn = RandomLayers(SEED + list(UNITS).index(unit))
     kernels = check(drawn.model(CODES, 2), drawn.feeds, UNITS[unit], monkeypatch)

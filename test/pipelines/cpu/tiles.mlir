@@ -12,7 +12,7 @@
 // AVX512: vector.store {{.*}}, vector<2xf32>
 // AVX2: :12 = scf.for
 // AVX2: vector.fma {{.*}} : vector<8xf32>
-// NEON: :24 = scf.for
+// NEON: :20 = scf.for
 // NEON: vector.fma {{.*}} : vector<4xf32>
 // NONE: kiln.matmul
 func.func @matmul(%a: tensor<96x32xf32>, %b: tensor<32x242xf32>) -> tensor<96x242xf32> {
