@@ -40,8 +40,9 @@ def _support_table(modules: Iterable[tuple[str, str]]) -> str:
 def caffe2_operators() -> str:
     return (
         f"{_NOTICE}\n# Caffe2 operators\n\n"
-        f"netkiln imports these {len(CAFFE2)} operators, and skips `Free`. "
-        "[Caffe2](caffe2.md) has their limits.\n\n"
+        f"netkiln imports the {len(CAFFE2)} Caffe2 operators in this table. It skips `Free` and\n"
+        "`CreateScope`, which compute nothing. The [Caffe2 page](caffe2.md) explains how to load\n"
+        "a model, and gives the operators' limits.\n\n"
         + _support_table((name, handler.family) for name, handler in CAFFE2.items())
     )
 
@@ -49,8 +50,9 @@ def caffe2_operators() -> str:
 def nnef_operators() -> str:
     return (
         f"{_NOTICE}\n# NNEF operators\n\n"
-        "netkiln imports these, and any fragment that a graph defines in terms of them.\n"
-        "[NNEF](nnef.md) has their limits.\n\n"
+        "netkiln imports the NNEF operations in this table, and any fragment that a graph defines\n"
+        "in terms of them. The [NNEF page](nnef.md) explains how to load a model, and gives the\n"
+        "operations' limits.\n\n"
         + _support_table((name, handler.family) for name, handler in NNEF.items())
         + f"| Inputs and variables, in the graph's own body. | {', '.join(STATEMENTS)} |\n"
     )
@@ -63,8 +65,10 @@ def flexflow_operators() -> str:
 
     return (
         f"{_NOTICE}\n# FlexFlow operators\n\n"
-        "netkiln imports INPUT, OUTPUT and these. In parentheses are the settings that an\n"
-        "[override](flexflow.md#assumptions-and-overrides) can give.\n\n"
+        "netkiln imports INPUT, OUTPUT and the FlexFlow operators in this table. The names in\n"
+        "parentheses are settings that FlexFlow's text may leave out, and that you can give as\n"
+        "[overrides](flexflow.md#assumptions-and-overrides). The [FlexFlow page](flexflow.md)\n"
+        "explains how to load a model.\n\n"
         + _support_table((with_settings(op), handler.family) for op, handler in FX.items())
     )
 
@@ -77,9 +81,11 @@ def torchscript_operators() -> str:
     )
     return (
         f"{_NOTICE}\n# TorchScript operators\n\n"
-        "netkiln imports these, their in-place forms, `prim::If`, `prim::Loop` and fusion groups.\n"
-        "The default namespace is `aten`. [TorchScript](torchscript.md) has their limits.\n\n"
-        + _support_table(modules)
+        "netkiln imports the TorchScript operators in this table and their in-place forms, as\n"
+        "well as `prim::If`, `prim::Loop` and fusion groups. A name without a namespace is in\n"
+        '`aten`. An operator marked "shape only" can be inspected but not compiled. The\n'
+        "[TorchScript page](torchscript.md) explains how to load a model, and gives the\n"
+        "operators' limits.\n\n" + _support_table(modules)
     )
 
 
@@ -93,9 +99,10 @@ def pytorch_operators() -> str:
     names = ((kind.removeprefix("aten::").replace("::", "."), h.family) for kind, h in handlers)
     return (
         f"{_NOTICE}\n# PyTorch operators\n\n"
-        "From an export or a live module, netkiln imports these, their in-place forms, `cond`,\n"
-        "`while_loop`, `scan` and `map`. The default namespace is `aten`.\n"
-        "[PyTorch](pytorch.md) has their limits.\n\n"
+        "From a live module or a `torch.export` program, netkiln imports the operators in this\n"
+        "table and their in-place forms, as well as `cond`, `while_loop`, `scan` and `map`. A\n"
+        "name without a namespace is in `aten`. The [PyTorch page](pytorch.md) explains how to\n"
+        "load a model, and gives the operators' limits.\n\n"
         + _support_table((f"`{name}`", family) for name, family in names)
     )
 
@@ -103,9 +110,11 @@ def pytorch_operators() -> str:
 def onnx_operators() -> str:
     return (
         f"{_NOTICE}\n# ONNX operators\n\n"
-        f"netkiln imports If and these, in opsets {OLDEST_OPSET} to {NEWEST_OPSET}.\n"
-        "It also imports what the standard defines as a function of them, such as Attention,\n"
-        "RMSNormalization, RotaryEmbedding and Softsign. [ONNX](onnx.md) has their limits.\n\n"
+        "netkiln imports the ONNX operators in this table, in opsets "
+        f"{OLDEST_OPSET} to {NEWEST_OPSET}. It also imports any\n"
+        "operator that the standard defines as a function of them, such as Attention,\n"
+        "RMSNormalization, RotaryEmbedding and Softsign. The [ONNX page](onnx.md) explains how to\n"
+        "load a model, and gives the operators' limits.\n\n"
         + _support_table((name, handler.family) for name, handler in ONNX.items())
     )
 
