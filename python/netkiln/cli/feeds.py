@@ -29,7 +29,7 @@ def read_feeds(files: list[str] | None, archive: Path | None) -> dict[str, Array
         if not isinstance(arrays, dict):
             raise NetkilnError(f"{archive} is one array; pass it as --input NAME={archive}")
         feeds |= arrays
-    for name, path in assignments("--input", files, "image.npy").items():
+    for name, path in assignments("--input", files, of_paths=True).items():
         array = read_arrays(Path(path))
         if isinstance(array, dict):
             raise NetkilnError(f"{path} is an archive of arrays; pass it as --inputs {path}")

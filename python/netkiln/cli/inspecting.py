@@ -9,9 +9,9 @@ import typer
 
 import netkiln
 from netkiln.artifact.vmfb import is_artifact
-from netkiln.cli import sources
-from netkiln.cli.arguments import one_size_choice
 from netkiln.cli.describing import describe_artifact
+from netkiln.cli.groups import with_option_groups
+from netkiln.cli.sources import ModelOptions, print_assumptions
 from netkiln.support import is_fixed, require
 from netkiln.support.errors import printable
 from netkiln.support.progress import showing
@@ -24,16 +24,10 @@ _WIDEST_COLUMN, _MOST_SHAPES = 48, 3
 
 
 @app.command(epilog="Example: netkiln inspect model.pt --input x=1x3x224x224 --dot graph.svg")
+@with_option_groups
 def inspect(
     model: Annotated[Path, typer.Argument(help="A model, as for `compile`, or a .vmfb.")],
-    weights: sources.Weights = None,
-    seeded: sources.Seeded = False,
-    inputs: sources.Shapes = None,
-    outputs: sources.Cuts = None,
-    overrides: sources.Overrides = None,
-    state: sources.State = None,
-    bounds: sources.Bounds = None,
-    format: sources.Format = None,
+    source: ModelOptions,
     skip_ops: Annotated[
         list[str] | None, typer.Option("--skip-op", metavar="OPERATOR", help="Pass over these.")
     ] = None,
@@ -50,9 +44,8 @@ def inspect(
 ) -> None:
     """Lists a model's nodes with their shapes and costs, or describes an artifact."""
     if is_artifact(model):
-        given = weights, seeded, inputs, outputs, overrides, state, bounds, skip_ops, dot, json
         require(
-            not any(given) and stage == "source",
+            source == ModelOptions() and not (skip_ops or dot or json) and stage == "source",
             f"{model} is an artifact; the options are for models",
         )
         describe_artifact(model)
@@ -60,13 +53,8 @@ def inspect(
     with showing("reading the model"):
         report = netkiln.inspect(
             model,
-            sources.weights(weights, seeded),
-            inputs=sources.one_input_choice(inputs),
-            outputs=outputs,
-            format=format,
-            overrides=sources.overrides(overrides),
-            state=sources.state(state),
-            sizes=one_size_choice(bounds),
+            inputs=source.one_input_choice(),
+            **source.keywords(),
             skip_ops=skip_ops or (),
             max_feature_length=max_feature_length,
             stage=stage,
@@ -79,7 +67,7 @@ def inspect(
     if json:
         print(report.to_json())
         return
-    sources.print_assumptions(report.assumptions)
+    print_assumptions(report.assumptions)
     _print_table([_HEADINGS, *map(_row, report.nodes)])
     for line in "", *_totals(report), *_obstacles(report):
         print(printable(line))

@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
-from netkiln.cli import sources
-from netkiln.cli.compiling import check_destination, compile_options, loaded_model, write_artifact
+from netkiln.cli.compile_options import CompileOptions
+from netkiln.cli.compiling import check_destination, write_artifact
+from netkiln.cli.groups import with_option_groups
+from netkiln.cli.sources import ModelOptions, ModelPath
 from netkiln.support import Array, TensorSpec, concerning, quoted, require
 from netkiln.support.arrays import read_arrays
 
@@ -15,8 +17,10 @@ app = typer.Typer()
 
 
 @app.command(epilog="Example: netkiln quantize model.onnx --samples samples.npz -o net.vmfb")
+@with_option_groups
 def quantize(
-    model: sources.ModelPath,
+    model: ModelPath,
+    *,
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to write the .vmfb.")],
     samples: Annotated[
         Path | None,
@@ -37,21 +41,8 @@ def quantize(
             show_default="0.1 for int8",
         ),
     ] = None,
-    weights: sources.Weights = None,
-    seeded: sources.Seeded = False,
-    inputs: sources.Shapes = None,
-    outputs: sources.Cuts = None,
-    overrides: sources.Overrides = None,
-    state: sources.State = None,
-    bounds: sources.Bounds = None,
-    target: sources.Target = "cpu",
-    input_layouts: sources.InputLayouts = None,
-    output_layouts: sources.OutputLayouts = None,
-    external_weights: sources.ExternalWeights = False,
-    untuned: sources.Untuned = False,
-    no_winograd: sources.NoWinograd = False,
-    precision: sources.Precision = "f32",
-    format: sources.Format = None,
+    source: ModelOptions,
+    options: CompileOptions,
 ) -> None:
     """Quantizes a float model, reports the error, and compiles it to a .vmfb."""
     from netkiln.pipelines import Target
@@ -62,15 +53,12 @@ def quantize(
     )
     # Mistakes in these would otherwise show only after minutes.
     check_destination(out)
-    Target.named(target)
-    options = compile_options(
-        target, untuned, no_winograd, precision, input_layouts, output_layouts
-    )
-    floats = loaded_model(model, weights, seeded, inputs, outputs, format, overrides, state, bounds)
+    Target.named(options.target)
+    floats = source.load(model)
     feeds = None if samples is None else list(_read_samples(samples, floats.inputs))
     quantized = floats.quantize(feeds, weights=weight_bits, tolerance=tolerance)
     print(quantized.quantization)
-    write_artifact(quantized, out, **options, external_weights=external_weights)
+    write_artifact(quantized, out, options)
 
 
 def _read_samples(path: Path, inputs: Mapping[str, TensorSpec]) -> Iterator[dict[str, Array]]:

@@ -1,49 +1,55 @@
 """`netkiln verify`."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from netkiln.cli import sources
-from netkiln.cli.arguments import assignments, one_size_choice
-from netkiln.cli.feeds import InputArchive, placeholder_feeds, read_feeds
+from netkiln.cli.arguments import one_size_choice
+from netkiln.cli.compile_options import CodeOptions
+from netkiln.cli.feeds import InputArchive, placeholder_feeds
+from netkiln.cli.groups import with_option_groups
+from netkiln.cli.sources import ModelOptions, ModelPath, print_assumptions
 from netkiln.support import Array, NetkilnError, concerning, kind_of, require
 from netkiln.support.arrays import read_arrays
 from netkiln.support.errors import printable
 from netkiln.support.progress import showing
-from netkiln.support.specs import parse_spec
 
 app = typer.Typer()
 
 
-@app.command(epilog="Example: netkiln verify model.pt --inputs in.npz --expected out.npz")
-def verify(
-    model: sources.ModelPath,
-    weights: sources.Weights = None,
-    seeded: sources.Seeded = False,
-    input: Annotated[
+@dataclass(frozen=True)
+class _FedModelOptions(ModelOptions):
+    """These options say more here, since the model is also run."""
+
+    inputs: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=FILE.npy|1x3x8x8", help="An input, or the shape to seed."),
-    ] = None,
-    inputs: InputArchive = None,
+        typer.Option(
+            "--input", metavar="NAME=FILE.npy|1x3x8x8", help="An input, or the shape to seed."
+        ),
+    ] = None
+    input_archive: InputArchive = None
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--size", metavar="SYMBOL=N", help="A symbol's value, which is also its bound."
+        ),
+    ] = None
+
+
+@app.command(epilog="Example: netkiln verify model.pt --inputs in.npz --expected out.npz")
+@with_option_groups
+def verify(
+    model: ModelPath,
+    *,
+    source: _FedModelOptions,
     expected: Annotated[
         Path | None,
         typer.Option(metavar="FILE.npz", help="The original's outputs, and any inner tensors."),
     ] = None,
-    outputs: sources.Cuts = None,
-    overrides: sources.Overrides = None,
-    state: sources.State = None,
-    size: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SYMBOL=N", help="A symbol's value, which is also its bound."),
-    ] = None,
-    format: sources.Format = None,
-    target: sources.Target = "cpu",
-    untuned: sources.Untuned = False,
-    no_winograd: sources.NoWinograd = False,
-    precision: sources.Precision = "f32",
+    code: CodeOptions,
     tolerance: Annotated[
         float | None,
         typer.Option(
@@ -61,22 +67,16 @@ def verify(
     from netkiln.importers import Imported, import_model
     from netkiln.pipelines import Options, Target
 
-    files = [argument for argument in input or () if argument.lower().endswith(".npy")]
-    given = read_feeds(files, inputs)
-    shapes = assignments("--input", [a for a in input or () if a not in files], "1x3x224x224")
-    specs, values = {name: parse_spec(text) for name, text in shapes.items()}, one_size_choice(size)
+    inputs, sizes = source.one_input_choice(), one_size_choice(source.sizes)
+    precision = code.precision
 
     def imported(cut: list[str] | None) -> Imported:
-        stored, settings = sources.weights(weights, seeded), sources.overrides(overrides)
-        described = {**given, **specs}
-        (asked,) = requests_for(
-            model, stored, described, cut, format, settings, sources.state(state), values
-        )
+        (asked,) = requests_for(model, inputs=inputs, **replace(source, outputs=cut).keywords())
         with showing("reading the model"):
             return import_model(asked.request)
 
-    program, assumptions = imported(outputs)
-    sources.print_assumptions(assumptions)
+    program, assumptions = imported(source.outputs)
+    print_assumptions(assumptions)
     reference = None
     if expected is not None:
         reference = _read_expected(expected, own := signature_of(program.main).outputs)
@@ -84,10 +84,9 @@ def verify(
             with concerning(f"looking for the tensors of {expected}"):
                 program, _ = imported(list(reference))
     program = with_integer_products(program)
-    feeds = placeholder_feeds(signature_of(program.main).inputs, given, values)
-    options = Options(
-        Target.named(target, precision), not untuned, winograd=not no_winograd, precision=precision
-    )
+    feeds = placeholder_feeds(signature_of(program.main).inputs, source.arrays, sizes)
+    target = Target.named(code.target, precision)
+    options = Options(target, not code.untuned, winograd=not code.no_winograd, precision=precision)
     tolerance = default_tolerance(program, precision) if tolerance is None else tolerance
     verifier = Verifier(program, options, feeds, tolerance)
     with concerning(model):
