@@ -1,9 +1,11 @@
 """The names of inputs and outputs that a user gives, and what to say when one is wrong."""
 
-from collections.abc import Collection, Iterable
+import shlex
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 
-from netkiln.support import NetkilnError, Shape, quoted, require
+from netkiln.support import NetkilnError, quoted, require
+from netkiln.support.errors import printable
 
 
 def check_inputs(given: Iterable[str], known: Collection[str]) -> None:
@@ -21,6 +23,16 @@ def check_outputs(wanted: Iterable[str], known: Collection[str]) -> None:
             )
 
 
-def how_to_give_shape(name: str, example: Shape = (1, 3, 224, 224)) -> str:
-    sizes = "x".join(map(str, example))
-    return f"give its shape, as in inputs={{{name!r}: {example}}} or --input {name}={sizes}"
+def how_to_give_shape(name: str, sizes: Sequence[int | None] = ()) -> str:
+    """`sizes` are what the file says of each axis, if it knows the rank."""
+    if sizes:
+        shown = ["?" if size is None else str(size) for size in sizes]
+        text, listed = "x".join(shown), f"[{', '.join(shown)}]"
+        legend = ", with a size for each ?" if None in sizes else ""
+    else:
+        text, listed, legend = "SHAPE", "[SIZE, ...]", ", where SHAPE is its sizes joined by x"
+    return (
+        f"give its shape as inputs={{{name!r}: {listed}}} or "
+        f"--input {shlex.quote(printable(name))}={text}{legend}, "
+        "or give example arrays with --inputs FILE.npz"
+    )

@@ -20,7 +20,7 @@ def integers(b: Builder, node: Node, position: int, rank: int | None = None) -> 
     require(
         is_integer(x.dtype),
         f"{name!r} must hold integers, but is {x}; if it is an input, give its type "
-        "with a TensorSpec, or as in --input NAME=8xi64",
+        "with a TensorSpec, as in --input NAME=SHAPExi64, or by an array in --inputs FILE.npz",
     )
     return b.cast(x, np.int64)
 

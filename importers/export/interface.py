@@ -15,7 +15,7 @@ from netkiln.importers.export.layouts import is_dense
 from netkiln.importers.export.parser import how_to_avoid
 from netkiln.importers.names import check_inputs, how_to_give_shape
 from netkiln.importers.request import Request
-from netkiln.support import Shape, TensorSpec, concerning, is_fixed, provably, require
+from netkiln.support import NetkilnError, Shape, TensorSpec, concerning, is_fixed, provably, require
 from netkiln.support.dtypes import DTYPES
 from netkiln.support.sizes import LARGEST_SYMBOL, evaluated, name_of, symbol, symbols_in
 
@@ -70,7 +70,9 @@ class Interface:
     def _given_axes(self, tensors: list[Input]) -> Iterator[_Axis]:
         for name, _ in tensors:
             declared, label = self._exported.graph.types[name].sizes, self._labels[name]
-            require(label not in self._request.numbers, f"{label!r}: {how_to_give_shape(label)}")
+            if label in self._request.numbers:
+                sizes = [size if is_fixed(size) else None for size in map(size_of, declared)]
+                raise NetkilnError(f"{label!r} is a tensor; {how_to_give_shape(label, sizes)}")
             if (shape := self._given_shape(name)) is not None:
                 problem = f"input {label!r} has {len(declared)} axes, and cannot be {shape}"
                 require(len(shape) == len(declared), problem)

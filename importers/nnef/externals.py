@@ -56,7 +56,7 @@ class Externals:
     def _declared_shape(self, name: str, shape: syntax.Expression) -> Shape:
         for node in shape.walk():
             if isinstance(node, syntax.Name) and node.name not in self._interpreter.symbols:
-                remedy = how_to_give_shape(name, (1, 128))
+                remedy = how_to_give_shape(name, _literal_sizes(shape))
                 raise NetkilnError(f"its shape depends on the symbol {node.name!r}; {remedy}")
         return tuple(self._interpreter.attribute(shape, Ints, {}))
 
@@ -66,3 +66,9 @@ class Externals:
             if isinstance(extent, syntax.Name):
                 first = self._interpreter.symbols.setdefault(extent.name, size)
                 require(first == size, f"the symbol {extent.name!r} is given as {first} and {size}")
+
+
+def _literal_sizes(shape: syntax.Expression) -> list[int | None]:
+    extents = shape.items if isinstance(shape, syntax.Items) else []
+    values = (extent.value if isinstance(extent, syntax.Literal) else None for extent in extents)
+    return [value if isinstance(value, int) else None for value in values]

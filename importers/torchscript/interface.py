@@ -14,7 +14,12 @@ from netkiln.importers.request import Request
 from netkiln.importers.torchscript.builder import ScriptBuilder
 from netkiln.importers.torchscript.graph import Variable
 from netkiln.importers.torchscript.lists import has_run, spell_out
-from netkiln.importers.torchscript.literals import declared_dtype, declared_spec, is_tensor_type
+from netkiln.importers.torchscript.literals import (
+    declared_dtype,
+    declared_sizes,
+    declared_spec,
+    is_tensor_type,
+)
 from netkiln.importers.torchscript.snapshot import Instance
 from netkiln.importers.unavailable import Unavailable
 from netkiln.support import NetkilnError, TensorSpec, concerning, quoted, require
@@ -82,7 +87,8 @@ class Arguments:
     def _tensor(self, name: str, type: str) -> Tensor:
         spec = self._request.inputs.get(name, declared_spec(type))
         if spec is None:
-            raise NetkilnError(f"the graph has no shape for {name!r}; {how_to_give_shape(name)}")
+            remedy = how_to_give_shape(name, declared_sizes(type))
+            raise NetkilnError(f"the graph has no shape for {name!r}; {remedy}")
         if not isinstance(spec, TensorSpec):
             dtype = declared_dtype(type)
             spec = TensorSpec(spec, np.float32 if dtype is None else dtype)
@@ -98,7 +104,8 @@ class Arguments:
             number = int(shape[0])
         if number is None:
             return None
-        require(type in _NUMBERS, f"{name!r} is a {type:.60}; {how_to_give_shape(name)}")
+        remedy = how_to_give_shape(name, declared_sizes(type) if is_tensor_type(type) else ())
+        require(type in _NUMBERS, f"{name!r} is a {type:.60}; {remedy}")
         exact: bool | int | float = _NUMBERS[type](number).item()
         require(type == "float" or exact == number, f"the {type} {name!r} cannot be {number}")
         return exact

@@ -1,6 +1,7 @@
 """Types and constants, as a graph prints them."""
 
 import ast
+import itertools
 import re
 from typing import Any
 
@@ -28,6 +29,14 @@ def declared_spec(type: str) -> TensorSpec | None:
     if found is None or dtype is None:
         return None
     return TensorSpec(map(int, re.findall(r"(?<![:\d])\d+", found[1])), dtype)
+
+
+def declared_sizes(type: str) -> list[int | None]:
+    """Of a type that may leave some open, as in `Float(*, 3, device=cpu)`."""
+    items = (item.strip() for item in type.partition("(")[2].removesuffix(")").split(","))
+    axes = itertools.takewhile(lambda item: item and "=" not in item, items)
+    sizes = (axis.partition(":")[0] for axis in axes)  # a stride may follow
+    return [int(size) if size.isdecimal() else None for size in sizes]
 
 
 def constant(text: str, type: str) -> Any:

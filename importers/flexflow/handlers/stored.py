@@ -26,7 +26,8 @@ def stored_tensor(b: Builder, node: Node) -> Value:
         dtype = np.int64 if holds_indices(node.graph, line.name) else np.float32
         broadcasts = all(r.op in ("ADD", "MULTIPLY") for r in node.graph.readers(line.name))
         if shape is None and not broadcasts:
-            node.demand("shape", "a seeded tensor needs a shape, which the text lacks", (1, 1, 64))
+            why = "a seeded tensor needs a shape, which the text lacks"
+            node.demand("shape", why, "SIZE,SIZE,...")
         default = (1,) if shape is None else shape
         return TensorSpec(as_integers(node.assume("shape", default, in_doubt=not shape)), dtype)
 

@@ -92,7 +92,7 @@ def _arguments(module: Any, inputs: Any) -> tuple[dict[str, Any], list[str]]:
     if not _binds(signature, positional, dict.fromkeys(inputs.keys() - {*positional})):
         raise NetkilnError(
             f"its forward takes {quoted(signature.parameters)}, and was given {quoted(inputs)}; "
-            f"give examples or shapes, as in inputs={{{[*own, 'x'][0]!r}: (1, 3, 224, 224)}}"
+            f"give examples or shapes, as in inputs={{{[*own, 'x'][0]!r}: [SIZE, ...]}}"
         )
     return dict(inputs), positional
 
