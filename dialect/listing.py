@@ -8,6 +8,7 @@ from netkiln.dialect.op import Op
 from netkiln.dialect.program import Program
 from netkiln.dialect.types import spec_of
 from netkiln.dialect.walking import operations, tensor_blocks
+from netkiln.support import TensorSpec
 from netkiln.support.report import NodeReport, Report
 
 
@@ -21,13 +22,13 @@ def list_ops(program: Program) -> Report:
     names = dict(zip(program.main.arguments, arguments, strict=True))
     names |= {x: f"{source_name(op)}:{position}" for position, (op, x) in enumerate(defined)}
     names |= dict(zip(terminator.operands, signature.outputs, strict=False))
-    nodes, weights = [], dict[str, int]()
+    nodes, weights = [], dict[str, TensorSpec]()
     with program.editing() as builder:
         for operation in body:
             if (op := builder.read(operation)) is None or not op.operands:
                 continue
             operands = {names[value.handle]: value for value in op.operands.values()}
-            stored = {k: v.size for k, v in operands.items() if v.rank and v.constant is not None}
+            stored = {k: v.spec for k, v in operands.items() if v.rank and v.constant is not None}
             weights |= stored
             nodes.append(
                 NodeReport(
@@ -39,13 +40,20 @@ def list_ops(program: Program) -> Report:
                     reason="",
                     inputs={name: value.spec for name, value in operands.items()},
                     outputs={names[x]: spec_of(x.type) for x in operation.results},
-                    parameters=sum(stored.values()),
+                    parameters=sum(spec.size for spec in stored.values()),
                     multiply_adds=op.multiply_adds,
                 )
             )
-    inputs, outputs = signature.inputs, signature.outputs
-    needs = tuple(map(str, signature.requirements))
-    return Report({**inputs}, {**outputs}, tuple(nodes), sum(weights.values()), (), (), needs)
+    return Report(
+        inputs=dict(signature.inputs),
+        outputs=dict(signature.outputs),
+        nodes=tuple(nodes),
+        parameters=sum(spec.size for spec in weights.values()),
+        unsupported=(),
+        assumptions=(),
+        requirements=tuple(map(str, signature.requirements)),
+        weight_bytes=sum(spec.nbytes for spec in weights.values()),
+    )
 
 
 def _summary(op: Op) -> str:

@@ -1,5 +1,6 @@
 """A walk that goes on past every obstacle, and notes what it meets."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class _Tensor(NamedTuple):
     name: str
     spec: TensorSpec | None
     is_stored: bool = False
+    holder: str = ""  # the name that gives it as an output: its own, or that of its list
 
 
 @dataclass
@@ -107,22 +109,38 @@ class Survey(Walk):
         for operation in ir.InsertionPoint.current.block:
             if (notes := owners.get(str(operation.location))) and (op := b.read(operation)):
                 notes.ops.append(op)
-        self._finished = {node: _reported(node, self._notes[node]) for node in self._finished}
+        cuts = self._cuts()
+        self._finished = {x: _reported(x, self._notes[x], cuts[x]) for x in self._finished}
         return super().conclude(b, outputs)
 
     def report(self, imported: Imported) -> Report:
-        weights = {k: n for notes in self._notes.values() for k, n in _weights(notes).items()}
+        weights = {k: x for notes in self._notes.values() for k, x in _weights(notes).items()}
         signature = signature_of(imported.program.main)
         shown = (t for t in self._outputs if not signature.state or t.name in signature.outputs)
         return Report(
             inputs=dict(signature.inputs),
             outputs={t.name: signature.outputs.get(t.name, t.spec) for t in shown},
             nodes=tuple(filter(None, self._finished.values())),
-            parameters=sum(weights.values()),
+            parameters=sum(weight.size for weight in weights.values()),
             unsupported=tuple(tally(self._finished)),
             assumptions=imported.assumptions,
             requirements=tuple(map(str, signature.requirements)),
+            weight_bytes=sum(weight.nbytes for weight in weights.values()),
         )
+
+    def _cuts(self) -> dict[SourceNode, list[str]]:
+        """A model is cut only outside branches and loops, and after the last write to a name."""
+        writers = {
+            tensor.holder: node
+            for node in self._outermost
+            if _is_listed(node, self._notes[node])
+            for tensor in self._notes[node].outputs
+            if tensor.holder
+        }
+        cuts = defaultdict(list)
+        for name, node in writers.items():
+            cuts[node].append(name)
+        return cuts
 
     def _obstacle(self, node: SourceNode) -> Status | None:
         if node.operator in self._skipped:
@@ -138,11 +156,9 @@ class Survey(Walk):
         super()._pass_over(node, status)
         if node not in self._finished:
             self._notes_on(node).status = status
-        lost = {name: [_Tensor(node.outputs[0], None)] for name in node.outputs}
+        lost = {name: [_lost(node.outputs[0])] for name in node.outputs}
         if node.role != "packing":
-            lost |= {
-                name: [_Tensor(name, None)] for name in node.outputs if name not in node.inputs
-            }
+            lost |= {name: [_lost(name)] for name in node.outputs if name not in node.inputs}
         self._finish(node, lost)
 
     def _notes_on(self, node: SourceNode) -> _Notes:
@@ -169,10 +185,23 @@ def _named_tensors(
 ) -> dict[str, list[_Tensor]]:
     """A tensor that has been updated in place goes by its new name."""
     first_names = {id(datum): name for name, datum in reversed(list(values.items()))}
-    return {
-        name: [_Tensor(*found, is_stored) for found in _specs(first_names[id(datum)], datum)]
-        for name, datum in values.items()
-    }
+    tensors = {}
+    for name, datum in values.items():
+        first = first_names[id(datum)]
+        holder = "" if _has_text(datum) else first
+        tensors[name] = [_Tensor(*found, is_stored, holder) for found in _specs(first, datum)]
+    return tensors
+
+
+def _lost(name: str) -> _Tensor:
+    return _Tensor(name, None, holder=name)
+
+
+def _has_text(datum: object) -> bool:
+    """A list with strings among its tensors cannot be an output."""
+    if isinstance(datum, list | tuple | dict):
+        return any(map(_has_text, datum.values() if isinstance(datum, dict) else datum))
+    return isinstance(datum, str)
 
 
 def _specs(name: str, datum: object) -> Iterator[tuple[str, TensorSpec]]:
@@ -188,17 +217,21 @@ def _by_name(tensors: Iterable[_Tensor]) -> Tensors:
     return {tensor.name: tensor.spec for tensor in tensors}
 
 
-def _weights(notes: _Notes) -> dict[object, int]:
-    """The sizes, by keys that count shared weights once. A tensor without axes is a setting."""
+def _weights(notes: _Notes) -> dict[object, Array | TensorSpec]:
+    """By keys that count shared weights once. A tensor without axes is a setting."""
     stored = (tensor for tensor in notes.inputs if tensor.is_stored)
-    sizes: dict[object, int] = {id(array): array.size for array in notes.weights}
-    return sizes | {t.name: t.spec.size for t in stored if t.spec and t.spec.shape}
+    arrays: dict[object, Array | TensorSpec] = {id(array): array for array in notes.weights}
+    return arrays | {t.name: t.spec for t in stored if t.spec and t.spec.shape}
 
 
-def _reported(node: SourceNode, notes: _Notes) -> NodeReport | None:
+def _is_listed(node: SourceNode, notes: _Notes) -> bool:
     """Leaves out the bookkeeping: literals, lists and arithmetic on sizes."""
     is_bookkeeping = node.role != "computing" or not notes.outputs
-    if is_bookkeeping and notes.status in ("ok", "unknown"):
+    return not (is_bookkeeping and notes.status in ("ok", "unknown"))
+
+
+def _reported(node: SourceNode, notes: _Notes, cuts: Iterable[str]) -> NodeReport | None:
+    if not _is_listed(node, notes):
         return None
     return NodeReport(
         name=node.name,
@@ -209,6 +242,7 @@ def _reported(node: SourceNode, notes: _Notes) -> NodeReport | None:
         reason=notes.reason,
         inputs=_by_name(notes.inputs),
         outputs=_by_name(notes.outputs),
-        parameters=sum(_weights(notes).values()),
+        parameters=sum(weight.size for weight in _weights(notes).values()),
         multiply_adds=sum(op.multiply_adds for op in notes.ops) if notes.status == "ok" else None,
+        cuts=tuple(cuts),
     )

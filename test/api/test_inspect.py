@@ -151,17 +151,25 @@ def test_private_operators_have_shape_rules(tmp_path, node, expected):
 def test_the_optimized_stage_shows_fusion():
     source, fused = (netkiln.inspect(DIGITS, stage=stage) for stage in ("source", "optimized"))
     assert "kiln.conv +bias +clamp NHWC" in [node.operator for node in fused.nodes]
+    assert fused.weight_bytes == source.weight_bytes == 4 * source.parameters
     assert (fused.multiply_adds, fused.outputs) == (source.multiply_adds, source.outputs)
 
 
 def test_the_command(forked):
     arguments = "inspect", forked[0], "--input", "x0=1x3x8x8"
     text = tool("netkiln", *arguments, check=True).stdout
-    assert "837 parameters, 4,608 multiply-adds" in text
-    assert [line.split()[:2] for line in text.splitlines()[-2:]] == [
+    summary, unsupported, table = text.split("\n\n")
+    assert summary.splitlines()[0] == "input 'x0': 1x3x8x8xf32"
+    assert summary.splitlines()[-3:] == [
+        "weights: 837 parameters, 3,348 bytes (3.3 kB) in the known nodes",
+        "multiply-adds: 4,608 (4.6 k) in the known nodes",
+        "nodes: 7 (3 unsupported, 1 unknown)",
+    ]
+    assert [line.split()[:2] for line in unsupported.splitlines()[1:]] == [
         ["Mystery", "x2,"],
         ["Riddle", "x1,"],
     ]
+    assert table.startswith("node ") and len(table.splitlines()) == 8
     data = json.loads(tool("netkiln", *arguments, "--json", "--skip-op", "FC", check=True).stdout)
     assert data["inputs"] == {"x0": {"shape": [1, 3, 8, 8], "dtype": "float32"}}
     assert (data["nodes"][2]["status"], data["multiply_adds"]) == ("skipped", 3888)

@@ -25,6 +25,7 @@ class NodeReport:
     outputs: Tensors
     parameters: int
     multiply_adds: int | None
+    cuts: tuple[str, ...] = ()  # the names by which `outputs=` gives its results
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Report:
     unsupported: tuple[UnsupportedOperator, ...]
     assumptions: tuple[Assumption, ...]
     requirements: tuple[str, ...] = ()  # of the symbols
+    weight_bytes: int = 0  # that the parameters take
 
     @property
     def multiply_adds(self) -> int:
