@@ -36,8 +36,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         # A device that only runs artifacts has no compiler installed.
-        if name in ("Model", "load"):
-            return getattr(import_module("netkiln.api.model"), name)
-        if name == "inspect":
-            return import_module("netkiln.api.inspection").inspect
-        raise AttributeError(f"module 'netkiln' has no attribute {name!r}")
+        modules = {"Model": "model", "load": "model", "inspect": "inspection"}
+        if name not in modules:
+            raise AttributeError(f"module 'netkiln' has no attribute {name!r}")
+        from netkiln.support.installation import require_compiler
+
+        require_compiler(f"netkiln.{name}")
+        return getattr(import_module(f"netkiln.api.{modules[name]}"), name)

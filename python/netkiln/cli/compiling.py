@@ -13,6 +13,7 @@ from netkiln.cli.groups import with_option_groups
 from netkiln.cli.sources import ModelOptions, ModelPath, print_assumptions
 from netkiln.support import require
 from netkiln.support.files import replacing
+from netkiln.support.installation import require_compiler
 from netkiln.support.progress import showing
 
 app = typer.Typer()
@@ -38,6 +39,7 @@ def compile_model(
     ] = None,
 ) -> None:
     """Compiles a model to a .vmfb."""
+    require_compiler("`netkiln compile`")
     require(out or emit, "say where to write the artifact, as in -o net.vmfb")
     if out is not None:
         check_destination(out)

@@ -12,6 +12,7 @@ from netkiln.cli.groups import with_option_groups
 from netkiln.cli.reports import summary_lines, table_lines
 from netkiln.cli.sources import ModelOptions, print_assumptions
 from netkiln.support import require
+from netkiln.support.installation import require_compiler
 from netkiln.support.progress import showing
 
 app = typer.Typer()
@@ -44,6 +45,7 @@ def inspect(
         )
         describe_artifact(model)
         return
+    require_compiler(f"{model} is not an artifact, and reading a model")
     with showing("reading the model"):
         report = netkiln.inspect(
             model,

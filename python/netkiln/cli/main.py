@@ -5,8 +5,9 @@ import sys
 
 import typer
 
-from netkiln.cli import compiling, describing, inspecting, quantizing, running, verifying
+from netkiln.cli import compiling, describing, inspecting, quantizing, running, verifying, wheels
 from netkiln.support import NetkilnError
+from netkiln.support.installation import require_compiler
 from netkiln.support.limits import within_means
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in compiling, quantizing, running, inspecting, verifying, describing:
+for commands in compiling, quantizing, running, inspecting, verifying, describing, wheels:
     app.add_typer(commands.app)
 
 
@@ -26,14 +27,20 @@ def _unwind(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
+def _run() -> None:
+    try:
+        with within_means("the command"):
+            app()
+    except ModuleNotFoundError as error:
+        require_compiler("this command")
+        raise NetkilnError(f"{error}; install netkiln again, with its dependencies") from error
+
+
 def main() -> None:
     for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
         if signal.getsignal(number := signal.Signals[name]) == signal.SIG_DFL:
             signal.signal(number, _unwind)
     try:
-        with within_means("the command"):
-            app()
+        _run()
     except NetkilnError as error:
         sys.exit(f"error: {error}")
-    except ModuleNotFoundError as error:
-        sys.exit(f"error: {error}; this command needs netkiln installed without --no-deps")

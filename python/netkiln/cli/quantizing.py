@@ -12,6 +12,7 @@ from netkiln.cli.groups import with_option_groups
 from netkiln.cli.sources import ModelOptions, ModelPath
 from netkiln.support import Array, TensorSpec, concerning, quoted, require
 from netkiln.support.arrays import read_arrays
+from netkiln.support.installation import require_compiler
 
 app = typer.Typer()
 
@@ -45,6 +46,7 @@ def quantize(
     options: CompileOptions,
 ) -> None:
     """Quantizes a float model, reports the error, and compiles it to a .vmfb."""
+    require_compiler("`netkiln quantize`")
     from netkiln.pipelines import Target
 
     require(

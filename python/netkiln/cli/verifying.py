@@ -15,6 +15,7 @@ from netkiln.cli.sources import ModelOptions, ModelPath, print_assumptions
 from netkiln.support import Array, NetkilnError, concerning, kind_of, require
 from netkiln.support.arrays import read_arrays
 from netkiln.support.errors import printable
+from netkiln.support.installation import require_compiler
 from netkiln.support.progress import showing
 
 app = typer.Typer()
@@ -60,6 +61,7 @@ def verify(
     ] = None,
 ) -> None:
     """Compiles and runs a model, and compares it with the NumPy evaluator or expected outputs."""
+    require_compiler("`netkiln verify`")
     from netkiln.api.requests import requests_for
     from netkiln.api.verification import Verifier, compare, default_tolerance, with_integer_products
     from netkiln.dialect import evaluate
