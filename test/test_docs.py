@@ -11,7 +11,7 @@ import pytest
 import netkiln
 from generate_docs import DOCS, PAGES
 from live_torch import import_torch
-from support import DIGITS, ROOT, assert_same
+from support import DIGITS, ROOT, assert_same, tool
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -38,6 +38,12 @@ def test_the_walk_of_a_convolution_is_what_its_commands_print(tmp_path):
     emitted = (tmp_path / "5.mlir").read_text()
     for shown in "flow.dispatch @conv_3x3_0", ":12 = scf.for", "memref<9216xf32>, vector<8xf32>":
         assert shown in page and shown in emitted
+
+
+def test_the_report_is_what_its_command_prints():
+    page = (DOCS / "inspecting.md").read_text("utf-8")
+    command, shown = re.search(r"```console\n\$ (.*?)\n(.*?)```", page, re.S).groups()
+    assert tool(*command.split(), cwd=ROOT, check=True).stdout == shown
 
 
 def test_the_demo_classifies_digits(tmp_path):
