@@ -9,7 +9,7 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.blocks import WORD_BITS, BlockDot
-from netkiln.pipelines.cpu.selection.packing import Packed, tiling_for
+from netkiln.pipelines.cpu.selection.panels import Packed, tiling_for
 from netkiln.pipelines.cpu.tiling import MOST_VECTORS
 from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.emit.views import View

@@ -1,13 +1,10 @@
-"""Chooses a product's MR and NR, and packs its weights as [product, panel, K / KR, NR * KR]."""
-
-from dataclasses import dataclass
+"""Chooses a product's `Dot`, and packs its weights as [product, panel, K / KR, NR * KR]."""
 
 import numpy as np
 
 from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.arm_dots import BfloatMatrixDot, ByteMatrixDot, LongByteDot, LongFloatDot
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
-from netkiln.pipelines.cpu.blocks import BlockDot
 from netkiln.pipelines.cpu.dots import (
     BfloatDot,
     ByteDot,
@@ -17,35 +14,25 @@ from netkiln.pipelines.cpu.dots import (
     PairDot,
     WideningDot,
 )
+from netkiln.pipelines.cpu.selection.panels import Packed, tiling_for
 from netkiln.pipelines.cpu.tiling import (
     MOST_VECTORS,
     ChannelBlocks,
-    Tiling,
-    best_tile,
-    widest_cached_panel,
 )
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.fusion.selection import is_float32, is_widening
 from netkiln.pipelines.legalize.weights import as_halves
 from netkiln.pipelines.vector_units import VectorUnit
-from netkiln.support import Array, DType, TensorSpec, bits_of, is_fixed, possibly
+from netkiln.support import Array, DType, bits_of, is_fixed, possibly
 from netkiln.support.dtypes import BFLOAT16
 
 QUANTIZED = ops.QuantizedConv, ops.QuantizedMatmul
 
 _LANE_SUM_STEPS = 12  # what it costs to add up a register's lanes, and to store one number
 _LEAST_GAIN = 0.8
-_MOST_PADDING = 0.03  # of the channels, to fill the last panel
 _FEW_ROWS = 24  # up to here, a product waits for its weights
 _LEAST_HALVED = 2**16  # fewer weights stay in the cache
-
-
-@dataclass(frozen=True)
-class Packed:
-    dot: Dot
-    tiling: Tiling
-    operands: dict[str, View]
 
 
 def dot_for(unit: VectorUnit, op: Op, run: int | None = None) -> Dot:
@@ -140,35 +127,6 @@ def pack(
         corrections = _corrections(b, op, dot, matrices, blocks)
         operands |= {name: View.whole(value) for name, value in corrections.items()}
     return Packed(dot, tiling, operands)
-
-
-def tiling_for(
-    b: CpuBackEnd,
-    dot: Dot,
-    matrices: TensorSpec,
-    rows: int,
-    input_bytes: int,
-    most_vectors: int = MOST_VECTORS,
-) -> Tiling:
-    products, depth, channels = matrices.shape
-    unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors
-    cached = widest_cached_panel(rows, depth * unit.lanes * matrices.dtype.itemsize)
-    widths = tuple(range(1, min(most_vectors, cached) + 1))
-    if isinstance(dot, BlockDot):  # which is there to save memory
-        spare = -channels % unit.lanes + channels * _MOST_PADDING
-        widths = tuple(n for n in widths if -channels % (n * unit.lanes) <= spare)
-    vectors = b.once_per_node(
-        (matrices, dot), lambda: best_tile(rows, channels, unit, dot, widths).vectors
-    )
-    vectors = min(vectors, most_vectors)
-    return Tiling.choose(
-        rows,
-        ChannelBlocks(channels, vectors, unit.lanes),
-        best_tile(rows, channels, unit, dot, (vectors,)).mr,
-        input_bytes=input_bytes // products,
-        weight_bytes=matrices.nbytes // products,
-        batches=products,
-    )
 
 
 def _corrections(

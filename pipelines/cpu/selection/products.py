@@ -12,7 +12,8 @@ from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
 from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.channelwise import slides
-from netkiln.pipelines.cpu.selection.packing import QUANTIZED, Packed, pack, pack_directly
+from netkiln.pipelines.cpu.selection.packing import QUANTIZED, pack, pack_directly
+from netkiln.pipelines.cpu.selection.panels import Packed
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.pipelines.fusion.selection import (

@@ -11,7 +11,8 @@ from netkiln.dialect.window import WindowAxis
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.selection.byte_winograd import byte_axes, plane_offsets, plane_shifts
-from netkiln.pipelines.cpu.selection.packing import Packed, dot_for, pack, speedup_in_halves
+from netkiln.pipelines.cpu.selection.packing import dot_for, pack, speedup_in_halves
+from netkiln.pipelines.cpu.selection.panels import Packed
 from netkiln.pipelines.cpu.selection.products import call_conv
 from netkiln.pipelines.cpu.tiling import Tiling
 from netkiln.pipelines.cpu.winograd.kernels import (
