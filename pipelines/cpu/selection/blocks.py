@@ -10,7 +10,6 @@ from netkiln.dialect.strides import Strided
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.blocks import WORD_BITS, BlockDot
 from netkiln.pipelines.cpu.selection.panels import Packed, tiling_for
-from netkiln.pipelines.cpu.tiling import MOST_VECTORS
 from netkiln.pipelines.emit.summation import BLOCK
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.blocks import stored_blocks
@@ -19,9 +18,7 @@ from netkiln.pipelines.legalize.weights import as_float16
 from netkiln.support import Array, DType, TensorSpec
 
 
-def pack_blocks(
-    b: CpuBackEnd, op: Op, rows: int, most_vectors: int = MOST_VECTORS
-) -> Packed | None:
+def pack_blocks(b: CpuBackEnd, op: Op, rows: int, most_vectors: int) -> Packed | None:
     """None if the op's weights are in no blocks that the kernel takes."""
     if (blocks := stored_blocks(op)) is None:
         return None

@@ -4,7 +4,6 @@ from netkiln.dialect import Op, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.expansion import ExpansionKernel, buffered_lines
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise
 from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.indexing import ceil_div
@@ -49,9 +48,7 @@ def expansion(
 ) -> Value:
     images, height, width, _ = second.input.shape
     most = _most_vectors(b, second)
-    packed = pack_blocks(b, first, width, most) or pack(
-        b, first, matrices_of(b, first), width, 0, most
-    )
+    packed = pack(b, first, matrices_of(b, first), width, 0, most)
     tiling = packed.tiling
     wanted = ceil_div(_LEAST_JOBS, images * tiling.blocks.count)
     bands = minimum(wanted, ceil_div(height, _LEAST_BAND), second.infer().shape[1])

@@ -14,11 +14,9 @@ from netkiln.pipelines.cpu.dots import (
     PairDot,
     WideningDot,
 )
+from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.panels import Packed, tiling_for
-from netkiln.pipelines.cpu.tiling import (
-    MOST_VECTORS,
-    ChannelBlocks,
-)
+from netkiln.pipelines.cpu.tiling import MOST_VECTORS, ChannelBlocks
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
 from netkiln.pipelines.fusion.selection import is_float32, is_widening
@@ -82,17 +80,18 @@ def has_few_outputs(unit: VectorUnit, op: Op, run: int, depth: int, channels: in
     return fits and channels * (depth // unit.lanes + _LANE_SUM_STEPS) < _LEAST_GAIN * depth
 
 
-def pack_directly(b: CpuBackEnd, op: Op, matrices: Value, rows: int, run: int) -> Packed:
-    """For a kernel that reads runs of its input where they lie, with the best `Dot` for that."""
-    (_, depth, channels), input = matrices.shape, next(iter(op.operands.values()))
-    dot: Dot | None = None
+def _for_runs(
+    b: CpuBackEnd, op: Op, matrices: Value, rows: int, run: int
+) -> tuple[Dot | None, Value]:
+    """A `Dot` that beats the usual one on such runs, if any does, and the weights that it reads."""
+    _, depth, channels = matrices.shape
     if has_few_outputs(b.vectors, op, run, depth, channels):
-        dot = DepthDot(b.vectors.lanes)
-    elif b.once_per_node((matrices.spec, HalfDot), lambda: _waits_for_weights(op, rows)):
+        return DepthDot(b.vectors.lanes), matrices
+    if b.once_per_node((matrices.spec, HalfDot), lambda: _waits_for_weights(op, rows)):
         known = matrices.constant if possibly(matrices.size >= _LEAST_HALVED) else None
-        halves = None if known is None else as_halves(known)
-        dot, matrices = (None, matrices) if halves is None else (HalfDot(), b.constant(halves))
-    return pack(b, op, matrices, rows, input.spec.nbytes, dot=dot)
+        if known is not None and (halves := as_halves(known)) is not None:
+            return HalfDot(), b.constant(halves)
+    return None, matrices
 
 
 def _waits_for_weights(op: Op, rows: int) -> bool:
@@ -109,12 +108,19 @@ def pack(
     most_vectors: int = MOST_VECTORS,
     *,
     are_taps: bool = False,
+    run: int | None = None,
     dot: Dot | None = None,
 ) -> Packed:
     """`matrices` are the op's weights as [product, depth, channel].
 
     If they `are_taps` of one filter, each panel holds them all, as a direct convolution's does.
+    A kernel that reads its input where it lies gives the length of a contiguous `run`.
+    One that works with a single `dot` gives that. Otherwise weights in blocks stay in blocks.
     """
+    if dot is None and (in_blocks := pack_blocks(b, op, rows, most_vectors)):
+        return in_blocks
+    if dot is None and run is not None:
+        dot, matrices = _for_runs(b, op, matrices, rows, run)
     dot = dot or dot_for(b.vectors, op)
     tiling = tiling_for(b, dot, matrices.spec, rows, input_bytes, most_vectors)
     blocks = tiling.blocks

@@ -4,17 +4,8 @@ from dataclasses import dataclass
 
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.blocks import BlockDot
-from netkiln.pipelines.cpu.dots import (
-    DepthDot,
-    Dot,
-)
-from netkiln.pipelines.cpu.tiling import (
-    MOST_VECTORS,
-    ChannelBlocks,
-    Tiling,
-    best_tile,
-    widest_cached_panel,
-)
+from netkiln.pipelines.cpu.dots import DepthDot, Dot
+from netkiln.pipelines.cpu.tiling import ChannelBlocks, Tiling, best_tile, widest_cached_panel
 from netkiln.pipelines.emit.views import View
 from netkiln.support import TensorSpec
 
@@ -29,12 +20,7 @@ class Packed:
 
 
 def tiling_for(
-    b: CpuBackEnd,
-    dot: Dot,
-    matrices: TensorSpec,
-    rows: int,
-    input_bytes: int,
-    most_vectors: int = MOST_VECTORS,
+    b: CpuBackEnd, dot: Dot, matrices: TensorSpec, rows: int, input_bytes: int, most_vectors: int
 ) -> Tiling:
     products, depth, channels = matrices.shape
     unit = b.vectors._replace(lanes=1) if isinstance(dot, DepthDot) else b.vectors

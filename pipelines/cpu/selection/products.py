@@ -10,9 +10,8 @@ from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.conv import ConvKernel
 from netkiln.pipelines.cpu.matmul import MatmulKernel
 from netkiln.pipelines.cpu.narrow import NarrowKernel
-from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.channelwise import slides
-from netkiln.pipelines.cpu.selection.packing import QUANTIZED, pack, pack_directly
+from netkiln.pipelines.cpu.selection.packing import QUANTIZED, dot_for, pack
 from netkiln.pipelines.cpu.selection.panels import Packed
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.back_end import Destination
@@ -46,7 +45,7 @@ def matmul(b: CpuBackEnd, op: ops.Matmul | ops.QuantizedMatmul, destination: Des
     products = math.prod(batch)
     rows = math.prod(op.lhs.shape[len(batch) : -1])
     matrices = b.reshape(op.rhs, (products, depth, channels))
-    packed = pack_blocks(b, op, rows) or pack_directly(b, op, matrices, rows, depth)
+    packed = pack(b, op, matrices, rows, op.lhs.spec.nbytes, run=depth)
     if packed.dot.kr == 1:
         weights = shared_with_lookups(b, op.rhs, packed.operands["weights"], packed.tiling.nr)
         packed = replace(packed, operands=packed.operands | {"weights": weights})
@@ -67,8 +66,7 @@ def _pixels(op: Convolution) -> int:
 
 
 def _pack_filter(b: CpuBackEnd, op: Convolution, run: int) -> Packed:
-    rows = _pixels(op)
-    return pack_blocks(b, op, rows) or pack_directly(b, op, matrices_of(b, op), rows, run)
+    return pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes, run=run)
 
 
 def picked_channels(value: Value) -> tuple[Value, list[int]] | None:
@@ -125,7 +123,8 @@ def is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
 
 @selects(ops.Conv, when=is_narrow, benefit=2)
 def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
-    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes)
+    dot = dot_for(b.vectors, op)  # this kernel decodes no blocks
+    packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes, dot=dot)
     blocks = packed.tiling.blocks
     mr = min((b.vectors.registers - 1) // blocks.vectors - 1, _MOST_NARROW_MR)
     kernel = NarrowKernel(op.window, math.prod(op.infer().shape[:-2]), op.groups, mr, blocks)

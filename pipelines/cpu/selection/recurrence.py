@@ -8,7 +8,6 @@ from netkiln.dialect.walking import is_beside, terminator_of
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
 from netkiln.pipelines.cpu.recurrence import Direction, Map, Place, Product, RecurrenceKernel
-from netkiln.pipelines.cpu.selection.blocks import pack_blocks
 from netkiln.pipelines.cpu.selection.packing import pack
 from netkiln.pipelines.emit.epilogue import Epilogue, Read
 from netkiln.pipelines.emit.indexing import ceil_div
@@ -128,9 +127,7 @@ class _Plan:
             )
             return Map(target, epilogue, tuple(map(self._place, read)))
         rows = _rows_per_job(self.rows) if is_fixed(self.rows) else self.rows
-        packed = pack_blocks(b, op, rows) or pack(
-            b, op, b.unsqueeze(op.rhs, 0), rows, op.lhs.spec.nbytes
-        )
+        packed = pack(b, op, b.unsqueeze(op.rhs, 0), rows, op.lhs.spec.nbytes)
         weights = self._operand(packed.operands["weights"]).name
         return Product(
             target, self._place(op.lhs), weights, packed.dot, packed.tiling.blocks, packed.tiling.mr
