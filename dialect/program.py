@@ -26,8 +26,9 @@ from netkiln.dialect.scope import Scope
 from netkiln.dialect.substitution import substitute
 from netkiln.dialect.types import tensor_type
 from netkiln.dialect.value import Value
-from netkiln.dialect.walking import is_dead, tensor_blocks
-from netkiln.support import Array, NetkilnError, TensorSpec, require
+from netkiln.dialect.walking import is_dead, operations, tensor_blocks
+from netkiln.support import Array, DType, NetkilnError, TensorSpec, require
+from netkiln.support.dtypes import DTYPES
 from netkiln.support.sizes import MEASURED, measured_in
 
 
@@ -78,6 +79,13 @@ class Program:
     def entry_points(self) -> dict[str, Signature]:
         names = map(entry_point_name, range(len(self.functions)))
         return {name: signature_of(self.function(name)) for name in names}
+
+    @property
+    def operand_dtypes(self) -> set[DType]:
+        """Of the tensors that its functions read or return."""
+        types = {x.type for f in self.functions for op in operations(f) for x in op.operands}
+        names = (str(x.element_type) for x in types if isinstance(x, ir.ShapedType))
+        return {DTYPES[name] for name in names if name in DTYPES}
 
     @contextmanager
     def defining(self, inputs: Mapping[str, TensorSpec] = {}) -> Iterator["Definition"]:

@@ -5,8 +5,7 @@ Importing a module registers its lowerings.
 
 from netkiln.artifact.record import Device
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import func, ir, passmanager
-from netkiln.dialect.walking import operations
+from netkiln.dialect.bindings import passmanager
 from netkiln.pipelines.legalize import (
     contractions,
     control,
@@ -30,6 +29,7 @@ from netkiln.pipelines.legalize.state import lower_state
 from netkiln.pipelines.legalize.vulkan import VULKAN
 from netkiln.pipelines.legalize.weights import EMBEDDING, Embedder
 from netkiln.pipelines.patterns import Patterns
+from netkiln.support import is_half
 
 _LOWERINGS_FOR = {
     "cpu": LOWERINGS,
@@ -47,7 +47,7 @@ def legalize(
 ) -> None:
     """Where a model `has_halves`, float32 weights that are exact in 16 bits are stored so."""
     lowerings = _LOWERINGS_FOR[device]
-    has_halves = has_halves or any(map(_has_halves, program.functions))
+    has_halves = has_halves or any(map(is_half, program.operand_dtypes))
     with program.editing() as builder:
         for function in program.functions:
             lower_checks(builder, function)
@@ -64,9 +64,3 @@ def legalize(
         cleanup = passmanager.PassManager.parse("builtin.module(reconcile-unrealized-casts, cse)")
         cleanup.run(program.module.operation)
         hoist_to_load(program)
-
-
-def _has_halves(function: func.FuncOp) -> bool:
-    operands = (operand for operation in operations(function) for operand in operation.operands)
-    elements = (getattr(x.type, "element_type", None) for x in operands)
-    return any(isinstance(element, ir.F16Type | ir.BF16Type) for element in elements)

@@ -14,8 +14,7 @@ from netkiln.dialect import Program, evaluate
 from netkiln.dialect.bindings import ir
 from netkiln.dialect.interface import signature_of
 from netkiln.dialect.locations import source_node
-from netkiln.dialect.types import spec_of
-from netkiln.dialect.walking import operations, reads
+from netkiln.dialect.walking import reads
 from netkiln.pipelines import Options, Precision, compile_program
 from netkiln.pipelines.passes import form_integer_ops, sink_dequantize
 from netkiln.runtime.session import Session
@@ -61,9 +60,7 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Comparison:
 
 def default_tolerance(program: Program, precision: Precision) -> float:
     """In a model that computes in bfloat16, one rounding that falls the other way spreads."""
-    values = (x for f in program.functions for op in operations(f) for x in op.operands)
-    has_bfloat16 = any(spec_of(x.type).dtype == BFLOAT16 for x in values)
-    return _TOLERANCES["bf16" if has_bfloat16 else precision]
+    return _TOLERANCES["bf16" if BFLOAT16 in program.operand_dtypes else precision]
 
 
 def with_integer_products(program: Program) -> Program:
