@@ -1,4 +1,4 @@
-"""Control flow and sizes that depend on values give what the Caffe2 runtime gave."""
+"""Control flow and sizes that depend on values: their symbols, cuts and refusals."""
 
 import json
 
@@ -8,16 +8,7 @@ import pytest
 import netkiln
 from caffe2_builder import Case
 from caffe2_flow_cases import CASES, net, recurrent_network
-from support import IMPORTER_PATHS, ROOT, assert_same, runner
-
-
-@pytest.mark.parametrize("path", IMPORTER_PATHS)
-@pytest.mark.parametrize("family", CASES)
-def test_matches_the_caffe2_runtime(family, path, tmp_path):
-    case = CASES[family]()
-    model = netkiln.load(case.write(tmp_path), inputs=case.feeds)
-    with np.load(ROOT / f"test/data/caffe2/{family}.npz") as recorded:
-        assert_same(runner(model, path)(case.feeds), dict(recorded))
+from support import ROOT, assert_same
 
 
 @pytest.mark.parametrize("family", ["proposals", "recurrent_networks"])

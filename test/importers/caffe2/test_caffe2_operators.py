@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+import caffe2_cases
+import caffe2_flow_cases
 import netkiln
-from caffe2_cases import CASES
 from support import IMPORTER_PATHS, ROOT, assert_same, runner
+
+CASES = caffe2_cases.CASES | caffe2_flow_cases.CASES
 
 
 @pytest.mark.parametrize("path", IMPORTER_PATHS)
