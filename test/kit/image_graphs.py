@@ -2,16 +2,15 @@
 
 import numpy as np
 
+from drawing import Drawing
 from netkiln.dialect import Window, ops
 from netkiln.importers import compositions
 from support import build_model
 
 
 def random_graph(seed, length=14, scale=1):
-    random = np.random.default_rng(seed)
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
+    drawing = Drawing(seed)
+    random, pick = drawing.random, drawing.pick
 
     def weights(b, *shape):
         return b.constant(random.standard_normal(shape) / np.sqrt(np.prod(shape[1:])), "f")

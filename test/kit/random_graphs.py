@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from conditioning import MOST_ELEMENTS, Tracer
+from drawing import Drawing
 from netkiln import NetkilnError, TensorSpec
 from netkiln.dialect import Span, Window, ops
 from netkiln.dialect.layout import channels_first, channels_last, spatial_axes
@@ -31,11 +32,11 @@ def step(times=1):
     return register
 
 
-class RandomGraph:
+class RandomGraph(Drawing):
     """A step takes an earlier value, mostly the last one, and makes it fit its op."""
 
     def __init__(self, main, feeds, seed):
-        self.random = np.random.default_rng(seed)
+        super().__init__(seed)
         self.main, self.feeds = main, feeds
         self.b = Tracer(main.builder.weights, self.random)
         self.values, self.updates = [], []
@@ -57,15 +58,6 @@ class RandomGraph:
                     self.values.append(y)
         *inner, last = self.values
         return [*(x for x in inner if self.chance(8 if list(x.handle.uses) else 2)), last]
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def chance(self, one_in):
-        return not self.random.integers(one_in)
-
-    def ints(self, low, high, count):
-        return tuple(self.random.integers(low, high + 1, count).tolist())
 
     def array(self, shape, dtype, wild=False):
         dtype = np.dtype(dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drawing import Drawing
 from netkiln.dialect import Window, ops
 from netkiln.dialect.layout import channels_first, channels_last, reordering, spatial_axes
 from support import build_model
@@ -9,11 +10,11 @@ from support import build_model
 CHANNELS = [1, 2, 3, 5, 8, 16, 17, 31, 48, 70, 133]
 
 
-class RandomOps:
+class RandomOps(Drawing):
     """Each method draws its inputs, and returns a function that emits the op on them."""
 
     def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
+        super().__init__(seed)
         self.feeds = {}
 
     def model(self, kinds, count):
@@ -27,12 +28,6 @@ class RandomOps:
             ]
 
         return build_model(self.feeds, define)
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def ints(self, low, high, count):
-        return tuple(self.random.integers(low, high + 1, count).tolist())
 
     def array(self, shape, dtype="float32"):
         if dtype == "float32":

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from drawing import Drawing
 from netkiln import NetkilnError, TensorSpec
 from netkiln.dialect import Program, Span, Window, ops
 from netkiln.importers import compositions as c
@@ -24,9 +25,9 @@ def step(method):
     return method
 
 
-class SymbolicGraph:
+class SymbolicGraph(Drawing):
     def __init__(self, seed, length=4):
-        self.random = np.random.default_rng(seed)
+        super().__init__(seed)
         varying = self.pick("n", "n", "h", "w", "hw", "hw", "nhw", "nw")
         n, h, w = (symbol(s) if s in varying else self.pick(1, 2, 6, 13) for s in "nhw")
         self.spec = TensorSpec((n, self.pick(*CHANNELS), h, w))
@@ -51,9 +52,6 @@ class SymbolicGraph:
                 signature.bind([x])
                 found += [{"x": x}] * all(x.shape != other["x"].shape for other in found)
         return found[:count]
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
 
     def array(self, shape, scale=1):
         return np.float32(scale) * self.random.standard_normal(shape, np.float32)
