@@ -119,6 +119,15 @@ def sample_regions(
     return b.emit(op), counts
 
 
+def pool_numbered_regions(
+    b: Builder, x: Value, rows: Value, size: tuple[int, int], scale: float
+) -> Value:
+    """As `pool_regions`, of NCHW images and the rows that `numbered_regions` takes."""
+    x = b.layout_transform(x, "NCHW", "NHWC")
+    pooled = pool_regions(b, x, numbered_regions(b, rows, x.shape[0]), size, scale)
+    return b.layout_transform(pooled, "NHWC", "NCHW")
+
+
 def pool_regions(
     b: Builder, x: Value, regions: Regions, size: tuple[int, int], scale: float
 ) -> Value:

@@ -51,8 +51,5 @@ def roi_align(
 def roi_pool(
     b: Builder, x: Value, rois: Value, scale: Known, rows: int, columns: int
 ) -> tuple[Value, Unavailable]:
-    x = b.layout_transform(x, "NCHW", "NHWC")
-    regions = boxes.numbered_regions(b, rois, x.shape[0])
-    pooled = boxes.pool_regions(b, x, regions, (rows, columns), scale)
-    positions = Unavailable("the indices of roi_pool are not supported")
-    return b.layout_transform(pooled, "NHWC", "NCHW"), positions
+    pooled = boxes.pool_numbered_regions(b, x, rois, (rows, columns), scale)
+    return pooled, Unavailable("the indices of roi_pool are not supported")

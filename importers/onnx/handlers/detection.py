@@ -97,7 +97,5 @@ def max_roi_pool(
     b: Builder, x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float
 ) -> Value:
     require(len(pooled_shape) == 2, f"expected a height and a width, not {pooled_shape}")
-    x, (rows, columns) = b.layout_transform(x, "NCHW", "NHWC"), pooled_shape
-    regions = boxes.numbered_regions(b, rois, x.shape[0])
-    pooled = boxes.pool_regions(b, x, regions, (rows, columns), spatial_scale)
-    return b.layout_transform(pooled, "NHWC", "NCHW")
+    rows, columns = pooled_shape
+    return boxes.pool_numbered_regions(b, x, rois, (rows, columns), spatial_scale)
