@@ -90,7 +90,14 @@ from netkiln.importers.compositions.resampling import (
     space_to_depth,
     take_nearest,
 )
-from netkiln.importers.compositions.shapes import as_matrix, distinct_axes, pick, squeeze, unsqueeze
+from netkiln.importers.compositions.shapes import (
+    as_matrix,
+    axis_or_flattened,
+    distinct_axes,
+    pick,
+    squeeze,
+    unsqueeze,
+)
 from netkiln.importers.compositions.statistics import (
     REDUCTIONS,
     Reducer,

@@ -11,6 +11,7 @@ from netkiln.dialect.scope import Scope
 from netkiln.dialect.size_folding import MOST_SIZES, known_elements
 from netkiln.importers.compositions.formulas import floor_divide
 from netkiln.importers.compositions.indexing import top_k
+from netkiln.importers.compositions.shapes import axis_or_flattened
 from netkiln.support import (
     Kind,
     is_fixed,
@@ -144,8 +145,7 @@ class Unique(NamedTuple):
 
 def unique(b: Builder, x: Value, axis: int | None = None, *, ascending: bool = True) -> Unique:
     """The distinct entries along an axis, or elements: ascending, or in order of appearance."""
-    if axis is None:
-        x, axis = b.reshape(x, [x.size]), 0
+    x, axis = axis_or_flattened(b, x, axis)
     rows = b.move_axis(x, axis, 0)
     extent, width = rows.shape[0], math.prod(rows.shape[1:])
     rows = b.reshape(b.cast(rows, np.uint8) if x.dtype == bool else rows, (extent, width))

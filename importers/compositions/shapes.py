@@ -33,6 +33,11 @@ def pick(b: Builder, x: Value, axis: int, position: int) -> Value:
     return squeeze(b, b.slice(x, axis, position, position + 1), [axis])
 
 
+def axis_or_flattened(b: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
+    """No axis stands for the only one of the flattened tensor, as in NumPy."""
+    return (b.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
+
+
 def as_matrix(b: Builder, x: Value, axis: int) -> Value:
     """The columns start at `axis`."""
     return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))

@@ -53,7 +53,7 @@ def repeat(b: Builder, x: Value, times: Ints) -> Value:
 def repeat_interleave(
     b: Builder, x: Value, times: int | Value, axis: int | None = None, size: int | None = None
 ) -> Value:
-    x, axis = (b.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
+    x, axis = c.axis_or_flattened(b, x, axis)
     if not isinstance(times, Value):
         require(times >= 0, f"cannot repeat axis {axis} of {x} {times} times")
         shape = with_size(x.shape, axis, x.shape[axis], times)

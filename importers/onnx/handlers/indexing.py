@@ -85,7 +85,7 @@ def nonzero(b: Builder, x: Value) -> Value:
 @handles("Compress")
 def compress(b: Builder, x: Value, mask: Value, *, axis: int | None = None) -> Value:
     """As in ONNX Runtime, what a mask has beyond the axis is ignored."""
-    x, axis = (b.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
+    x, axis = c.axis_or_flattened(b, x, axis)
     flat = b.reshape(mask, [mask.size])
     return selection.compress(b, x, b.slice(flat, 0, 0, minimum(flat.size, x.shape[axis])), axis)
 
