@@ -1,5 +1,6 @@
 """Functions that are no ops of the dialect, composed once for every importer."""
 
+from netkiln.importers.compositions.cutting import pieces, repeat, split, split_evenly, tile
 from netkiln.importers.compositions.formulas import (
     SELU_ALPHA,
     SELU_SCALE,
@@ -59,15 +60,10 @@ from netkiln.importers.compositions.indexing import (
     gather_elements,
     gather_nd,
     identity,
-    pieces,
     positions,
-    repeat,
     scatter_elements,
     scatter_nd,
-    split,
-    split_evenly,
     stepping,
-    tile,
     top_k,
     triangle,
 )

@@ -1,7 +1,7 @@
 """Attention's heads, as [batch, head, token, feature]."""
 
 from netkiln.dialect import Builder, Value
-from netkiln.importers.compositions.indexing import split, split_evenly
+from netkiln.importers.compositions.cutting import split, split_evenly
 from netkiln.support import require
 
 

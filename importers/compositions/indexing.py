@@ -1,8 +1,6 @@
 """Look-ups and updates at int64 positions."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,7 @@ from netkiln.support import (
     require_all,
 )
 from netkiln.support.dtypes import signed_dtype
-from netkiln.support.limits import MOST_STEPS, check_computed, check_limit, unrolled
+from netkiln.support.limits import check_computed
 from netkiln.support.sizes import indicator
 
 
@@ -76,11 +74,6 @@ def gather_batched(b: Builder, table: Value, indices: Value, axis: int) -> Value
     firsts = b.reshape(b.iota(math.prod(batch)), batch + (1,) * (indices.rank - axis)) * extent
     rows = b.reshape(table, (math.prod(batch) * extent, *table.shape[axis + 1 :]))
     return b.gather(rows, indices + firsts)
-
-
-def tile(b: Builder, x: Value, times: int, axis: int) -> Value:
-    repeated = b.broadcast(b.unsqueeze(x, axis), with_size(x.shape, axis, times, x.shape[axis]))
-    return b.reshape(repeated, with_size(x.shape, axis, times * x.shape[axis]))
 
 
 def channel_shuffle(b: Builder, x: Value, groups: int, axis: int) -> Value:
@@ -198,30 +191,6 @@ def scatter_nd(
     )
     updates = b.reshape(updates, (places.size, *rows.shape[1:]))
     return b.reshape(b.scatter(rows, b.reshape(places, [places.size]), updates, combine), x.shape)
-
-
-def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    return [b.take(x, axis, cells) for cells in pieces(x.shape[axis], sizes)]
-
-
-def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
-    require(count > 0, f"cannot cut {x} into {count} pieces")
-    return split(b, x, axis, [x.shape[axis] // count for _ in unrolled(count)])
-
-
-def pieces(extent: int, sizes: Sequence[int]) -> list[Span]:
-    check_limit(len(sizes), MOST_STEPS, "pieces")
-    problem = f"pieces of {list(sizes)!s:.80} do not make up an axis of {extent}"
-    require_all([sum(sizes) == extent, *(size >= 0 for size in sizes)], problem)
-    return list(map(Span, itertools.accumulate(sizes, initial=0), sizes))
-
-
-def repeat(b: Builder, x: Value, times: Sequence[int]) -> Value:
-    """Tiles along every axis."""
-    require(len(times) == x.rank, f"{list(times)} are not repeats for each axis of {x}")
-    for axis, count in enumerate(times):
-        x = tile(b, x, count, axis)
-    return x
 
 
 def triangle(b: Builder, x: Value, diagonal: int, *, upper: bool) -> Value:

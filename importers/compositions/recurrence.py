@@ -10,8 +10,8 @@ import numpy as np
 
 from netkiln.dialect import Builder, Value, ops
 from netkiln.dialect.ops.control import COUNTER
+from netkiln.importers.compositions.cutting import split_evenly
 from netkiln.importers.compositions.formulas import sigmoid
-from netkiln.importers.compositions.indexing import split_evenly
 from netkiln.importers.compositions.products import linear
 from netkiln.support import require
 
