@@ -7,10 +7,16 @@ import numpy as np
 import pytest
 
 import netkiln
-from narrow_models import convolutions_with_spare_bits, products_in_blocks, products_of_halves
+from narrow_models import (
+    PADDED,
+    convolutions_with_spare_bits,
+    products_in_blocks,
+    products_of_halves,
+)
 from netkiln.artifact.vmfb import read_record
+from netkiln.dialect.blocks import Blocks
 from netkiln.support import host
-from random_layers import RandomLayers
+from random_layers import RandomLayers, convolve
 from support import assert_same, build_model, runner, slow
 from vector_units import UNITS, check, compiled_for
 
@@ -27,6 +33,16 @@ def test_blocks(path):
 def test_blocks_at_each_vector_width(unit, monkeypatch):
     model, feeds, _ = products_in_blocks()
     assert "conv_3x3" in check(model, feeds, UNITS[unit], monkeypatch)
+
+
+def test_a_kernel_that_reads_no_blocks_gets_their_floats():
+    random = np.random.default_rng(0)
+    feeds = {"image": random.standard_normal((1, 9, 9, 4), "f")}
+    codes, scales = random.integers(0, 256, (3, 3, 4, 8), "u1"), random.random((3, 3, 1, 8), "f")
+    blocks = Blocks(codes, scales / 256, None, 2, 4, 8)
+    model = build_model(feeds, lambda b, x: [convolve(b, x, blocks.emit(b), PADDED)])
+    assert "narrow_3x3" in model.mlir("kernels")
+    assert_same(runner(model, "kernels")(feeds), model.evaluate(feeds))
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "cuda"])
