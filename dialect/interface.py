@@ -4,7 +4,7 @@ Its arguments are the inputs, and then the tied states. Its results are the outp
 and then the tied states' successors.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from netkiln.artifact.signature import Signature, TiedState
@@ -51,6 +51,16 @@ def add_input(function: func.FuncOp, name: str, spec: TensorSpec) -> ir.Value:
     write_attribute(function, INPUTS, (*names, name))
     update_function_type(function)
     return added
+
+
+def retype_argument(argument: ir.Value, spec: TensorSpec, convert: Callable[[], ir.Value]) -> None:
+    """`convert` emits what makes the value that its readers had from the argument's new type."""
+    readers = [(use.owner, use.operand_number) for use in argument.uses]
+    argument.set_type(tensor_type(spec))
+    with ir.InsertionPoint.at_block_begin(argument.owner):
+        converted = convert()
+    for reader, number in readers:
+        reader.operands[number] = converted
 
 
 def move_arguments_last(block: ir.Block, positions: Sequence[int]) -> None:

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from netkiln.dialect import Builder, Layout, Program, Value, ops
 from netkiln.dialect.bindings import func, ir
-from netkiln.dialect.interface import signature_of, update_function_type
+from netkiln.dialect.interface import retype_argument, signature_of, update_function_type
 from netkiln.dialect.layout import channels_first, inverse, reordering
-from netkiln.dialect.types import tensor_type
 from netkiln.dialect.walking import is_kiln, operations
 from netkiln.support import TensorSpec, concerning, quoted, require
 
@@ -41,19 +40,19 @@ def _position(role: str, name: str, specs: Mapping[str, TensorSpec]) -> int:
 
 
 def _set_input(b: Builder, function: func.FuncOp, argument: ir.Value, text: str) -> None:
-    x, readers = Value(argument, b), [(use.owner, use.operand_number) for use in argument.uses]
+    x = Value(argument, b)
     given, own = _layouts(b, function, x, text)
     sizes = Layout(own).sizes(x.shape)
-    argument.set_type(tensor_type(TensorSpec(given.shape(sizes), x.dtype)))
     # A partial block's padding is cut off in channels-last order, which convolutions want.
     plain = own.replace("C", "") + "C" * ("C" in own) if given.blocks else own
-    with ir.InsertionPoint.at_block_begin(function.entry_block):
-        x = b.layout_transform(Value(argument, b), str(given), plain)
+
+    def in_own_layout() -> ir.Value:
+        laid_out = b.layout_transform(Value(argument, b), str(given), plain)
         for axis, letter in enumerate(plain):
-            x = b.slice(x, axis, 0, sizes[letter])
-        x = b.layout_transform(x, plain, own)
-    for reader, number in readers:
-        reader.operands[number] = x.handle
+            laid_out = b.slice(laid_out, axis, 0, sizes[letter])
+        return b.layout_transform(laid_out, plain, own).handle
+
+    retype_argument(argument, TensorSpec(given.shape(sizes), x.dtype), in_own_layout)
 
 
 def _set_output(b: Builder, function: func.FuncOp, position: int, text: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from netkiln.pipelines.targets import Target
 from netkiln.pipelines.vector_units import Precision
+from netkiln.support.image import Image
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Options:
     input_layouts: Mapping[str, str] = field(default_factory=dict)
     output_layouts: Mapping[str, str] = field(default_factory=dict)
     precision: Precision = "f32"  # of the factors of float32 products with weights
+    images: Mapping[str, Image] = field(default_factory=dict)
     misaligned: frozenset[str] = frozenset()  # kernels whose tensors IREE puts at odd offsets
 
     @property

@@ -7,12 +7,12 @@ from importlib.metadata import version
 
 from netkiln.artifact.contents import crc_of
 from netkiln.artifact.parameters import archive_of, fingerprint
-from netkiln.artifact.record import REFLECTION_KEY, Record
+from netkiln.artifact.record import Record
 from netkiln.artifact.signature import ENTRY_POINT
 from netkiln.artifact.vmfb import Artifact
 from netkiln.dialect import Op, Program, ops
-from netkiln.dialect.bindings import ir
 from netkiln.dialect.walking import operations
+from netkiln.pipelines.boundary_images import layouts_of_frames, take_frames
 from netkiln.pipelines.boundary_layouts import set_boundary_layouts
 from netkiln.pipelines.cpu import CpuBackEnd
 from netkiln.pipelines.fusion import BackEnd, emit_kernels, form_groups, prepare_kernels
@@ -126,7 +126,7 @@ def _with_back_end(
 def lower(program: Program, stage: str, options: Options) -> Program:
     """A copy of the program at a later stage."""
     require_choice(stage, STAGES, "stage")
-    lowered = _with_boundary_layouts(program, options)
+    lowered = _with_boundary(program, options)
     _run_passes(lowered, stage, options)
     return lowered
 
@@ -139,7 +139,7 @@ def compile_program(program: Program, options: Options) -> Artifact:
 
 
 def _compile(program: Program, options: Options) -> Artifact:
-    target, lowered = options.target, _with_boundary_layouts(program, options)
+    target, lowered = options.target, _with_boundary(program, options)
     if target.gpu is not None:
         limit_tensors(lowered)
     entry_points = lowered.entry_points
@@ -160,9 +160,6 @@ def _compile(program: Program, options: Options) -> Artifact:
         has_state=bool(entry_points[ENTRY_POINT].state)
         or any(op.name in _STATEFUL for f in program.functions for op in operations(f)),
     )
-    with lowered.context:
-        reflection = {REFLECTION_KEY: ir.StringAttr.get(record.to_json())}
-        lowered.main.attributes["iree.reflection"] = ir.DictAttr.get(reflection)
     return Artifact(run_compiler(lowered, options, record), irpa)
 
 
@@ -179,9 +176,11 @@ def _size(op: Op) -> int:
     return sum(spec.size for spec in op.infer_all())
 
 
-def _with_boundary_layouts(program: Program, options: Options) -> Program:
-    copy = program.clone()
-    set_boundary_layouts(copy, options.input_layouts, options.output_layouts)
+def _with_boundary(program: Program, options: Options) -> Program:
+    copy, inputs = program.clone(), program.entry_points[ENTRY_POINT].inputs
+    layouts = layouts_of_frames(inputs, options.images, options.input_layouts)
+    set_boundary_layouts(copy, layouts, options.output_layouts)
+    take_frames(copy, options.images)
     return copy
 
 

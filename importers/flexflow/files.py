@@ -28,9 +28,10 @@ def read_graph(path: Path) -> Graph:
     text = decode_text(read_bytes(path), path)
     if printout := _printout(text):
         raise NetkilnError(
-            f"{path} is {printout}, not FlexFlow's .ff text. Export the PyTorch model itself: to "
-            ".ff with flexflow.torch.model.PyTorchModel(model).torch_to_file(path), or to ONNX "
-            "with torch.onnx.export"
+            f"{path} is {printout}, not FlexFlow's .ff text. Give the PyTorch model itself to "
+            "netkiln.load, or export it: to .pt2 with torch.export.save, to ONNX with "
+            "torch.onnx.export, or to .ff with "
+            "flexflow.torch.model.PyTorchModel(model).torch_to_file(path)"
         )
     with concerning(path):
         return parse(text)

@@ -19,9 +19,10 @@ from typing import NamedTuple
 from netkiln.artifact.checksums import seal
 from netkiln.artifact.contents import Contents, contents_of
 from netkiln.artifact.notes import append_notes
-from netkiln.artifact.record import Record
+from netkiln.artifact.record import REFLECTION_KEY, Record
+from netkiln.artifact.signature import ENTRY_POINT
 from netkiln.dialect import Program
-from netkiln.dialect.bindings import find_tool, llvm
+from netkiln.dialect.bindings import find_tool, ir, llvm
 from netkiln.dialect.walking import children, nested
 from netkiln.pipelines.cpu.subnormals import keep_subnormals_in
 from netkiln.pipelines.iree import provenance
@@ -39,6 +40,7 @@ from netkiln.pipelines.iree.divisibility import keep_true_divisors
 from netkiln.pipelines.iree.empty_tensors import pad_bindings, skip_empty_dispatches
 from netkiln.pipelines.iree.float_bits import launder_float_bits, reads_float_bits
 from netkiln.pipelines.iree.gpu_kernels import fit_kernels
+from netkiln.pipelines.iree.memory import with_memory_use
 from netkiln.pipelines.iree.scratch import keep_scratch_memory
 from netkiln.pipelines.iree.staging import add_staged_twins, is_worth_staging, signal_callers_fence
 from netkiln.pipelines.iree.submissions import await_submissions, record_copies_anew
@@ -137,6 +139,7 @@ def _amend(
     source: Program, options: Options, constants: Constants, record: Record, paused: Program
 ) -> None:
     module, target = paused.module, options.target
+    _embed(with_memory_use(record, module), module)
     constants.fill_module(module)
     if target.gpu is not None:
         fit_kernels(module, source.kernels, target.gpu, narrow=options.misaligned)
@@ -158,6 +161,13 @@ def _amend(
             is_kernel = function.sym_name.value in source.kernels  # which sees to it itself
             if function.body.blocks and not is_kernel:
                 keep_subnormals_in(function, target.architecture)
+
+
+def _embed(record: Record, module: ir.Module) -> None:
+    attributes = ir.SymbolTable(module.operation)[ENTRY_POINT].attributes
+    entries = {entry.name: entry.attr for entry in attributes["iree.reflection"]}
+    entries[REFLECTION_KEY] = ir.StringAttr.get(record.to_json())
+    attributes["iree.reflection"] = ir.DictAttr.get(entries)
 
 
 def _amend_cuda_commands(record: Record, paused: Program) -> None:

@@ -6,11 +6,14 @@ every page then faults again. A GPU's driver is slower still.
 
 from collections import Counter, defaultdict
 from functools import partial
+from typing import TypeVar
 
 from netkiln.dialect.bindings import arith, ir, stream, util
 from netkiln.pipelines.emit.control_flow import when
 from netkiln.pipelines.emit.register import Register, index
 from netkiln.pipelines.legalize.module_globals import MutableGlobal, define_global
+
+Size = TypeVar("Size", int, Register)
 
 KEPT = "kiln.kept"  # marks the allocation of an input or result that no caller sees
 _LEAST_BYTES = 4096
@@ -63,6 +66,10 @@ def _share(module: ir.Module, symbol: str, allocations: list[ir.OpView]) -> None
             _replace(allocation, util.GlobalLoadOp(resource, symbol).result)
 
 
+def with_headroom(size: Size) -> Size:
+    return size + size // 4 + _LEAST_BYTES
+
+
 def _keep_largest(module: ir.Module, symbol: str, allocation: ir.OpView) -> None:
     """For a size that depends on symbols. It grows in large steps, as a decoder's does slowly."""
     with ir.InsertionPoint(module.body):
@@ -71,7 +78,7 @@ def _keep_largest(module: ir.Module, symbol: str, allocation: ir.OpView) -> None
     with ir.InsertionPoint(allocation):
         needed, kept = Register(allocation.storage_size), [Register(memory.load())]
         with when(needed >= Register(room.load()), carrying=kept):
-            size = (needed + needed // 4 + _LEAST_BYTES).handle
+            size = with_headroom(needed).handle
             new = stream.resource_alloc(
                 memory.type, size, uninitialized=True, affinity=allocation.affinity
             )

@@ -14,11 +14,11 @@ from netkiln.artifact.signature import ENTRY_POINT, staged_name
 from netkiln.dialect.bindings import ir, stream, util
 from netkiln.dialect.walking import terminator_of
 from netkiln.pipelines.emit.register import Register, index
+from netkiln.pipelines.iree.memory import EXTERNAL, stores_external
 from netkiln.pipelines.iree.scratch import KEPT
 from netkiln.support import provably
 
 _MOST_STAGED_BYTES = 32 * 1024
-_EXTERNAL = "!stream.resource<external>"
 
 
 class _Range(NamedTuple):
@@ -52,9 +52,8 @@ def _can_be_staged(function: util.FuncOp) -> bool:
     if others or len(executions := _of_type(block, stream.CmdExecuteOp)) != 1:
         return False
     (execution,), imports = executions, _of_type(block, stream.TensorImportOp)
-    stored = [str(store.value.type) for store in _of_type(block, util.GlobalStoreOp)]
     return (
-        _EXTERNAL not in stored  # the next call would overwrite that state
+        not stores_external(function)  # the next call would overwrite that state
         and all(use.owner == execution for op in imports for use in op.result.uses)
         and all(_is_result_of(execution, x.owner) for x in terminator_of(block).operands)
     )
@@ -130,7 +129,7 @@ class _Submission:
         with ir.InsertionPoint(self._execution):
             zero = index(0).handle
             offset = index(sum(map(Register, _offsets(export.source)))).handle
-            external, encoding = map(ir.Type.parse, (_EXTERNAL, "tensor<?xi8>"))
+            external, encoding = map(ir.Type.parse, (EXTERNAL, "tensor<?xi8>"))
             host = stream.tensor_import(
                 external, buffer, encoding, [size], size, affinity=export.affinity
             )

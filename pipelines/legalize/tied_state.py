@@ -43,6 +43,11 @@ def lower_tied_state(b: Builder, function: func.FuncOp, body: ir.OpView) -> dict
         return {name: size.load() for name, size in state.sizes.items() if name not in state.fed}
 
 
+def size_global(number: int) -> str:
+    """The name of the one that holds the nth of `Signature.successors`."""
+    return f"size{number}"
+
+
 class _Globals:
     """Declares them, with the function that resets them."""
 
@@ -50,7 +55,8 @@ class _Globals:
         self._successors, self.fed = signature.successors, signature.fed_symbols
         self._has_run = MutableGlobal("has_run", index_type := ir.IndexType.get())
         self.sizes = {
-            name: MutableGlobal(f"size{n}", index_type) for n, name in enumerate(self._successors)
+            name: MutableGlobal(size_global(n), index_type)
+            for n, name in enumerate(self._successors)
         }
         self.tensors = [
             (MutableGlobal(f"tied{n}", signless_type(x.spec)), x) for n, x in enumerate(arguments)

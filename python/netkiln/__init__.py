@@ -10,6 +10,7 @@ from netkiln.artifact.vmfb import Artifact
 from netkiln.runtime.session import Session
 from netkiln.support.assumptions import Assumption
 from netkiln.support.errors import NetkilnError
+from netkiln.support.image import Image
 from netkiln.support.quantization import Quantization
 from netkiln.support.report import Report
 from netkiln.support.specs import SEEDED, TensorSpec
@@ -22,6 +23,7 @@ __all__ = [
     "SEEDED",
     "Artifact",
     "Assumption",
+    "Image",
     "Model",
     "NetkilnError",
     "Quantization",

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,22 @@ def runner(model, path):
     if path == "vulkan":
         needs(find_gpus("vulkan"), "a Vulkan device")
         return netkiln.Session(model.compile("vulkan")).run
-    return netkiln.Session(model.compile(tuned=path == "kernels")).run
+    return partial(_run_in_place, netkiln.Session(model.compile(tuned=path == "kernels")))
+
+
+def aligned(array):
+    copy = netkiln.TensorSpec.of(array).empty()
+    copy[...] = array
+    return copy
+
+
+def _run_in_place(session, feeds):
+    """A session does not copy aligned inputs, so no model may write to one."""
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+    copies = {name: aligned(x) for name, x in arrays.items()}
+    outputs = session.run({**feeds, **copies})
+    assert all(copies[name].tobytes() == x.tobytes() for name, x in arrays.items())
+    return outputs
 
 
 def build_model(feeds, define):

@@ -163,6 +163,7 @@ def test_the_public_names():
         "SEEDED",
         "Artifact",
         "Assumption",
+        "Image",
         "Model",
         "NetkilnError",
         "Quantization",

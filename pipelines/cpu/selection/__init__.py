@@ -5,6 +5,7 @@ from netkiln.pipelines.cpu.selection import (
     channelwise,
     detection,
     expansion,
+    frames,
     movement,
     preparation,
     products,

@@ -9,6 +9,7 @@ from netkiln.dialect import Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd
 from netkiln.pipelines.cpu.dots import ByteDot
 from netkiln.pipelines.cpu.selection.channelwise import is_depthwise, slides
+from netkiln.pipelines.cpu.selection.frames import encoded_by_lines
 from netkiln.pipelines.cpu.selection.packing import dot_for
 from netkiln.pipelines.cpu.selection.products import FEW_CHANNELS
 from netkiln.pipelines.cpu.selection.stems import has_short_lines
@@ -99,6 +100,7 @@ def encode_for_dot(b: CpuBackEnd, op: Quantized) -> Value | None:
         op = op.replace(input_bits=8) if isinstance(op, ops.QuantizedConv) else op
     op = op.replace(weight_zero_points=weight_zeros)
     if isinstance(op, ops.QuantizedConv) and isinstance(dot, ByteDot) and has_short_lines(op):
+        input, weights = encoded_by_lines(b, input, weights)
         return b.emit(op.replace(input=input, filter=weights, input_zero_point=zero))
     op = in_whole_steps(b, op, input, weights, zero, dot.kr)
     if isinstance(op, ops.QuantizedConv) and input.shape[-1] <= FEW_CHANNELS:

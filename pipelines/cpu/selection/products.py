@@ -121,15 +121,20 @@ def is_narrow(_: CpuBackEnd, op: ops.Conv) -> bool:
     return is_float32(op) and slides(op) and op.filter_channels()[0] <= most
 
 
-@selects(ops.Conv, when=is_narrow, benefit=2)
-def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
+def narrow_kernel(b: CpuBackEnd, op: ops.Conv) -> tuple[NarrowKernel, dict[str, View]]:
+    """With its packed operands."""
     dot = dot_for(b.vectors, op)  # this kernel decodes no blocks
     packed = pack(b, op, matrices_of(b, op), _pixels(op), op.input.spec.nbytes, dot=dot)
     blocks = packed.tiling.blocks
     mr = min((b.vectors.registers - 1) // blocks.vectors - 1, _MOST_NARROW_MR)
     kernel = NarrowKernel(op.window, math.prod(op.infer().shape[:-2]), op.groups, mr, blocks)
-    input = b.view(op.input, by_element=True)
-    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **packed.operands)
+    return kernel, packed.operands
+
+
+@selects(ops.Conv, when=is_narrow, benefit=2)
+def narrow(b: CpuBackEnd, op: ops.Conv, destination: Destination) -> Value:
+    (kernel, operands), input = narrow_kernel(b, op), b.view(op.input, by_element=True)
+    return b.dispatch(kernel, destination, op.multiply_adds, input=input, **operands)
 
 
 @selects(ops.Conv, ops.QuantizedConv, when=_has_dot)

@@ -22,11 +22,13 @@ from netkiln.support import Array, TensorSpec, concerning, require
 from netkiln.support.assumptions import Assumption
 from netkiln.support.errors import require_choice
 from netkiln.support.files import PathLike
+from netkiln.support.image import Image
 from netkiln.support.limits import within_means
 from netkiln.support.quantization import Quantization
 from netkiln.support.specs import Seeded
 
 Layouts: TypeAlias = Mapping[str, str] | None
+Images: TypeAlias = Mapping[str, Image] | None
 
 
 class Model:
@@ -102,13 +104,16 @@ class Model:
         precision: Precision = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
+        images: Images = None,
     ) -> str:
         """The IR as text, without the weights, at one stage of compilation.
 
         The stages are "kiln" (as imported), "optimized" (fused, with layouts), "linalg" (every op
         legalized) and "kernels" (what IREE receives for `target` and `tuned`).
         """
-        options = _options(target, tuned, winograd, precision, input_layouts, output_layouts)
+        options = _options(
+            target, tuned, winograd, precision, input_layouts, output_layouts, images
+        )
         with concerning(self._source), within_means():
             return str(lower(self._program, stage, options))
 
@@ -126,6 +131,7 @@ class Model:
         precision: Precision = "f32",
         input_layouts: Layouts = None,
         output_layouts: Layouts = None,
+        images: Images = None,
         external_weights: bool = False,
     ) -> Artifact:
         """Compiles for `target`, which `netkiln targets` lists.
@@ -137,10 +143,18 @@ class Model:
                 type. The sums, and all else, stay float32.
             input_layouts: By name, the layouts in which the artifact takes inputs, such as "NHWC".
             output_layouts: Likewise for the outputs.
+            images: By name, the inputs that it takes as uint8 frames, and how it prepares them.
             external_weights: Keeps the weights in an `.irpa` beside the saved `.vmfb`.
         """
         options = _options(
-            target, tuned, winograd, precision, input_layouts, output_layouts, external_weights
+            target,
+            tuned,
+            winograd,
+            precision,
+            input_layouts,
+            output_layouts,
+            images,
+            external_weights,
         )
         with concerning(self._source), within_means():
             return compile_program(self._program, options)
@@ -162,7 +176,7 @@ class Model:
         default is 1e-4 in float32, 1e-2 with "f16" and 5e-2 with "bf16" or in a model of
         bfloat16. After `quantize` to int8, it is at least twice the error that was measured.
         """
-        options = _options(target, tuned, winograd, precision, None, None)
+        options = _options(target, tuned, winograd, precision)
         if tolerance is None:
             noise = self._quantization.rounding_noise if self._quantization else 0
             tolerance = max(default_tolerance(self._program, precision), noise)
@@ -180,8 +194,9 @@ def _options(
     tuned: bool,
     winograd: bool,
     precision: Precision,
-    inputs: Layouts,
-    outputs: Layouts,
+    inputs: Layouts = None,
+    outputs: Layouts = None,
+    images: Images = None,
     external_weights: bool = False,
 ) -> Options:
     require(isinstance(target, str), f"target must be a name, such as 'cpu', not {target!r:.40}")
@@ -193,9 +208,20 @@ def _options(
         isinstance(inputs, Mapping | None) and isinstance(outputs, Mapping | None),
         "layouts must be a dict from names, as in {'data': 'NHWC'}",
     )
+    images = {} if images is None else images
+    require(
+        isinstance(images, Mapping) and all(isinstance(x, Image) for x in images.values()),
+        "images must be a dict from names, as in {'data': netkiln.Image(mean=0.5, std=0.5)}",
+    )
     layouts = inputs or {}, outputs or {}
     return Options(
-        Target.named(target, precision), tuned, external_weights, winograd, *layouts, precision
+        Target.named(target, precision),
+        tuned,
+        external_weights,
+        winograd,
+        *layouts,
+        precision,
+        images,
     )
 
 

@@ -42,6 +42,9 @@ class Record:
     weights_checksum: int | None = None  # the archive's CRC-32
     has_state: bool = True
     loop_steps: tuple[str, ...] = ()  # of Vulkan's threads, where symbols decide them
+    keeps_inputs: bool = True  # as state, without a copy
+    working_bytes: int | None = None  # of a run, beside the artifact's own
+    is_bounded: bool = False  # or else larger sizes take more
     format_version: int = FORMAT_VERSION
 
     @property

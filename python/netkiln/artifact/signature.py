@@ -128,7 +128,7 @@ class Signature:
     def named_outputs(self, results: Sequence[Array]) -> dict[str, Array]:
         outputs = {name: results[at] for at, name in enumerate(self.outputs)}
         for at, name in enumerate(self.trimmed, len(outputs)):
-            outputs[name] = outputs[name][: results[at]].copy()
+            outputs[name] = outputs[name][: results[at]]
         return outputs
 
 

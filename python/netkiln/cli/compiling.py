@@ -8,7 +8,7 @@ import typer
 import netkiln
 from netkiln.artifact.vmfb import read_record
 from netkiln.cli.compile_options import CompileOptions
-from netkiln.cli.describing import print_signature
+from netkiln.cli.describing import print_signature, summary
 from netkiln.cli.groups import with_option_groups
 from netkiln.cli.sources import ModelOptions, ModelPath, print_assumptions
 from netkiln.support import require
@@ -67,5 +67,7 @@ def write_artifact(model: "netkiln.Model", out: Path, options: CompileOptions) -
         artifact = model.compile(**options.keywords(), external_weights=options.external_weights)
         artifact.save(out)
     print_assumptions(model.assumptions)
-    for signature in read_record(artifact).entry_points.values():
+    record = read_record(artifact)
+    for signature in record.entry_points.values():
         print_signature(signature)
+    print(summary(out, record))

@@ -1,6 +1,5 @@
 """`netkiln quantize`."""
 
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +8,9 @@ import typer
 from netkiln.cli.compile_options import CompileOptions
 from netkiln.cli.compiling import check_destination, write_artifact
 from netkiln.cli.groups import with_option_groups
+from netkiln.cli.samples import read_samples
 from netkiln.cli.sources import ModelOptions, ModelPath
-from netkiln.support import Array, TensorSpec, concerning, quoted, require
-from netkiln.support.arrays import read_arrays
+from netkiln.support import require
 from netkiln.support.installation import require_compiler
 
 app = typer.Typer()
@@ -57,41 +56,9 @@ def quantize(
     check_destination(out)
     Target.named(options.target)
     floats = source.load(model)
-    feeds = None if samples is None else list(_read_samples(samples, floats.inputs))
+    feeds = (
+        None if samples is None else list(read_samples(samples, floats.inputs, options.images()))
+    )
     quantized = floats.quantize(feeds, weights=weight_bits, tolerance=tolerance)
     print(quantized.quantization)
     write_artifact(quantized, out, options)
-
-
-def _read_samples(path: Path, inputs: Mapping[str, TensorSpec]) -> Iterator[dict[str, Array]]:
-    """A sample may lack its input's first axis, which is then a batch of one."""
-    if path.is_dir():
-        listed = (x for x in path.iterdir() if not x.name.startswith("."))
-        files = sorted(x for x in listed if x.suffix.lower() in (".npz", ".npy"))
-        require(files, f"{path} holds no .npz or .npy file")
-        samples = [_by_name(file, inputs) for file in files]
-    else:
-        stacks = _by_name(path, inputs)
-        counts = {x.shape[:1] for x in stacks.values()}
-        require(
-            len(counts) == 1 and () not in counts,
-            f"{path}: the first axis of each array must count the samples",
-        )
-        samples = [
-            dict(zip(stacks, row, strict=True)) for row in zip(*stacks.values(), strict=True)
-        ]
-    for sample in samples:
-        yield {k: x[None] if x.ndim + 1 == len(inputs[k].shape) else x for k, x in sample.items()}
-
-
-def _by_name(file: Path, inputs: Mapping[str, TensorSpec]) -> dict[str, Array]:
-    loaded = read_arrays(file)
-    arrays = loaded if isinstance(loaded, dict) else {"arr_0": loaded}
-    if list(arrays) == ["arr_0"] and len(inputs) == 1:
-        return dict(zip(inputs, arrays.values(), strict=True))
-    with concerning(file):
-        require(
-            arrays.keys() == inputs.keys(),
-            f"the inputs are {quoted(inputs)}, but it holds {quoted(arrays)}",
-        )
-    return arrays

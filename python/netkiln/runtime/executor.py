@@ -10,15 +10,15 @@ from netkiln.artifact import parameters
 from netkiln.artifact.record import LIMIT_MEASURES, LOCAL_MEMORY, SET_SEED, SPARE_BYTES
 from netkiln.artifact.signature import RESET, staged_name
 from netkiln.artifact.vmfb import INVALID_INPUT, LoadedArtifact
+from netkiln.runtime.borrowing import borrowed
+from netkiln.runtime.destinations import Destinations, delivered, in_order
 from netkiln.runtime.devices import check_machine, limits_of, most_measured, open_device
 from netkiln.runtime.heap import keep_room_for
-from netkiln.runtime.staging import Staging, element_type, host_buffer, list_of
+from netkiln.runtime.staging import ON_DEVICE, Staging, element_type, host_buffer, list_of
 from netkiln.runtime.workers import worker_count, yielding_to_workers
 from netkiln.support import Array, NetkilnError, TensorSpec, is_fixed, require
 from netkiln.support.dtypes import buffer_of
 from netkiln.support.sizes import evaluated
-
-_ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 
 
 class Executor:
@@ -104,7 +104,7 @@ class Executor:
         )
         self.reset()
 
-    def call(self, function: str, arguments: list[Array]) -> list[Array]:
+    def call(self, function: str, arguments: list[Array], out: Destinations | None) -> list[Array]:
         if self._is_orphaned:
             self._recover_from_fork()
         signature = self._record.entry_points[function]
@@ -112,7 +112,7 @@ class Executor:
             values = signature.bind(arguments, self._kept)
             self._set(LIMIT_MEASURES, most_measured(self._device_limits, values))
         if not signature.symbols:
-            return self._invoke(function, arguments, signature.result_specs)
+            return self._invoke(function, arguments, signature.result_specs, out)
         # Checking takes longer than a small model's run, and sizes tend to repeat.
         sizes = [array.shape for array in arguments], self._kept
         if self._last_bound is None or self._last_bound[0] != sizes:
@@ -120,63 +120,76 @@ class Executor:
             kept = {name: evaluated(size, values) for name, size in signature.successors.items()}
             self._last_bound = sizes, [spec.at(values) for spec in signature.result_specs], kept
         _, specs, kept = self._last_bound
-        results = self._invoke(function, arguments, specs)
-        self._kept = kept
-        return results
+        return self._invoke(function, arguments, specs, out, kept)
 
     def _invoke(
-        self, function: str, arguments: list[Array], results: list[TensorSpec]
+        self,
+        function: str,
+        arguments: list[Array],
+        results: list[TensorSpec],
+        out: Destinations | None,
+        kept: dict[str, int] | None = None,
     ) -> list[Array]:
+        """`kept` has the symbols of the state after the run."""
+        signature = self._record.entry_points[function]
+        into = [None] * len(results) if out is None else in_order(out, signature, results)
         if results is not self._last_results:  # each result exists in IREE and in NumPy
             given = sum(x.nbytes for x in arguments)
             returned = sum(x.nbytes for x in results if not x.has_symbols)
             keep_room_for(LOCAL_MEMORY + given + 2 * returned)
         self._has_run, self._last_results = True, results
-        signature = self._record.entry_points[function]
         try:
             if self._twins[function] is not None and (
                 not signature.symbols or _can_be_copied(*arguments, *results)
             ):
-                return self._call_staged(function, arguments, results)
-            return self._call_plain(function, arguments, results)
+                staging = self._call_staged(function, arguments, results)
+                self._kept = kept or self._kept
+                return staging.results(into)
+            views = self._call_plain(function, arguments, len(results), out)
+            self._kept = kept or self._kept
+            return list(map(self._download, views, results, into))
         except (RuntimeError, ValueError, IndexError) as error:
             check = re.search(INVALID_INPUT.format("(.*)"), str(error))
             raise NetkilnError(check[1] if check else f"the run failed: {error}") from error
 
     def _call_staged(
         self, function: str, arguments: list[Array], results: list[TensorSpec]
-    ) -> list[Array]:
+    ) -> Staging:
         if function not in self._stagings:
             self._stagings[function] = Staging(self._device, has_fence=bool(self._gpu))
         staging, twin = self._stagings[function], self._twins[function]
         self._context.invoke(twin, staging.arguments(arguments, results), rt.VmVariantList(0))
-        return staging.results()
+        return staging
 
     def _call_plain(
-        self, function: str, arguments: list[Array], results: list[TensorSpec]
-    ) -> list[Array]:
-        inputs, outputs = list_of(*map(self._upload, arguments)), rt.VmVariantList(len(results))
+        self, function: str, arguments: list[Array], count: int, out: Destinations | None
+    ) -> list[rt.HalBufferView]:
+        inputs = list_of(*[self._borrow(array, out) or self._upload(array) for array in arguments])
+        outputs = rt.VmVariantList(count)
         with self._waiting():
             self._context.invoke(self._functions[function], inputs, outputs)
-        return [
-            self._download(outputs.get_as_object(position, rt.HalBufferView), spec)
-            for position, spec in enumerate(results)
-        ]
+        return [outputs.get_as_object(position, rt.HalBufferView) for position in range(count)]
+
+    def _borrow(self, array: Array, out: Destinations | None) -> rt.HalBufferView | None:
+        """A result may be the input itself, which must then outlast the filling of `out`."""
+        is_overwritten = out and any(np.may_share_memory(array, x) for x in out.values())
+        if self._gpu or self._record.keeps_inputs or is_overwritten:
+            return None
+        return borrowed(self._device, array)
 
     def _upload(self, array: Array) -> rt.HalBufferView:
         allocate, element = self._device.allocator.allocate_buffer_copy, element_type(array.dtype)
         if not self._gpu:
-            return allocate(*_ON_DEVICE, self._device, buffer_of(array), element)
+            return allocate(*ON_DEVICE, self._device, buffer_of(array), element)
         padded = np.concatenate([array.ravel().view(np.uint8), np.zeros(SPARE_BYTES, np.uint8)])
-        return rt.HalBufferView(allocate(*_ON_DEVICE, self._device, padded), array.shape, element)
+        return rt.HalBufferView(allocate(*ON_DEVICE, self._device, padded), array.shape, element)
 
-    def _download(self, view: rt.HalBufferView, spec: TensorSpec) -> Array:
+    def _download(self, view: rt.HalBufferView, spec: TensorSpec, into: Array | None) -> Array:
         shape = view.shape if spec.has_symbols else spec.shape
         if 0 in shape:
-            return np.empty(shape, spec.dtype)
+            return delivered(np.empty(shape, spec.dtype), into)
         readable = self._staged(view.get_buffer()) if self._gpu else view
-        # A mapping that outlives its device crashes the process, so hand out a copy.
-        return np.array(readable.map().asarray(shape, spec.dtype))
+        return delivered(np.asarray(readable.map().asarray(shape, spec.dtype)), into)
 
     def _staged(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         """A GPU's own memory cannot be mapped."""

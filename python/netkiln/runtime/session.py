@@ -61,13 +61,19 @@ class Session:
         """Every set of inputs that `run` takes. `inputs` and `outputs` are those of the first."""
         return [dict(signature.inputs) for signature in self._entry_points.values()]
 
-    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Computes the outputs, in the model's order. The caller owns the arrays."""
+    def run(
+        self, feeds: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """Computes the outputs, in the model's order. The caller owns the arrays.
+
+        `out` has arrays to fill, for some outputs or all, and the result then holds those. On a
+        CPU, an input that is aligned as `TensorSpec.empty` makes it is read where it lies.
+        """
         function = choose_entry_point(self._entry_points, feeds)
         signature = self._entry_points[function]
         arguments = signature.arguments(feeds)
         with self._lock:
-            results = self._open_executor().call(function, arguments)
+            results = self._open_executor().call(function, arguments, out)
         return signature.named_outputs(results)
 
     def reset(self, *, seed: int | None = None) -> None:

@@ -1,16 +1,18 @@
 """Buffers in the host's memory that a device can copy from and to."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from netkiln.artifact.record import SPARE_BYTES
+from netkiln.runtime.destinations import delivered
 from netkiln.support import Array, DType, TensorSpec
 from netkiln.support.dtypes import BFLOAT16
 
+ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 _HOST = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
 _USAGE = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING_SCOPED
 
@@ -53,8 +55,8 @@ class Staging:
         self._calls += 1
         return list_of(*self._references, rt.HalFence.create_at(self._semaphore, self._calls))
 
-    def results(self) -> list[Array]:
-        return [staged.copy() for staged in self._results]
+    def results(self, out: Iterable[Array | None]) -> list[Array]:
+        return list(map(delivered, self._results, out))
 
     def _lay_out(self, inputs: list[TensorSpec], results: list[TensorSpec]) -> None:
         specs, count = [*inputs, *results], len(inputs)

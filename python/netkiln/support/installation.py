@@ -9,6 +9,10 @@ from netkiln.support.errors import require
 DISTRIBUTION, RUNTIME_DISTRIBUTION = "netkiln", "netkiln-runtime"
 
 
+def has_compiler() -> bool:
+    return bool(find_spec("netkiln.api") and find_spec("iree.compiler"))
+
+
 def require_compiler(purpose: str) -> None:
     require(
         not _is_mixed(),
@@ -17,7 +21,7 @@ def require_compiler(purpose: str) -> None:
         f"install only {DISTRIBUTION}, which also runs artifacts",
     )
     require(
-        find_spec("netkiln.api") and find_spec("iree.compiler"),
+        has_compiler(),
         f"{purpose} needs the compiler, but this installation only runs artifacts; "
         "use a full installation of netkiln, from `pip install .` in its clone",
     )

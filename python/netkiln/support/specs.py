@@ -18,6 +18,8 @@ from netkiln.support.sizes import as_size, evaluated, name_of, symbol
 
 Shape: TypeAlias = tuple[int, ...]
 
+ALIGNMENT = 64  # in bytes, which IREE's code assumes of every tensor
+
 
 class Seeded(enum.Enum):
     """Stands in for a weights file: draw the weights from a fixed seed."""
@@ -68,6 +70,13 @@ class TensorSpec:
     def at(self, values: Mapping[str, int]) -> Self:
         """With these values for its symbols."""
         return type(self)([evaluated(size, values) for size in self.shape], self.dtype)
+
+    def empty(self) -> Array:
+        """An uninitialized array, aligned so that a session on a CPU need not copy it."""
+        if self.has_symbols:
+            raise NetkilnError(f"{self} has symbols; give their values first, with `at`")
+        memory = np.empty(self.nbytes + ALIGNMENT, np.uint8)
+        return np.ndarray(self.shape, self.dtype, memory, -memory.ctypes.data % ALIGNMENT)
 
     @property
     def size(self) -> int:
