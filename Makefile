@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench docs arm-runtime
+.PHONY: demo test test-slow test-tutorial lint bench docs arm-runtime
 
 demo: $(VENV)/.with-test
 	mkdir -p build
@@ -14,11 +14,15 @@ demo: $(VENV)/.with-test
 
 test: $(VENV)/.with-test
 	$(BIN)/lit --succinct --verbose test
-	$(BIN)/pytest --quiet --numprocesses auto -m "not slow"
+	$(BIN)/pytest --quiet --numprocesses auto -m "not slow and not online"
 
 # More of the same: more importers' cases compiled, other vector widths and other devices.
 test-slow: $(VENV)/.with-test
 	$(BIN)/pytest --quiet --numprocesses auto -m slow
+
+# It installs packages in a fresh environment, and fetches a model from Hugging Face.
+test-tutorial: arm-runtime
+	$(BIN)/pytest --quiet test/test_tutorial.py
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check
@@ -31,6 +35,7 @@ bench: $(VENV)/.with-bench
 	$(BIN)/python tools/export_models.py build/models
 	$(BIN)/python tools/benchmark.py --chart build/ratios.png
 	$(BIN)/python tools/benchmark_calls.py
+	$(BIN)/python tools/benchmark_frames.py
 	$(BIN)/python tools/benchmark_embeddings.py
 
 docs: $(VENV)/.with-test

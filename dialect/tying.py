@@ -47,6 +47,8 @@ def bound_symbols(program: Program, bounds: Mapping[str, int]) -> None:
 def tie_state(program: Program, sources: Mapping[str, str]) -> None:
     """`sources` has, for each input that becomes state, the output that it takes next."""
     signature = signature_of(program.main)
+    has_stars = any("*" in source for source in sources.values())
+    advice = ". If you give outputs=, add those that a * stands for" * has_stars
     sources = dict(_spelled_out(sources, signature.inputs))
     has_own = any(op.name == ops.State.mnemonic for op in program.main.entry_block)
     require(not has_own, "the model keeps state by itself, and state= cannot add to that")
@@ -57,7 +59,7 @@ def tie_state(program: Program, sources: Mapping[str, str]) -> None:
         ):
             require(
                 tensor in known,
-                f"state= names the {role} {tensor!r}; there are only {quoted(known)}",
+                f"state= names the {role} {tensor!r}; there are only {quoted(known)}{advice}",
             )
         is_measured = measured_in(*signature.outputs[source].shape)
         require(not is_measured, f"the size of {source!r} depends on values, so it cannot be state")

@@ -99,7 +99,7 @@ def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Tar
 
 
 def _board(name: str, about: str, core: str, cache_kib: int) -> Target:
-    target = _arm(name, f"{about}, as aarch64:{core}", core, _ARM_CORES[core])
+    target = _arm(name, f"{about} ({core})", core, _ARM_CORES[core])
     assert target.vectors is not None
     return replace(target, vectors=target.vectors._replace(cache_bytes=cache_kib * 1024))
 
@@ -173,13 +173,15 @@ TARGETS = {
         _x86("x86-64", "Any x86-64, without kernels", (), None),
         _arm("aarch64", "Any 64-bit Arm, with NEON kernels", "generic"),
         *(_arm(f"aarch64:{core}", "For one core", core, f) for core, f in _ARM_CORES.items()),
-        _board("raspberry-pi-4", "Also the Pi 400 and CM4", "cortex-a72", 256),
-        _board("raspberry-pi-5", "Also the Pi 500 and CM5", "cortex-a76", 512),
-        _board("jetson-orin", "Its CPU", "cortex-a78ae", 256),
-        _board("graviton2", "AWS", "neoverse-n1", 1024),
-        _board("graviton3", "AWS", "neoverse-v1", 1024),
-        _board("graviton4", "AWS", "neoverse-v2", 1024),
-        _riscv("riscv64-v256", "RV64GCV with vectors of 256 bits", ("v", "zvl256b"), RVV_256),
+        _board("raspberry-pi-4", "Raspberry Pi 4, 400 and CM4", "cortex-a72", 256),
+        _board("raspberry-pi-5", "Raspberry Pi 5, 500 and CM5", "cortex-a76", 512),
+        _board("jetson-orin", "The CPU of a Jetson Orin", "cortex-a78ae", 256),
+        _board("graviton2", "AWS Graviton2", "neoverse-n1", 1024),
+        _board("graviton3", "AWS Graviton3", "neoverse-v1", 1024),
+        _board("graviton4", "AWS Graviton4", "neoverse-v2", 1024),
+        _riscv(
+            "riscv64-v256", "RV64GCV, with kernels for 256-bit vectors", ("v", "zvl256b"), RVV_256
+        ),
         _riscv("riscv64-v", "RV64GCV, with vector kernels", ("v",), RVV),
         _riscv("riscv64", "RV64GC, without kernels", (), None),
         _vulkan("vulkan", "Any Vulkan 1.3 device", PORTABLE),

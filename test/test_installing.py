@@ -1,9 +1,6 @@
 """The wheels, outside the checkout. What they need is linked in, so no registry is asked."""
 
-import os
-import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 import zipfile
@@ -16,10 +13,8 @@ from packaging.requirements import Requirement
 
 from chains import CHAINS, INPUT, X, expected
 from support import DIGITS, ROOT, assert_same, tool
+from wheels import PIP, WITHOUT_CHECKOUT, build_wheel
 
-PIP = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
-WITHOUT_CHECKOUT = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
-SOURCES = "pyproject.toml", "README.md", "LICENSE", "python", "dialect", "importers", "pipelines"
 ONLY_RUNS = "needs the compiler, but this installation only runs artifacts"
 
 
@@ -69,16 +64,7 @@ numpy.savez("out.npz", **netkiln.Session({str(artifact)!r}).run(dict(numpy.load(
 
 @pytest.fixture(scope="module")
 def full_wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(
-        ROOT,
-        folder / "source",
-        symlinks=True,
-        ignore=lambda at, names: set(names) - set(SOURCES) if Path(at) == ROOT else (),
-    )
-    build = "wheel", "--no-deps", "--no-build-isolation", "--no-index", folder / "source"
-    subprocess.run([*PIP, *build], cwd=folder, check=True)
-    return next(folder.glob("*.whl"))
+    return build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 def host_at(home, full_wheel):
