@@ -130,6 +130,7 @@ def test_a_device_runs_artifacts(device, digits, digits_vmfb, image):
     assert "1x10xf32" in device.run("netkiln", "run", digits_vmfb, "--inputs", "in.npz")
     assert "in kernels" in device.run("netkiln", "bench", digits_vmfb, "--seconds=0", "--profile")
     assert "runs here  yes" in device.run("netkiln", "inspect", digits_vmfb)
+    assert device.run("netkiln", "targets").startswith("Devices:\n  cpu")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import netkiln
 from netkiln import NetkilnError, Session, TensorSpec
 from netkiln.runtime.devices import find_gpus
 from onnx_models import normal, run_onnxruntime
-from support import EVERY_PATH, IMPORTER_PATHS, assert_same, needs, runner, slow, tool
+from support import EVERY_PATH, IMPORTER_PATHS, assert_same, needs, runner, session_for, slow, tool
 
 STORED = {
     "w": normal(24, 24) / 5,
@@ -167,7 +167,7 @@ def decoded(file, chunks):
 @pytest.mark.parametrize("path", EVERY_PATH[1:])
 def test_a_cache_grows_and_survives_failed_runs(save, path):
     file, chunks = save(*DECODER), [[3, 1, 4], [1], [5, 9, 2, 6]]
-    session = runner(netkiln.load(file, **CACHE), path).__self__
+    session = session_for(netkiln.load(file, **CACHE), path)
     assert (list(session.inputs), list(session.outputs)) == (["ids"], ["y"])
     for _ in range(2):
         for ids, expected in zip(chunks, decoded(file, chunks), strict=True):
@@ -203,7 +203,7 @@ def test_the_first_run_gives_a_state_its_batch(save, path):
         "total_out = Add(x, total_in) y = Neg(total_out)",
         "total_out, y",
     )
-    session = runner(netkiln.load(file, state={"*_in": "*_out"}), path).__self__
+    session = session_for(netkiln.load(file, state={"*_in": "*_out"}), path)
     for batch in 3, 1:
         x = normal(batch, 2)
         assert_same(session.run({"x": x}), {"y": -x})

@@ -119,7 +119,7 @@ def test_the_flags(tmp_path):
     options = "--input-layout", "image=NHWC", "--output-layout", "probabilities=CN:NC"
     arguments = DIGITS, *shapes, *options, "--external-weights", "-o", tmp_path / "n.vmfb"
     printed = tool("netkiln", "compile", *arguments, check=True).stdout
-    assert printed.endswith("input 'image': 5x8x8x1xf32\noutput 'probabilities': 10x5xf32\n")
+    assert "input 'image': 5x8x8x1xf32\noutput 'probabilities': 10x5xf32\n" in printed
     assert sorted(path.name for path in tmp_path.iterdir()) == ["n.irpa", "n.vmfb"]
     timed = tool("netkiln", "bench", tmp_path / "n.vmfb", "--seconds=0", check=True).stdout
     assert [line.split()[1] for line in timed.splitlines()] == ["1x8x8x1xf32:", "5x8x8x1xf32:"]

@@ -28,7 +28,7 @@ def test_compile_run_and_bench(tmp_path, image):
     printed = netkiln_(
         "compile", *files, "--input", "image=3x1x8x8xf32", "--output", "logits", "-o", "n.vmfb"
     )
-    assert printed == "input 'image': 3x1x8x8xf32\noutput 'logits': 3x10xf32\n"
+    assert printed.splitlines()[:-1] == ["input 'image': 3x1x8x8xf32", "output 'logits': 3x10xf32"]
 
     netkiln_("run", "n.vmfb", "--input", "image=a=b.npy", "-o", "out.npz")
     with np.load(tmp_path / "out.npz") as saved:

@@ -36,10 +36,14 @@ def runner(model, path):
     """A function from feeds to outputs, by one of the ways to run a model."""
     if path == "evaluator":
         return model.evaluate
+    return partial(_run_in_place, session_for(model, path))
+
+
+def session_for(model, path):
     if path == "vulkan":
         needs(find_gpus("vulkan"), "a Vulkan device")
-        return netkiln.Session(model.compile("vulkan")).run
-    return partial(_run_in_place, netkiln.Session(model.compile(tuned=path == "kernels")))
+        return netkiln.Session(model.compile("vulkan"))
+    return netkiln.Session(model.compile(tuned=path == "kernels"))
 
 
 def aligned(array):

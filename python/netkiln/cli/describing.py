@@ -26,7 +26,7 @@ def describe_artifact(artifact: Path) -> None:
     record = load_artifact(artifact).record
     print(summary(artifact, record))
     facts = {
-        "architecture": record.architecture,
+        "target": ", ".join(dict.fromkeys([record.target, record.architecture])),
         "features": ", ".join(record.features) or "none",
         "IREE": record.iree_version,
         "size": _size(artifact),

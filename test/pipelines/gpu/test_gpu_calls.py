@@ -155,4 +155,4 @@ def test_a_graph_is_recorded_once(monkeypatch):
     first = session._executor._stagings.pop("main")
     first._inputs[0][:] = feeds["x"]
     session.run({"x": 0 * x})  # with new buffers, which the kept commands know nothing of
-    assert_same({"y0": first.results()[0]}, model.evaluate(feeds))
+    assert_same({"y0": first.results([None])[0]}, model.evaluate(feeds))
