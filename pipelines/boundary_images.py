@@ -10,7 +10,7 @@ from netkiln.dialect.interface import retype_argument, signature_of, update_func
 from netkiln.support import TensorSpec, concerning, is_fixed, is_float, quoted, require
 from netkiln.support.image import Image
 
-_MOST_CHANNELS = 4  # by which the channels of a lone image are told from its height or width
+_MOST_CHANNELS = 4  # by which channels are told from a height or a width
 
 
 def layouts_of_frames(
@@ -32,15 +32,17 @@ def _layout(name: str, spec: TensorSpec, stated: str | None) -> str:
         stated is None or str(stated).partition(":")[0] == frames,
         f"input {name!r} is an image, whose frames are {frames} and cannot be {stated!r}",
     )
-    if stated is not None or frames == "NHWC":
-        return stated or frames
-    is_first, is_last = (is_fixed(n) and n <= _MOST_CHANNELS for n in spec.shape[::2])
+    if stated is not None:
+        return stated
+    is_first, is_last = (is_fixed(n) and n <= _MOST_CHANNELS for n in spec.shape[-3::2])
+    if is_first != is_last:
+        return f"{frames}:{frames if is_last else frames.replace('HWC', 'CHW')}"
     require(
-        is_first != is_last,
+        frames == "NHWC",  # which can be traced from a convolution
         f"cannot tell which axis of input {name!r} ({spec}) has the channels; "
         "give its layout as HWC:CHW or HWC:HWC",
     )
-    return "HWC:CHW" if is_first else "HWC:HWC"
+    return frames
 
 
 def take_frames(program: Program, images: Mapping[str, Image]) -> None:

@@ -8,7 +8,7 @@ import netkiln
 from live_torch import import_torch, traced
 from netkiln import NetkilnError, Session
 from onnx_models import model_of
-from support import IMPORTER_PATHS, assert_same, runner, tool
+from support import IMPORTER_PATHS, assert_same, runner, session_for, tool
 
 N = 20_000
 X = {"x": np.zeros(N, np.float32)}
@@ -133,11 +133,11 @@ def test_with_tied_state_and_a_run_that_fails(path, tmp_path):
     text = "a = RandomNormalLike(x) next = Add(x, a) y = Gather(next, i) z = Identity(next)"
     feeds = {"i": np.arange(N)}
     model = load(tmp_path, text, X | feeds, state={"x": "z"})
-    run = runner(model, path)
+    run = (session := session_for(model, path)).run
     first, second = run(feeds)["y"], run(feeds)["y"]
     assert_same({"y": first}, model.evaluate(feeds), atol=1e-4)
     assert_independent([first, second - first])
-    run.__self__.reset()
+    session.reset()
     with pytest.raises(NetkilnError, match="out of range"):
         run({"i": feeds["i"] + 1})
     np.testing.assert_array_equal([run(feeds)["y"], run(feeds)["y"]], [first, second])

@@ -99,7 +99,7 @@ def test_a_gray_image_a_lone_image_and_a_model_that_is_channels_last():
     model = build_model({k: TensorSpec(shape) for k, shape in specs.items()}, define)
     images = {"gray": Image(0.5, 0.25), "lone": Image(), "last": Image(MEAN, STD)}
     fed = {"gray": frames(1, 6, 7, 1), "lone": frames(8, 9, 3), "last": frames(1, 6, 5, 3)}
-    artifact = model.compile(images=images, input_layouts={"gray": "NHWC:NCHW"})
+    artifact = model.compile(images=images)
     floats = {
         "gray": normalized(fed["gray"], 0.5, 0.25).transpose(0, 3, 1, 2),
         "lone": normalized(fed["lone"], 0, 1).transpose(2, 0, 1),
@@ -109,9 +109,23 @@ def test_a_gray_image_a_lone_image_and_a_model_that_is_channels_last():
 
 
 @pytest.mark.parametrize(
+    ("shape", "layouts", "frame"),
+    [
+        ((1, 28, 30, 1), {}, "1x28x30x1"),
+        ((1, 8, 28, 30), {}, "1x28x30x8"),
+        ((1, 28, 30, 8), {"x": "NHWC:NHWC"}, "1x28x30x8"),
+    ],
+)
+def test_without_a_convolution_the_sizes_say_where_the_channels_are(shape, layouts, frame):
+    model = build_model({"x": TensorSpec(shape)}, lambda b, x: [x + x])
+    assert f"tensor<{frame}xui8>" in model.mlir(images={"x": Image()}, input_layouts=layouts)
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"std": 0}, "std must be above 0"),
+        ({"mean": (123.7, 116.3, 103.5)}, "looks like bytes"),
         ({"mean": "imagenet"}, "mean must be a finite number"),
         ({"mean": [0, np.nan, 0]}, "mean must be a finite number"),
         ({"order": "YUV"}, "order must be such as"),
@@ -150,6 +164,7 @@ def test_the_command_calibrates_on_frames(tmp_path):
     numbers = (f"--{k}={','.join(map(str, x))}" for k, x in (("mean", MEAN), ("std", STD)))
     command = "quantize", "m.onnx", "--samples=frames.npy", "-om.vmfb", "--channel-order=BGR"
     assert "name it with --image" in tool("netkiln", *command, cwd=tmp_path).stderr
+    assert "if they are frames, give --image" in tool("netkiln", *command[:-1], cwd=tmp_path).stderr
     tool("netkiln", *command, "--image=x", *numbers, cwd=tmp_path, check=True)
     actual = netkiln.Session(tmp_path / "m.vmfb").run({"x": bgr[:1]})["y"]
     wanted = expected(netkiln.load(proto), normalized(bgr[:1, ..., ::-1]))["y"]

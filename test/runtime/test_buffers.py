@@ -138,3 +138,12 @@ def test_the_memory_of_a_cache_counts_and_that_of_unbounded_sizes_is_open():
         record = read_record(netkiln.load(proto, state={"past": "present"}, sizes=sizes).compile())
         assert record.is_bounded == is_bounded
         assert 1 <= record.working_bytes / (4096 * 256 * 4) < 4
+
+
+def test_a_fixed_state_counts_twice_and_a_measured_size_at_its_bound():
+    signature = "(float[1] x, float[1000000] a) => (float y, float[1000000] b)"
+    proto = proto_of(signature, "b = Add(a, x) y = ReduceSum<keepdims=0>(b)")
+    assert 8e6 <= read_record(netkiln.load(proto, state={"a": "b"}).compile()).working_bytes < 9e6
+    proto = proto_of("(float[1000,1000] x) => (int64[2,n] y)", "y = NonZero(x)")
+    record = read_record(netkiln.load(proto).compile())
+    assert record.is_bounded and record.working_bytes > 2 * 16e6  # the result, and its copy

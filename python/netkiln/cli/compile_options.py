@@ -1,6 +1,7 @@
 """The options that steer compilation."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import typer
@@ -97,6 +98,6 @@ class CompileOptions(CodeOptions):
 
 def _numbers(flag: str, text: str) -> list[float]:
     try:
-        return [float(number) for number in text.split(",")]
-    except ValueError as error:
+        return [float(Fraction(number)) for number in text.split(",")]
+    except (ValueError, ArithmeticError) as error:
         raise NetkilnError(f"{flag} {text} must be numbers with commas between them") from error

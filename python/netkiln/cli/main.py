@@ -32,7 +32,8 @@ def _run() -> None:
         with within_means("the command"):
             app()
     except ModuleNotFoundError as error:
-        require_compiler("this command")
+        if (error.name or "").startswith(("netkiln.", "iree.compiler")):
+            require_compiler("this command")
         raise NetkilnError(f"{error}; install netkiln again, with its dependencies") from error
 
 

@@ -62,6 +62,7 @@ def _corner(array: Array, shape: Sequence[int]) -> Array:
     corner = array[tuple(map(slice, shape))]
     if corner.shape != shape:
         raise NetkilnError(
-            f"an array in out has the shape {array.shape}, too small for a result of {shape}"
+            f"an array in out has the shape {array.shape}, too small for a result of {shape}; "
+            "the run has taken place, and its outputs are lost"
         )
     return corner

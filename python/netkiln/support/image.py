@@ -10,6 +10,7 @@ from netkiln.support.errors import NetkilnError, require
 
 _COLORS = "BGR"  # sorted
 _BRIGHTEST = 255
+_LEAST_MEAN_IN_BYTES = 16
 
 
 @dataclass(frozen=True, init=False)
@@ -38,6 +39,11 @@ class Image:
         model_order: str = "RGB",
     ) -> None:
         means, deviations = _numbers("mean", mean), _numbers("std", std)
+        require(
+            min(means) < _LEAST_MEAN_IN_BYTES,
+            f"an image's mean is subtracted from x / 255, but {mean!r} looks like bytes; "
+            "divide the mean and the std by 255",
+        )
         require(all(x > 0 for x in deviations), f"an image's std must be above 0, not {std!r}")
         require(
             _letters(model_order) == _COLORS,
@@ -54,7 +60,7 @@ class Image:
         vars(self).update(mean=means, std=deviations, order=order, model_order=model_order)
 
     def prepare(self, frames: Array) -> Array:
-        """What the artifact computes from frames, as float32 with the channels still last."""
+        """What the artifact computes, up to rounding, as float32 with the channels still last."""
         given = np.asarray(frames)
         require(
             given.ndim >= 3 and given.shape[-1] == len(self.order or range(given.shape[-1])),
