@@ -26,8 +26,7 @@ class _Frame(NamedTuple):
 
 
 def _per_channel(x: Value) -> Array | None:
-    is_row = x.constant is not None and x.size in (1, *x.shape[-1:])
-    return np.ravel(x.constant) if is_row and x.constant is not None else None
+    return np.ravel(x.constant) if x.constant is not None and x.size in (1, *x.shape[-1:]) else None
 
 
 def _picked(x: Value) -> tuple[Value, list[int]]:
