@@ -92,9 +92,17 @@ def _x86(name: str, about: str, features: tuple[str, ...], vectors: VectorUnit |
     return _cpu(name, about, "x86_64", *options, features=features, vectors=vectors)
 
 
-def _arm(name: str, about: str, cpu: str, features: tuple[str, ...] = ()) -> Target:
-    changes = *(f"-{feature}" for feature in _UNUSED_ON_ARM), *(f"+{x}" for x in features)
-    options = f"cpu={cpu}", f"cpu-features={','.join(changes)}"
+def _arm(name: str, about: str, core: str, features: tuple[str, ...] = ()) -> Target:
+    """LLVM lists SVE for every core with i8mm. A system may turn that off, and IREE miscompiles
+    for such a list even if a later entry takes SVE away. So those cores are scheduled as the
+    Cortex-X1, which has the Neoverse V1's pipelines and no SVE.
+    """
+    changes = "-aes", "-sha2", *(f"+{feature}" for feature in features)  # a board may lack those
+    options = (
+        f"cpu={'cortex-x1' if 'i8mm' in features else core}",
+        f"cpu-features={','.join(changes)}",
+        f"data-layout={_ARM_DATA_LAYOUT}",
+    )
     return _cpu(name, about, "aarch64", *options, features=features, vectors=neon(features))
 
 
@@ -138,8 +146,9 @@ _VULKAN = """#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv"
 _UNDETECTED = "bmi", "bmi2", "cx16", "lzcnt", "movbe", "popcnt", "sahf"
 _V3 = ("avx", "avx2", "f16c", "fma")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
-# LLVM gives these to some cores, but a board or its system may leave them out.
-_UNUSED_ON_ARM = "aes", "complxnum", "sha2", "sha3", "sm4", "sve", "sve2", "sve-bitperm"
+# LLVM's own, less its preference to align i8 and i16 to four bytes. MLIR would promise that of
+# every vector of them, and LLVM then reads the wrong elements.
+_ARM_DATA_LAYOUT = "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-n32:64-S128-Fn32"
 _ARMV8_2 = ("dotprod", "fullfp16", "lse")
 _ARMV8_6 = (*_ARMV8_2, "bf16", "fp16fml", "i8mm")
 _ARM_CORES = {

@@ -83,6 +83,18 @@ def test_winograd_in_bytes(target):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_narrow_elements_are_not_taken_to_be_aligned(dtype):
+    """LLVM would fold the look-up, since every fourth byte of the table is the same."""
+    table, feeds = np.array([[0, 255]] * 3, dtype), {"at": np.array([2, 0, 1, 2, 0])}
+    model = build_model(feeds, lambda b, at: [b.cast(b.gather(b.constant(table), at, 0), "f") * 2])
+    assert (
+        emulated(model.compile("aarch64"), feeds)["y0"].tolist()
+        == (2.0 * table[feeds["at"]]).tolist()
+    )
+
+
+@pytest.mark.slow
 def test_weights_in_blocks():
     model, feeds, decoded = products_in_blocks()
     assert_same(emulated(model.compile("raspberry-pi-5"), feeds), decoded.evaluate(feeds))

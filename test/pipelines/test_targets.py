@@ -162,11 +162,15 @@ def test_a_pack_runs_under_emulation(target, tmp_path):
     assert pack(tmp_path, target, "--run-module", command).stdout == "3 of 3 pass\n"
 
 
-def features_that_llvm_may_use(target):
+def features_listed(target):
     source = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
     flags = *TARGETS[target].iree_flags, "--compile-to=preprocessing"
     printed = tool("iree-compile", "-", *flags, input=source, check=True).stdout
-    listed = re.search('cpu_features = "(.*?)"', printed)[1].split(",")
+    return re.search('cpu_features = "(.*?)"', printed)[1].split(",")
+
+
+def features_that_llvm_may_use(target):
+    listed = features_listed(target)
     return {name[1:] for name in listed if name[0] == "+" and f"-{name[1:]}" not in listed}
 
 
@@ -182,4 +186,5 @@ def test_x86_code_needs_only_features_that_a_session_checks(target):
 def test_arm_code_needs_no_vector_extension_that_a_session_does_not_check(target):
     used = features_that_llvm_may_use(target)
     assert used >= set(TARGETS[target].features)
+    assert "+sve" not in features_listed(target)  # for which IREE would mask its own vectors
     assert not any(re.match("sve|sme|sha|aes|sm4|complxnum", feature) for feature in used)
