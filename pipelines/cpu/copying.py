@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from netkiln.dialect.bindings import vector
 from netkiln.dialect.strides import Strided
 from netkiln.pipelines.cpu.memory import Buffer, Lanes, Pointer
 from netkiln.pipelines.cpu.output import Output, joined
 from netkiln.pipelines.cpu.sharing import cover, share
 from netkiln.pipelines.emit.indexing import ceil_div
 from netkiln.pipelines.emit.kernel import Grid, Kernel
-from netkiln.pipelines.emit.register import Index, Register
+from netkiln.pipelines.emit.register import Index, Register, shuffled
 from netkiln.support import Shape, is_fixed
 from netkiln.support.sizes import typical
 
@@ -125,10 +124,9 @@ def _transposed(columns: Sequence[Pointer], height: int, width: int) -> list[Reg
         # Each pair of vectors swaps the blocks that lie off the diagonal.
         upper = [lane - side + width if lane & side else lane for lane in range(width)]
         for first in (at for at in range(width) if not at & side):
-            pair = held[first].handle, held[first + side].handle
+            pair = held[first], held[first + side]
             for offset in 0, side:
-                shuffled = vector.shuffle(*pair, [lane + offset for lane in upper])
-                held[first + offset] = Register(shuffled, held[first].dtype)
+                held[first + offset] = shuffled(*pair, [lane + offset for lane in upper])
     return held[:height]
 
 
@@ -136,10 +134,10 @@ def _dealt_out(start: Pointer, count: int, width: int) -> list[Register]:
     """Loads `count` vectors, of which the first gets the first element of each `count`."""
     run = start.load(Lanes.full(count * width))
     picks = (range(first, count * width, count) for first in range(count))
-    return [Register(vector.shuffle(run.handle, run.handle, pick), run.dtype) for pick in picks]
+    return [shuffled(run, run, pick) for pick in picks]
 
 
 def _interleaved(parts: Sequence[Register]) -> Register:
     whole, (width,) = joined(parts), parts[0].handle.type.shape
     order = [part * width + lane for lane in range(width) for part in range(len(parts))]
-    return Register(vector.shuffle(whole.handle, whole.handle, order), whole.dtype)
+    return shuffled(whole, whole, order)

@@ -8,11 +8,15 @@ from netkiln.dialect import Builder, Value, ops
 from netkiln.pipelines.cpu.back_end import CpuBackEnd, selects
 from netkiln.pipelines.cpu.frames import FrameKernel, rows_under_band
 from netkiln.pipelines.cpu.memory import SCRATCH_BYTES
-from netkiln.pipelines.cpu.selection.products import is_narrow, narrow_kernel, picked_channels
+from netkiln.pipelines.cpu.selection.products import (
+    FEW_CHANNELS,
+    is_narrow,
+    narrow_kernel,
+    picked_channels,
+)
 from netkiln.pipelines.fusion.back_end import Destination
 from netkiln.support import Array, is_fixed
 
-_MOST_FRAME_CHANNELS = 4
 _MOST_CONVERTED_BYTES = 6 * SCRATCH_BYTES  # a band of a 4K frame
 
 
@@ -31,9 +35,7 @@ def _per_channel(x: Value) -> Array | None:
 
 def _picked(x: Value) -> tuple[Value, list[int]]:
     picked = picked_channels(x)
-    is_few = (
-        picked and is_fixed(picked[0].shape[-1]) and picked[0].shape[-1] <= _MOST_FRAME_CHANNELS
-    )
+    is_few = picked and is_fixed(picked[0].shape[-1]) and picked[0].shape[-1] <= FEW_CHANNELS
     return picked if picked and is_few else (x, list(range(x.shape[-1])))
 
 

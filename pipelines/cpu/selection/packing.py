@@ -19,7 +19,7 @@ from netkiln.pipelines.cpu.selection.panels import Packed, tiling_for
 from netkiln.pipelines.cpu.tiling import MOST_VECTORS, ChannelBlocks
 from netkiln.pipelines.emit.views import View
 from netkiln.pipelines.fusion.codes import centered_bytes
-from netkiln.pipelines.fusion.selection import is_float32, is_widening
+from netkiln.pipelines.fusion.selection import Quantized, is_float32, is_widening
 from netkiln.pipelines.legalize.weights import as_halves
 from netkiln.pipelines.vector_units import VectorUnit
 from netkiln.support import Array, DType, bits_of, is_fixed, possibly
@@ -41,7 +41,7 @@ def dot_for(unit: VectorUnit, op: Op, run: int | None = None) -> Dot:
         return _half_dot(unit, input.dtype, run)
     if not isinstance(op, QUANTIZED):
         return Dot(by_element=unit.by_element)
-    if bits_of(input.dtype) == 8 and (dot := _byte_dot(unit, centered_bytes(op), run)):
+    if bits_of(input.dtype) == 8 and (dot := _byte_dot(unit, op, run)):
         return dot
     return PairDot(unit.pair_product) if unit.pair_product else WideningDot()
 
@@ -55,8 +55,8 @@ def _half_dot(unit: VectorUnit, dtype: DType, run: int) -> Dot:
     return BfloatDot(intrinsics["bf16"], by_element=unit.by_element)
 
 
-def _byte_dot(unit: VectorUnit, weights: Array | None, run: int) -> ByteDot | None:
-    if weights is None:
+def _byte_dot(unit: VectorUnit, op: Quantized, run: int) -> ByteDot | None:
+    if not (unit.byte_product or unit.long_byte_product) or (weights := centered_bytes(op)) is None:
         return None
     if unit.byte_matrix_product and run % ByteMatrixDot.kr == 0:
         return ByteMatrixDot(unit.byte_matrix_product)

@@ -172,10 +172,10 @@ class Executor:
 
     def _borrow(self, array: Array, out: Destinations | None) -> rt.HalBufferView | None:
         """A result may be the input itself, which must then outlast the filling of `out`."""
-        is_overwritten = out and any(np.may_share_memory(array, x) for x in out.values())
-        if self._gpu or self._record.keeps_inputs or is_overwritten:
+        if self._gpu or self._record.keeps_inputs:
             return None
-        return borrowed(self._device, array)
+        is_overwritten = out and any(np.may_share_memory(array, x) for x in out.values())
+        return None if is_overwritten else borrowed(self._device, array)
 
     def _upload(self, array: Array) -> rt.HalBufferView:
         allocate, element = self._device.allocator.allocate_buffer_copy, element_type(array.dtype)
